@@ -1,0 +1,1 @@
+"""Episodes in memory and at rest. Knows nothing of simulators, policies or Dask."""

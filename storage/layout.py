@@ -1,0 +1,163 @@
+"""Which columns a shard or a dataset has, and how differing shards read as one dataset."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .batch import Array, Batch, Bools, dimension
+from .errors import InputError
+from .spaces import Space
+
+# Facts about episodes that are not arrays, by topic and then by name. Two topics are known here:
+# "skipped" gives the reason for each column left out, and "warnings" is repeated on every run.
+Notes: TypeAlias = Mapping[str, Mapping[str, Any]]
+
+TEXT = "text"
+MAX_LABELS = 4096
+_REQUIRED = frozenset({"obs", "final_obs", "action", "reward"})
+
+
+@dataclass(frozen=True)
+class Column:
+    """One row's type.
+
+    Attributes:
+        dtype: A NumPy name, or "text" for strings too varied for a label table, such as ids.
+        labels: For a column of codes, the text of each code.
+    """
+
+    dtype: str
+    shape: tuple[int, ...] = ()
+    labels: tuple[str, ...] | None = None
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtypes.StringDType() if self.dtype == TEXT else np.dtype(self.dtype)
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == TEXT or self.labels is not None
+
+    def __str__(self) -> str:
+        return f"{TEXT if self.is_text else self.dtype} of shape {self.shape}"
+
+    def widen(self, other: "Column") -> "Column | None":
+        """The type that holds both, keeping this one's codes; None if there is none."""
+        if self.shape != other.shape or self.is_text != other.is_text:
+            return None
+        if TEXT in (self.dtype, other.dtype):
+            return Column(TEXT, self.shape)
+        dtype = np.result_type(self.dtype, other.dtype).name
+        if self.labels is None or other.labels is None:
+            return Column(dtype, self.shape)
+        return Column(dtype, self.shape, tuple(dict.fromkeys(self.labels + other.labels)))
+
+    def convert(self, values: Array, labels: tuple[str, ...] | None) -> Array:
+        """Bring a shard's values, coded by its own `labels`, to this type."""
+        if not labels or (self.labels is not None and self.labels[: len(labels)] == labels):
+            return values.astype(self.numpy_dtype, copy=False)
+        codes = {label: code for code, label in enumerate(self.labels or ())}
+        table = labels if self.labels is None else [codes[label] for label in labels]
+        converted: Array = np.array(table, dtype=self.numpy_dtype)[values]
+        return converted
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that is known about some episodes without reading them."""
+
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    spaces: Mapping[str, Space] = field(default_factory=dict)
+    notes: Notes = field(default_factory=dict)
+
+    @staticmethod
+    def of(batch: Batch, notes: Notes) -> "Layout":
+        columns = {
+            name: Column(TEXT if rows.dtype.kind in "TU" else rows.dtype.name, rows.shape[1:], batch.labels.get(name))
+            for name, rows in sorted(batch.columns.items())
+        }
+        return Layout(columns, batch.spaces, notes)
+
+    def to_json(self) -> dict[str, Any]:
+        columns = {
+            name: {"dtype": column.dtype, "shape": list(column.shape)}
+            | ({} if column.labels is None else {"labels": list(column.labels)})
+            for name, column in self.columns.items()
+        }
+        return {"columns": columns, "spaces": self.spaces, "notes": self.notes}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Layout":
+        columns = {
+            name: Column(c["dtype"], tuple(c["shape"]), tuple(c["labels"]) if "labels" in c else None)
+            for name, c in data["columns"].items()
+        }
+        return Layout(columns, data["spaces"], data["notes"])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user should hear whenever these episodes are used."""
+        skipped = self.notes.get("skipped", {})
+        return [*self.notes.get("warnings", {}).values(), *(f"{n} is not stored: {why}." for n, why in skipped.items())]
+
+    def conform(self, batch: Batch, names: Iterable[str]) -> Batch:
+        """Give one shard's episodes the columns `names`, typed and coded as this layout says."""
+        rows = {"episode": len(batch), "step": batch.steps, "report": 0}
+        columns = {}
+        for name in names:
+            column = self.columns[name]
+            if name in batch:
+                columns[name] = column.convert(batch[name], batch.labels.get(name))
+            elif name.startswith("applied_") and name.removeprefix("applied_") in batch:
+                columns[name] = batch[name.removeprefix("applied_")]  # No action here was changed.
+            elif name.startswith("has."):
+                columns[name] = np.full(rows[dimension(name)], name.removeprefix("has.") in batch)
+            else:
+                columns[name] = np.zeros((rows[dimension(name)], *column.shape), column.numpy_dtype)
+        labels = {name: table for name in columns if (table := self.columns[name].labels) is not None}
+        return Batch(columns, labels, self.spaces, batch.positions)
+
+
+def encode_text(values: Array, present: Bools) -> tuple[Array, tuple[str, ...] | None]:
+    """Strings as codes in order of first appearance, or unchanged if there are over `MAX_LABELS`."""
+    texts = values[present].ravel().tolist()
+    table = {label: code for code, label in enumerate(dict.fromkeys(texts))}
+    if len(table) > MAX_LABELS:
+        return values, None
+    codes = np.zeros(values.shape, np.int32)
+    codes[present] = np.reshape([table[text] for text in texts], (-1, *values.shape[1:]))
+    return codes, tuple(table)
+
+
+def unify(layouts: Iterable[Layout], *, labels: Mapping[str, tuple[str, ...]] | None = None) -> Layout:
+    """The layout of a dataset whose shards have these layouts.
+
+    Types widen, label tables join in order of appearance after the given `labels`, and a column
+    that some shards lack gains a mask. An optional column that no one type can hold is skipped.
+    """
+    parts = list({id(layout): layout for layout in layouts}.values())
+    notes: dict[str, dict[str, Any]] = {}
+    columns: dict[str, Column] = {}
+    for part in parts:
+        for topic, facts in part.notes.items():
+            notes[topic] = {**facts, **notes.get(topic, {})}
+        for name, column in part.columns.items():
+            if name not in columns and column.labels is not None:
+                columns[name] = Column(column.dtype, column.shape, (labels or {}).get(name, ()))
+            if (wider := columns.setdefault(name, column).widen(column)) is not None:
+                columns[name] = wider
+                continue
+            clash = f"it is {columns[name]} in some episodes and {column} in others"
+            if name.partition(".")[0] in _REQUIRED:
+                raise InputError(f"{name} cannot be stored: {clash}.")
+            notes.setdefault("skipped", {}).setdefault(name, clash)
+    for name in notes.get("skipped", {}):
+        for companion in (name, f"has.{name}", f"count.{name}"):
+            columns.pop(companion, None)
+    for name in list(columns):
+        maskable = not name.startswith(("has.", "count.", "report.", "applied_"))
+        if maskable and any(name not in part.columns for part in parts):
+            columns[f"has.{name}"] = Column("bool")
+    return Layout(dict(sorted(columns.items())), parts[0].spaces if parts else {}, notes)

@@ -1,0 +1,188 @@
+"""Manifests: each numbered, immutable version of a dataset, as an ordered list of shards."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from .batch import Batch, with_companions
+from .errors import DamageError, InputError, suggest
+from .keys import content_key
+from .layout import Layout, unify
+from .shard import Entry, damaged, read_shard
+from .store import Store
+
+
+@dataclass(frozen=True)
+class Part:
+    """One shard's share of a dataset: all that a task needs to read it.
+
+    Attributes:
+        layout: The dataset's, to which the shard's columns are brought.
+        first: The dataset's number for the first episode here.
+    """
+
+    store: Store
+    entry: Entry
+    layout: Layout
+    first: int
+
+    def read(self, columns: Iterable[str] | None = None, within: slice | None = None) -> Batch:
+        """Read some columns (see `with_companions`) of all its episodes, or of a slice of them."""
+        names = self._names(columns)
+        batch = read_shard(self.store, self.entry, names, within)
+        positions = np.arange(self.first, self.first + self.entry.episodes)[within or slice(None)]
+        return self.layout.conform(replace(batch, positions=positions), names)
+
+    def identity(self, columns: Iterable[str] | None = None) -> str:
+        """A hash of what `read(columns)` returns, apart from the episodes' numbers."""
+        types = {name: vars(self.layout.columns[name]) for name in self._names(columns)}
+        return content_key(self.entry.digest, self.entry.group, self.entry.select, types, self.layout.spaces)
+
+    def _names(self, columns: Iterable[str] | None) -> list[str]:
+        return list(self.layout.columns) if columns is None else with_companions(columns, self.layout.columns)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a dataset is.
+
+    Attributes:
+        name: `name`, or `name/member` for one agent or checkpoint.
+        recipe: How the episodes were made, as JSON. It is a record, and is never run.
+        tags: Labels for the whole dataset, such as a checkpoint's step.
+        version: 0 until it is published.
+    """
+
+    name: str
+    recipe: Mapping[str, Any]
+    entries: tuple[Entry, ...]
+    layout: Layout
+    tags: Mapping[str, str] = field(default_factory=dict)
+    version: int = 0
+
+    @staticmethod
+    def of(name: str, recipe: Mapping[str, Any], entries: Sequence[Entry]) -> "Manifest":
+        return Manifest(name, recipe, tuple(entries), unify(entry.layout for entry in entries))
+
+    @property
+    def episodes(self) -> int:
+        return sum(entry.episodes for entry in self.entries)
+
+    @property
+    def steps(self) -> int:
+        return sum(entry.steps for entry in self.entries)
+
+    @property
+    def unfinished(self) -> int:
+        return sum(entry.unfinished for entry in self.entries)
+
+    def counts(self) -> dict[str, Any]:
+        """How a result introduces the dataset."""
+        sizes = {"episodes": self.episodes, "steps": self.steps, "unfinished": self.unfinished}
+        return {**sizes, "version": self.version, "tags": self.tags}
+
+    def parts(self, store: Store) -> list[Part]:
+        firsts = np.cumsum([0, *(entry.episodes for entry in self.entries)]).tolist()
+        return [Part(store, entry, self.layout, first) for entry, first in zip(self.entries, firsts, strict=False)]
+
+    def to_json(self) -> dict[str, Any]:
+        """All but the version. Most shards share a layout, so each distinct one is listed once."""
+        layouts: dict[str, tuple[int, dict[str, Any]]] = {}
+        numbers: dict[int, int] = {}
+        for layout in {id(entry.layout): entry.layout for entry in self.entries}.values():
+            data = layout.to_json()
+            numbers[id(layout)] = layouts.setdefault(content_key(data), (len(layouts), data))[0]
+        return {
+            "name": self.name,
+            "recipe": self.recipe,
+            "tags": self.tags,
+            "layout": self.layout.to_json(),
+            "shard_layouts": [data for _, data in layouts.values()],
+            "shards": [{**vars(entry), "layout": numbers[id(entry.layout)]} for entry in self.entries],
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any], version: int) -> "Manifest":
+        layouts = [Layout.from_json(layout) for layout in data["shard_layouts"]]
+
+        def entry(fields: Mapping[str, Any]) -> Entry:
+            if not re.fullmatch(r"\w[\w.-]*", fields["key"]):
+                raise ValueError(f"{fields['key']!r} is not a shard's key")
+            select = None if fields["select"] is None else tuple((a, b) for a, b in fields["select"])
+            return Entry(**{**fields, "layout": layouts[fields["layout"]], "select": select})
+
+        entries = tuple(map(entry, data["shards"]))
+        return Manifest(data["name"], data["recipe"], entries, Layout.from_json(data["layout"]), data["tags"], version)
+
+
+def manifest_folder(name: str) -> str:
+    """Where a dataset's versions are kept. Whatever the name, this stays below `datasets/`."""
+    members = (quote(member, safe="=,") for member in name.split("/"))
+    return "datasets/" + "/".join(re.sub(r"^\.", "%2E", member) or "%00" for member in members)
+
+
+def dataset_versions(store: Store) -> dict[str, list[int]]:
+    """Every dataset's name, with its version numbers in ascending order."""
+    found: dict[str, list[int]] = {}
+    for stat in store.objects.list("datasets"):
+        if match := re.fullmatch(r"datasets/(.+)/(\d+)\.json", stat.path):
+            found.setdefault(unquote(match[1]), []).append(int(match[2]))
+    return {name: sorted(versions) for name, versions in sorted(found.items())}
+
+
+def latest_manifest(store: Store, name: str) -> Manifest | None:
+    versions = store.versions(manifest_folder(name))
+    return load_manifest(store, name, versions[-1]) if versions else None
+
+
+def load_manifest(store: Store, name: str, version: int | None = None) -> Manifest:
+    """One version of a dataset, by default its newest."""
+    if version is None:
+        if (manifest := latest_manifest(store, name)) is None:
+            raise InputError(f"{store.location} has no dataset {name!r}. {suggest(name, dataset_versions(store))}")
+        return manifest
+    path = f"{manifest_folder(name)}/{version}.json"
+    try:
+        return Manifest.from_json(store.get_document(path), version)
+    except FileNotFoundError:
+        known = store.versions(manifest_folder(name))
+        raise InputError(f"dataset {name!r} has no version {version}. Its versions are {known}.") from None
+    except (LookupError, TypeError, ValueError) as error:
+        raise DamageError(f"{store.location}/{path} is not a valid manifest ({error}).") from error
+
+
+def publish_manifest(store: Store, manifest: Manifest) -> Manifest:
+    """Make `manifest` its dataset's newest version, unless it is that already."""
+    data = manifest.to_json()
+    while True:  # The loser of a race looks at the winner's, and usually finds its own.
+        latest = latest_manifest(store, manifest.name)
+        if latest is not None and content_key(latest.to_json()) == content_key(data):
+            return latest
+        version = 1 if latest is None else latest.version + 1
+        if store.put_document(f"{manifest_folder(manifest.name)}/{version}.json", data):
+            return replace(manifest, version=version)
+
+
+def shard_sizes(store: Store) -> dict[str, int]:
+    """The size of every stored shard, by key."""
+    stats = (stat for stat in store.objects.list("shards") if stat.path.endswith(".zarr.zip"))
+    return {stat.path.removeprefix("shards/").removesuffix(".zarr.zip"): stat.size for stat in stats}
+
+
+def set_aside_keys(store: Store) -> set[str]:
+    """The shards that a repair has moved to `damaged/<key>.<anything>`, for a run to make again."""
+    return {stat.path.removeprefix("damaged/").partition(".")[0] for stat in store.objects.list("damaged")}
+
+
+def check_shards(store: Store, entries: Iterable[Entry], sizes: Mapping[str, int] | None = None) -> None:
+    """Raise DamageError unless every shard exists at its size. Reads none of them."""
+    sizes = shard_sizes(store) if sizes is None else sizes
+    for entry in entries:
+        if entry.key not in sizes:
+            raise damaged(store, entry.key, "is missing")
+        if sizes[entry.key] != entry.size:
+            raise damaged(store, entry.key, f"is damaged ({sizes[entry.key]:,} bytes, not {entry.size:,})")
