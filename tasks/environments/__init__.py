@@ -1,0 +1,1 @@
+"""Making simulators, and the built-in task with an exact answer."""

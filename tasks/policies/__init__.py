@@ -1,0 +1,1 @@
+"""Policies: how they are loaded, called, sampled from and scored."""

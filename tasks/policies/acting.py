@@ -1,0 +1,90 @@
+"""A policy at work in a rollout: many episodes at once, each in its own slot."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ...storage.batch import Array, Floats, Ints
+from ...storage.errors import InputError, RollbookError
+from ...storage.spaces import bounds, is_continuous, nest
+from .distributions import ActionDistribution
+from .policy import Policy
+
+ActionTransform: TypeAlias = Literal["clip", "rescale", "none"]
+
+MAX_STORED_PROBS = 64
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The episodes that must act now, one a row.
+
+    Attributes:
+        slots: Each one's slot, below the actor's width. An episode keeps its slot to its end.
+        time: Steps taken so far; 0 means that the slot holds a new episode.
+        obs: Observation columns.
+        infos: The info that came with each observation; empty for native vector environments.
+        noise: Gives [rows, size] uniform numbers that depend on episode and step alone.
+        locate: Names a row's episode and seed for a message.
+    """
+
+    slots: Ints
+    time: Ints
+    obs: Mapping[str, Array]
+    infos: Sequence[Mapping[str, Any]]
+    noise: Callable[[int], Floats]
+    locate: Callable[[int], str]
+
+
+class Actor:
+    """Chooses actions for up to `width` episodes. Call `act`, step, then call `observe`."""
+
+    def __init__(self, policy: Policy, width: int, transform: ActionTransform | None) -> None:
+        self._policy, self._transform = policy, transform or "clip"
+        boxes = {name: bounds(leaf) for name, leaf in policy.action_leaves.items() if is_continuous(leaf)}
+        if self._transform == "rescale" and not (boxes and all(np.isfinite(box).all() for box in boxes.values())):
+            raise InputError("action_transform: rescale needs a Box action space with finite bounds.")
+        self._boxes = {} if self._transform == "none" else boxes
+
+    def act(self, now: Moment) -> tuple[Any, dict[str, Array]]:
+        """The batch of actions to give the environment, nested like its space, and the columns to store."""
+        distribution = self._distribution(now)
+        actions = distribution.sample(now.noise(distribution.noise_size))
+        columns = dict(actions)
+        if (log_prob := distribution.log_prob(actions)) is not None:
+            columns["log_prob"] = log_prob
+        if (probs := distribution.probs) is not None and probs.shape[1] <= MAX_STORED_PROBS:
+            columns["action_probs"] = probs.astype(np.float32, order="C")
+        applied = {}
+        for name, action in actions.items():
+            if name in self._boxes:
+                low, high = self._boxes[name]
+                scaled = low + (action + 1.0) * (high - low) / 2 if self._transform == "rescale" else action
+                action = columns[f"applied_{name}"] = np.clip(scaled, low, high).astype(action.dtype)
+            applied[name] = action.copy()  # Some environments change their action in place.
+        return nest(self._policy.spaces["action"], "action", applied), columns
+
+    def observe(self, now: Moment, columns: Mapping[str, Array]) -> None:
+        """Take note of the step just made: the columns from `act`, and `reward`."""
+
+    def _distribution(self, now: Moment) -> ActionDistribution:
+        try:
+            return self._call(now, slice(None))
+        except Exception as error:
+            raise self._blame(now, error) from error
+
+    def _call(self, now: Moment, rows: slice) -> ActionDistribution:
+        obs = {name: values[rows] for name, values in now.obs.items()}
+        return self._policy.distribution(nest(self._policy.spaces["obs"], "obs", obs), len(now.slots[rows]))
+
+    def _blame(self, now: Moment, error: Exception) -> RollbookError:
+        """Find the episode at fault by asking about each one alone."""
+        for row in range(len(now.slots)):
+            try:
+                self._call(now, slice(row, row + 1))
+            except Exception as alone:
+                if type(alone) is type(error):
+                    return self._policy.failure(error, now.locate(row))
+        return self._policy.failure(error, f"a batch of {len(now.slots)} that begins with {now.locate(0)}")

@@ -1,0 +1,1 @@
+"""From stored columns to one value an episode, and from those to a summary."""

@@ -1,0 +1,94 @@
+"""Aggregators from one episode's values to one value, applied to all episodes at once."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from ...storage.batch import Array, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """Several episodes' values, end to end. A vector is reduced over time for each element.
+
+    Attributes:
+        values: [row, ...] only rows that hold a value.
+        sizes: [episode] rows in each, all at least 1, as `reduceat` needs.
+        time: Gives [row] the step at which each value arose.
+        gamma: The discount for `discounted_sum`.
+    """
+
+    values: Array
+    sizes: Ints
+    time: Callable[[], Ints]
+    gamma: float = 1.0
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def floats(self) -> Floats:
+        return self.values.astype(np.float64, copy=False)
+
+    def across(self, per_row: Array) -> Array:
+        """Give [n] values the axes to broadcast against [n, ...]."""
+        return per_row.reshape(-1, *[1] * (self.values.ndim - 1))
+
+    def total(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.starts, axis=0)
+
+    def average(self, values: Array) -> Array:
+        return np.asarray(self.total(values) / self.across(self.sizes))
+
+
+Aggregator: TypeAlias = Callable[[Segments], Array]
+
+
+def _std(s: Segments) -> Array:
+    # Deviations first: the mean of squares loses the spread of large values.
+    return np.asarray(np.sqrt(s.average((s.floats - np.repeat(s.average(s.floats), s.sizes, axis=0)) ** 2)))
+
+
+def _quantile(s: Segments, share: float) -> Array:
+    """As `numpy.quantile`: exact, and linear between neighbors."""
+    owner = np.broadcast_to(s.across(np.repeat(np.arange(len(s.sizes)), s.sizes)), s.values.shape)
+    ordered = np.take_along_axis(s.floats, np.lexsort((s.floats, owner), axis=0), axis=0)
+    rank = (s.sizes - 1) * share
+    below, above = ordered[s.starts + np.floor(rank).astype(int)], ordered[s.starts + np.ceil(rank).astype(int)]
+    return np.asarray(np.where(above == below, below, below + (above - below) * s.across(rank % 1)))
+
+
+BUILT_IN: dict[str, Aggregator] = {
+    "sum": lambda s: s.total(s.floats),
+    "mean": lambda s: s.average(s.floats),
+    "min": lambda s: np.minimum.reduceat(s.values, s.starts, axis=0),
+    "max": lambda s: np.maximum.reduceat(s.values, s.starts, axis=0),
+    "std": _std,
+    "first": lambda s: s.values[s.starts],
+    "last": lambda s: s.values[s.starts + s.sizes - 1],
+    "any": lambda s: np.logical_or.reduceat(s.values != 0, s.starts, axis=0),
+    "all": lambda s: np.logical_and.reduceat(s.values != 0, s.starts, axis=0),
+    "count": lambda s: s.sizes,
+    "rms": lambda s: np.sqrt(s.average(s.floats**2)),
+    "abs_max": lambda s: np.maximum.reduceat(np.abs(s.floats), s.starts, axis=0),
+    "median": lambda s: _quantile(s, 0.5),
+    "discounted_sum": lambda s: s.total(s.floats * s.across(s.gamma ** s.time())),
+}
+NAMES = (*BUILT_IN, "p90")
+
+
+def share_in(name: str, prefix: str) -> float | None:
+    """0.9 for "p90" with the prefix "p"; None if the name is not the prefix and a percentage."""
+    match = re.fullmatch(rf"{prefix}(\d+(?:\.\d+)?)", name)
+    return float(match[1]) / 100 if match and float(match[1]) <= 100 else None
+
+
+def built_in(name: str) -> Aggregator | None:
+    if (share := share_in(name, "p")) is not None:
+        return lambda s: _quantile(s, share)
+    return BUILT_IN.get(name)

@@ -1,0 +1,1 @@
+"""Running policies in environments and recording what happens."""

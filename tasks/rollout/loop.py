@@ -1,0 +1,188 @@
+"""Steps a list of plain environments with one batched policy call a step.
+
+A slot whose episode ends takes the next one, until exactly the wanted episodes have run to their ends.
+"""
+
+import math
+import time as clock
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Ints
+from ...storage.errors import RollbookError, RunError
+from ...storage.layout import Notes
+from ..code import user_traceback
+from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
+from ..environments.spaces import stack, unstack
+from ..policies.acting import Actor, Moment
+from ..policies.policy import Policy
+from ..pulse import pulse
+from .recipe import Recipe
+from .seeding import noise, noise_streams
+from .tape import Tape
+
+MAX_WIDTH = 256
+_BUILD_SECONDS = 2.0
+
+NO_TIME_LIMIT = (
+    f"the environment has no time limit, so episodes were truncated at the default of {DEFAULT_MAX_STEPS:,} steps. "
+    "Set max_steps to choose the limit."
+)
+
+
+def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[Batch, Notes]:
+    """Run `episodes`. `simulators` holds the first instance and gains the others; the caller closes them."""
+    _add_simulators(recipe, len(episodes), simulators)
+    return _Loop(recipe, episodes, simulators).run()
+
+
+def _add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
+    """More environments make the policy call cheaper a step, but each takes time to build."""
+    width = recipe.num_envs or min(MAX_WIDTH, math.ceil(4 * math.sqrt(episodes)))
+    deadline = math.inf if recipe.num_envs else clock.thread_time() + _BUILD_SECONDS
+    while len(simulators) < min(width, episodes) and not simulators[0].alone and clock.thread_time() < deadline:
+        another = recipe.environment.make()
+        if another.core is simulators[0].core:  # A factory that hands out one instance.
+            return
+        simulators.append(another)
+        pulse()
+
+
+class _Loop:
+    """The running episodes are rows of `slots`, `episode`, `time`, `infos` and the columns in `obs`."""
+
+    def __init__(self, recipe: Recipe, episodes: range, simulators: list[Simulator]) -> None:
+        self.recipe, self.episodes, self.simulators = recipe, episodes, simulators
+        first, width = simulators[0], len(simulators)
+        self.spaces, self.limit = first.spaces, first.limit or math.inf
+        self.actor = Actor(Policy(recipe.policy, self.spaces), width, recipe.action_transform)
+        self.seeds: list[int] = recipe.reset_seeds(episodes).tolist()
+        if recipe.seeds is None:
+            self.seeds = list(map(first.reset_seed, episodes, self.seeds))
+        self.streams = noise_streams(recipe.seed, np.arange(episodes.start, episodes.stop))
+        self.tape, self.hit_default_limit = Tape(), False
+        self.slots, self.episode, self.time = np.arange(width), np.arange(width), np.zeros(width, np.int64)
+        self.started = width
+        self.obs, self.infos = self._reset(self.slots)
+
+    def run(self) -> tuple[Batch, Notes]:
+        while len(self.slots):
+            self._step()
+        self.tape.episodes.add("seed", np.arange(len(self.seeds)), np.array(self.seeds, dtype=np.uint64))
+        warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_default_limit else {}
+        return self.tape.finish(self.spaces), {"skipped": self.tape.skipped, "warnings": warnings}
+
+    def _step(self) -> None:
+        draw = partial(noise, self.streams[self.episode], self.time)
+        now = Moment(self.slots, self.time, self.obs, self.infos, draw, self._locate)
+        actions, columns = self.actor.act(now)
+        simulators, results = self.simulators, []
+        try:
+            for slot, action in zip(self.slots.tolist(), unstack(actions), strict=True):
+                results.append(simulators[slot].env.step(action))
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, len(results)) from error
+        obs, columns["reward"], terminated, truncated, infos = self._checked(self._unpack_steps, results)
+        rows = self.tape.add_step(self.episode, self.time, {**self.obs, **columns})
+        if any(infos):
+            self.tape.steps.add_values("info", rows, infos)
+        self.actor.observe(now, columns)
+        self.obs, self.infos, self.time = obs, list(infos), self.time + 1
+        at_limit = self.time >= self.limit
+        ended = np.flatnonzero(terminated | truncated | at_limit)
+        if len(ended):
+            self.hit_default_limit |= not simulators[0].has_own_limit and bool(at_limit.any())
+            self._end(ended, terminated[ended], (truncated | at_limit)[ended])
+        pulse(len(ended), len(rows))
+
+    def _end(self, rows: Ints, terminated: Array, truncated: Array) -> None:
+        """Close the episodes in `rows`, and give their slots to the next ones while there are any."""
+        last = {f"final_{name}": values[rows] for name, values in self.obs.items()}
+        for name, values in {"terminated": terminated, "truncated": truncated, **last}.items():
+            self.tape.episodes.add(name, self.episode[rows], values)
+        refilled, idle = np.split(rows, [len(self.episodes) - self.started])
+        if len(refilled):
+            self.episode[refilled] = np.arange(self.started, self.started + len(refilled))
+            self.time[refilled] = 0
+            self.started += len(refilled)
+            obs, infos = self._reset(refilled)
+            for name, values in obs.items():
+                self.obs[name][refilled] = values
+            for row, info in zip(refilled.tolist(), infos, strict=True):
+                self.infos[row] = info
+        if len(idle):
+            kept = np.delete(np.arange(len(self.slots)), idle)
+            self.slots, self.episode, self.time = self.slots[kept], self.episode[kept], self.time[kept]
+            self.obs = {name: values[kept] for name, values in self.obs.items()}
+            self.infos = [self.infos[row] for row in kept.tolist()]
+
+    def _reset(self, rows: Ints) -> tuple[dict[str, Array], list[Any]]:
+        results: list[Any] = []
+        try:
+            for slot, episode in zip(self.slots[rows].tolist(), self.episode[rows].tolist(), strict=True):
+                if self.recipe.environment.fresh and episode >= len(self.simulators):
+                    self.simulators[slot].close()
+                    self.simulators[slot] = self.recipe.environment.make()
+                results.append(self.simulators[slot].env.reset(seed=self.seeds[episode]))
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, rows[len(results)]) from error
+        obs, infos = self._checked(self._unpack_resets, results, rows)
+        if any(infos):
+            self.tape.episodes.add_values("reset_info", self.episode[rows], infos)
+        return obs, list(infos)
+
+    def _unpack_steps(self, results: Sequence[Any]) -> tuple[Any, ...]:
+        obs, reward, terminated, truncated, infos = _transpose(results, "obs, reward, terminated, truncated, info")
+        rewards = _scalars(reward, np.float64)
+        if np.isnan(rewards).any() and any(value is None for value in reward):
+            raise ValueError("the reward is None")
+        return (
+            stack(self.spaces["obs"], "obs", obs),
+            rewards,
+            _scalars(terminated, bool),
+            _scalars(truncated, bool),
+            infos,
+        )
+
+    def _unpack_resets(self, results: Sequence[Any]) -> tuple[Any, ...]:
+        obs, infos = _transpose(results, "obs, info")
+        return stack(self.spaces["obs"], "obs", obs), infos
+
+    def _checked(self, unpack: Any, results: Sequence[Any], rows: Ints | None = None) -> Any:
+        """Unpack all results at once; if that fails, one by one to name the episode at fault."""
+        try:
+            return unpack(results)
+        except (ValueError, TypeError, LookupError):
+            for place, result in enumerate(results):
+                try:
+                    unpack([result])
+                except (ValueError, TypeError, LookupError) as error:
+                    where = self._locate(place if rows is None else rows[place])
+                    raise RunError(f"the environment's answer at {where} cannot be stored: {error}") from error
+            raise
+
+    def _locate(self, row: int) -> str:
+        episode = self.episode[row]
+        return f"episode {self.episodes[episode]} (seed {self.seeds[episode]}), step {self.time[row]}"
+
+    def _failure(self, error: BaseException, row: int) -> RollbookError:
+        return RunError(f"the environment failed at {self._locate(row)}.\n{user_traceback(error)}")
+
+
+def _transpose(results: Sequence[Any], expected: str) -> tuple[Sequence[Any], ...]:
+    parts = tuple(zip(*results, strict=True)) if isinstance(results[0], tuple | list) else ()
+    if len(parts) != expected.count(",") + 1:
+        raise ValueError(
+            f"Gymnasium's interface returns ({expected}). The shimmy package adapts older Gym environments."
+        )
+    return parts
+
+
+def _scalars(values: Sequence[Any], dtype: Any) -> Array:
+    try:
+        return np.array(values, dtype=dtype).reshape(len(values))
+    except ValueError:  # Some are arrays of one element, and some are not.
+        return np.array([np.asarray(value).item() for value in values], dtype=dtype)

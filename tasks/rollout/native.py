@@ -1,0 +1,177 @@
+"""Steps a native vector environment, which simulates all its slots in one call.
+
+Its slots share one generator and reset themselves. Episodes are numbered as they start, and the
+first N to start are run to their ends, since the first N to finish would favor short ones.
+"""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from ...storage.batch import Array, Batch, Bools, Ints
+from ...storage.errors import InputError, RunError
+from ...storage.layout import Notes
+from ...storage.spaces import flatten, leaves, nest
+from ..code import user_traceback
+from ..environments.simulator import DEFAULT_MAX_STEPS
+from ..environments.spaces import cast, describe, stack
+from ..policies.acting import Actor, Moment
+from ..policies.policy import Policy
+from ..pulse import pulse
+from .loop import NO_TIME_LIMIT
+from .recipe import Recipe
+from .seeding import noise, noise_streams, reset_seeds
+from .tape import Columns, Tape
+
+MAX_WIDTH = 4096
+_IDLE = -1
+
+
+def make_native(recipe: Recipe, width: int) -> Any:
+    """The vector environment: Gymnasium's native one for an id, or a factory's given `num_envs`."""
+    spec = recipe.environment
+    if spec.registered:
+        env = replace(spec.code, target="gymnasium:make_vec").build(
+            num_envs=width, vectorization_mode="vector_entry_point"
+        )
+    else:
+        env = spec.code.build(num_envs=width)
+    if not hasattr(env, "single_action_space"):
+        raise InputError(f"vectorization: native needs a vector environment, and {spec.code.label} is not one.")
+    return env
+
+
+def native_spaces(env: Any) -> dict[str, Any]:
+    return {"obs": describe(env.single_observation_space), "action": describe(env.single_action_space)}
+
+
+def run_native(recipe: Recipe, episodes: range) -> tuple[Batch, Notes]:
+    # Idle slots are still simulated at the end, so each should have several episodes to run.
+    width = min(recipe.num_envs or min(MAX_WIDTH, -(-len(episodes) // 16)), len(episodes))
+    with closing(make_native(recipe, width)) as env:
+        return _NativeLoop(recipe, episodes, env).run()
+
+
+class _NativeLoop:
+    """`episode` and `time` have a row for every slot; an idle slot's steps are thrown away."""
+
+    def __init__(self, recipe: Recipe, episodes: range, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
+        self.recipe, self.episodes, self.env, self.spaces = recipe, episodes, env, native_spaces(env)
+        self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.actor = Actor(Policy(recipe.policy, self.spaces), env.num_envs, recipe.action_transform)
+        self.has_limit = bool(recipe.environment.max_steps or getattr(env.spec, "max_episode_steps", None))
+        self.limit = recipe.environment.max_steps or (np.inf if self.has_limit else DEFAULT_MAX_STEPS)
+        self.streams = noise_streams(recipe.seed, np.arange(episodes.start, episodes.stop))
+        self.tape, self.started, self.hit_limit = Tape(), 0, False
+        self.episode, self.time = np.full(env.num_envs, _IDLE), np.zeros(env.num_envs, np.int64)
+        self.resetting = np.zeros(env.num_envs, dtype=bool)
+        self.actions: dict[str, Array] = {}
+        self.seed, self.obs = 0, self.actions
+
+    def run(self) -> tuple[Batch, Notes]:
+        while (live := np.flatnonzero(self.episode != _IDLE)).size or self.started < len(self.episodes):
+            if live.size:
+                self._step(live)
+            else:  # The start, or every slot was cut off at max_steps and may never reset itself.
+                self.seed = int(reset_seeds(self.recipe.seed, np.array([self.episodes[self.started]]))[0])
+                obs, info = self._call(self.env.reset, seed=self.seed)
+                self.obs, self.resetting = self._columns(obs), np.zeros_like(self.resetting)
+                self._begin(~self.resetting, info)
+        warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_limit and not self.has_limit else {}
+        return self.tape.finish(self.spaces), {"skipped": self.tape.skipped, "warnings": warnings}
+
+    def _step(self, live: Ints) -> None:
+        episode, time = self.episode[live], self.time[live]
+        obs = {name: values.take(live, axis=0) for name, values in self.obs.items()}
+        now = Moment(
+            live, time, obs, (), partial(noise, self.streams[episode], time), lambda row: self._locate(live[row])
+        )
+        chosen, columns = self.actor.act(now)
+        for name, values in flatten(self.spaces["action"], "action", chosen):
+            # Other slots repeat some valid action.
+            self.actions.setdefault(name, np.repeat(values[:1], len(self.episode), axis=0))[live] = values
+        actions = nest(self.spaces["action"], "action", {name: values.copy() for name, values in self.actions.items()})
+        after, reward, terminated, truncated, info = self._call(self.env.step, actions)
+        self.obs, done = self._columns(after), np.logical_or(terminated, truncated)
+        columns["reward"] = np.asarray(reward)[live].astype(np.float64)
+        rows = self.tape.add_step(episode, time, {**obs, **columns})
+        self.actor.observe(now, columns)
+        self.time += 1
+        at_limit = self.time >= self.limit
+        ended = live[(done | at_limit)[live]]
+        final = {name: values[ended] for name, values in self.obs.items()}
+        if self.mode == AutoresetMode.SAME_STEP and done.any():
+            info = dict(info)
+            last_obs, last_info, over = info.pop("final_obs"), info.pop("final_info", {}), done[live]
+            _record(self.tape.steps, "info", last_info, live[over], rows[over])
+            _record(self.tape.steps, "info", info, live[~over], rows[~over])
+            if over.any():
+                for name, values in stack(self.spaces["obs"], "obs", list(last_obs[live[over]])).items():
+                    final[name][done[ended]] = values
+        else:
+            _record(self.tape.steps, "info", info, live, rows)
+        flags = {
+            "terminated": np.asarray(terminated, bool)[ended],
+            "truncated": np.logical_or(truncated, at_limit)[ended],
+        }
+        for name, values in (flags | {f"final_{name}": values for name, values in final.items()}).items():
+            self.tape.episodes.add(name, self.episode[ended], values)
+        self.episode[ended] = _IDLE
+        self.hit_limit |= bool(at_limit[ended].any())
+        self._restart(done, info)
+        pulse(len(ended), len(live))
+
+    def _restart(self, done: Bools, info: Mapping[str, Any]) -> None:
+        """Start episodes in the slots whose observation is now the first of one."""
+        fresh = done
+        if self.mode == AutoresetMode.NEXT_STEP:
+            fresh, self.resetting = self.resetting, done
+        elif self.mode == AutoresetMode.DISABLED and done.any():
+            obs, info = self._call(self.env.reset, options={"reset_mask": done})
+            self.obs = self._columns(obs)
+        self._begin(fresh, info)
+
+    def _begin(self, fresh: Bools, info: Mapping[str, Any]) -> None:
+        slots = np.flatnonzero(fresh)[: len(self.episodes) - self.started]
+        self.episode[slots], self.time[slots] = np.arange(self.started, self.started + len(slots)), 0
+        self.started += len(slots)
+        _record(self.tape.episodes, "reset_info", info, slots, self.episode[slots])
+
+    def _columns(self, obs: Any) -> dict[str, Array]:
+        spaces = leaves(self.spaces["obs"], "obs")
+        parts = flatten(self.spaces["obs"], "obs", obs)
+        return {name: self._call(cast, spaces[name], name, np.asarray(values)) for name, values in parts}
+
+    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except (Exception, SystemExit) as error:
+            where = f"episodes {self.episodes[0]} to {self.episodes[-1]} (seed {self.seed})"
+            raise RunError(f"the vector environment failed in {where}.\n{user_traceback(error)}") from error
+
+    def _locate(self, slot: int) -> str:
+        return f"episode {self.episodes[self.episode[slot]]} (seed {self.seed}), step {self.time[slot]}"
+
+
+def _record(columns: Columns, name: str, info: Mapping[str, Any], slots: Ints, rows: Ints) -> None:
+    """Copy a vector info, where `_key` says which slots have `key`."""
+    for key, values in info.items():
+        if str(key).startswith("_") and (key[1:] in info or key in ("_final_obs", "_final_info")):
+            continue
+        has = np.asarray(info[f"_{key}"])[slots] if f"_{key}" in info else slice(None)
+        if not len(rows[has]):
+            continue
+        if isinstance(values, Mapping):
+            _record(columns, f"{name}.{key}", values, slots[has], rows[has])
+        elif not np.ndim(values):
+            columns.add_values(f"{name}.{key}", rows[has], [values] * len(rows[has]))
+        elif (chosen := np.asarray(values)[slots[has]]).dtype.kind in "biuf":
+            columns.add(f"{name}.{key}", rows[has], chosen)
+        else:
+            columns.add_values(f"{name}.{key}", rows[has], chosen.tolist())

@@ -1,0 +1,163 @@
+"""Collects values in the order that a rollout makes them, and lays them out by episode once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Ints
+from ...storage.layout import encode_text
+from ...storage.spaces import Space
+
+_MOST_PIECES = 2048  # A small array costs over 100 bytes, so long episodes join theirs now and then.
+_LOG_PROB_BITS = 30
+
+
+class Columns:
+    """Columns whose rows arrive in any order, or not at all. Arrays handed in must not change later."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[str, list[tuple[Ints, Array]]] = {}
+        self._joined: dict[str, list[tuple[Ints, Array]]] = {}
+        self.skipped: dict[str, str] = {}
+
+    def add(self, name: str, rows: Ints, values: Array) -> None:
+        """Record one value for each of `rows`."""
+        if name in self.skipped:
+            return
+        pieces = self._pieces.setdefault(name, [])
+        if earlier := pieces or self._joined.get(name):
+            last = earlier[-1][1]
+            if last.shape[1:] != values.shape[1:]:
+                self.skip(name, "its shape varies")
+                return
+            if (last.dtype.kind == "T") != (values.dtype.kind == "T"):
+                self.skip(name, "it is sometimes text and sometimes a number")
+                return
+        pieces.append((rows, values))
+        if len(pieces) > _MOST_PIECES:
+            joined = np.concatenate([r for r, _ in pieces]), np.concatenate([v for _, v in pieces])
+            self._joined.setdefault(name, []).append(joined)
+            pieces.clear()
+
+    def add_values(self, name: str, rows: Ints, values: Sequence[Any]) -> None:
+        """Copy in Python values: numbers, arrays, strings, or dicts of them. None means absent."""
+        if name in self.skipped:
+            return
+        if type(values[0]) is dict and all(type(value) is dict for value in values):
+            keys = values[0].keys()
+            if all(value.keys() == keys for value in values):
+                for key in keys:
+                    self.add_values(f"{name}.{key}", rows, [value[key] for value in values])
+            else:
+                for key in dict.fromkeys(key for value in values for key in value):
+                    self.add_values(f"{name}.{key}", rows, [value.get(key) for value in values])
+            return
+        try:
+            array = np.array(values)
+        except (ValueError, TypeError, RuntimeError):
+            array = np.empty(0, dtype=object)
+        if array.dtype.kind in "biuf":
+            self.add(name, rows, array)
+        elif all(isinstance(value, str) for value in values) or (len(values) == 1 and array.dtype.kind == "U"):
+            self.add(name, rows, array.astype(np.dtypes.StringDType()))
+        elif len(values) > 1:
+            self._add_mixed(name, rows, values)
+        elif isinstance(values[0], Mapping):
+            self.add_values(name, rows, [dict(values[0])])
+        elif values[0] is not None:
+            self.skip(name, f"a {type(values[0]).__name__} like this is no number, text or regular array")
+
+    def _add_mixed(self, name: str, rows: Ints, values: Sequence[Any]) -> None:
+        present = [place for place, value in enumerate(values) if value is not None]
+        for places in [[place] for place in present] if len(present) == len(values) else [present]:
+            if places:
+                self.add_values(name, rows[places], [values[place] for place in places])
+
+    def skip(self, name: str, reason: str) -> None:
+        """Leave a whole column out, since part of one would bias whatever is computed from it."""
+        self.skipped[name] = reason
+        self._pieces.pop(name, None)
+        self._joined.pop(name, None)
+
+    def finish(self, places: Ints) -> tuple[dict[str, Array], dict[str, tuple[str, ...]]]:
+        """The columns, with row r at `places[r]` and masks for absent rows, and their labels."""
+        columns: dict[str, Array] = {}
+        labels: dict[str, tuple[str, ...]] = {}
+        for name in sorted(self._pieces):
+            pieces = self._joined.pop(name, []) + self._pieces.pop(name)
+            dtype = np.result_type(*{values.dtype for _, values in pieces})
+            column = np.zeros((len(places), *pieces[0][1].shape[1:]), dtype)
+            present = np.full(len(places), sum(len(rows) for rows, _ in pieces) == len(places))
+            partial = not present.all()
+            if column.nbytes < 8 << 20:
+                pieces = [(np.concatenate([r for r, _ in pieces]), np.concatenate([v for _, v in pieces]))]
+            while pieces:  # Freeing each piece as it is placed halves the peak for images.
+                rows, values = pieces.pop()
+                _put_rows(column, places[rows], values)
+                if partial:
+                    present[places[rows]] = True
+            if dtype.kind == "T":
+                column, table = encode_text(column, present)
+                labels |= {} if table is None else {name: table}
+            columns |= {name: column, f"has.{name}": present} if partial else {name: column}
+        return columns, labels
+
+
+def _put_rows(column: Array, places: Ints, values: Array) -> None:
+    if column.ndim > 1 and column.size and column.dtype == values.dtype and column.dtype.kind != "T":
+        whole_row = f"V{column[0].nbytes}"  # NumPy scatters single items several times faster than rows.
+        column = column.reshape(len(column), -1).view(whole_row)[:, 0]
+        values = np.ascontiguousarray(values).reshape(len(values), -1).view(whole_row)[:, 0]
+    column[places] = values
+
+
+class Tape:
+    """One shard's episodes while they run. Episodes are numbered from 0 here.
+
+    Attributes:
+        steps: Step columns, by the rows that `add_step` returns.
+        episodes: Per-episode columns, by episode.
+    """
+
+    def __init__(self) -> None:
+        self.steps, self.episodes = Columns(), Columns()
+        self._order = Columns()
+        self._count = 0
+
+    def add_step(self, episode: Ints, time: Ints, columns: Mapping[str, Array]) -> Ints:
+        """Record step `time` of each `episode`, and return the rows that those steps got."""
+        rows = np.arange(self._count, self._count + len(episode))
+        self._count += len(episode)
+        self._order.add("when", rows, (episode << 32) | time)
+        for name, values in columns.items():
+            self.steps.add(name, rows, values)
+        return rows
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return self.steps.skipped | self.episodes.skipped
+
+    def finish(self, spaces: Mapping[str, Space]) -> Batch:
+        """All that was recorded. Every episode from 0 to the last must have a step."""
+        when = self._order.finish(np.arange(self._count))[0]["when"]
+        episode, time = when >> 32, when & 0xFFFFFFFF
+        length = np.bincount(episode)
+        steps, step_labels = self.steps.finish((np.cumsum(length) - length)[episode] + time)
+        episodes, episode_labels = self.episodes.finish(np.arange(len(length)))
+        applied = [name for name in steps if name.startswith("applied_")]
+        if all(np.array_equal(steps[name], steps[name.removeprefix("applied_")]) for name in applied):
+            steps = {name: values for name, values in steps.items() if name not in applied}
+        if "log_prob" in steps:
+            steps["log_prob"] = round_log_prob(steps["log_prob"])
+        return Batch({"length": length, **steps, **episodes}, step_labels | episode_labels, spaces)
+
+
+def round_log_prob(log_prob: Array) -> Array:
+    """Keep 30 bits, a relative error below 1e-9.
+
+    The last bits of a float64 matrix product depend on the batch's size, and compress badly.
+    """
+    dropped = np.uint64(52 - _LOG_PROB_BITS)
+    bits = np.ascontiguousarray(log_prob, dtype=np.float64).view(np.uint64)
+    return ((bits + (np.uint64(1) << (dropped - np.uint64(1)))) >> dropped << dropped).view(np.float64)
