@@ -1,0 +1,1 @@
+"""The Python functions. They take the job file's keys, and build the same graphs."""

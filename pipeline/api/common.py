@@ -1,0 +1,36 @@
+"""What the Python functions share."""
+
+import atexit
+import shutil
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ...storage.errors import RollbookWarning
+from ...storage.manifest import Manifest, check_shards
+from ...storage.store import Store
+from ..dataset import Dataset, unwrap
+from ..session import Options, Session
+
+
+def python_options(cluster: Any, threads: int | None, *, reprocess: bool = False) -> Options:
+    """Warnings become Python's own, and progress shows only where someone may be watching."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return Options(cluster, threads, watched, reprocess, lambda message: warnings.warn(message, RollbookWarning, 2))
+
+
+def session_for(data: Dataset, cluster: Any, threads: int | None) -> tuple[Session, Manifest]:
+    """A session on a dataset's store, once its shards are known to be there."""
+    store, manifest = unwrap(data)
+    check_shards(store, manifest.entries)
+    return Session(store, Path.cwd(), python_options(cluster, threads)), manifest
+
+
+def store_or_temporary(location: str | Path | None) -> Store:
+    """With no location, a store that lasts until Python exits."""
+    if location is None:
+        location = tempfile.mkdtemp(prefix="rollbook-")
+        atexit.register(shutil.rmtree, location, ignore_errors=True)
+    return Store.at(location)

@@ -1,0 +1,92 @@
+"""Options and output that commands share. Results go to stdout, and all else to stderr."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+import typer
+
+from ...storage.errors import RollbookError
+
+if TYPE_CHECKING:
+    from ..result import Result
+    from ..session import Options
+
+Commands: TypeAlias = Mapping[str, Callable[..., None]]
+
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job file.")]
+StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="A store's folder or URL.")]
+ClusterOption = Annotated[
+    str | None, typer.Option("--cluster", metavar="FILE_OR_ADDRESS", help="Run on a Dask cluster.")
+]
+ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, help="Local threads; one a core by default.")]
+StoreOption = Annotated[str | None, typer.Option("--store", metavar="PATH", help="Use this store, not the job's.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def say(message: str) -> None:
+    from ..display.text import printable
+
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def emit(data: Mapping[str, Any], as_json: bool, show: Callable[[Any], Any]) -> None:
+    """Print `data` as strict JSON, or as what `show` makes of it for rich."""
+    if as_json:
+        print(json.dumps(data, allow_nan=False, indent=2))
+    else:
+        from rich.console import Console
+
+        Console(width=None if sys.stdout.isatty() else 120, highlight=False).print(show(data))
+
+
+def cli_options(cluster: str | None, threads: int | None, *, reprocess: bool = False) -> "Options":
+    from ..session import Options
+
+    return Options(cluster, threads, True, reprocess, lambda message: say(f"warning: {message}"))
+
+
+@contextlib.contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Keep what simulators and policies print, from C or from worker processes too, out of the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> None:
+    """Run a job file or mapping, print what it gave, and set the exit status."""
+    try:
+        result = run_quietly(job, options, store)
+    except RollbookError as error:
+        if error.result is not None and error.result["datasets"]:
+            emit_result(error.result, as_json)
+        raise
+    emit_result(result, as_json)
+    if not result.passed:
+        raise typer.Exit(3)
+
+
+def run_quietly(job: Any, options: "Options", store: str | None) -> "Result":
+    from ..job.job import load_job
+    from ..runner import open_session, run_job
+
+    checked, folder = load_job(job)
+    with stdout_to_stderr(), open_session(checked, folder, options, store) as session:
+        return run_job(checked, session)
+
+
+def emit_result(result: "Result", as_json: bool) -> None:
+    from ..display.results import show_result
+
+    emit(result.to_dict(), as_json, show_result)

@@ -1,0 +1,5 @@
+"""`demo`."""
+
+from .common import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,58 @@
+"""`run`, `reprocess` and `evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+from .common import ClusterOption, Commands, JobArgument, JsonOption, StoreOption, ThreadsOption, cli_options, execute
+
+
+def run(
+    job: JobArgument,
+    cluster: ClusterOption = None,
+    threads: ThreadsOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Bring the store up to date with a job, doing only what is missing."""
+    execute(job, cli_options(cluster, threads), store, as_json)
+
+
+def reprocess(
+    job: JobArgument,
+    cluster: ClusterOption = None,
+    threads: ThreadsOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compute a job's metrics and estimates from stored episodes, without simulating."""
+    execute(job, cli_options(cluster, threads, reprocess=True), store, as_json)
+
+
+def evaluate(
+    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, such as CartPole-v1.")],
+    policy: Annotated[str, typer.Argument(metavar="POLICY", help="random, module:factory, or a model file.")],
+    episodes: Annotated[int, typer.Option(help="How many episodes to run.")] = 100,
+    seed: Annotated[int, typer.Option(help="Decides the episodes.")] = 0,
+    max_steps: Annotated[int | None, typer.Option(help="Truncate episodes here.")] = None,
+    deterministic: Annotated[bool, typer.Option("--deterministic", help="Take the most likely action.")] = False,
+    store: Annotated[str | None, typer.Option(metavar="PATH", help="Keep the episodes in this store.")] = None,
+    name: Annotated[str, typer.Option(help="The dataset's name.")] = "default",
+    cluster: ClusterOption = None,
+    threads: ThreadsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run one policy in one environment, with no job file."""
+    from ...storage.errors import InputError
+    from ..api.common import store_or_temporary
+    from ..job.policies import expand_policy
+
+    try:
+        section = expand_policy(policy) | ({"deterministic": True} if deterministic else {})
+    except ValueError as error:
+        raise InputError(f"POLICY: {error}") from None
+    dataset = {"env": env, "policy": section, "episodes": episodes, "seed": seed, "max_steps": max_steps}
+    execute({"datasets": {name: dataset}}, cli_options(cluster, threads), store_or_temporary(store).location, as_json)
+
+
+COMMANDS: Commands = {"run": run, "reprocess": reprocess, "evaluate": evaluate}

@@ -1,0 +1,5 @@
+"""`import` and `export`."""
+
+from .common import Commands
+
+COMMANDS: Commands = {}

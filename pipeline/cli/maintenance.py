@@ -1,0 +1,5 @@
+"""`verify` and `prune`."""
+
+from .common import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,5 @@
+"""`compare`, `report`, `replay` and `init`."""
+
+from .common import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,5 @@
+"""`watch`, `submit` and `status`."""
+
+from .common import Commands
+
+COMMANDS: Commands = {}

@@ -1,0 +1,93 @@
+"""A stored dataset, as users hold it."""
+
+import bisect
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from ..storage.batch import Array, Batch, with_companions
+from ..storage.errors import InputError, suggest
+from ..storage.manifest import Manifest, Part
+from ..storage.store import Store
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Dataset:
+    """One version of a dataset. Nothing is read until it is asked for.
+
+    `len(data)` counts episodes, and `data[3]` is one episode's columns as NumPy arrays.
+    """
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store, self._manifest = store, manifest
+        self._parts: list[Part] = manifest.parts(store)
+
+    @property
+    def name(self) -> str:
+        return self._manifest.name
+
+    @property
+    def version(self) -> int:
+        return self._manifest.version
+
+    @property
+    def store(self) -> str:
+        return self._store.location
+
+    @property
+    def steps(self) -> int:
+        return self._manifest.steps
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._manifest.layout.columns)
+
+    @property
+    def labels(self) -> Mapping[str, tuple[str, ...]]:
+        """For each column of codes, the text that each code stands for."""
+        return {name: c.labels for name, c in self._manifest.layout.columns.items() if c.labels is not None}
+
+    def __len__(self) -> int:
+        return self._manifest.episodes
+
+    def __getitem__(self, episode: int) -> dict[str, Array]:
+        if not -len(self) <= operator.index(episode) < len(self):
+            raise IndexError(f"{self.name} has {len(self):,} episodes, so there is no episode {episode}.")
+        episode %= len(self)
+        part = self._parts[bisect.bisect_right(self._parts, episode, key=lambda part: part.first) - 1]
+        return part.read(within=slice(episode - part.first, episode - part.first + 1)).episode(0)
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        return (batch.episode(place) for batch in self.batches() for place in range(len(batch)))
+
+    def batches(self, columns: Iterable[str] | None = None) -> Iterator[Batch]:
+        """The episodes in order, a shard at a time, with all columns or the named ones."""
+        names = None if columns is None else list(columns)
+        for name in names or ():
+            if not any(
+                found == name or found.startswith(f"{name}.") for found in with_companions([name], self.columns)
+            ):
+                raise InputError(f"{self.name} has no column {name!r}. {suggest(name, self.columns)}")
+        return (part.read(names) for part in self._parts)
+
+    def load(self, columns: Iterable[str] | None = None) -> Batch:
+        """All episodes as one batch in memory."""
+        return Batch.concatenate(list(self.batches(columns)))
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """A lazy view over all shards. Where `has.<name>` is false, `<name>` holds no value."""
+        from .lazy_view import lazy_view
+
+        return lazy_view(self._manifest, self._parts)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name!r} version {self.version}: {len(self):,} episodes, {self.steps:,} steps>"
+
+
+def unwrap(dataset: Dataset) -> tuple[Store, Manifest]:
+    """What stands behind a dataset, for Rollbook's own use."""
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"expected a dataset from rollout() or open_dataset(), but found a {type(dataset).__name__}.")
+    return dataset._store, dataset._manifest

@@ -1,0 +1,35 @@
+"""A whole result for a terminal."""
+
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+
+from .estimates import show_estimates
+from .metrics import show_dataset
+from .text import plain
+
+
+def show_result(result: Mapping[str, Any]) -> RenderableType:
+    return Group(*_sections(result))
+
+
+def result_text(result: Mapping[str, Any]) -> str:
+    Console(file=(file := io.StringIO()), width=110, force_jupyter=False, color_system=None).print(show_result(result))
+    return "\n".join(line.rstrip() for line in file.getvalue().splitlines()).strip()
+
+
+def _sections(result: Mapping[str, Any]) -> Iterator[RenderableType]:
+    for name, dataset in result.get("datasets", {}).items():
+        yield from (*show_dataset(name, dataset), "")
+    yield from show_estimates(result)
+    for check in result.get("require", ()):
+        word, style = ("passed", "green") if check["passed"] else ("FAILED", "bold red")
+        yield plain(f"{word}  {check['check']} ({check['found']})", style)
+    work = {kind: counts for kind, counts in result.get("work", {}).items() if counts["computed"] or counts["reused"]}
+    if work:
+        parts = (
+            f"{kind} {counts['computed']:,}/{counts['computed'] + counts['reused']:,}" for kind, counts in work.items()
+        )
+        yield plain(f"Shards computed, the rest reused: {', '.join(parts)}", "dim")

@@ -1,0 +1,39 @@
+"""Text for a terminal. Users' names and labels are shown as they are, never obeyed."""
+
+import math
+import re
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, which could move the cursor or recolor what follows."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text in which rich reads no markup."""
+    return Text(printable(text), style=style)
+
+
+def number(value: Any, digits: int = 4) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, list):
+        shown = ", ".join(number(item, digits) for item in value[:4])
+        return f"[{shown}{', ...' if len(value) > 4 else ''}]"
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        return str(value)
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:.{digits}g}"
+
+
+def table(left: list[str], right: list[str]) -> Table:
+    """An empty table in the house style: text columns, then number columns. Nothing is cut off."""
+    made = Table(box=None, header_style="bold", pad_edge=False)
+    for header in left + right:
+        made.add_column(plain(header), justify="left" if header in left else "right", overflow="fold")
+    return made

@@ -1,0 +1,92 @@
+"""`env:`."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from ...storage.errors import InputError, suggest
+from ..references import Resolver
+from .base import Reference, Section
+
+if TYPE_CHECKING:
+    from ...tasks.code import Code
+    from ...tasks.environments.simulator import EnvironmentSpec
+
+# The engines that Gymnasium's own environments leave the physics to.
+_ENGINES = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
+
+
+class WrapperSection(Section):
+    factory: Reference = Field(description="`module:name` of what is called with the environment.")
+    kwargs: dict[str, Any] = {}
+
+
+def _expand_wrapper(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else {"factory": value}
+
+
+WrapperField = Annotated[WrapperSection, BeforeValidator(_expand_wrapper, json_schema_input_type=WrapperSection | str)]
+
+
+class EnvironmentSection(Section):
+    id: str | None = Field(None, description="A Gymnasium id; `module:id` imports the module that registers it.")
+    factory: Reference = Field(None, description="`module:name` of a function or class that returns an environment.")
+    object: SkipJsonSchema[Any] = None
+    kwargs: dict[str, Any] = Field({}, description="The environment's arguments.")
+    wrappers: list[WrapperField] = Field([], description="Applied in order, innermost first.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.id, self.factory, self.object)) != 1:
+            raise ValueError("an environment needs exactly one of `id` and `factory`.")
+        return self
+
+    def resolve(self, resolver: Resolver, where: str, *, max_steps: int | None, fresh: bool) -> "EnvironmentSpec":
+        from ...tasks.environments.simulator import EnvironmentSpec
+
+        if self.id is not None:
+            code = self._registered(self.id, resolver, where)
+        elif self.object is not None:
+            code = resolver.code(self.object, None, where)
+        else:
+            code = resolver.code(self.factory, self.kwargs, where, simulator=True)
+        wrappers = tuple(
+            resolver.code(w.factory, w.kwargs, f"{where}.wrappers.{k}") for k, w in enumerate(self.wrappers)
+        )
+        return EnvironmentSpec(code, wrappers, max_steps, fresh, registered=self.id is not None)
+
+    def _registered(self, name: str, resolver: Resolver, where: str) -> "Code":
+        import gymnasium
+
+        kwargs, label = {**self.kwargs, "id": name}, f"{where} ({name})"
+        if ":" in name:
+            uses = [name.partition(":")[0]]
+            return replace(resolver.code("gymnasium:make", kwargs, where, simulator=True, uses=uses), label=label)
+        if (spec := gymnasium.registry.get(name)) is None:
+            raise InputError(
+                f"{where}: unknown environment {name!r}. {suggest(name, gymnasium.registry)} "
+                f"If a package registers it, write package:{name}."
+            )
+        # The registration may be this process's own, so it counts in the key and goes to the workers.
+        entry = spec.entry_point
+        uses = [entry.partition(":")[0]] if isinstance(entry, str) else []
+        uses += [engine for family, engine in _ENGINES.items() if str(entry).startswith(family)]
+        registration = {"registration": [entry, spec.kwargs, spec.max_episode_steps, *spec.additional_wrappers]}
+        code = resolver.code("gymnasium:make", kwargs | registration, where, simulator=True, uses=uses)
+        arguments = {key: value for key, value in (code.kwargs or {}).items() if key not in registration}
+        return replace(code, label=label, kwargs=arguments | {"id": copy.copy(spec)})
+
+
+def _expand(value: Any) -> Any:
+    if isinstance(value, Mapping | EnvironmentSection):
+        return value
+    return {"id" if isinstance(value, str) else "factory" if callable(value) else "object": value}
+
+
+EnvironmentField = Annotated[
+    EnvironmentSection, BeforeValidator(_expand, json_schema_input_type=EnvironmentSection | str)
+]

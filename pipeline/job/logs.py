@@ -1,0 +1,10 @@
+"""`source:`."""
+
+from .base import Section
+
+
+class SourceSection(Section):
+    path: str
+
+
+SourceField = SourceSection

@@ -1,0 +1,175 @@
+"""Turns a job's references and live objects into `Code`, keyed by all that decides their behavior."""
+
+import datetime
+import hashlib
+import os
+import re
+import sys
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from glob import escape, glob
+from pathlib import Path
+from typing import Any
+
+from ..storage import cache
+from ..storage.errors import InputError, suggest
+from ..storage.keys import content_key, file_digest
+from ..storage.store import Store
+from ..tasks.code import Code, File, LocalPath
+from .sources import Imports, find_imports, package_version
+
+REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+
+_PATH_ARGUMENT = re.compile("path|file|dir|folder|root|weights|checkpoint|ckpt")
+_NOT_SIMULATORS = frozenset({"numpy", "torch", "scipy", "pandas", "pytest", "typing_extensions"})
+_REMEMBERED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """Resolves names and paths from the job's folder.
+
+    Attributes:
+        live_key: The user's promise that live objects are the same as when it was last given.
+        depends_on: Further files that decide the result.
+    """
+
+    folder: Path
+    store: Store
+    live_key: str | None = None
+    depends_on: tuple[File, ...] = ()
+
+    def within(self, where: str, live_key: str | None, depends_on: Iterable[str | Path]) -> "Resolver":
+        """The resolver for one dataset or estimate."""
+        files: list[File] = []
+        for pattern in depends_on:
+            exact = self.path(pattern)
+            matches = (
+                [exact]
+                if exact.exists()
+                else sorted(glob(os.path.join(escape(str(self.folder)), pattern), recursive=True))
+            )
+            if not matches:
+                raise InputError(f"{where}.depends_on: nothing matches {exact}.")
+            files += (file for match in matches for file in self.files(Path(match)))
+        return replace(self, live_key=live_key, depends_on=tuple(files))
+
+    def path(self, path: str | Path) -> Path:
+        return Path(os.path.normpath(self.folder / os.path.expanduser(path)))
+
+    def existing(self, path: str | Path, where: str) -> Path:
+        """A path that must name something."""
+        if not (full := self.path(path)).exists():
+            near = suggest(full.name, os.listdir(full.parent)) if full.parent.is_dir() else "Nor does its folder."
+            raise InputError(f"{where}: {full} does not exist. {near}")
+        return full
+
+    def code(
+        self,
+        target: Any,
+        kwargs: Mapping[str, Any] | None,
+        where: str,
+        *,
+        simulator: bool = False,
+        uses: Iterable[str] = (),
+    ) -> Code:
+        """Resolve `module:name` or a live object, without importing it.
+
+        Args:
+            kwargs: The arguments of a factory; None if `target` is the thing itself. Those that
+                name files count by content, and arrive as absolute paths.
+            where: The job key, for messages.
+            simulator: Count the versions of the packages that its modules import.
+            uses: More modules that count as imported.
+        """
+        is_reference = isinstance(target, str)
+        if is_reference and not REFERENCE.fullmatch(target):
+            raise InputError(f"{where}: {target!r} is not a reference. Write module:name, such as policies:linear.")
+        roots = [*([target.partition(":")[0]] if is_reference else []), *uses]
+        imports = self._imports(roots, where)
+        packages = (
+            imports.packages - _NOT_SIMULATORS if simulator else imports.packages & {r.split(".")[0] for r in roots}
+        )
+        files: list[File] = []
+        live = [] if is_reference and not target.startswith("__main__:") else [target]
+        arguments, described = self._arguments(kwargs, "", files, live)
+        name = target if is_reference else getattr(target, "__qualname__", type(target).__name__)
+        key = content_key(
+            name,
+            described,
+            {module.name: hashlib.sha256(module.source).hexdigest() for module in imports.modules.values()},
+            {package: package_version(package) for package in packages},
+            [(os.path.basename(file.path), file.digest) for file in self.depends_on],
+            (where, self.live_key or uuid.uuid4().hex) if live else None,
+        )
+        sources = (self.file(Path(module.path)) for module in imports.modules.values() if os.path.exists(module.path))
+        needed = tuple({file.path: file for file in (*files, *self.depends_on, *sources)}.values())
+        code = Code(
+            key, f"{where} ({name})", target, arguments, str(self.folder), tuple(imports.modules.values()), needed
+        )
+        return code if live else replace(code, token=content_key(key, str(self.folder)))
+
+    def _imports(self, roots: Iterable[str], where: str) -> Imports:
+        imports = Imports()
+        for root in roots:
+            found = find_imports(root, self.folder)
+            imports.modules |= found.modules
+            imports.packages |= found.packages
+            top = root.partition(".")[0]
+            if top not in {*found.modules, *found.packages, "rollbook", "__main__", *sys.stdlib_module_names}:
+                local = [path.stem for path in self.folder.glob("*.py")]
+                near = f" {suggest(top, local)}" if local else ""
+                raise InputError(f"{where}: there is no module {top!r} in {self.folder}, and none is installed.{near}")
+        return imports
+
+    def _arguments(self, value: Any, name: str, files: list[File], live: list[Any]) -> tuple[Any, Any]:
+        """The value with its paths marked, and its description for a key. Fills `files` and `live`."""
+        if type(value) is dict:
+            pairs = {key: self._arguments(item, str(key), files, live) for key, item in value.items()}
+            return {key: pair[0] for key, pair in pairs.items()}, {repr(key): pair[1] for key, pair in pairs.items()}
+        if type(value) in (list, tuple):
+            items = [self._arguments(item, name, files, live) for item in value]
+            return type(value)(item for item, _ in items), [text for _, text in items]
+        if isinstance(value, str | Path) and str(value).strip("./\\ ~") and os.path.exists(path := self.path(value)):
+            found = list(self.files(path))
+            files += found
+            content = [(os.path.relpath(file.path, path), file.digest) for file in found]
+            # A bare word such as `easy` may be no path at all, even if a folder has that name.
+            if isinstance(value, Path) or re.search(r"[./\\]", value) or _PATH_ARGUMENT.search(name):
+                return LocalPath(str(path)), {"name": path.name, "content": content}
+            return value, {"name": value, "content": content}
+        if value is None or isinstance(value, str | int | float):
+            return value, value
+        if isinstance(value, Path | datetime.date):
+            return value, str(value)
+        live.append(value)
+        return value, None
+
+    def files(self, path: Path) -> Iterator[File]:
+        """A file, or those below a folder apart from hidden ones, bytecode and stores."""
+        if path.is_file():
+            yield self.file(path)
+        for parent, folders, names in os.walk(path):
+            is_store = ("store.json" in names and "shards" in folders) or os.path.realpath(
+                parent
+            ) == self.store.location
+            folders[:] = [] if is_store else sorted(f for f in folders if f[0] != "." and f != "__pycache__")
+            visible = (Path(parent, name) for name in sorted(names) if name[0] != "." and not is_store)
+            yield from (self.file(file) for file in visible if file.is_file())
+
+    def file(self, path: Path) -> File:
+        """Hash a file. The store remembers a large one's hash for as long as the file is untouched."""
+        try:
+            stat = path.stat()
+            # A file written just now could change again within the clock's resolution.
+            remember = stat.st_size >= _REMEMBERED_BYTES and time.time() - stat.st_ctime > 2 and self.store.exists()
+            key = content_key(str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            try:
+                digest = cache.load(self.store, key) if remember else file_digest(path)
+            except KeyError:
+                digest = cache.save(self.store, key, file_digest(path))
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from error
+        return File(str(path), digest, stat.st_size, stat.st_mtime_ns)

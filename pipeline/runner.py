@@ -1,0 +1,150 @@
+"""Brings a store up to date with a job: check, produce, then reduce and estimate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ..storage.errors import InputError, RollbookError, suggest
+from ..storage.manifest import Manifest
+from ..storage.store import Store
+from ..tasks.policies.policy import PolicySpec
+from . import records
+from .graph import Plan
+from .job.job import Job
+from .job.requirements import members
+from .result import Result, strict_json
+from .session import Options, Session
+from .stages.estimates import Estimate
+from .stages.metrics import Metrics
+from .stages.stored import Stored
+
+if TYPE_CHECKING:
+    from ..tasks.rollout.recipe import Recipe
+
+
+class Producer(Protocol):
+    """Makes one of a job's datasets. Building one is cheap, runs no user code and writes nothing."""
+
+    @property
+    def recipe(self) -> "Recipe | None":
+        """How its episodes are simulated, if this run may simulate them."""
+
+    def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
+        """Refuse bad input before any work starts. Does nothing if there is no work."""
+
+    def produce(self) -> Plan[list[Manifest]]:
+        """Store what is missing, and publish the dataset, or one for each of its members."""
+
+
+def open_session(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Session:
+    """`store`, relative to the working folder, replaces the job's."""
+    if store is not None:
+        opened = Store.at(store, must_exist=options.reprocess)
+    elif job.store is not None:
+        opened = Store.at(job.store, folder=folder, must_exist=options.reprocess)
+    else:
+        raise InputError("store: this key is required, unless --store is given.")
+    session = Session(opened, folder, options)
+    session.needs = replace(session.needs, timeout=job.timeout, retries=job.retries)
+    return session
+
+
+def producers_for(job: Job, session: Session) -> dict[str, Producer]:
+    """Each dataset's producer. A sweep has one for each checkpoint, named `name/member`."""
+    producers: dict[str, Producer] = {}
+    for name, dataset in job.datasets.items():
+        if session.options.reprocess:
+            producers[name] = Stored(name, session)
+        elif dataset.source is not None:
+            from .stages.imports import Import
+
+            producers[name] = Import(name, dataset, session)
+        else:
+            from .stages.rollouts import Simulation
+            from .sweeps import expand_sweep
+
+            for member, (section, tags) in expand_sweep(name, dataset, session.resolver).items():
+                producers[member] = Simulation(member, section, session, tags)
+    return producers
+
+
+def run_job(job: Job, session: Session) -> Result:
+    """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
+    run_id, started = records.new_run_id(), records.now()
+    metrics = Metrics(job.metrics, job.presets, session, job.datasets)
+    estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
+    producers = producers_for(job, session)
+    manifests, errors = _produce(producers, estimates, session)
+    recipes = {member: p.recipe for name, p in producers.items() for member in members(manifests, name)}
+
+    plans: dict[str, Plan[dict[str, Any]]] = {
+        f"datasets.{n}": metrics.summarize(m, recipes[n]) for n, m in manifests.items()
+    }
+    for name, estimate in estimates.items():
+        wanted = estimate.section.dataset
+        for dataset in members(manifests, wanted):
+            member = name + dataset.removeprefix(wanted)
+            plans[f"estimates.{member}"] = estimate.estimate(manifests[dataset], member)
+        if not members(manifests, wanted) and not errors:
+            errors[f"estimates.{name}"] = InputError(f"there is no dataset {wanted!r}. {suggest(wanted, manifests)}")
+    values, failures = session.drive(plans)
+    errors |= failures
+
+    result: dict[str, Any] = {"run": run_id, "datasets": {}, "estimates": {}}
+    for where, value in values.items():
+        section, _, name = where.partition(".")
+        _merge(result, {"datasets": {name: value}} if section == "datasets" else value)
+    result = strict_json(result | {"work": session.work(), "require": [], "warnings": session.warnings})
+    for number, requirement in enumerate(() if errors else job.require):
+        try:
+            result["require"] += requirement.check(result, f"require.{number}")
+        except InputError as error:
+            errors[f"require.{number}"] = error
+    result["errors"] = {where: str(error) for where, error in errors.items()}
+    if session.store.exists():
+        cluster = session.started and session.started.describe()
+        records.save_run(session.store, run_id, job=job, started=started, cluster=cluster, result=result)
+    if errors:
+        raise _combined(errors, Result(result))
+    return Result(result)
+
+
+def _produce(
+    producers: Mapping[str, Producer], estimates: Mapping[str, Estimate], session: Session
+) -> tuple[dict[str, Manifest], dict[str, RollbookError]]:
+    def targets(name: str) -> list[PolicySpec]:
+        return [t for e in estimates.values() if members({name: None}, e.section.dataset) for t in e.targets]
+
+    _, errors = session.drive({name: producer.check(targets(name)) for name, producer in producers.items()})
+    # One bad checkpoint must not stop the others, but any other bad input stops the job here.
+    if refused := {f"datasets.{n}": e for n, e in errors.items() if isinstance(e, InputError) and "/" not in n}:
+        raise _combined(refused, None)
+    sound = {name: producer.produce() for name, producer in producers.items() if name not in errors}
+    if sound:
+        session.store.create()
+    produced, failures = session.drive(sound)
+    session.progress.close()
+    manifests = {manifest.name: manifest for group in produced.values() for manifest in group}
+    for name, manifest in manifests.items():
+        for warning in manifest.layout.warnings:
+            session.warn(f"{name}: {warning}")
+    return manifests, {f"datasets.{name}": error for name, error in (errors | failures).items()}
+
+
+def _merge(result: dict[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> None:
+    for section, entries in sections.items():
+        result.setdefault(section, {}).update(entries)
+
+
+def _combined(errors: Mapping[str, RollbookError], result: Result | None) -> RollbookError:
+    """One error with each distinct message once. It is bad input only if all of them are."""
+    distinct = {str(error): where for where, error in reversed(list(errors.items()))}
+    lines = [
+        text if text.startswith(("datasets.", "estimates.", "metrics.", "require.")) else f"{where}: {text}"
+        for text, where in distinct.items()
+    ]
+    worst = min(errors.values(), key=lambda error: error.exit_status)
+    combined = type(worst)("\n".join(reversed(lines)))
+    combined.result, combined.__cause__ = result, worst.__cause__
+    return combined

@@ -1,0 +1,1 @@
+"""Where graphs run: local threads, or a Dask cluster."""

@@ -1,0 +1,135 @@
+"""One run's shared state, and the loop that drives its plans."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from ..storage import cache
+from ..storage.errors import InputError, RollbookError
+from ..storage.store import Store
+from .display.progress import Progress
+from .graph import Done, Plan, Work, reachable
+from .references import Resolver
+from .schedulers.base import Needs, Scheduler
+from .schedulers.choice import start_scheduler
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+KINDS = ("rollout", "import", "reduce", "estimate")
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run, as opposed to what.
+
+    Attributes:
+        cluster: A file, an address or a Client; None for this machine.
+        progress: Whether to draw a progress bar on stderr.
+        reprocess: Use the stored datasets as they are, and load no simulator or behavior policy.
+        on_warning: Called once for each distinct warning.
+    """
+
+    cluster: Any = None
+    threads: int | None = None
+    progress: bool = False
+    reprocess: bool = False
+    on_warning: Callable[[str], None] = field(default=lambda message: None)
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise InputError(f"threads must be at least 1, not {self.threads}.")
+
+
+class Session:
+    """Use it as a context manager. The scheduler starts only if there is work for it."""
+
+    def __init__(self, store: Store, folder: Path, options: Options) -> None:
+        self.store, self.options = store, options
+        self.resolver = Resolver(folder, store)
+        self.progress = Progress(options.progress)
+        self.needs = Needs()
+        self.warnings: list[str] = []
+        self.started: Scheduler | None = None
+        self._computed: dict[str, dict[str, bool]] = {kind: {} for kind in KINDS}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.progress.close()
+        if self.started is not None:
+            self.started.close()
+
+    @property
+    def scheduler(self) -> Scheduler:
+        if self.started is None:
+            self.started = start_scheduler(self.store, self.options.cluster, self.options.threads, self.needs)
+        return self.started
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            self.options.on_warning(message)
+
+    def count(self, kind: str, keys: Iterable[str], *, computed: bool = False) -> None:
+        """Count shards in the result's `work`. Works that have a `kind` count themselves."""
+        for key in keys:
+            self._computed[kind][key] = computed or self._computed[kind].get(key, False)
+
+    def work(self) -> dict[str, dict[str, int]]:
+        done = {kind: sum(keys.values()) for kind, keys in self._computed.items()}
+        return {
+            kind: {"computed": done[kind], "reused": len(keys) - done[kind]} for kind, keys in self._computed.items()
+        }
+
+    def finish(self, plan: Plan[T]) -> T:
+        """Drive one plan to its end, and raise its failure."""
+        values, errors = self.drive({None: plan})
+        if errors:
+            raise errors[None]
+        return values[None]
+
+    def drive(self, plans: Mapping[K, Plan[T]]) -> tuple[dict[K, T], dict[K, RollbookError]]:
+        """Advance all plans together. Returns the values of some and the failures of the others."""
+        values: dict[K, T] = {}
+        errors: dict[K, RollbookError] = {}
+        replies: dict[K, Any] = dict.fromkeys(plans)
+        while replies:
+            asked: dict[K, Sequence[Work]] = {}
+            for name, reply in replies.items():
+                try:
+                    asked[name] = plans[name].throw(reply) if isinstance(reply, Exception) else plans[name].send(reply)
+                except StopIteration as stop:
+                    values[name] = stop.value
+                except RollbookError as error:
+                    errors[name] = error
+            replies = dict(zip(asked, self._stage(list(asked.values())), strict=True))
+        return {name: values[name] for name in plans if name in values}, errors
+
+    def _stage(self, groups: Sequence[Sequence[Work]]) -> list[list[Any] | RollbookError]:
+        """Each group's values, or its first failure."""
+        outcomes: dict[str, Done] = {}
+        for work in (work for group in groups for work in group):
+            if work.cache is not None and work.needs:  # A stored answer spares the whole graph below it.
+                try:
+                    value = cache.load(work.cache, work.key)
+                except KeyError:
+                    continue
+                outcomes[work.key] = Done(value if work.send is None else work.send(value))
+        pending = [[work for work in group if work.key not in outcomes] for group in groups]
+        if any(pending):
+            outcomes |= self.scheduler.execute(pending, self.progress.advance)
+        computed = frozenset[str]().union(*(done.computed for done in outcomes.values()))
+        replies: list[list[Any] | RollbookError] = []
+        for group in groups:
+            works = reachable(group)
+            error = next(
+                (outcomes[key].error for key in reversed(works) if key in outcomes and outcomes[key].error), None
+            )
+            for key, work in works.items():
+                if work.kind and (error is None or key in computed):
+                    self.count(work.kind, [key], computed=key in computed)
+            replies.append(error or [outcomes[work.key].value for work in group])
+        return replies

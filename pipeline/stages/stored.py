@@ -1,0 +1,38 @@
+"""Datasets as the store already has them, for `reprocess`."""
+
+from collections.abc import Sequence
+
+from ...storage.errors import InputError, suggest
+from ...storage.manifest import Manifest, check_shards, dataset_versions, load_manifest
+from ...tasks.policies.policy import PolicySpec
+from ..graph import Plan
+from ..job.requirements import members
+from ..session import Session
+
+
+class Stored:
+    """Takes the newest version of a name and its members, and never looks at the recipe."""
+
+    recipe = None
+
+    def __init__(self, name: str, session: Session) -> None:
+        versions = dataset_versions(session.store)
+        if not (names := members(versions, name)):
+            raise InputError(
+                f"datasets.{name}: {session.store.location} has no such dataset, and `rollbook run` makes it. "
+                f"{suggest(name, versions)}"
+            )
+        self._session, self._newest = session, {name: versions[name][-1] for name in names}
+
+    def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
+        yield []
+
+    def produce(self) -> Plan[list[Manifest]]:
+        yield []
+        store = self._session.store
+        manifests = [load_manifest(store, name, version) for name, version in self._newest.items()]
+        check_shards(store, (entry for manifest in manifests for entry in manifest.entries))
+        for manifest in manifests:
+            kind = "import" if "source" in manifest.recipe else "rollout"
+            self._session.count(kind, (entry.key for entry in manifest.entries))
+        return manifests

@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder, as a user has."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def write(folder):
+    """Write indented text to a file in the working folder."""
+
+    def write(name, text):
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cli(folder, capfd, monkeypatch):
+    """Run the command line in this process, which spares its start-up."""
+    from rollbook.pipeline.cli import main
+
+    def cli(*args):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["rollbook", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return subprocess.CompletedProcess(args, stop.value.code or 0, *capfd.readouterr())
+
+    return cli
+
+
+@pytest.fixture
+def command(folder):
+    """Run the command line as a process of its own."""
+
+    def command(*args, timeout=300, **options):
+        line = [sys.executable, "-m", "rollbook", *map(str, args)]
+        return subprocess.run(line, capture_output=True, text=True, timeout=timeout, **options)
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def client():
+    """A real cluster of two worker processes, shared by the tests that do not harm it."""
+    from distributed import Client, LocalCluster
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """A folder of other tools' real logs, which are not part of the project."""
+    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not (path := Path(os.environ.get("ROLLBOOK_SAMPLES", default))).is_dir():
+        pytest.skip("set ROLLBOOK_SAMPLES to a folder of sample logs")
+    return path

@@ -1,0 +1,3 @@
+.venv/.simulators: .venv/.dev
+	$(PIP) --editable '.[metadrive,mujoco,highway,pettingzoo]'
+	touch $@
