@@ -1,5 +1,7 @@
 """One run's shared state, and the loop that drives its plans."""
 
+import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +31,7 @@ class Options:
         progress: Whether to draw a progress bar on stderr.
         reprocess: Use the stored datasets as they are, and load no simulator or behavior policy.
         on_warning: Called once for each distinct warning.
+        settle: A log or checkpoint changed within this many seconds waits for a later run.
     """
 
     cluster: Any = None
@@ -36,6 +39,7 @@ class Options:
     progress: bool = False
     reprocess: bool = False
     on_warning: Callable[[str], None] = field(default=lambda message: None)
+    settle: float = 0.0
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
@@ -51,6 +55,8 @@ class Session:
         self.progress = Progress(options.progress)
         self.needs = Needs()
         self.warnings: list[str] = []
+        self.waiting: list[str] = []
+        self._began = time.time()
         self.started: Scheduler | None = None
         self._computed: dict[str, dict[str, bool]] = {kind: {} for kind in KINDS}
 
@@ -72,6 +78,21 @@ class Session:
         if message not in self.warnings:
             self.warnings.append(message)
             self.options.on_warning(message)
+
+    def is_settled(self, path: str | os.PathLike[str]) -> bool:
+        """False for a file that may still be being written, which the result then lists under `waiting`."""
+        if not self.options.settle:
+            return True
+        try:
+            modified = os.stat(path).st_mtime
+            # A time far ahead comes from a wrong clock, and would make the file wait for as long.
+            if not self._began - self.options.settle < modified < time.time() + self.options.settle:
+                return True
+        except FileNotFoundError:  # Its writer has just renamed it.
+            pass
+        if os.fspath(path) not in self.waiting:
+            self.waiting.append(os.fspath(path))
+        return False
 
     def count(self, kind: str, keys: Iterable[str], *, computed: bool = False) -> None:
         """Count shards in the result's `work`. Works that have a `kind` count themselves."""
