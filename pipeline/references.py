@@ -96,19 +96,19 @@ class Resolver:
         live = [] if is_reference and not target.startswith("__main__:") else [target]
         arguments, described = self._arguments(kwargs, "", files, live)
         name = target if is_reference else getattr(target, "__qualname__", type(target).__name__)
+        versions = {package: package_version(package) for package in packages}
         key = content_key(
             name,
             described,
             {module.name: hashlib.sha256(module.source).hexdigest() for module in imports.modules.values()},
-            {package: package_version(package) for package in packages},
+            versions,
             [(os.path.basename(file.path), file.digest) for file in self.depends_on],
             (where, self.live_key or uuid.uuid4().hex) if live else None,
         )
         sources = (self.file(Path(module.path)) for module in imports.modules.values() if os.path.exists(module.path))
         needed = tuple({file.path: file for file in (*files, *self.depends_on, *sources)}.values())
-        code = Code(
-            key, f"{where} ({name})", target, arguments, str(self.folder), tuple(imports.modules.values()), needed
-        )
+        modules = tuple(imports.modules.values())
+        code = Code(key, f"{where} ({name})", target, arguments, str(self.folder), modules, needed, versions)
         return code if live else replace(code, token=content_key(key, str(self.folder)))
 
     def _imports(self, roots: Iterable[str], where: str) -> Imports:

@@ -46,13 +46,14 @@ def shape_of(leaf: Space) -> tuple[int, ...]:
 
 def bounds(leaf: Space) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The least and greatest value of each element, inclusive, in the leaf's shape."""
+    if leaf["type"] == "Discrete":  # Asked for at every step of a rollout.
+        return np.array(leaf["start"], np.float64), np.array(leaf["start"] + leaf["n"] - 1, np.float64)
     if leaf["type"] == "Box":
         low, high = leaf["low"], leaf["high"]
     elif leaf["type"] == "MultiBinary":
         low, high = 0, 1
     else:
-        low = leaf["start"]
-        high = np.add(low, leaf["n"] if leaf["type"] == "Discrete" else leaf["nvec"]) - 1
+        low, high = leaf["start"], np.add(leaf["start"], leaf["nvec"]) - 1
 
     def spread(limit: Any, none: float) -> NDArray[np.float64]:
         values = np.array(limit, dtype=np.float64)  # null becomes NaN

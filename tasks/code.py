@@ -68,6 +68,7 @@ class Code:
         target: `module:name`, or a live object.
         kwargs: The arguments if `target` is a factory; None if it is the thing itself.
         folder: The working folder while it loads.
+        packages: The versions of installed packages that `key` counts, which a worker must have too.
         contents: The files' bytes by path, once packed for another process.
         token: Names what `shared` builds. Unlike `key`, it never stands for two live objects.
     """
@@ -79,6 +80,7 @@ class Code:
     folder: str | None = None
     modules: tuple[Module, ...] = ()
     files: tuple[File, ...] = ()
+    packages: Mapping[str, str | None] = field(default_factory=dict)
     contents: Mapping[str, bytes] | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 

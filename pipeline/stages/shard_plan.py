@@ -71,6 +71,6 @@ def largest_shard(pilot: Produced, episodes: int, *, timed: bool) -> int:
 
 
 def even_size(episodes: int, largest: int, simulators: int) -> int:
-    """A shard size that gives each simulator the same number of shards, and at least two."""
-    rounds = max(math.ceil(episodes / largest / simulators), 2)
+    """A shard size that gives each simulator the same number of shards: two or more, to even out their ends."""
+    rounds = max(math.ceil(episodes / largest / simulators), min(simulators, 2))
     return math.ceil(episodes / (rounds * simulators))

@@ -29,7 +29,7 @@ from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
 from .tape import Columns, Tape
 
-MAX_WIDTH = 4096
+MAX_WIDTH = 2048
 _IDLE = -1
 
 
@@ -53,7 +53,7 @@ def native_spaces(env: Any) -> dict[str, Any]:
 
 def run_native(recipe: Recipe, episodes: range) -> tuple[Batch, Notes]:
     # Idle slots are still simulated at the end, so each should have several episodes to run.
-    width = min(recipe.num_envs or min(MAX_WIDTH, -(-len(episodes) // 16)), len(episodes))
+    width = min(recipe.num_envs or min(MAX_WIDTH, max(len(episodes) // 16, 32)), len(episodes))
     with closing(make_native(recipe, width)) as env:
         return _NativeLoop(recipe, episodes, env).run()
 
