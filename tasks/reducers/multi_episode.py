@@ -1,15 +1,18 @@
 """Aggregators from one value an episode to a summary."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...storage.batch import Array, Floats
-from .single_episode import share_in
+from ...storage.errors import suggest
+from .single_episode import nan_rows, share_in
 
+DEFAULT = ("mean", "std", "min", "max")
 HISTOGRAM_BINS = 20
 
 
@@ -22,7 +25,7 @@ class Moments:
     scatter: Any = 0.0  # Σ(x - mean)², since Σx² loses the variance of large values.
     low: Any = math.inf
     high: Any = -math.inf
-    binary: bool = True
+    binary: Any = True  # For each element, whether every value is 0 or 1.
 
     @staticmethod
     def of(values: Floats) -> "Moments":
@@ -30,12 +33,16 @@ class Moments:
             return Moments()
         total = values.sum(axis=0)
         scatter = ((values - total / len(values)) ** 2).sum(axis=0)
-        binary = bool(((values == 0) | (values == 1)).all())
+        binary = ((values == 0) | (values == 1)).all(axis=0)
         return Moments(len(values), total, scatter, values.min(axis=0), values.max(axis=0), binary)
 
     @property
     def mean(self) -> Any:
-        return self.total / self.count
+        return np.clip(self.total / self.count, self.low, self.high)  # Rounding could carry it past equal values.
+
+    @property
+    def variance(self) -> Any:
+        return self.scatter / self.count * (self.low != self.high)
 
     def merge(self, other: "Moments") -> "Moments":
         """Summarize both groups as one (Chan, Golub and LeVeque, 1979)."""
@@ -44,30 +51,32 @@ class Moments:
         count = self.count + other.count
         scatter = self.scatter + other.scatter + (other.mean - self.mean) ** 2 * self.count * other.count / count
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Moments(count, self.total + other.total, scatter, low, high, self.binary and other.binary)
+        return Moments(count, self.total + other.total, scatter, low, high, self.binary & other.binary)
 
     def standard_error(self) -> Any:
         """Of the mean; None below two episodes."""
-        return np.sqrt(self.scatter / (self.count - 1) / self.count) if self.count > 1 else None
+        return np.sqrt(self.variance / (self.count - 1)) if self.count > 1 else None
 
-    def interval(self) -> tuple[Any, Any] | None:
-        """95% for the mean: Wilson's if every value is 0 or 1, and otherwise Student's."""
+    def interval(self, *, may_be_rate: bool = True) -> tuple[Any, Any] | None:
+        """95% for the mean: Wilson's where every value is 0 or 1, and otherwise Student's."""
         from scipy.special import ndtri, stdtrit
 
-        if self.binary and self.count:
-            pull = ndtri(0.975) ** 2 / self.count
-            middle = (self.mean + pull / 2) / (1 + pull)
-            reach = np.sqrt(pull * self.mean * (1 - self.mean) + pull**2 / 4) / (1 + pull)
-            return np.clip(middle - reach, 0, self.mean), np.clip(middle + reach, self.mean, 1)
-        if self.count < 2:
+        is_rate = np.logical_and(self.binary, may_be_rate)
+        if self.count < (1 if is_rate.all() else 2):
             return None
-        reach = stdtrit(self.count - 1, 0.975) * self.standard_error()
-        return self.mean - reach, self.mean + reach
+        rate, pull = np.where(is_rate, self.mean, 0), ndtri(0.975) ** 2 / self.count
+        middle, reach = (rate + pull / 2) / (1 + pull), np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
+        # At the ends Wilson's bounds are exactly 0 and 1, which rounding would miss.
+        low, high = np.where(rate == 0, 0, middle - reach), np.where(rate == 1, 1, middle + reach)
+        if self.count > 1:
+            reach = stdtrit(self.count - 1, 0.975) * self.standard_error()
+            low, high = np.where(is_rate, low, self.mean - reach), np.where(is_rate, high, self.mean + reach)
+        return low[()], high[()]
 
 
 FROM_MOMENTS: dict[str, Callable[[Moments], Any]] = {
     "mean": lambda m: m.mean,
-    "std": lambda m: np.sqrt(m.scatter / m.count),
+    "std": lambda m: np.sqrt(m.variance),
     "min": lambda m: m.low,
     "max": lambda m: m.high,
     "sum": lambda m: m.total,
@@ -86,7 +95,12 @@ def _lower_tail_mean(values: Floats, share: float) -> Array:
 
 
 def _histogram(values: Floats) -> dict[str, Array]:
-    counts, edges = np.histogram(values[np.isfinite(values)], bins=HISTOGRAM_BINS)
+    """Equal bins from the least finite value to the greatest, over all elements."""
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
+    if high - low < HISTOGRAM_BINS * 4 * (grain := np.spacing(max(abs(low), abs(high)))):  # Too close to divide.
+        low, high = low - (margin := max(0.5, HISTOGRAM_BINS * 4 * grain)), high + margin
+    counts, edges = np.histogram(finite, bins=HISTOGRAM_BINS, range=(low, high))
     return {"counts": counts, "edges": edges}
 
 
@@ -105,3 +119,53 @@ def from_values(name: str) -> Callable[[Floats], Any] | None:
     if tail := share_in(name, "cvar"):
         return lambda values: _lower_tail_mean(values, tail)
     return _FROM_VALUES.get(name)
+
+
+# Functions that do to single numbers just what a built-in does.
+_ALIKE = {
+    "mean": (np.mean,),
+    "std": (np.std,),
+    "median": (np.median,),
+    "min": (min, np.min, np.amin),
+    "max": (max, np.max, np.amax),
+    "sum": (sum, np.sum),
+    "count": (len,),
+}
+
+
+def built_in_like(function: object) -> str | None:
+    """The built-in that `numpy.mean` or its like stands for."""
+    return next((name for name, known in _ALIKE.items() if any(function is f for f in known)), None)
+
+
+def checked(aggregators: Any) -> tuple[Any, ...]:
+    """Functions and names of built-ins, from one, a list, or a dict by key. Raises ValueError."""
+    if isinstance(aggregators, Mapping):
+        checked(list(aggregators.values()))
+        return (partial(_under_keys, dict(aggregators)),)
+    listed = DEFAULT if aggregators is None else aggregators if isinstance(aggregators, list | tuple) else [aggregators]
+    for one in listed:
+        if not callable(one) and str(one) not in FROM_MOMENTS and from_values(str(one)) is None:
+            raise ValueError(f"unknown aggregator {one!r}. {suggest(str(one), NAMES, most=24)}")
+    return tuple(listed)
+
+
+def _under_keys(aggregators: Mapping[str, Any], values: Any) -> dict[str, Any]:
+    return {key: one(values) if callable(one) else apply(one, values)[one] for key, one in aggregators.items()}
+
+
+def apply(aggregator: str | Callable[[Any], Any], values: Any) -> dict[str, Any]:
+    """One aggregator's results by key. A function that returns no dict lends its own name."""
+    if callable(aggregator):
+        if isinstance(result := aggregator(values), Mapping):
+            return {str(key): value for key, value in result.items()}
+        name = built_in_like(aggregator) or getattr(aggregator, "__name__", "")
+        return {name if name.isidentifier() else "value": result}
+    rows = np.asarray(values, dtype=np.float64)
+    if (is_nan := nan_rows(rows)) is not None:
+        rows = rows[~is_nan]
+    if not len(rows):
+        return {aggregator: 0 if aggregator == "count" else None}
+    function = from_values(aggregator)
+    result = FROM_MOMENTS[aggregator](Moments.of(rows)) if function is None else function(rows)
+    return {aggregator: result.item() if getattr(result, "ndim", None) == 0 else result}

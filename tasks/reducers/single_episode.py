@@ -1,14 +1,17 @@
 """Aggregators from one episode's values to one value, applied to all episodes at once."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...storage.batch import Array, Floats, Ints
+from ...storage.batch import Array, Bools, Floats, Ints
+from ...storage.errors import suggest
+
+DEFAULT_GAMMA = 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +28,7 @@ class Segments:
     values: Array
     sizes: Ints
     time: Callable[[], Ints]
-    gamma: float = 1.0
+    gamma: float = DEFAULT_GAMMA
 
     @cached_property
     def starts(self) -> Ints:
@@ -80,6 +83,9 @@ BUILT_IN: dict[str, Aggregator] = {
     "discounted_sum": lambda s: s.total(s.floats * s.across(s.gamma ** s.time())),
 }
 NAMES = (*BUILT_IN, "p90")
+FOR_TEXT = ("first", "last", "count")
+# Leaving a NaN out of these would count it as 0, so it leaves the episode without a value.
+SUMS = ("sum", "discounted_sum")
 
 
 def share_in(name: str, prefix: str) -> float | None:
@@ -92,3 +98,32 @@ def built_in(name: str) -> Aggregator | None:
     if (share := share_in(name, "p")) is not None:
         return lambda s: _quantile(s, share)
     return BUILT_IN.get(name)
+
+
+def checked(aggregator: Any) -> Any:
+    """A function or the name of a built-in. Raises ValueError for anything else."""
+    if not callable(aggregator) and built_in(str(aggregator)) is None:
+        raise ValueError(f"unknown aggregator {aggregator!r}. {suggest(str(aggregator), NAMES, most=24)}")
+    return aggregator
+
+
+def nan_rows(values: Array) -> Bools | None:
+    """[row] whether any element is NaN; None if none is."""
+    if values.dtype.kind != "f" or not (is_nan := np.isnan(values)).any():
+        return None
+    return np.asarray(is_nan.any(axis=tuple(range(1, values.ndim))))
+
+
+def apply(aggregator: str | Callable[[Any], Any], values: Sequence[Any]) -> Any:
+    """Aggregate a single episode, with one value a step. A built-in treats NaN as it does in a store."""
+    if callable(aggregator):
+        return aggregator(values)
+    rows, time = np.asarray(values), np.arange(len(values))
+    if (is_nan := nan_rows(rows)) is not None:
+        if aggregator in SUMS or is_nan.all():
+            return np.full(rows.shape[1:], np.nan)[()]
+        rows, time = rows[~is_nan], time[~is_nan]
+    aggregate = built_in(aggregator)
+    assert aggregate is not None
+    [value] = aggregate(Segments(rows, np.array([len(rows)]), lambda: time))
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,104 @@
+"""Lays finished episodes' reports out as columns, with each episode's value and notes on the aggregators."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Ints, ragged_rows
+from ...storage.layout import Notes
+from ..code import user_traceback
+from ..reducers import multi_episode, single_episode
+from .reporters import MetricCore, MetricRegistry, Reports, aggregators_of
+from .tape import Columns
+
+
+class ReportTape:
+    """One shard's reports. Episodes are numbered from 0 here, and `episodes` gives the dataset's numbers.
+
+    Its notes have two topics, both by `SCOPE/name`. "reporters" has the aggregators that each
+    declared: a built-in's name, `like:` and the name for `numpy.mean` and its kind, or null for a
+    function that only the environment has. "failed reporters" has the first episode whose aggregator
+    raised, and the error.
+    """
+
+    def __init__(self, episodes: range) -> None:
+        self._episodes = episodes
+        self._raw: dict[str, _RawColumn] = {}
+        self._values = Columns()
+        self._declared: dict[str, Any] = {}
+        self._failed: dict[str, Any] = {}
+
+    def add(self, episode: int, registry: MetricRegistry, record: dict[str, Reports], *, first_step: int = 0) -> None:
+        """Take an episode's `registry.stop_recording()`. Its step 0 was at the registry's time `first_step`."""
+        for key, reporter in registry.reporters.items():
+            if key not in self._declared:
+                self._declared[key] = _declaration(reporter)
+        for key, reports in record.items():
+            raw = self._raw.get(key) or self._raw.setdefault(key, _RawColumn(f"report.{key}"))
+            if stated := [place for place, value in enumerate(reports.values) if value is not None]:
+                values = [reports.values[place] for place in stated]
+                raw.add(episode, np.array(reports.times)[stated] - first_step, values)
+                aggregator, _ = aggregators_of(registry.reporters[key])
+                if callable(aggregator) or not raw.values.skipped:
+                    self._add_value(episode, key, aggregator, list(reports.values) if callable(aggregator) else values)
+
+    def _add_value(self, episode: int, key: str, aggregator: Any, values: list[Any]) -> None:
+        try:
+            with np.errstate(invalid="ignore", over="ignore"):
+                value = single_episode.apply(aggregator, values)
+        except Exception as error:
+            if (number := self._episodes[episode]) <= self._failed.get(key, {"episode": number})["episode"]:
+                self._failed[key] = {"episode": number, "error": user_traceback(error)}
+        else:
+            self._values.add_values(f"episode.{key}", np.array([episode]), [value])
+
+    def finish(self, batch: Batch, notes: Notes) -> tuple[Batch, Notes]:
+        """`batch` and `notes` with the reports added. One from outside an episode's steps goes to the nearest."""
+        if not self._declared:
+            return batch, notes
+        columns, labels = self._values.finish(np.arange(len(batch)))
+        skipped = {**notes.get("skipped", {}), **self._values.skipped}
+        for raw in self._raw.values():
+            more, more_labels = raw.finish(batch)
+            columns, labels, skipped = columns | more, labels | more_labels, skipped | raw.values.skipped
+        ours = {"skipped": skipped, "reporters": dict(sorted(self._declared.items())), "failed reporters": self._failed}
+        return replace(batch.with_columns(columns), labels={**batch.labels, **labels}), {**notes, **ours}
+
+
+class _RawColumn:
+    """One reporter's values, which arrive in the order that episodes end."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.values = name, Columns()
+        self._times: dict[int, Ints] = {}
+        self._count = 0
+
+    def add(self, episode: int, times: Ints, values: list[Any]) -> None:
+        if any(issubclass(kind, Mapping) for kind in set(map(type, values))):
+            self.values.skip(self.name, "it holds dicts. Give each of their values a reporter of its own")
+        self.values.add_values(self.name, np.arange(self._count, self._count + len(values)), values)
+        self._times[episode] = times
+        self._count += len(values)
+
+    def finish(self, batch: Batch) -> tuple[dict[str, Array], dict[str, tuple[str, ...]]]:
+        if self.values.skipped or not self._count:
+            return {}, {}
+        episodes, sizes = np.array(list(self._times)), np.array([len(times) for times in self._times.values()])
+        by_episode = np.zeros(len(batch), np.int64)
+        by_episode[episodes] = sizes
+        columns, labels = self.values.finish(ragged_rows((np.cumsum(by_episode) - by_episode)[episodes], sizes))
+        owner, times = np.repeat(episodes, sizes), np.concatenate(list(self._times.values()))
+        steps = batch.first_row[owner] + np.clip(times, 0, batch.length[owner] - 1)
+        return columns | {f"count.{self.name}": np.bincount(steps, minlength=batch.steps).astype(np.int32)}, labels
+
+
+def _declaration(reporter: MetricCore) -> dict[str, Any]:
+    def described(aggregator: Any) -> str | None:
+        if not callable(aggregator):
+            return str(aggregator)
+        return (like := multi_episode.built_in_like(aggregator)) and f"like:{like}"
+
+    single, multi = aggregators_of(reporter)
+    return {"single_episode": None if callable(single) else single, "multi_episode": [described(a) for a in multi]}
