@@ -35,11 +35,11 @@ NO_TIME_LIMIT = (
 
 def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[Batch, Notes]:
     """Run `episodes`. `simulators` holds the first instance and gains the others; the caller closes them."""
-    _add_simulators(recipe, len(episodes), simulators)
+    add_simulators(recipe, len(episodes), simulators)
     return _Loop(recipe, episodes, simulators).run()
 
 
-def _add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
+def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
     """More environments make the policy call cheaper a step, but each takes time to build."""
     width = recipe.num_envs or min(MAX_WIDTH, math.ceil(4 * math.sqrt(episodes)))
     deadline = math.inf if recipe.num_envs else clock.thread_time() + _BUILD_SECONDS
@@ -136,14 +136,14 @@ class _Loop:
 
     def _unpack_steps(self, results: Sequence[Any]) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, infos = _transpose(results, "obs, reward, terminated, truncated, info")
-        rewards = _scalars(reward, np.float64)
+        rewards = scalars(reward, np.float64)
         if np.isnan(rewards).any() and any(value is None for value in reward):
             raise ValueError("the reward is None")
         return (
             stack(self.spaces["obs"], "obs", obs),
             rewards,
-            _scalars(terminated, bool),
-            _scalars(truncated, bool),
+            scalars(terminated, bool),
+            scalars(truncated, bool),
             infos,
         )
 
@@ -181,7 +181,7 @@ def _transpose(results: Sequence[Any], expected: str) -> tuple[Sequence[Any], ..
     return parts
 
 
-def _scalars(values: Sequence[Any], dtype: Any) -> Array:
+def scalars(values: Sequence[Any], dtype: Any) -> Array:
     try:
         return np.array(values, dtype=dtype).reshape(len(values))
     except ValueError:  # Some are arrays of one element, and some are not.
