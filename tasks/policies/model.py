@@ -1,39 +1,73 @@
 """A user's callable, made safe to call with NumPy arrays from any thread."""
 
 import copy
+import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from ...storage.batch import Array
 from ...storage.errors import InputError
+from ..nested import map_arrays
 
 
-def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `function` to each leaf of nested dicts and tuples."""
-    if isinstance(value, dict):
-        return {key: map_arrays(function, item) for key, item in value.items()}
-    return tuple(map_arrays(function, item) for item in value) if isinstance(value, tuple) else function(value)
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def to_numpy(value: Any) -> Array:
+    if type(value) is not np.ndarray and is_tensor(value):
+        value = value.detach().cpu()
+        value = (value.float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy()
+    return np.asarray(value)
+
+
+def torch_device(name: Any) -> Any:
+    """The device, if this machine has it."""
+    import torch
+
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:  # A build without CUDA asserts.
+        raise InputError(f"torch cannot use the device {name!r} here: {str(error).splitlines()[0]}") from error
 
 
 class Model:
-    """One loaded policy. Calls take turns, since many models keep state from call to call."""
+    """One loaded policy. Calls take turns, since many models keep state from call to call.
 
-    def __init__(self, function: Any) -> None:
-        if not callable(function):
+    Attributes:
+        bare_logits: Whether its plain [batch, n] output on a Discrete space means logits.
+    """
+
+    def __init__(self, function: Any, *, method: str | None = None) -> None:
+        if not callable(function if method is None else getattr(function, method)):
             raise InputError(f"a policy must be callable, and this one is a {type(function).__name__}.")
         torch = sys.modules.get("torch")
         self.is_module = torch is not None and isinstance(function, torch.nn.Module)
         if self.is_module and any(part.training for part in function.modules()):
-            function = copy.deepcopy(function).eval()  # Dropout off, and the user's own module untouched.
-        self.function = function
-        self._lock = threading.RLock()
-        self._weight = (
-            next((p for p in function.parameters() if p.is_floating_point()), None) if self.is_module else None
-        )
+            function = copy.deepcopy(function)  # Dropout off, and the user's own module untouched.
+            for part in function.modules():
+                part.training = False  # An exported program refuses `eval()`.
+        self.function, self._call = function, function if method is None else getattr(function, method)
+        self.bare_logits = self.is_module or getattr(function, "bare_logits", False) is True
+        self.is_recurrent = hasattr(function, "initial_state")
+        self._lock, self._copies = threading.RLock(), dict[str, Model]()
+        tensors = itertools.chain(function.parameters(), function.buffers()) if self.is_module else ()
+        self._weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+
+    def on(self, device: str) -> "Model":
+        """This model on a device. It is copied there once."""
+        if not self.is_module:
+            raise InputError(f"`device` needs a torch.nn.Module, and this policy is a {type(self.function).__name__}.")
+        with self._lock:
+            if device not in self._copies:
+                self._copies[device] = Model(copy.deepcopy(self.function).to(torch_device(device)))
+            return self._copies[device]
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -49,10 +83,34 @@ class Model:
 
     def __call__(self, obs: Any) -> Any:
         """Call it on a copy of `obs`, so that it cannot change what is stored."""
-        return self.function(map_arrays(self._tensor if self.is_module else np.array, obs))
+        return self._call(self._given(obs))
+
+    def step(self, obs: Any, state: Any) -> tuple[Any, Any]:
+        """A recurrent model's output and next state."""
+        answer = self._call(self._given(obs), state)
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise InputError(f"it has initial_state, so it must return (output, state), not a {type(answer).__name__}.")
+        return answer[0], answer[1]
+
+    def initial_state(self, rows: int) -> Any:
+        """A copy of a recurrent model's state for `rows` new episodes."""
+        with self.turn():
+            return map_arrays(self._state, self.function.initial_state(rows))
+
+    def _given(self, obs: Any) -> Any:
+        if type(obs) is np.ndarray:
+            return self._tensor(obs) if self.is_module else obs.copy()
+        if hasattr(obs, "columns"):  # A DataFrame, made for this call.
+            return obs
+        return map_arrays(self._tensor if self.is_module else np.array, obs)
+
+    def _state(self, values: Any) -> Any:
+        if self.is_module:
+            return self._tensor(to_numpy(values))
+        return values.clone() if is_tensor(values) else np.array(values)
 
     def _tensor(self, values: Any) -> Any:
-        tensor = sys.modules["torch"].from_numpy(np.array(values))
+        tensor = sys.modules["torch"].from_numpy(np.array(values, order="C"))
         if self._weight is None:
             return tensor
         return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)

@@ -8,10 +8,10 @@ import numpy as np
 from ...storage.batch import Batch, Ints
 from ...storage.errors import InputError
 from ...storage.spaces import Space
+from ..nested import map_arrays
 from ..pulse import pulse
 from .distributions import ActionDistribution
 from .frames import as_frame, wants_frame
-from .model import map_arrays
 from .policy import Policy, PolicySpec
 
 _BLOCK_BYTES, _BLOCK_ROWS = 32 << 20, 16384

@@ -1,0 +1,29 @@
+"""The pieces of a `rollbook.LearnerConnectorPipeline`."""
+
+from ..episodes import Episode, Episodes
+from .columns import AddColumns, AddNextObservations, AddObservations, AddPreviousActionReward, AddViews, FrameStack
+from .observations import FlattenObservations, NormalizeObservations
+from .returns import AddNStepReturns, AddReturnsToGo, ClipRewards, GeneralizedAdvantageEstimation
+from .selection import CutEpisodes, FilterEpisodes
+from .sequences import PadSequences, ToTensors
+
+__all__ = [
+    "AddColumns",
+    "AddNStepReturns",
+    "AddNextObservations",
+    "AddObservations",
+    "AddPreviousActionReward",
+    "AddReturnsToGo",
+    "AddViews",
+    "ClipRewards",
+    "CutEpisodes",
+    "Episode",
+    "Episodes",
+    "FilterEpisodes",
+    "FlattenObservations",
+    "FrameStack",
+    "GeneralizedAdvantageEstimation",
+    "NormalizeObservations",
+    "PadSequences",
+    "ToTensors",
+]
