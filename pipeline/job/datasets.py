@@ -1,13 +1,15 @@
 """`datasets:`: each is simulated from `env` and `policy`, or imported from `source`."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from .base import Count, Keyed, Reference, listed
 from .environments import EnvironmentField
 from .logs import SourceField
-from .policies import PolicyField
+from .policies import PolicyField, PolicySection
 
 MAX_EPISODES = 2**32
 
@@ -16,7 +18,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 class DatasetSection(Keyed):
     env: EnvironmentField | None = None
-    policy: PolicyField | None = None
+    policy: PolicyField | None = Field(None, description="With several agents, for all that `policies` leaves out.")
+    policies: dict[str, PolicyField] = Field({}, description="Policies by agent. A name may have * and ? in it.")
     episodes: Annotated[Count, Field(le=MAX_EPISODES)] | None = Field(None, description="How many episodes to run.")
     seed: Seed = Field(0, description="With an episode's number, decides its reset seed and action noise.")
     seeds: Annotated[list[Seed], BeforeValidator(listed)] | None = Field(
@@ -29,7 +32,9 @@ class DatasetSection(Keyed):
     action_transform: Literal["clip", "rescale", "none"] | None = Field(
         None, description="How Box actions are brought into bounds; `clip` unless a policy file says otherwise."
     )
-    fresh_env: bool = Field(False, description="Make a new environment for each episode.")
+    fresh_env: bool | None = Field(
+        None, description="Make a new environment for each episode; by default only if it has several agents."
+    )
     callbacks: Reference = Field(None, description="`module:name` of a callbacks class.")
     source: SourceField | None = None
 
@@ -37,23 +42,36 @@ class DatasetSection(Keyed):
     def count(self) -> int:
         return self.episodes or len(self.seeds or ())
 
+    @model_validator(mode="before")
+    @classmethod
+    def _policy_by_agent(cls, data: Any) -> Any:
+        """A `policy` whose keys are nothing like a policy's is taken for `policies`."""
+        policy = data.get("policy") if isinstance(data, Mapping) and not data.get("policies") else None
+        if not (policy and isinstance(policy, Mapping)):
+            return data
+        if any(get_close_matches(str(key), PolicySection.model_fields, cutoff=0.75) for key in policy):
+            return data
+        return {**data, "policy": None, "policies": policy}
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.source is not None:
             if extra := sorted(self.model_fields_set - {"source", "key", "depends_on"}):
                 raise ValueError(f"`source` imports a log, so `{extra[0]}` has no meaning beside it.")
             return self
-        if missing := [
-            key for key, value in (("env", self.env), ("policy", self.policy), ("episodes", self.count)) if not value
-        ]:
+        required = {"env": self.env, "policy": self.policy or self.policies, "episodes": self.count}
+        if missing := [key for key, value in required.items() if not value]:
             raise ValueError(f"`{missing[0]}` is required, unless `source` names a log.")
         if self.seeds is not None and self.count > len(self.seeds):
             raise ValueError(f"`episodes` is {self.count}, but `seeds` lists only {len(self.seeds)}.")
         if self.seeds is not None and len(set(self.seeds)) < len(self.seeds):
             raise ValueError("`seeds` lists a seed twice, and such episodes would not be independent.")
+        if self.fresh_env and self.env and self.env.object is not None:
+            raise ValueError("`fresh_env` needs a function that makes environments, and `env` is one instance.")
         wrappers = self.env and self.env.wrappers
         unsupported = {
             "seeds": self.seeds,
+            "policies": self.policies,
             "fresh_env": self.fresh_env,
             "callbacks": self.callbacks,
             "env.wrappers": wrappers,

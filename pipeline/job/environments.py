@@ -9,7 +9,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from ...storage.errors import InputError, suggest
-from ..references import Resolver
+from ...storage.extras import require
+from ..references import REFERENCE, Resolver
+from ..sources import find_imports
 from .base import Reference, Section
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 # The engines that Gymnasium's own environments leave the physics to.
 _ENGINES = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
+_EXTRAS = {"metadrive": "metadrive", "highway_env": "highway", "pettingzoo": "pettingzoo"}
 
 
 class WrapperSection(Section):
@@ -45,19 +48,39 @@ class EnvironmentSection(Section):
             raise ValueError("an environment needs exactly one of `id` and `factory`.")
         return self
 
-    def resolve(self, resolver: Resolver, where: str, *, max_steps: int | None, fresh: bool) -> "EnvironmentSpec":
+    def resolve(
+        self, resolver: Resolver, where: str, *, max_steps: int | None, fresh: bool | None
+    ) -> "EnvironmentSpec":
+        from ...tasks.environments.metadrive import class_references
         from ...tasks.environments.simulator import EnvironmentSpec
 
+        packages = self._packages(resolver, where)
         if self.id is not None:
             code = self._registered(self.id, resolver, where)
         elif self.object is not None:
             code = resolver.code(self.object, None, where)
         else:
-            code = resolver.code(self.factory, self.kwargs, where, simulator=True)
+            classes = class_references(self.kwargs) if "metadrive" in packages else {}
+            for key, name in classes.items():
+                if not REFERENCE.fullmatch(name):
+                    raise InputError(f"{where}.kwargs.config.{key}: {name!r} is not a reference. Write module:name.")
+            uses = [name.partition(":")[0] for name in classes.values()]
+            code = resolver.code(self.factory, self.kwargs, where, simulator=True, uses=uses)
         wrappers = tuple(
             resolver.code(w.factory, w.kwargs, f"{where}.wrappers.{k}") for k, w in enumerate(self.wrappers)
         )
-        return EnvironmentSpec(code, wrappers, max_steps, fresh, registered=self.id is not None)
+        return EnvironmentSpec(code, wrappers, max_steps, fresh, self.id is not None, packages)
+
+    def _packages(self, resolver: Resolver, where: str) -> frozenset[str]:
+        """The installed packages that a named environment imports, found without importing them."""
+        reference = self.id or self.factory
+        if not (isinstance(reference, str) and ":" in reference):
+            return frozenset()
+        module = reference.partition(":")[0]
+        imports = find_imports(module, resolver.folder)
+        if (top := module.partition(".")[0]) in _EXTRAS and top not in {*imports.packages, *imports.modules}:
+            require(top, _EXTRAS[top], f"{where} ({reference})")
+        return frozenset(imports.packages)
 
     def _registered(self, name: str, resolver: Resolver, where: str) -> "Code":
         import gymnasium

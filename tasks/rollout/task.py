@@ -2,27 +2,26 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ...storage.errors import RunError
-from ...storage.shard import Entry, describe_shard, select_episodes, write_shard
-from ...storage.spaces import Space, leaves, shape_of
+from ...storage.batch import Batch
+from ...storage.layout import Notes
+from ...storage.shard import Entry, describe_shard, read_shard, select_episodes, write_shard
 from ...storage.store import Store
-from ..code import user_traceback
+from ..deadline import timed
 from ..environments.simulator import Simulator
-from ..environments.spaces import stack, unstack
-from ..policies.acting import Actor, Moment
-from ..policies.policy import Policy, PolicySpec
+from ..policies.policy import PolicySpec
+from ..pulse import pulse
+from .agents import run_agents
+from .checks import try_recipe
 from .loop import run_episodes
-from .native import make_native, native_spaces, run_native
+from .native import run_native
 from .recipe import Recipe
-from .seeding import noise, noise_streams
+from .reporters import MetricRegistry
 
 # Two Python loops on two threads only slow each other down, and would share any global state.
 # Compressing and writing a shard happen outside the lock, beside the next shard's loop.
@@ -46,16 +45,40 @@ class Produced:
 
 def produce_shard(store: Store, key: str, recipe: Recipe, episodes: range) -> Produced:
     """Simulate `episodes` and publish them under `key`."""
-    with _SIMULATING, ExitStack() as exits:
+    with _SIMULATING, timed(), ExitStack() as exits:
         began = time.perf_counter()
-        recipe.policy.load()
-        simulators = [] if recipe.native else exits.enter_context(_simulators(recipe))
-        ready, generators = time.perf_counter(), _global_generators()
-        batch, notes = run_native(recipe, episodes) if recipe.native else run_episodes(recipe, episodes, simulators)
-        if len(simulators) > 1 and _global_generators() != generators:
-            notes = {**notes, "warnings": {**notes["warnings"], "global generator": _GLOBAL_GENERATOR}}
+        for policy in recipe.all_policies:
+            policy.load()
+            pulse()
+        simulators = [] if recipe.native else exits.enter_context(recipe.environment.opened())
+        pulse()
+        ready = time.perf_counter()
+        groups, notes = _run(recipe, episodes, simulators)
         ended = time.perf_counter()
-    return Produced(write_shard(store, key, {"": batch}, notes), ready - began, ended - ready)
+    return Produced(write_shard(store, key, groups, notes), ready - began, ended - ready)
+
+
+def simulate(recipe: Recipe, episodes: range) -> list[MetricRegistry]:
+    """The reporters of the environments that have run `episodes`, or of one just built. Stores nothing."""
+    with _SIMULATING, timed(), recipe.environment.opened() as simulators:
+        if episodes:
+            _run(recipe, episodes, simulators)
+        return [simulator.reporters for simulator in simulators]
+
+
+def _run(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[dict[str, Batch], Notes]:
+    if recipe.native:
+        batch, notes = run_native(recipe, episodes)
+        return {"": batch}, notes
+    warnings, generators = dict(simulators[0].warnings), _global_generators()
+    if simulators[0].has_agents:
+        groups, notes = run_agents(recipe, episodes, simulators)
+    else:
+        batch, notes = run_episodes(recipe, episodes, simulators)
+        groups = {"": simulators[0].amend(batch)}
+    if len(simulators) > 1 and _global_generators() != generators:
+        warnings["global generator"] = _GLOBAL_GENERATOR
+    return groups, {**notes, "warnings": {**notes["warnings"], **warnings}}
 
 
 def adopt_shard(store: Store, key: str) -> Produced:
@@ -63,67 +86,24 @@ def adopt_shard(store: Store, key: str) -> Produced:
     return Produced(describe_shard(store, key))
 
 
-def first_episodes(store: Store, entries: Mapping[str, Entry], count: int) -> dict[str, Entry]:
-    """The entries for a shard's first `count` episodes."""
-    return {group: select_episodes(store, entry, ((0, count),)) for group, entry in entries.items()}
+def episodes_before(store: Store, entries: Mapping[str, Entry], episodes: range, stop: int) -> dict[str, Entry]:
+    """The entries for those of a shard's `episodes` that come before `stop`, less agents that have none."""
+
+    def count(entry: Entry) -> int:
+        if not entry.group:
+            return stop - episodes.start
+        return int((read_shard(store, entry, ["env_episode"])["env_episode"] < stop).sum())
+
+    counts = {group: count(entry) for group, entry in entries.items()}
+    return {group: select_episodes(store, entries[group], ((0, n),)) for group, n in counts.items() if n}
 
 
 def check_recipe(recipe: Recipe, targets: Sequence[PolicySpec] = ()) -> int:
-    """Try the policy, and the targets that will be scored, on a first observation.
-
-    Returns the bytes in one observation.
-    """
-    with _SIMULATING:
-        for spec in (recipe.policy, *targets):
-            spec.load()
-        spaces, obs, info, where = _first_observation(recipe)
-        actions = spaces["action"].get("n")
-        rows = 2 if actions == 3 else 3  # A batch as wide as the actions would hide a transposed output.
-        slots = np.arange(rows)
-        draw = partial(noise, noise_streams(recipe.seed, slots), 0 * slots)
-        now = Moment(
-            slots,
-            0 * slots,
-            {n: np.repeat(v, rows, axis=0) for n, v in obs.items()},
-            info * rows,
-            draw,
-            lambda _: where,
-        )
-        for spec in (recipe.policy, *targets):
-            Actor(Policy(spec, spaces), rows, recipe.action_transform).act(now)
-    return sum(np.zeros(shape_of(leaf), leaf["dtype"]).nbytes for leaf in leaves(spaces["obs"], "obs").values())
-
-
-def _first_observation(recipe: Recipe) -> tuple[Mapping[str, Space], Mapping[str, Any], list[Any], str]:
-    seed = int(recipe.reset_seeds(range(1))[0])
-    with ExitStack() as exits:
-        if recipe.native:
-            env = exits.enter_context(closing(make_native(recipe, 1)))
-            spaces = native_spaces(env)
-        else:
-            [simulator] = exits.enter_context(_simulators(recipe))
-            env, spaces = simulator.env, simulator.spaces
-            seed = seed if recipe.seeds else simulator.reset_seed(0, seed)
-        where = f"episode 0 (seed {seed}), step 0"
-        try:
-            obs, info = env.reset(seed=seed)
-            columns = stack(spaces["obs"], "obs", unstack(obs) if recipe.native else [obs])
-        except (Exception, SystemExit) as error:
-            raise RunError(f"the environment failed at {where}.\n{user_traceback(error)}") from error
-    return spaces, columns, [] if recipe.native else [info], where
-
-
-@contextmanager
-def _simulators(recipe: Recipe) -> Iterator[list[Simulator]]:
-    """A list that starts with one instance. All that it holds at the end are closed."""
-    simulators = [recipe.environment.make()]
-    try:
-        yield simulators
-    finally:
-        for simulator in simulators:
-            simulator.close()
+    """Try the policy, and the targets that will be scored. Returns the bytes that one step observes."""
+    with _SIMULATING, timed():
+        return try_recipe(recipe, targets)
 
 
 def _global_generators() -> object:
-    state: Any = np.random.get_state()
-    return state[1].tobytes(), state[2]
+    state = np.random.get_state(legacy=False)["state"]
+    return state["key"].tobytes(), state["pos"]
