@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,22 @@ _CAPTURE = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
 def expand_sweep(
-    name: str, dataset: DatasetSection, resolver: Resolver
+    name: str, dataset: DatasetSection, resolver: Resolver, is_settled: Callable[[Path], bool] = lambda path: True
 ) -> dict[str, tuple[DatasetSection, dict[str, str]]]:
-    """Each member's section and captures, by name. A dataset that is no sweep is its only member."""
+    """Each member's section and captures, by name. A dataset that is no sweep is its only member.
+
+    A checkpoint that is not settled, since it may still be being written, is left out.
+    """
     pattern = str(getattr(dataset.policy, "path", None) or "")
     if not _CAPTURE.search(pattern):
-        return {name: (dataset, {})}
+        path = resolver.path(pattern)
+        return {} if pattern and path.exists() and not is_settled(path) else {name: (dataset, {})}
     if not (matches := _matches(pattern, resolver)):
         raise InputError(f"datasets.{name}.policy.path: no file matches {resolver.path(pattern)}.")
     return {
         f"{name}/{','.join(f'{key}={value}' for key, value in captures.items())}": (_fill(dataset, captures), captures)
         for captures in matches
+        if is_settled(resolver.path(_fill(Path(pattern), captures)))
     }
 
 

@@ -1,0 +1,48 @@
+import time
+from types import SimpleNamespace
+
+import d3rlpy
+import numpy as np
+import torch
+from side import serve
+from workloads import linear_probs
+
+
+def fit(path, gain, truth, tolerance, rate="3e-3", interval="20", batch_size="256"):
+    """Train until the estimate first comes within `tolerance` of the truth, which favors it.
+
+    Its FQE takes the target's greedy action, so the target here answers with a sampled one.
+    """
+    data, rng = np.load(path), np.random.default_rng(0)
+    ends = np.zeros((2, len(data["reward"])))
+    ends[:, np.cumsum(data["length"]) - 1] = data["terminated"], ~data["terminated"]
+    first = data["obs"][np.cumsum(data["length"]) - data["length"]]
+    mean, std = data["obs"].mean(axis=0), data["obs"].std(axis=0)
+
+    def sample(obs):
+        return torch.as_tensor(rng.random(len(obs)) < linear_probs(obs.numpy() * std + mean, float(gain))[:, 1]).long()
+
+    d3rlpy.seed(0)
+    began = time.process_time()
+    dataset = d3rlpy.dataset.MDPDataset((data["obs"] - mean) / std, data["action"], data["reward"] / 100, *ends)
+    config = d3rlpy.ope.FQEConfig(
+        learning_rate=float(rate),
+        batch_size=int(batch_size),
+        target_update_interval=int(interval),
+        encoder_factory=d3rlpy.models.VectorEncoderFactory([64, 64]),
+    )
+    fqe = d3rlpy.ope.DiscreteFQE(SimpleNamespace(impl=SimpleNamespace(predict_best_action=sample)), config)
+    fqe.build_with_dataset(dataset)
+    for step in range(1, 20_001):
+        fqe.update(dataset.sample_transition_batch(int(batch_size)))
+        if step % 250 == 0:
+            q = [fqe.predict_value((first - mean) / std, np.full(len(first), action)) for action in (0, 1)]
+            error = abs(
+                100 * (linear_probs(first, float(gain)) * np.transpose(q)).sum(axis=1).mean() / float(truth) - 1
+            )
+            if error <= float(tolerance):
+                break
+    return {"seconds": time.process_time() - began, "error": float(error), "steps": step}
+
+
+serve(fit)
