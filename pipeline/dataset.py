@@ -2,7 +2,7 @@
 
 import bisect
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..storage.batch import Array, Batch, with_companions
@@ -11,6 +11,7 @@ from ..storage.manifest import Manifest, Part
 from ..storage.store import Store
 
 if TYPE_CHECKING:
+    import pandas
     import xarray
 
 
@@ -55,9 +56,7 @@ class Dataset:
     def __getitem__(self, episode: int) -> dict[str, Array]:
         if not -len(self) <= operator.index(episode) < len(self):
             raise IndexError(f"{self.name} has {len(self):,} episodes, so there is no episode {episode}.")
-        episode %= len(self)
-        part = self._parts[bisect.bisect_right(self._parts, episode, key=lambda part: part.first) - 1]
-        return part.read(within=slice(episode - part.first, episode - part.first + 1)).episode(0)
+        return read_episode(self._parts, episode % len(self)).episode(0)
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         return (batch.episode(place) for batch in self.batches() for place in range(len(batch)))
@@ -82,8 +81,39 @@ class Dataset:
 
         return lazy_view(self._manifest, self._parts)
 
+    def to_pandas(self, columns: Iterable[str] | None = None, *, per: str = "step") -> "pandas.DataFrame":
+        """A table in memory with a row for each "step" or each "episode".
+
+        A vector takes a column for each element, codes become their labels, and absent values are missing.
+        Without `columns`, arrays of over 256 elements, such as images, are left out.
+        """
+        from .frames import dataset_frame, default_columns
+
+        if per not in ("step", "episode"):
+            raise InputError(f'per must be "step" or "episode", but it is {per!r}.')
+        names = (
+            default_columns(self._manifest.layout, per)
+            if columns is None
+            else [columns]
+            if isinstance(columns, str)
+            else list(columns)
+        )
+        return dataset_frame(self.load(names), names, per)
+
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r} version {self.version}: {len(self):,} episodes, {self.steps:,} steps>"
+
+    def _repr_html_(self) -> str:
+        from .frames import columns_frame, notebook_html
+
+        title = f"{self.name}, version {self.version}: {len(self):,} episodes, {self.steps:,} steps"
+        return notebook_html([(title, columns_frame(self._manifest.layout))])
+
+
+def read_episode(parts: Sequence[Part], episode: int, columns: Iterable[str] | None = None) -> Batch:
+    """A batch of one episode, by its number in the dataset."""
+    part = parts[bisect.bisect_right(parts, episode, key=lambda part: part.first) - 1]
+    return part.read(columns, slice(episode - part.first, episode - part.first + 1))
 
 
 def unwrap(dataset: Dataset) -> tuple[Store, Manifest]:

@@ -1,10 +1,38 @@
-"""`run`, `reprocess` and `evaluate`."""
+"""`init`, `schema`, `run`, `reprocess` and `evaluate`."""
 
+import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .common import ClusterOption, Commands, JobArgument, JsonOption, StoreOption, ThreadsOption, cli_options, execute
+from .common import (
+    ClusterOption,
+    Commands,
+    JobArgument,
+    JsonOption,
+    StoreOption,
+    ThreadsOption,
+    cli_options,
+    emit,
+    execute,
+    say,
+)
+
+
+def init(path: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write it.")] = Path("job.yaml")) -> None:
+    """Write a commented job to start from, with a schema for editors."""
+    from ..job.starter import SCHEMA_FILE, write_starter
+
+    write_starter(path)
+    say(f"Wrote {path} and {path.with_name(SCHEMA_FILE)}. Next: rollbook run {shlex.quote(str(path))}")
+
+
+def schema() -> None:
+    """Print the job file's JSON Schema."""
+    from ..job.starter import job_schema
+
+    emit(job_schema(), True, str)
 
 
 def run(
@@ -55,4 +83,4 @@ def evaluate(
     execute({"datasets": {name: dataset}}, cli_options(cluster, threads), store_or_temporary(store).location, as_json)
 
 
-COMMANDS: Commands = {"run": run, "reprocess": reprocess, "evaluate": evaluate}
+COMMANDS: Commands = {"init": init, "run": run, "reprocess": reprocess, "evaluate": evaluate, "schema": schema}

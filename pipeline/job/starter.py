@@ -1,0 +1,26 @@
+"""A first job file, and the schema that lets an editor check it."""
+
+import json
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ...storage.errors import InputError
+from .job import Job
+from ..outputs import replacing
+
+SCHEMA_FILE = "job.schema.json"
+
+
+def job_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Job.model_json_schema()}
+
+
+def write_starter(path: Path) -> None:
+    """Write the job, with the schema beside it. An existing job is never replaced."""
+    if path.exists():
+        raise InputError(f"{path} exists already. Give another name, as in `rollbook init other.yaml`.")
+    with replacing(path.with_name(SCHEMA_FILE)) as draft:
+        draft.write_text(json.dumps(job_schema(), indent=2) + "\n", encoding="utf-8")
+    with replacing(path) as draft:
+        draft.write_bytes(resources.files(__package__).joinpath("starter.yaml").read_bytes())
