@@ -5,12 +5,13 @@ first failure raised at its `yield`. A run advances all its plans together, so e
 Dask graph however many datasets and estimates share it.
 """
 
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, replace
+import traceback
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 from ..storage import cache
-from ..storage.errors import RollbookError
+from ..storage.errors import RollbookError, RunError
 from ..storage.keys import content_key
 from ..storage.store import Store
 
@@ -62,24 +63,56 @@ class Done:
 
     Attributes:
         computed: Keys of the counted works, this one and those below it, that were not reused.
+        retried: For this work and those below it, why each attempt that was followed by another failed.
     """
 
     value: Any = None
     computed: frozenset[str] = frozenset()
     error: RollbookError | None = None
+    retried: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def perform(work: Work, *inputs: Done) -> Done:
-    """Run one work on its needs' outcomes."""
+def perform(work: Work, *inputs: Done, retries: int = 0, crashes: Sequence[str] = ()) -> Done:
+    """Run one work on its needs' outcomes.
+
+    Args:
+        retries: Further attempts after a RunError. Bad input and damage would only be found again.
+        crashes: A message for each earlier attempt that ended its process. They count as failures.
+    """
     computed = frozenset[str]().union(*(done.computed for done in inputs))
+    retried = {key: causes for done in inputs for key, causes in done.retried.items()}
     if failed := next((done.error for done in inputs if done.error), None):
-        return Done(None, computed, failed)
+        return Done(None, computed, failed, retried)
+    failures, done = [RunError(message) for message in crashes], None
+    while done is None and len(failures) <= retries:
+        try:
+            value, fresh = _attempt(work, inputs)
+            done = Done(value, computed | {work.key} if fresh and work.kind else computed)
+        except RunError as error:
+            failures.append(error)
+        except RollbookError as error:
+            done = Done(None, computed, error)
+    if done is None:
+        last = failures.pop()
+        if failures:
+            last.args = (f"{last}\nIt was tried {len(failures) + 1} times.",)
+        done = Done(None, computed, last)
+    return replace(done, retried=retried | {work.key: tuple(map(str, failures))} if failures else retried)
+
+
+def _attempt(work: Work, inputs: Sequence[Done]) -> tuple[Any, bool]:
     try:
         value, fresh = work.fetch(*(done.value for done in inputs))
-    except RollbookError as error:
-        return Done(None, computed, error)
-    sent = value if work.send is None else work.send(value)
-    return Done(sent, computed | {work.key} if fresh and work.kind else computed)
+        return value if work.send is None else work.send(value), fresh
+    except RollbookError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise unexpected(error) from error
+
+
+def unexpected(error: BaseException) -> RunError:
+    """An exception that nothing explained, with its whole traceback as text so that it can leave a worker."""
+    return RunError(f"a task failed unexpectedly.\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
 def reachable(works: Iterable[Work]) -> dict[str, Work]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..storage.errors import InputError, RollbookError, suggest
+from ..storage.errors import InputError, RollbookError, RunError, suggest
 from ..storage.manifest import Manifest
 from ..storage.store import Store
 from ..tasks.policies.policy import PolicySpec
@@ -13,6 +13,7 @@ from . import records
 from .graph import Plan
 from .job.job import Job
 from .job.requirements import members
+from .maintenance.repairs import settle_repairs
 from .result import Result, strict_json
 from .session import Options, Session
 from .stages.estimates import Estimate
@@ -46,7 +47,7 @@ def open_session(job: Job, folder: Path, options: Options, store: str | Path | N
     else:
         raise InputError("store: this key is required, unless --store is given.")
     session = Session(opened, folder, options)
-    session.needs = replace(session.needs, timeout=job.timeout, retries=job.retries)
+    session.needs = replace(session.needs, timeout=None if options.reprocess else job.timeout, retries=job.retries)
     return session
 
 
@@ -71,7 +72,6 @@ def producers_for(job: Job, session: Session) -> dict[str, Producer]:
 
 def run_job(job: Job, session: Session) -> Result:
     """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
-    run_id, started = records.new_run_id(), records.now()
     metrics = Metrics(job.metrics, job.presets, session, job.datasets)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     producers = producers_for(job, session)
@@ -86,28 +86,55 @@ def run_job(job: Job, session: Session) -> Result:
         for dataset in members(manifests, wanted):
             member = name + dataset.removeprefix(wanted)
             plans[f"estimates.{member}"] = estimate.estimate(manifests[dataset], member)
-        if not members(manifests, wanted) and not errors:
+        if not members(manifests, wanted) and not errors and not session.waiting:
             errors[f"estimates.{name}"] = InputError(f"there is no dataset {wanted!r}. {suggest(wanted, manifests)}")
     values, failures = session.drive(plans)
     errors |= failures
 
-    result: dict[str, Any] = {"run": run_id, "datasets": {}, "estimates": {}}
+    result = records.empty_result(session.run_id)
     for where, value in values.items():
         section, _, name = where.partition(".")
         _merge(result, {"datasets": {name: value}} if section == "datasets" else value)
-    result = strict_json(result | {"work": session.work(), "require": [], "warnings": session.warnings})
+    result = strict_json(result | _how_it_went(session))
     for number, requirement in enumerate(() if errors else job.require):
         try:
             result["require"] += requirement.check(result, f"require.{number}")
         except InputError as error:
             errors[f"require.{number}"] = error
     result["errors"] = {where: str(error) for where, error in errors.items()}
-    if session.store.exists():
-        cluster = session.started and session.started.describe()
-        records.save_run(session.store, run_id, job=job, started=started, cluster=cluster, result=result)
+    try:
+        _record(
+            job, session, result, _combined(errors, None).exit_status if errors else 0 if Result(result).passed else 3
+        )
+    except RunError as error:  # A full disk must not hide the result, or an earlier failure.
+        errors["record"] = error
     if errors:
         raise _combined(errors, Result(result))
     return Result(result)
+
+
+def _how_it_went(session: Session) -> dict[str, Any]:
+    if causes := [cause for causes in session.retried.values() for cause in causes]:
+        lines = causes[0].splitlines()
+        cause = lines[0] if len(lines) == 1 or "Traceback" not in causes[0] else f"{lines[0]} {lines[-1]}"
+        session.warn(f"{len(causes):,} {'retry' if len(causes) == 1 else 'retries'} after: {cause}")
+    if session.waiting:
+        more = f" and {len(session.waiting) - 1:,} more" if len(session.waiting) > 1 else ""
+        session.note(f"left for the next round, as it may still be being written: {session.waiting[0]}{more}")
+    return {"work": session.work(), "retries": len(causes), "warnings": session.warnings, "waiting": session.waiting}
+
+
+def _record(job: Job, session: Session, result: dict[str, Any], status: int) -> None:
+    store = session.store
+    if not store.exists():
+        return
+    if not session.options.record_repeats and (earlier := records.repeated_run(store, job, result)):
+        result["run"] = earlier
+        return
+    cluster = session.started and session.started.describe()
+    records.save_run(
+        store, session.run_id, job=job, started=session.started_at, cluster=cluster, result=result, status=status
+    )
 
 
 def _produce(
@@ -126,6 +153,9 @@ def _produce(
     produced, failures = session.drive(sound)
     session.progress.close()
     manifests = {manifest.name: manifest for group in produced.values() for manifest in group}
+    if manifests and not session.options.reprocess:
+        for warning in settle_repairs(session.store, list(manifests.values())):
+            session.warn(warning)
     for name, manifest in manifests.items():
         for warning in manifest.layout.warnings:
             session.warn(f"{name}: {warning}")

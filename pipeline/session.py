@@ -1,25 +1,33 @@
 """One run's shared state, and the loop that drives its plans."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from ..storage import cache
+from ..storage import cache, leases
 from ..storage.errors import InputError, RollbookError
 from ..storage.store import Store
+from . import records
 from .display.progress import Progress
+from .display.text import printable
 from .graph import Done, Plan, Work, reachable
 from .references import Resolver
 from .schedulers.base import Needs, Scheduler
 from .schedulers.choice import start_scheduler
+from .schedulers.cluster_file import read_cluster
+from .schedulers.threads import Threads
 
 K = TypeVar("K")
 T = TypeVar("T")
 
 KINDS = ("rollout", "import", "reduce", "estimate")
+
+_LONG_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -27,11 +35,13 @@ class Options:
     """How to run, as opposed to what.
 
     Attributes:
-        cluster: A file, an address or a Client; None for this machine.
-        progress: Whether to draw a progress bar on stderr.
+        cluster: A file or its keys, an address, `local` or a Client; None for threads on this machine.
+        progress: Whether to draw a progress bar, and print notes, on stderr.
         reprocess: Use the stored datasets as they are, and load no simulator or behavior policy.
         on_warning: Called once for each distinct warning.
         settle: A log or checkpoint changed within this many seconds waits for a later run.
+        run_id: The run's id, if it was given out beforehand.
+        record_repeats: Whether to record a run that did no work and found what its job's last run did.
     """
 
     cluster: Any = None
@@ -40,6 +50,8 @@ class Options:
     reprocess: bool = False
     on_warning: Callable[[str], None] = field(default=lambda message: None)
     settle: float = 0.0
+    run_id: str | None = None
+    record_repeats: bool = True
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
@@ -51,12 +63,17 @@ class Session:
 
     def __init__(self, store: Store, folder: Path, options: Options) -> None:
         self.store, self.options = store, options
+        self.run_id, self.started_at = options.run_id or records.new_run_id(), records.now()
+        self._cluster = read_cluster(options.cluster, options.threads)
         self.resolver = Resolver(folder, store)
         self.progress = Progress(options.progress)
         self.needs = Needs()
         self.warnings: list[str] = []
         self.waiting: list[str] = []
-        self._began = time.time()
+        self.retried: dict[str, tuple[str, ...]] = {}
+        self._began, self._exits, self._leased = time.time(), ExitStack(), False
+        self._first_step: float | None = None
+        self._notes: set[str] = set()
         self.started: Scheduler | None = None
         self._computed: dict[str, dict[str, bool]] = {kind: {} for kind in KINDS}
 
@@ -65,14 +82,20 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.progress.close()
-        if self.started is not None:
-            self.started.close()
+        self._exits.close()
 
     @property
     def scheduler(self) -> Scheduler:
-        if self.started is None:
-            self.started = start_scheduler(self.store, self.options.cluster, self.options.threads, self.needs)
+        if self.started is None or (self.needs.isolation and isinstance(self.started, Threads)):
+            self.started = start_scheduler(self.store, self._cluster, self.options.threads, self.needs, self.note)
+            self._exits.callback(self.started.close)
         return self.started
+
+    def note(self, message: str) -> None:
+        """Tell whoever is watching something, once, that is no part of the result."""
+        if self.options.progress and message not in self._notes:
+            self._notes.add(message)
+            print(printable(f"note: {message}"), file=sys.stderr, flush=True)
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -117,6 +140,7 @@ class Session:
         values: dict[K, T] = {}
         errors: dict[K, RollbookError] = {}
         replies: dict[K, Any] = dict.fromkeys(plans)
+        self._take_lease()
         while replies:
             asked: dict[K, Sequence[Work]] = {}
             for name, reply in replies.items():
@@ -128,6 +152,33 @@ class Session:
                     errors[name] = error
             replies = dict(zip(asked, self._stage(list(asked.values())), strict=True))
         return {name: values[name] for name in plans if name in values}, errors
+
+    def _take_lease(self) -> None:
+        """As soon as there is a store, keep `prune` off it, and wait for one that is under way."""
+        if self._leased or not self.store.exists():
+            return
+        self._leased = True
+        self._exits.callback(leases.Lease(self.store, self.run_id, self._report).release)
+        while any(holder.about["kind"] == "prune" and holder.is_live for holder in leases.holders(self.store)):
+            self.note("waiting for `rollbook prune` to finish with this store.")
+            time.sleep(0.2)
+
+    def _report(self) -> dict[str, Any]:
+        progress = self.progress
+        episodes = min(progress.episodes, progress.expected)  # A retried task reports its episodes twice.
+        counts = {"episodes": episodes, "expected_episodes": progress.expected, "steps": progress.steps}
+        return {"kind": "run", "started": self.started_at, "progress": counts}
+
+    def _on_pulse(self, episodes: int, steps: int) -> None:
+        self.progress.advance(episodes, steps)
+        if not episodes or not isinstance(self.started, Threads) or self.started.cores == 1:
+            return
+        self._first_step = self._first_step or time.monotonic()
+        spent, done = time.monotonic() - self._first_step, self.progress.episodes
+        if spent > _LONG_SECONDS / 12 and spent * (self.progress.expected - done) > _LONG_SECONDS * done:
+            self.note(
+                f"this simulates on one core; `--cluster local` would use {self.started.cores}, and go on from here."
+            )
 
     def _stage(self, groups: Sequence[Sequence[Work]]) -> list[list[Any] | RollbookError]:
         """Each group's values, or its first failure."""
@@ -141,7 +192,9 @@ class Session:
                 outcomes[work.key] = Done(value if work.send is None else work.send(value))
         pending = [[work for work in group if work.key not in outcomes] for group in groups]
         if any(pending):
-            outcomes |= self.scheduler.execute(pending, self.progress.advance)
+            outcomes |= self.scheduler.execute(pending, self._on_pulse, self.needs)
+        for done in outcomes.values():
+            self.retried |= done.retried
         computed = frozenset[str]().union(*(done.computed for done in outcomes.values()))
         replies: list[list[Any] | RollbookError] = []
         for group in groups:

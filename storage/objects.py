@@ -1,12 +1,15 @@
 """The four operations that all store I/O goes through."""
 
+import errno
 import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from .errors import InputError, RunError
+from .errors import RunError
+
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,14 @@ class LocalObjects:
     root: Path
 
     def get(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        with (self.root / path).open("rb") as file:
-            file.seek(start)
-            return file.read(-1 if stop is None else stop - start)
+        try:
+            with (self.root / path).open("rb") as file:
+                file.seek(start)
+                return file.read(-1 if stop is None else stop - start)
+        except (FileNotFoundError, NotADirectoryError):
+            raise
+        except OSError as error:
+            raise RunError(f"cannot read {self.root / path}: {error.strerror}.") from error
 
     def create(self, path: str, data: bytes, *, durable: bool = True) -> bool:
         final, draft = self.root / path, self.root / "tmp" / uuid.uuid4().hex
@@ -67,14 +75,15 @@ class LocalObjects:
             if durable:
                 _sync_folder(final.parent)
         except OSError as error:
+            advice = "Free some space and run again" if error.errno in _FULL else "Run again once that is fixed"
             raise RunError(
-                f"cannot write {final}: {error.strerror}. What is stored is intact; run again once that is fixed."
+                f"cannot write to {self.root}: {error.strerror}. What is stored is intact. {advice}."
             ) from error
         return True
 
     def list(self, folder: str) -> list[Stat]:
         found = []
-        for parent, _, names in os.walk(self.root / folder):
+        for parent, _, names in os.walk(self.root / folder, onerror=_unlistable, followlinks=True):
             prefix = Path(parent).relative_to(self.root).as_posix()
             for name in names:
                 try:
@@ -85,7 +94,16 @@ class LocalObjects:
         return sorted(found, key=lambda stat: stat.path)
 
     def delete(self, path: str) -> None:
-        (self.root / path).unlink(missing_ok=True)
+        try:
+            (self.root / path).unlink(missing_ok=True)
+        except OSError as error:
+            raise RunError(f"cannot delete {self.root / path}: {error.strerror}.") from error
+
+
+def _unlistable(error: OSError) -> None:
+    """A folder that cannot be read must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise RunError(f"cannot list {error.filename}: {error.strerror}.") from error
 
 
 def _sync_folder(folder: Path) -> None:
@@ -98,7 +116,9 @@ def _sync_folder(folder: Path) -> None:
 
 
 def open_objects(location: str) -> Objects:
-    """The objects in a folder."""
-    if "://" in location:
-        raise InputError(f"store: {location} is not a folder.")
-    return LocalObjects(Path(location))
+    """The objects in a folder, or below an `s3://` URL."""
+    if "://" not in location:
+        return LocalObjects(Path(location))
+    from .s3 import open_s3
+
+    return open_s3(location)

@@ -26,7 +26,7 @@ class Store:
         """Point at a store, relative to `folder`, and check its format. Writes nothing."""
         if "://" not in str(location):
             location = ((folder or Path.cwd()) / Path(location).expanduser()).resolve()
-        store = Store(str(location))
+        store = Store(str(location).rstrip("/") if "://" in str(location) else str(location))
         if not store.exists() and must_exist:
             raise InputError(f"{store.location} is not a Rollbook store: it has no store.json.")
         return store
@@ -48,7 +48,10 @@ class Store:
         except NotADirectoryError:
             raise InputError(f"store: {self.location} is a file, and a store is a folder.") from None
         except (ValueError, KeyError, TypeError) as error:
-            raise DamageError(f"{self.location}/store.json is damaged, or is not Rollbook's.") from error
+            raise DamageError(
+                f"{self.location}/store.json is damaged, or is not Rollbook's. If this is a store that this version "
+                "wrote, delete that file and run its job again."
+            ) from error
         if name != "rollbook" or version > FORMAT:
             raise InputError(
                 f"{self.location} has format {name} {version}, and this Rollbook reads up to "
@@ -58,8 +61,15 @@ class Store:
 
     def create(self) -> None:
         """Make the store unless it exists."""
-        if not self.exists():
-            self.objects.create("store.json", json.dumps({"format": "rollbook", "version": FORMAT}).encode())
+        if self.exists():
+            return
+        marker = json.dumps({"format": "rollbook", "version": FORMAT}).encode()
+        if self.objects.create("store.json", marker) and self.objects.create("store.json", marker):
+            self.objects.delete("store.json")
+            raise InputError(
+                f"store: the server of {self.location} overwrites an object when asked only to create it, so two "
+                "runs could lose data. Use one that supports conditional writes (If-None-Match)."
+            )
 
     def put_document(self, path: str, document: Mapping[str, Any]) -> bool:
         """Publish strict JSON with a checksum; false if `path` exists already."""
@@ -75,7 +85,10 @@ class Store:
                 return document
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
-        raise DamageError(f"{self.location}/{path} is damaged: it does not match its checksum.")
+        raise DamageError(
+            f"{self.location}/{path} is damaged: it does not match its checksum. "
+            f"Run `rollbook verify {self.location} --repair`, then the job."
+        )
 
     def versions(self, folder: str) -> list[int]:
         """The numbers of the documents `<folder>/<number>.json`, ascending."""

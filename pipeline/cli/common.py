@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -20,7 +22,8 @@ Commands: TypeAlias = Mapping[str, Callable[..., None]]
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job file.")]
 StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="A store's folder or URL.")]
 ClusterOption = Annotated[
-    str | None, typer.Option("--cluster", metavar="FILE_OR_ADDRESS", help="Run on a Dask cluster.")
+    str | None,
+    typer.Option("--cluster", metavar="FILE_OR_ADDRESS", help="Run on a Dask cluster; `local` starts one here."),
 ]
 ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, help="Local threads; one a core by default.")]
 StoreOption = Annotated[str | None, typer.Option("--store", metavar="PATH", help="Use this store, not the job's.")]
@@ -64,6 +67,23 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a run as Ctrl-C does."""
+
+
+@contextlib.contextmanager
+def terminable() -> Iterator[None]:
+    """Make SIGTERM unwind the stack, so that a cluster is shut down and a lease given back."""
+
+    def terminate(number: int, frame: object) -> None:
+        raise Terminated
+
+    with contextlib.ExitStack() as exits:
+        if threading.current_thread() is threading.main_thread():
+            exits.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate) or signal.SIG_DFL)
+        yield
+
+
 def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> None:
     """Run a job file or mapping, print what it gave, and set the exit status."""
     try:
@@ -82,8 +102,12 @@ def run_quietly(job: Any, options: "Options", store: str | None) -> "Result":
     from ..runner import open_session, run_job
 
     checked, folder = load_job(job)
-    with stdout_to_stderr(), open_session(checked, folder, options, store) as session:
-        return run_job(checked, session)
+    try:
+        with terminable(), stdout_to_stderr(), open_session(checked, folder, options, store) as session:
+            return run_job(checked, session)
+    except KeyboardInterrupt as stop:
+        say("stopped. Finished shards are kept; the same command goes on from them.")
+        raise typer.Exit(128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)) from None
 
 
 def emit_result(result: "Result", as_json: bool) -> None:

@@ -15,12 +15,12 @@ def members(results: Mapping[str, Any], name: str) -> list[str]:
 
 
 class Requirement(Section):
-    dataset: str | None = None
+    dataset: str | None = Field(None, description="With agents or checkpoints, each of them must pass.")
     metric: str | None = Field(None, description="A key of the dataset's metrics, such as PERFORMANCE/return_mean.")
-    estimate: str | None = None
+    estimate: str | None = Field(None, description="The name of one of the job's estimates.")
     estimator: str | None = Field(None, description="It must be trusted, with its whole interval within the bounds.")
-    at_least: float | None = None
-    at_most: float | None = None
+    at_least: float | None = Field(None, allow_inf_nan=False, description="The lowest value that passes.")
+    at_most: float | None = Field(None, allow_inf_nan=False, description="The highest value that passes.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -29,6 +29,8 @@ class Requirement(Section):
             raise ValueError("a check names `dataset` and `metric`, or `estimate` and `estimator`.")
         if self.at_least is None and self.at_most is None:
             raise ValueError("a check needs `at_least` or `at_most`.")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError("`at_least` is above `at_most`, so this check could never pass.")
         return self
 
     def check(self, result: Mapping[str, Any], where: str) -> Iterator[dict[str, Any]]:
@@ -37,7 +39,9 @@ class Requirement(Section):
             f"{words} {x:g}" for words, x in (("at least", self.at_least), ("at most", self.at_most)) if x is not None
         ]
         results, owner = (result["datasets"], self.dataset) if self.dataset else (result["estimates"], self.estimate)
-        if not (names := members(results, str(owner))):
+        if not (names := members(results, str(owner))) and result["waiting"]:
+            yield {"check": f"{owner} has a result", "passed": False, "found": "its files may still be being written"}
+        elif not names:
             raise InputError(f"{where}: there is no result for {owner!r}. {suggest(str(owner), results)}")
         for name in names:
             values, key = (results[name]["metrics"], self.metric) if self.dataset else (results[name], self.estimator)
@@ -54,7 +58,9 @@ class Requirement(Section):
     def _estimate(self, estimate: Mapping[str, Any]) -> tuple[bool, str]:
         if estimate["verdict"] != "trusted":
             return False, "the estimate is unreliable"
-        low, high = estimate["interval"]
+        low, high = estimate["interval"] or (None, None)
+        if low is None or high is None:
+            return False, "the estimate has no interval"
         return self._holds(low, high), f"its interval is {low:.6g} to {high:.6g}"
 
     def _holds(self, low: float, high: float) -> bool:

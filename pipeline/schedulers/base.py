@@ -14,13 +14,22 @@ class Needs:
 
     Attributes:
         processes: Whether tasks must run outside the driver's process.
-        timeout: Seconds that a task may go without a pulse.
-        retries: Further attempts at a task that fails with RunError.
+        timeout: Seconds that a simulator may go without a pulse (see `tasks.deadline`).
+        retries: Further attempts at a task that fails with RunError or ends its process.
     """
 
     processes: bool = False
     timeout: float | None = None
     retries: int = 0
+
+    @property
+    def isolation(self) -> bool:
+        """A hung task can only be ended with its process."""
+        return self.processes or self.timeout is not None
+
+
+class Stopped(BaseException):
+    """Unwinds a task whose result is no longer wanted. Users' `except Exception` lets it pass."""
 
 
 class Scheduler(Protocol):
@@ -31,7 +40,7 @@ class Scheduler(Protocol):
     def describe(self) -> dict[str, Any]:
         """For the run's record. Holds no credential."""
 
-    def execute(self, groups: Sequence[Sequence[Work]], listener: Listener) -> dict[str, Done]:
+    def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
         """Run one graph, and return its outcomes by key.
 
         Once a work has failed, the rest of its group may be left undone, and so be absent.
@@ -47,13 +56,14 @@ class Fates:
         self.works: dict[str, Work] = {}
         self._groups: dict[str, set[int]] = {}
         self._failed: set[int] = set()
+        self.roots = list({work.key: None for group in groups for work in group})
         for number, group in enumerate(groups):
             for key, work in reachable(group).items():
                 self.works.setdefault(key, work)
                 self._groups.setdefault(key, set()).add(number)
 
     def fail(self, key: str) -> None:
-        self._failed |= self._groups[key]
+        self._failed |= self._groups.get(key, set())
 
     def is_wanted(self, key: str) -> bool:
         return not self._groups[key] <= self._failed

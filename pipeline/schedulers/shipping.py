@@ -5,17 +5,16 @@ Dask is handed bytes. Given objects, its scheduler would unpickle users' classes
 
 import io
 import pickle
-import time
+from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
 
 from ...storage.errors import InputError
 from ...tasks.code import Code
-from ...tasks.pulse import listening
-from ..graph import Done, Work, perform
-
-_PULSE_SECONDS = 0.5
+from ..graph import Work
+from ..sources import package_version
+from .preflight import check_versions
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -33,7 +32,10 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
 def pack_work(work: Work) -> tuple[bytes, dict[str, Code]]:
     """The work's bytes, and the user code that they refer to by token."""
     packer = _Packer(file := io.BytesIO())
-    packer.dump(work.alone())
+    try:
+        packer.dump(work.alone())
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InputError(f"a live object cannot be sent to workers ({error}). Name it as `module:name`.") from error
     return file.getvalue(), packer.codes
 
 
@@ -44,35 +46,20 @@ def pack_code(code: Code) -> bytes:
         raise InputError(f"{code.label} cannot be sent to workers ({error}). Name a factory instead.") from error
 
 
-def perform_packed(topic: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done) -> Done:
-    """Runs on a worker. Pulses reach the driver as events on `topic`."""
-    from distributed import get_worker
+def unpack_work(packed: bytes, codes: Mapping[str, bytes]) -> Work:
+    """Runs on a worker. Refuses code whose packages differ here from those that its key was made with."""
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, token: Any) -> Any:
-            try:
-                return pickle.loads(dict(codes)[token])
-            except (ImportError, AttributeError) as error:
-                raise InputError(
-                    f"a worker cannot load a live object ({error}). Install its module there, "
-                    "or name it as `module:name` so that the source is sent."
-                ) from error
-
-    counts, due = [0, 0], 0.0
-
-    def on_pulse(episodes: int, steps: int) -> None:
-        nonlocal due
-        counts[:] = counts[0] + episodes, counts[1] + steps
-        if counts[1] and time.monotonic() >= due:
-            get_worker().log_event(topic, tuple(counts))
-            counts[:], due = (0, 0), time.monotonic() + _PULSE_SECONDS
+            code = pickle.loads(codes[token])
+            check_versions(code.packages, {name: package_version(name) for name in code.packages})
+            return code
 
     try:
-        work = Unpacker(io.BytesIO(packed)).load()
-    except InputError as error:
-        return Done(error=error)
-    with listening(on_pulse):
-        done = perform(work, *inputs)
-    due = 0.0
-    on_pulse(0, 0)
-    return done
+        work: Work = Unpacker(io.BytesIO(packed)).load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"it cannot load a live object ({error}). Install its module there, "
+            "or name it as `module:name` so that the source is sent."
+        ) from error
+    return work

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from ...storage.errors import InputError, suggest
+from ...storage.errors import DamageError, InputError, suggest
 from ...storage.manifest import Manifest, check_shards, dataset_versions, load_manifest
 from ...tasks.policies.policy import PolicySpec
 from ..graph import Plan
 from ..job.requirements import members
+from ..maintenance.repairs import SetAside
 from ..session import Session
 
 
@@ -32,7 +33,13 @@ class Stored:
         store = self._session.store
         manifests = [load_manifest(store, name, version) for name, version in self._newest.items()]
         check_shards(store, (entry for manifest in manifests for entry in manifest.entries))
+        lost = SetAside.read(store).manifests
         for manifest in manifests:
+            if lost.get(manifest.name, 0) > manifest.version:
+                raise DamageError(
+                    f"version {lost[manifest.name]} of {manifest.name} was damaged and has been set aside. "
+                    "`rollbook run` makes it again."
+                )
             kind = "import" if "source" in manifest.recipe else "rollout"
             self._session.count(kind, (entry.key for entry in manifest.entries))
         return manifests

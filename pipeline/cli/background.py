@@ -1,0 +1,116 @@
+"""Runs that `watch` and `submit` start, each in a process of its own.
+
+So a crash, a leak or a stale module ends with its round, and a submitted job outlives its terminal.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import typer
+
+from ...storage import leases
+from ...storage.errors import RollbookError, RunError
+from ...storage.store import Store
+from .. import records
+from ..job.job import load_job
+from ..result import Result
+from ..runner import open_session, producers_for
+from .common import cli_options, emit_result, run_quietly, say
+
+_STOP_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of one run. It is a round of `watch` unless it has a `run_id`."""
+
+    job: str
+    cluster: str | None
+    threads: int | None
+    store: str | None
+    as_json: bool = False
+    settle: float = 0.0
+    run_id: str | None = None
+
+    def command(self) -> list[str]:
+        # -P keeps the working folder, where a user's file could shadow a library, off the import path.
+        return [sys.executable, "-P", "-m", __name__, json.dumps(asdict(self))]
+
+    def check(self, *, inputs: bool) -> Store:
+        """Raise now, at the terminal, for a bad job or cluster file and, with `inputs`, for missing files."""
+        job, folder = load_job(self.job)
+        with open_session(job, folder, cli_options(self.cluster, self.threads), self.store) as session:
+            if inputs:
+                producers_for(job, session)
+            return session.store
+
+
+def run_round(request: Request) -> int:
+    """One round of `watch`, and its exit status. An interrupt stops the round, then goes on up."""
+    # In a session of its own the round hears of Ctrl-C once, from here, and its workers not at all.
+    process = subprocess.Popen(request.command(), stdin=subprocess.DEVNULL, start_new_session=True)
+    try:
+        return process.wait()
+    finally:
+        process.terminate()
+        try:
+            process.wait(_STOP_SECONDS)
+        except (subprocess.TimeoutExpired, KeyboardInterrupt):
+            process.kill()
+
+
+def submit(request: Request) -> dict[str, Any]:
+    """Start a run that no terminal owns."""
+    store, run_id = request.check(inputs=True), records.new_run_id()
+    store.create()
+    command = replace(request, store=store.location, run_id=run_id).command()
+    # The log stays out of the store, as the user's code may print anything to it.
+    with tempfile.NamedTemporaryFile(prefix=f"rollbook-{run_id}-", suffix=".log", delete=False) as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+    leases.announce(store, run_id, {"kind": "run", "started": records.now()}, pid=process.pid)
+    process.returncode = 0  # It is meant to outlive this object.
+    return {"run": run_id, "store": store.location, "pid": process.pid, "log": log.name}
+
+
+def _serve(request: Request) -> int:
+    started, result, failure = records.now(), None, None
+    options = cli_options(request.cluster, request.threads)
+    run_id = request.run_id or records.new_run_id()
+    options = replace(options, settle=request.settle, run_id=run_id, record_repeats=bool(request.run_id))
+    try:
+        result = run_quietly(request.job, options, request.store)
+        status = 0 if result.passed else 3
+    except RollbookError as error:
+        result, status, failure = error.result, error.exit_status, str(error)
+    except typer.Exit as stop:
+        status, failure = stop.exit_code, "the run was stopped by a signal."
+    if result is not None:
+        _print(result, request.as_json, is_repeat=result["run"] != run_id)
+    if failure is not None and status < 128:
+        say(f"error: {failure}")
+    if request.run_id and result is None:  # `status` has no other way to learn why.
+        store, empty = Store(str(request.store)), records.empty_result(request.run_id) | {"errors": {"run": failure}}
+        with suppress(RunError):
+            records.save_run(
+                store, request.run_id, job=None, started=started, cluster=None, result=empty, status=status
+            )
+            leases.revoke(store, request.run_id)
+    return status
+
+
+def _print(result: Result, as_json: bool, *, is_repeat: bool) -> None:
+    if as_json:
+        print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
+    elif is_repeat:
+        say("nothing new.")
+    else:
+        emit_result(result, as_json=False)
+
+
+if __name__ == "__main__":
+    sys.exit(_serve(Request(**json.loads(sys.argv[1]))))

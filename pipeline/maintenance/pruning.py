@@ -1,0 +1,73 @@
+"""`prune`: finds what no kept manifest needs, and deletes it when told to."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from ...storage import leases
+from ...storage.errors import DamageError, InputError, suggest
+from ...storage.manifest import dataset_versions, load_manifest, manifest_folder
+from ...storage.objects import Stat
+from ...storage.shard import shard_path
+from ...storage.store import Store
+from ..job.requirements import members
+from ..records import new_run_id
+from .repairs import SetAside
+
+
+def prune_store(
+    store: Store, *, keep: int = 1, drop: Sequence[str] = (), cache: bool = False, delete: bool = False
+) -> dict[str, Any]:
+    """What can go, by kind. While a run is live, that is nothing: it may adopt any shard that it finds.
+
+    Args:
+        keep: How many of each dataset's newest versions stay.
+        drop: Datasets to remove altogether, with their members.
+        cache: Also remove all cached results.
+    """
+    with ExitStack() as exits:
+        if delete:
+            exits.callback(leases.Lease(store, f"prune-{new_run_id()}", lambda: {"kind": "prune"}).release)
+        running = [h.id for h in leases.holders(store) if h.about["kind"] == "run" and h.is_live]
+        unneeded = _unneeded(store, keep, drop, cache)
+        if delete and not running:
+            for stats in unneeded.values():  # Manifests go first, so that none ever lists a deleted shard.
+                for stat in stats:
+                    store.objects.delete(stat.path)
+    files = [{"kind": kind, "path": s.path, "bytes": s.size} for kind, stats in unneeded.items() for s in stats]
+    files = [] if running else files
+    size = sum(stat.size for stats in unneeded.values() for stat in stats if not running)
+    return {"deleted": delete and not running, "running": running, "bytes": size, "files": files}
+
+
+def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> dict[str, list[Stat]]:
+    versions, aside = dataset_versions(store), SetAside.read(store)
+    known: dict[str, Any] = aside.manifests | versions
+    for name in drop:
+        if not members(known, name):
+            raise InputError(f"--drop: {store.location} has no dataset {name!r}. {suggest(name, known)}")
+    dropped = {member for name in drop for member in members(known, name)}
+    for name, version in aside.manifests.items():
+        if name not in dropped and version > max(versions.get(name, [0])):
+            raise DamageError(
+                f"the newest manifest of {name} was set aside, so the shards that it needs are unknown. "
+                f"Run its job first, or give it up with --drop {name}."
+            )
+    kept = {(name, number) for name, numbers in versions.items() if name not in dropped for number in numbers[-keep:]}
+    needed = {entry.key for name, number in kept for entry in load_manifest(store, name, number).entries}
+    needed_paths = set(map(shard_path, needed))
+    old = {f"{manifest_folder(name)}/{n}.json" for name in versions for n in versions[name] if (name, n) not in kept}
+    dead = "|".join(re.escape(holder.id) for holder in leases.holders(store) if not holder.is_live)
+
+    def matching(folder: str, pattern: str) -> list[Stat]:
+        """Only names that Rollbook gives, since a store may share its folder with the user's files."""
+        return [stat for stat in store.objects.list(folder) if re.fullmatch(f"{folder}/{pattern}", stat.path)]
+
+    return {
+        "manifests": [stat for stat in store.objects.list("datasets") if stat.path in old],
+        "shards": [stat for stat in matching("shards", r"[^/]+\.zarr\.zip") if stat.path not in needed_paths],
+        "damaged": [marker.stat for marker in aside.markers if marker.key not in needed],
+        "temporary": matching("tmp", "[0-9a-f]{32}") + (matching("leases", rf"({dead})\.\d+\.json") if dead else []),
+        "cache": matching("derived", r".+\.msgpack") if cache else [],
+    }

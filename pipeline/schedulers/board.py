@@ -1,0 +1,72 @@
+"""A notice board on the scheduler, which outlives any worker.
+
+A task signs in before it starts and out when it ends, so an entry left behind is a crash. Dask's
+own count would not do: it also blames every task that was only waiting for the same worker.
+"""
+
+import os
+import pickle
+import threading
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+from distributed.utils import sync
+
+from ..graph import Done
+
+_PROCESS = uuid.uuid4().hex[:12]
+
+
+@dataclass(frozen=True)
+class Board:
+    """One graph's entries, as the driver reads them.
+
+    Attributes:
+        running: For each worker thread, its work's key and what to say if it never signs out.
+        progress: Each worker thread's episodes and steps so far.
+        failed: The outcomes of the works that failed.
+    """
+
+    running: dict[str, Any] = field(default_factory=dict)
+    progress: dict[str, tuple[int, int]] = field(default_factory=dict)
+    failed: dict[str, bytes] = field(default_factory=dict)
+
+    @staticmethod
+    def read(client: Any, name: str) -> "Board":
+        return Board(**client.get_metadata([name], {}))
+
+
+class Seat:
+    """One worker thread's place on a board."""
+
+    def __init__(self, worker: Any, board: str) -> None:
+        self._worker, self._board = worker, board
+        self._name = f"{_PROCESS}-{os.getpid()}-{threading.get_ident()}"
+
+    def crashes(self, key: str) -> list[str]:
+        """A message for each attempt at a work that never ended."""
+        running = self._call(self._worker.scheduler.get_metadata, keys=[self._board, "running"], default={})
+        return [entry[1] for entry in running.values() if entry and entry[0] == key]
+
+    def sign_in(self, key: str, epitaph: str) -> None:
+        self._post("running", self._name, (key, epitaph))
+
+    def sign_out(self) -> None:
+        self._post("running", self._name, None)
+
+    def report(self, episodes: int, steps: int) -> None:
+        """Add to this thread's progress."""
+        keys = [self._board, "progress", self._name]
+        before = self._call(self._worker.scheduler.get_metadata, keys=keys, default=(0, 0))
+        self._post("progress", self._name, (before[0] + episodes, before[1] + steps))
+
+    def fail(self, key: str, done: Done) -> None:
+        """Tell the driver now, so that it can stop the works that this one has made useless."""
+        self._post("failed", key, pickle.dumps(done))
+
+    def _post(self, section: str, name: str, value: object) -> None:
+        self._call(self._worker.scheduler.set_metadata, keys=[self._board, section, name], value=value)
+
+    def _call(self, method: Any, **arguments: Any) -> Any:
+        return sync(self._worker.loop, method, **arguments)
