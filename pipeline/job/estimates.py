@@ -1,12 +1,113 @@
 """`estimates:`."""
 
-from pydantic import Field
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from .base import Keyed, Share
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from ...tasks.estimators.question import QModel, Target
+from ..references import Resolver
+from .base import Count, Keyed, Name, Reference, Section, Share, listed
+from .connectors import ConnectorsField
 from .policies import PolicyField
+
+Estimator = Literal["tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr"]
+Positive = Annotated[float, Field(gt=0)]
+
+_COLUMNS = frozenset({"q_column", "v_column"})
+
+
+class ColumnTarget(Section):
+    prob_column: str = Field(description="The target's probability of each logged action, or of every action.")
+
+
+def _kind_of_target(value: Any) -> str:
+    is_column = isinstance(value, ColumnTarget) or (isinstance(value, Mapping) and "prob_column" in value)
+    return "column" if is_column else "policy"
+
+
+TargetField = Annotated[
+    Annotated[PolicyField, Tag("policy")] | Annotated[ColumnTarget, Tag("column")], Discriminator(_kind_of_target)
+]
+
+
+class QModelSection(Section):
+    type: Literal["tabular", "linear", "neural"] | None = Field(None, description="By default, from the spaces.")
+    q_column: str | None = Field(None, description="Your own Q of each logged action, in place of a fit.")
+    v_column: str | None = Field(None, description="The target's expectation of that Q at each step.")
+    n_iters: Count | None = Field(None, description="Updates of the target network, each of 20 Adam steps.")
+    lr: Positive = Field(QModel.lr, description="Adam's rate, which falls to 0 over the second half of the fit.")
+    minibatch_size: Count = QModel.minibatch_size
+    polyak_coef: float = Field(QModel.polyak_coef, gt=0, le=1, description="How far each update moves the target.")
+    clip_grad_norm: Positive = QModel.clip_grad_norm
+    min_loss_threshold: float = Field(QModel.min_loss_threshold, ge=0, description="Stop once the loss is below it.")
+    hidden_sizes: Annotated[list[Count], BeforeValidator(listed)] = list(QModel.hidden_sizes)
+    module: Reference = Field(None, description="`module:name` of a function (inputs, outputs) -> torch.nn.Module.")
+    device: str = Field(QModel.device, description="Where the network runs, such as cuda.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.model_fields_set & _COLUMNS and self.model_fields_set != _COLUMNS:
+            raise ValueError("`q_column` and `v_column` go together, and with no other key.")
+        if self.type in ("tabular", "linear") and (others := self.model_fields_set - {"type"}):
+            raise ValueError(f"`{min(others)}` is a setting of type: neural, and this model is {self.type}.")
+        if {"module", "hidden_sizes"} <= self.model_fields_set:
+            raise ValueError("give `module` or `hidden_sizes`, not both.")
+        return self
+
+    def resolve(self, resolver: Resolver, where: str) -> QModel:
+        """A network's setting implies a network."""
+        module = None
+        if self.module is not None:
+            is_built = hasattr(self.module, "state_dict") and not isinstance(self.module, type)
+            module = resolver.code(self.module, None if is_built else {}, f"{where}.module")
+        kind = "columns" if self.q_column else self.type or ("neural" if self.model_fields_set else None)
+        return QModel(**{**dict(self), "type": kind, "module": module, "hidden_sizes": tuple(self.hidden_sizes)})
+
+
+def _expand_model(value: Any) -> Any:
+    return {"type": value} if isinstance(value, str) else value
 
 
 class EstimateSection(Keyed):
     dataset: str = Field(description="The dataset whose episodes are used.")
-    target: PolicyField
+    target: TargetField | None = Field(None, description="The policy to value.")
+    targets: dict[Name, TargetField] | None = Field(None, min_length=1, description="Several policies to rank.")
     gamma: Share = 0.99
+    estimators: Annotated[list[Estimator], BeforeValidator(listed), Field(min_length=1)] | None = Field(
+        None, description="By default, all that the data allows."
+    )
+    truncation: Literal["stop", "bootstrap"] = Field("stop", description="Whether the value goes on past a time limit.")
+    horizon: Count | None = Field(None, description="The task's time limit, if no logged episode reaches it.")
+    confidence: float = Field(0.95, gt=0, lt=1)
+    q_model: Annotated[QModelSection, BeforeValidator(_expand_model, json_schema_input_type=QModelSection | str)] = (
+        Field(default_factory=QModelSection)
+    )
+    behavior: Literal["logged", "estimate"] = Field("logged", description="Where its probabilities come from.")
+    unit: str | None = Field(None, description="A column, such as the user, whose episodes are not independent.")
+    clip: float | None = Field(None, ge=1, allow_inf_nan=False, description="The largest weight. It adds bias.")
+    reward: str = Field("reward", description="The column to add up, such as a safety cost.")
+    connectors: ConnectorsField = Field([], description="Pieces that change the episodes first.")
+    seed: int = Field(0, ge=0, lt=2**30, description="Seeds the fitted models.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.target is None) == (self.targets is None):
+            raise ValueError("an estimate needs `target`, or else `targets` with several by name.")
+        if self.q_model.q_column and len(self.targets or ()) > 1:
+            raise ValueError("Q and V columns belong to one target, so each target needs an estimate of its own.")
+        if self.truncation == "bootstrap" and (self.q_model.q_column or self.horizon):
+            raise ValueError("truncation: bootstrap has no `horizon`, and needs a fitted Q-model rather than columns.")
+        return self
+
+    def resolve_targets(self, resolver: Resolver, where: str) -> dict[str, Target]:
+        """By member name, which is "" for a lone `target`."""
+
+        def resolve(section: Any, key: str) -> Target:
+            if isinstance(section, ColumnTarget):
+                return Target(prob_column=section.prob_column)
+            return Target(section.resolve(resolver, f"{where}.{key}"))
+
+        if self.targets is None:
+            return {"": resolve(self.target, "target")}
+        return {name: resolve(section, f"targets.{name}") for name, section in self.targets.items()}

@@ -1,0 +1,61 @@
+"""Splits episodes into groups that are independent of each other, for intervals and cross-fitting."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...storage.batch import Array, Batch, Floats, Ints, dimension
+from ...storage.errors import InputError
+
+Words: TypeAlias = NDArray[np.uint64]
+
+GROUPS = 20
+
+
+def scramble(words: Array) -> Words:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014): near inputs give unrelated outputs."""
+    mixed = words.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+
+
+def step_noise(episode: Ints, time: Ints, seed: int, width: int) -> Floats:
+    """[row, width] numbers in (0, 1) that depend on a row's episode and step, and not on its shard."""
+    place = scramble(scramble(episode + (seed << 32)) + time.astype(np.uint64))
+    words = scramble(place[:, None] + np.arange(width, dtype=np.uint64))
+    return ((words >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
+
+
+def episode_groups(batch: Batch, unit: str | None) -> Ints:
+    """[episode] its group. Episodes that begin with the same value of `unit` share one."""
+    if unit is None:
+        return batch.index % GROUPS
+    from pandas.util import hash_array
+
+    rows = batch.first_row if dimension(unit) == "step" else np.arange(len(batch))
+    if not (present := batch.present(unit)[rows]).all():
+        raise InputError(f"episode {batch.index[np.argmin(present)]}: {unit} has no value, so its unit is unknown.")
+    values = batch[unit][rows]
+    if unit in batch.labels:
+        values = np.array(batch.labels[unit], dtype=object)[values]
+    hashes = hash_array(values.astype(object) if values.dtype.kind in "TU" else values)
+    return (scramble(hashes) % np.uint64(GROUPS)).astype(np.int64)
+
+
+def fold_groups(sums: Floats, groups: int, axis: int = 0) -> Floats:
+    """Sums by group, added up into fewer groups: group g joins g mod `groups`."""
+    shape = (*sums.shape[:axis], -1, groups, *sums.shape[axis + 1 :])
+    return sums if sums.shape[axis] == groups else np.asarray(sums.reshape(shape).sum(axis=axis))
+
+
+def leave_outs(sums: Floats) -> Floats:
+    """From [group, ...] sums to [1 + group, ...]: their total, then the total without each group.
+
+    Subtracting a group from the total would lose the others where it outweighs them.
+    """
+    zero = np.zeros_like(sums[:1])
+    before = np.cumsum(np.concatenate([zero, sums]), axis=0)
+    after = np.cumsum(np.concatenate([zero, sums[:0:-1]]), axis=0)[::-1]
+    return np.concatenate([before[-1:], before[:-1] + after])

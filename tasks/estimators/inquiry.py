@@ -1,0 +1,90 @@
+"""Fits an estimate to the columns that a dataset has, before any of it is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ...storage.batch import dimension
+from ...storage.errors import InputError, suggest
+from ...storage.layout import Layout
+from .answers import Request
+from .question import MODELLED, Question, Target
+from .shards import BEHAVIOR, NO_PROBABILITIES
+
+_ONE_PROBABILITY = (
+    "a Q-model needs the target's probability of every action, and prob_column has only the logged one's. "
+    "Give the target as a policy, or give q_model a q_column and a v_column."
+)
+_NO_OBSERVATIONS = "a Q-model needs observations, and this dataset has none. Give q_model a q_column and a v_column."
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """An estimate that the data can support, with columns under their stored names.
+
+    Attributes:
+        fitted: The targets that get a Q-model. With `truncation: bootstrap`, the behavior is one.
+    """
+
+    question: Question
+    targets: Mapping[str, Target]
+    fitted: Mapping[str, Target]
+    request: Request
+
+
+def inquire(
+    question: Question, targets: Mapping[str, Target], request: Request, layout: Layout, *, one_step: bool
+) -> Inquiry:
+    """Refuse what the layout rules out. `one_step` says that every episode has a single step."""
+    wants_model = question.bootstrap or bool(MODELLED.intersection(request.estimators or MODELLED))
+    settings = question.q_model if wants_model else None
+    if settings is not None and settings.q_column and settings.v_column:
+        q_column = _numbers(layout, settings.q_column, "q_model.q_column")
+        settings = replace(
+            settings, q_column=q_column, v_column=_numbers(layout, settings.v_column, "q_model.v_column")
+        )
+    question = replace(
+        question,
+        reward=_numbers(layout, question.reward, "reward"),
+        unit=question.unit and _column(layout, question.unit, "unit"),
+        horizon=question.horizon or layout.notes.get("limits", {}).get("max_steps"),
+        q_model=settings,
+    )
+    if "action" not in layout.spaces and (question.estimate_behavior or any(t.policy for t in targets.values())):
+        raise InputError("this dataset has no actions, so no policy can be scored on it.")
+
+    resolved, unmodelled = dict(targets), {}
+    for name, target in targets.items():
+        if target.prob_column is not None:
+            every = (layout.spaces["action"]["n"],) if "n" in layout.spaces.get("action", {}) else ()
+            resolved[name] = Target(prob_column=(column := _numbers(layout, target.prob_column, "prob_column", every)))
+            if question.fits_q and not layout.columns[column].shape:
+                unmodelled[name] = _ONE_PROBABILITY
+        if question.fits_q and "obs" not in layout.spaces and not one_step:
+            unmodelled.setdefault(name, _NO_OBSERVATIONS)
+        weighable = "log_prob" in layout.columns or question.estimate_behavior
+        request.skipped(None if weighable else NO_PROBABILITIES, unmodelled.get(name), question)
+
+    fitted = {name: target for name, target in resolved.items() if question.fits_q and name not in unmodelled}
+    if question.fits_q and not fitted:
+        question = replace(question, q_model=None)
+    fitted |= {BEHAVIOR: Target()} if question.bootstrap else {}
+    return Inquiry(question, resolved, fitted, replace(request, unmodelled=unmodelled))
+
+
+def _column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = ()) -> str:
+    """The stored name of a column that holds one value a row, or else `shape` of them."""
+    known = [column for column in layout.columns if not column.startswith("has.") and dimension(column) != "report"]
+    found = next((column for column in (name, f"info.{name}", f"episode.{name}") if column in known), None)
+    if found is None:
+        raise InputError(f"{key}: the dataset has no column {name!r}. {suggest(name, known)}")
+    if layout.columns[found].shape not in ((), shape):
+        raise InputError(f"{key}: {found} must hold one value in each row, but it is {layout.columns[found]}.")
+    return found
+
+
+def _numbers(layout: Layout, name: str, key: str, shape: tuple[int, ...] = ()) -> str:
+    found = _column(layout, name, key, shape)
+    if layout.columns[found].is_text or dimension(found) != "step":
+        fault = "holds text" if layout.columns[found].is_text else "has a value for each episode"
+        raise InputError(f"{key}: {found} {fault}, and a number for each step is needed.")
+    return found

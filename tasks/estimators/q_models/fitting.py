@@ -1,0 +1,141 @@
+"""Chooses a kind of Q-model, fits it on a stream of shards, and reads values from it."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from itertools import chain
+
+import numpy as np
+
+from ....storage.batch import Batch, Floats, Ints
+from ....storage.errors import InputError
+from ....storage.spaces import bounds, is_continuous, shape_of
+from ..columns import finite_column
+from ..groups import episode_groups
+from ..question import QModel, Question, Source, Target, Unsupported
+from ..scores import Scores
+from ..survey import Survey, merge_surveys, survey_of
+from ..tally import Values
+from .counts import count
+from .linear import fit_linear, linear_function
+from .sample import draw_sample
+from .tabular import fit_table, table_function
+from .transitions import WHOLE, Fit, QFunction, Transitions, observation_leaves
+
+MOST_STATES, MOST_FEATURES = 100_000, 4096
+_BLOCK = 4096
+
+
+def model_columns(question: Question) -> list[str | None]:
+    return ["obs", "final_obs", "action", question.reward, question.unit]
+
+
+def transitions_of(batch: Batch, scores: Scores, target: Target, question: Question) -> Transitions:
+    reward, group = finite_column(batch, question.reward), episode_groups(batch, question.unit)
+    return Transitions(batch, group, reward, scores, target.is_behavior)
+
+
+def suits_a_table(data: Transitions) -> bool:
+    """Whether observations are discrete and few enough. A lone whole number with no bounds is taken for an id."""
+    spaces = list(observation_leaves(data.batch).values())
+    if not data.listed or any(map(is_continuous, spaces)):
+        return False
+    sizes = [np.log(high - low + 1).sum() for low, high in map(bounds, spaces)]
+    return sum(sizes) <= math.log(MOST_STATES) or (len(spaces) == 1 and math.prod(shape_of(spaces[0])) == 1)
+
+
+def check_observations(data: Transitions, settings: QModel) -> None:
+    batch = data.batch
+    for name in observation_leaves(batch):
+        if not (present := batch.present(name)).all():
+            raise Unsupported(f"{name} has no value at {batch.locate(int(np.argmin(present)))}.")
+        if batch[name].dtype.kind not in "biuf":
+            raise Unsupported(f"{name} is text with too many distinct values to be a model's input.")
+    width = sum(math.prod(shape_of(leaf)) for leaf in observation_leaves(batch).values())
+    if settings.type is None and width > MOST_FEATURES:
+        raise Unsupported(
+            f"an observation has {width:,} numbers, and no model is fitted unasked above {MOST_FEATURES:,}. "
+            "Give q_model a type, or a module of your own."
+        )
+
+
+def fit_q(shards: Iterable[tuple[Source, Callable[[], Scores]]], target: Target, question: Question) -> Fit | str:
+    """Fit the target's Q, holding one shard at a time. Returns the reason if the data cannot support a model."""
+    settings, surveys = question.q_model or QModel(), list[Survey]()
+
+    def stream() -> Iterator[Transitions]:
+        for source, scores in shards:
+            if len(batch := source.read(model_columns(question))):
+                data = transitions_of(batch, scores(), target, question)
+                check_observations(data, settings)
+                surveys[:] = [reduce(merge_surveys, surveys, survey_of(batch, data.reward))]
+                yield data
+
+    try:
+        rest = stream()
+        if (first := next(rest, None)) is None:
+            return "there are no episodes."
+        kind = settings.type or ("tabular" if suits_a_table(first) else "neural")
+        if kind == "tabular" and not first.listed:
+            return "a table needs a Discrete action space. Use q_model: {type: neural}."
+        everything = chain([first], rest)
+        del first
+        if kind == "tabular":
+            counts = count(everything)
+            return fit_table(counts, surveys[0], question)
+        sample = draw_sample(everything, question.seed)
+        if kind == "linear":
+            return fit_linear(sample, surveys[0], question)
+        from .neural import fit_network
+
+        return fit_network(sample, surveys[0], question, settings)
+    except Unsupported as reason:
+        return str(reason)
+
+
+def _q_function(fit: Fit, question: Question) -> QFunction:
+    if (kind := fit["report"]["type"]) == "neural":
+        from .neural import network_function
+
+        return network_function(fit["weights"], question.q_model or QModel())
+    return table_function(fit["weights"]) if kind == "tabular" else linear_function(fit["weights"])
+
+
+def values_of(fit: Fit, data: Transitions, question: Question) -> Values:
+    """Each episode's values by the model of the other half, so that DR corrects errors that it was not fitted to."""
+    batch, function = data.batch, _q_function(fit, question)
+    q, v = np.zeros(batch.steps), np.zeros(len(data.time))
+
+    def expectation(rows: Ints, model: int, table: Floats | None = None) -> Floats:
+        if not data.listed:
+            return np.asarray(function(data, rows, model, data.draw_features(rows)).mean(axis=1))
+        table, probs = function(data, rows, model, None) if table is None else table, data.probs[rows]
+        # An action that the data has no name for counts as the mean of the others.
+        return np.asarray(np.einsum("ra,ra->r", table, probs) + (1 - probs.sum(axis=1)) * table.mean(axis=1))
+
+    finals = _bootstrapped(data, question)
+    for half in (0, 1):
+        for steps in _blocks(np.flatnonzero(data.group[: batch.steps] % 2 != half)):
+            table = function(data, steps, half, None if data.listed else data.action_features(steps)[:, None])
+            q[steps] = table[np.arange(len(steps)), data.action[steps] if data.listed else 0]
+            v[steps] = expectation(steps, half, table)
+        for rows in _blocks(finals[data.group[finals] % 2 != half]):
+            v[rows] = expectation(rows, half)
+    direct = np.concatenate([expectation(rows, WHOLE) for rows in _blocks(batch.first_row)])
+    return Values(q, v[: batch.steps], v[batch.steps :], direct)
+
+
+def _bootstrapped(data: Transitions, question: Question) -> Ints:
+    """The rows of the final observations whose value is added."""
+    batch = data.batch
+    cut = batch["truncated"] & ~batch["terminated"] & question.bootstrap
+    if (lost := cut & data.lost[batch.last_row]).any():
+        raise InputError(
+            f"episode {batch.index[np.argmax(lost)]} is truncated, and truncation: bootstrap needs its final "
+            "observation and the target's actions there. Record them, or use truncation: stop."
+        )
+    return batch.steps + np.flatnonzero(cut)
+
+
+def _blocks(rows: Ints) -> Iterator[Ints]:
+    return (rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK))

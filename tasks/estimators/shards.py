@@ -1,0 +1,121 @@
+"""The task that reads one shard and tallies it for every target."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, TypedDict
+
+import numpy as np
+
+from ...storage.batch import Batch, Floats
+from .behavior import estimated_log_prob
+from .columns import behavior_log_prob, finite_column
+from .groups import episode_groups
+from .q_models.fitting import model_columns, values_of
+from .q_models.transitions import Fit, Transitions
+from .question import Question, Source, Target
+from .scores import Scores, columns_for_scores, score_target
+from .tally import Evidence, Tally, Values, merge_tallies, tally
+
+# The name under which the behavior's own V is fitted, for `truncation: bootstrap`. No target can have it.
+BEHAVIOR = "/behavior"
+
+NO_PROBABILITIES = (
+    "the data lacks the behavior's probabilities, which importance weights need. "
+    "Record them, or set behavior: estimate to fit a model of them."
+)
+_NO_DENSITY = (
+    "the target is deterministic and its actions are continuous, so it never takes exactly a logged action "
+    "and every weight would be 0. Give it some noise, with rollbook.Gaussian, to use weights."
+)
+
+
+class Models(TypedDict):
+    """What was fitted before the tally. A string in place of a model says why there is none."""
+
+    q: dict[str, Fit | str]
+    behavior: dict[str, Any] | str | None
+
+
+class Tallies(TypedDict):
+    """Some shards' tallies by target, and the reason for each target that has no weights."""
+
+    targets: dict[str, Tally]
+    unweighted: dict[str, str]
+    steps_in: int
+    steps_out: int
+
+
+def columns_for_tally(question: Question) -> list[str]:
+    """What a tally reads, apart from what its targets need."""
+    settings, wanted = question.q_model, [question.reward, question.unit, "action"]
+    wanted += [] if settings is None else [settings.q_column, settings.v_column]
+    wanted += model_columns(question) if question.fits_q or question.estimate_behavior else []
+    wanted += ["log_prob", "action_probs"] if not question.estimate_behavior else []
+    return [name for name in wanted if name]
+
+
+def tally_source(
+    source: Source,
+    targets: Mapping[str, Target],
+    question: Question,
+    models: Models,
+    scores: Mapping[str, Scores] | None = None,
+) -> Tallies:
+    """Tally every target on one read. They are scored here, unless a fit has needed their `scores` already."""
+    unscored = targets.values() if scores is None else ()
+    needed = [name for target in unscored for name in columns_for_scores(target, source.spaces, question)]
+    connected = source.connect([*columns_for_tally(question), *needed])
+    result = Tallies(targets={}, unweighted={}, steps_in=connected.steps_in, steps_out=connected.steps_out)
+    if not len(batch := connected.batch):
+        return result
+    reward, group = finite_column(batch, question.reward), episode_groups(batch, question.unit)
+    log_prob = _behavior(batch, question, models["behavior"])
+    logged = _is_whole(batch, "action_probs") and not question.estimate_behavior
+    behavior_probs = batch["action_probs"] if logged else None
+
+    def values(name: str, target: Target, scored: Scores) -> Values | None:
+        if isinstance(fit := models["q"].get(name), dict):
+            return values_of(fit, Transitions(batch, group, reward, scored, target.is_behavior), question)
+        return _given_values(batch, question)
+
+    own = values(BEHAVIOR, Target(), score_target(batch, Target(), question)) if BEHAVIOR in models["q"] else None
+    for name, target in targets.items():
+        scored, log_ratio = score_target(batch, target, question) if scores is None else scores[name], None
+        if scored["log_prob"] is None or isinstance(log_prob, str):
+            result["unweighted"][name] = _NO_DENSITY if scored["log_prob"] is None else str(log_prob)
+        else:
+            log_ratio = scored["log_prob"] - log_prob
+        probs = None if scored["probs"] is None else scored["probs"][: batch.steps]
+        known = values(name, target, scored), 0.0 if own is None else own.final
+        result["targets"][name] = tally(
+            Evidence(batch, group, reward, log_ratio, probs, behavior_probs, *known), question
+        )
+    return result
+
+
+def _is_whole(batch: Batch, name: str) -> bool:
+    return name in batch and bool(batch.present(name).all())
+
+
+def _behavior(batch: Batch, question: Question, model: dict[str, Any] | str | None) -> Floats | str:
+    """[step] the behavior's log-probabilities, or why there are none."""
+    if model is not None:
+        return model if isinstance(model, str) else estimated_log_prob(model, batch, question)
+    return behavior_log_prob(batch) if _is_whole(batch, "log_prob") else NO_PROBABILITIES
+
+
+def _given_values(batch: Batch, question: Question) -> Values | None:
+    if (settings := question.q_model) is None or not (settings.q_column and settings.v_column):
+        return None
+    q, v = finite_column(batch, settings.q_column), finite_column(batch, settings.v_column)
+    return Values(q, v, np.zeros(len(batch)), v[batch.first_row])
+
+
+def merge_shards(*parts: Tallies) -> Tallies:
+    filled = [part["targets"] for part in parts if part["targets"]]
+    return Tallies(
+        targets={name: reduce(merge_tallies, (part[name] for part in filled)) for name in (filled or [{}])[0]},
+        unweighted={name: reason for part in parts for name, reason in part["unweighted"].items()},
+        steps_in=sum(part["steps_in"] for part in parts),
+        steps_out=sum(part["steps_out"] for part in parts),
+    )

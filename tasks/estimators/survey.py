@@ -1,0 +1,86 @@
+"""What the episodes say about their task: how long it lasts, and what it can pay."""
+
+import math
+from typing import TypedDict
+
+import numpy as np
+
+from ...storage.batch import Batch, Floats
+from .question import Question
+
+
+class Survey(TypedDict):
+    """Mergeable facts about some episodes.
+
+    Attributes:
+        cut_at: The greatest length of a truncated episode, or 0.
+        cut, cut_there: How many episodes are truncated, in all and at that length.
+        lows, highs: The extreme rewards of steps that go on, and of steps that terminate.
+    """
+
+    longest: int
+    cut_at: int
+    cut: int
+    cut_there: int
+    lows: Floats
+    highs: Floats
+
+
+def survey_of(batch: Batch, reward: Floats) -> Survey:
+    cut = batch.length[batch["truncated"] & ~batch["terminated"]]
+    ends = batch.last_row[batch["terminated"]]
+    kinds = np.delete(reward, ends), reward[ends]
+    return Survey(
+        longest=int(batch.length.max(initial=0)),
+        cut_at=int(cut.max(initial=0)),
+        cut=len(cut),
+        cut_there=int((cut == cut.max(initial=0)).sum()),
+        lows=np.array([rewards.min(initial=np.inf) for rewards in kinds]),
+        highs=np.array([rewards.max(initial=-np.inf) for rewards in kinds]),
+    )
+
+
+def merge_surveys(a: Survey, b: Survey) -> Survey:
+    cut_at = max(a["cut_at"], b["cut_at"])
+    return Survey(
+        longest=max(a["longest"], b["longest"]),
+        cut_at=cut_at,
+        cut=a["cut"] + b["cut"],
+        cut_there=sum(part["cut_there"] for part in (a, b) if part["cut_at"] == cut_at),
+        lows=np.minimum(a["lows"], b["lows"]),
+        highs=np.maximum(a["highs"], b["highs"]),
+    )
+
+
+def horizon_of(survey: Survey, question: Question) -> int | None:
+    """The number of steps after which the value stops; None if only termination ends it."""
+    if question.bootstrap:
+        return None
+    if survey["cut_at"] == survey["longest"] > 0:
+        return survey["cut_at"]
+    return question.horizon if question.horizon and question.horizon >= survey["longest"] else None
+
+
+def cut_early(survey: Survey, question: Question) -> int:
+    """How many episodes are truncated by something other than one time limit."""
+    return survey["cut"] - survey["cut_there"] * (horizon_of(survey, question) == survey["cut_at"])
+
+
+def discounted_steps(gamma: float, steps: float) -> float:
+    """Σ γᵗ over t < `steps`, which may be infinite."""
+    return steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)
+
+
+def feasible_returns(survey: Survey, question: Question) -> tuple[float, float]:
+    """The least and greatest discounted return that the rewards seen could add up to, from any step."""
+    gamma, horizon = question.gamma, horizon_of(survey, question) or math.inf
+
+    def greatest(going: float, ending: float) -> float:
+        if going == -math.inf:
+            return ending
+        last = max(ending, going) if survey["cut"] or horizon < math.inf or ending == -math.inf else ending
+        # Each further step adds a term of the same sign, so the extreme is the shortest or the longest episode.
+        longest = (going * discounted_steps(gamma, horizon - 1) if going else 0.0) + last * gamma ** (horizon - 1)
+        return max(last, longest, 0.0 if going == 0 else -math.inf)
+
+    return -greatest(*(-survey["lows"]).tolist()), greatest(*survey["highs"].tolist())
