@@ -1,7 +1,7 @@
 """Brings a store up to date with a job: check, produce, then reduce and estimate."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -23,6 +23,8 @@ from .stages.stored import Stored
 if TYPE_CHECKING:
     from ..tasks.rollout.recipe import Recipe
 
+_SECTIONS = ("datasets.", "estimates.", "metrics.", "require.")
+
 
 class Producer(Protocol):
     """Makes one of a job's datasets. Building one is cheap, runs no user code and writes nothing."""
@@ -36,6 +38,22 @@ class Producer(Protocol):
 
     def produce(self) -> Plan[list[Manifest]]:
         """Store what is missing, and publish the dataset, or one for each of its members."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A checkpoint whose producer could not be built. It fails its check, and the others go on."""
+
+    error: InputError
+    recipe = None
+
+    def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
+        yield []
+        raise self.error
+
+    def produce(self) -> Plan[list[Manifest]]:
+        yield []
+        raise self.error
 
 
 def open_session(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Session:
@@ -65,8 +83,13 @@ def producers_for(job: Job, session: Session) -> dict[str, Producer]:
             from .stages.rollouts import Simulation
             from .sweeps import expand_sweep
 
-            for member, (section, tags) in expand_sweep(name, dataset, session.resolver).items():
-                producers[member] = Simulation(member, section, session, tags)
+            for member, (section, tags) in expand_sweep(name, dataset, session.resolver, session.is_settled).items():
+                try:
+                    producers[member] = Simulation(member, section, session, tags)
+                except InputError as error:
+                    if member == name:
+                        raise
+                    producers[member] = Refused(error)
     return producers
 
 
@@ -169,12 +192,16 @@ def _merge(result: dict[str, Any], sections: Mapping[str, Mapping[str, Any]]) ->
 
 def _combined(errors: Mapping[str, RollbookError], result: Result | None) -> RollbookError:
     """One error with each distinct message once. It is bad input only if all of them are."""
-    distinct = {str(error): where for where, error in reversed(list(errors.items()))}
-    lines = [
-        text if text.startswith(("datasets.", "estimates.", "metrics.", "require.")) else f"{where}: {text}"
-        for text, where in distinct.items()
-    ]
+    alike: dict[str, list[str]] = {}
+    for where, error in errors.items():  # The members of a sweep often fail in the same words but for their names.
+        alike.setdefault(str(error).replace(where, "") if "/" in where else str(error), []).append(where)
+    lines = []
+    for first, *others in alike.values():
+        text = str(errors[first])
+        lines.append(text if text.startswith(_SECTIONS) else f"{first}: {text}")
+        if others:
+            lines.append(f"The same goes for {others[0]}{f' and {len(others) - 1:,} more' if others[1:] else ''}.")
     worst = min(errors.values(), key=lambda error: error.exit_status)
-    combined = type(worst)("\n".join(reversed(lines)))
+    combined = type(worst)("\n".join(lines))
     combined.result, combined.__cause__ = result, worst.__cause__
     return combined

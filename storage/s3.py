@@ -79,7 +79,9 @@ class S3Objects:
                 if stop is not None:
                     return bytes(self._store.get_range(path, start=start, end=stop))
                 return bytes(self._store.get(path, options={"range": {"offset": start}} if start else None).bytes())
-            except FileNotFoundError:
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):
+                    raise InputError(f"store: there is no bucket for {self._label}. Create it first.") from None
                 raise FileNotFoundError(path) from None
             except BaseError as error:
                 if "416 Range Not Satisfiable" in str(error):  # It starts past the end, where a file gives nothing.
@@ -96,7 +98,7 @@ class S3Objects:
                     if self._exists(path):  # The same error may only mean that another write is under way.
                         return False
                 except FileNotFoundError:
-                    raise InputError(f"store: there is no bucket for {self._label}. Create it first.") from None
+                    raise RunError(f"cannot write to {self._label}: its bucket does not exist.") from None
         raise RunError(f"cannot write {path} to {self._label}: other writes to it keep failing.")
 
     def list(self, folder: str) -> list[Stat]:

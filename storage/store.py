@@ -41,12 +41,14 @@ class Store:
     def exists(self) -> bool:
         """Whether the store has been created. Refuses a format that this version cannot read."""
         try:
-            marker = json.loads(self.objects.get("store.json"))
-            name, version = marker["format"], int(marker["version"])
+            data = self.objects.get("store.json")
         except FileNotFoundError:
             return False
         except NotADirectoryError:
             raise InputError(f"store: {self.location} is a file, and a store is a folder.") from None
+        try:
+            marker = json.loads(data)
+            name, version = marker["format"], int(marker["version"])
         except (ValueError, KeyError, TypeError) as error:
             raise DamageError(
                 f"{self.location}/store.json is damaged, or is not Rollbook's. If this is a store that this version "

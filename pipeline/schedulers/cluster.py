@@ -177,7 +177,8 @@ class _Graph:
         graph = dask_graph(reachable(self._fates.works[key] for key in keys), task, prefix) | data
         if keys := [key for key in keys if self._fates.is_wanted(key)]:
             names = [prefix + key for key in keys]
-            futures = self._client.get(graph, names, sync=False, resources=resources.get if resources else None)
+            asked = (dict.fromkeys(graph, {}) | resources).get if resources else None  # noqa: RUF024
+            futures = self._client.get(graph, names, sync=False, resources=asked)
             self._futures = dict(zip(futures, keys, strict=True))
             for future in futures:
                 future.add_done_callback(self._finished.put)

@@ -139,7 +139,11 @@ def _on_loopback(manager: Any, spec: ClusterFile) -> dict[str, Any]:
     if issubclass(manager, LocalCluster):
         workers = 0 if spec.adapt is not None else spec.scale
         ours = {"threads_per_worker": 1, "n_workers": workers, "silence_logs": logging.CRITICAL}
-        ours |= {"dashboard_address": None} | ({} if "interface" in options else {"host": "127.0.0.1"})
+        if not options.keys() & {"host", "interface", "protocol"}:
+            ours |= {"host": "127.0.0.1", "protocol": "tls" if spec.security else "tcp"}
+        if options.setdefault("dashboard_address", None) is None:  # Dask still serves HTTP, and would want port 8787.
+            unseen = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+            options["scheduler_kwargs"] = unseen | options.get("scheduler_kwargs", {})
         return _local_dashboards(ours | ({"resources": spec.resources} if spec.resources else {}) | options)
     if "scheduler_options" in inspect.signature(manager).parameters:
         given = options.get("scheduler_options") or {}
