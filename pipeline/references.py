@@ -7,7 +7,7 @@ import re
 import sys
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from glob import escape, glob
 from pathlib import Path
@@ -40,6 +40,7 @@ class Resolver:
     store: Store
     live_key: str | None = None
     depends_on: tuple[File, ...] = ()
+    warn: Callable[[str], None] = lambda message: None
 
     def within(self, where: str, live_key: str | None, depends_on: Iterable[str | Path]) -> "Resolver":
         """The resolver for one dataset or estimate."""

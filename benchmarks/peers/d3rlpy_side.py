@@ -9,7 +9,7 @@ from workloads import linear_probs
 
 
 def fit(path, gain, truth, tolerance, rate="3e-3", interval="20", batch_size="256"):
-    """Train until the estimate first comes within `tolerance` of the truth, which favors it.
+    """Train until four checks in a row are within `tolerance` of the truth. Knowing when to stop favors it.
 
     Its FQE takes the target's greedy action, so the target here answers with a sampled one.
     """
@@ -33,16 +33,17 @@ def fit(path, gain, truth, tolerance, rate="3e-3", interval="20", batch_size="25
     )
     fqe = d3rlpy.ope.DiscreteFQE(SimpleNamespace(impl=SimpleNamespace(predict_best_action=sample)), config)
     fqe.build_with_dataset(dataset)
+    errors = [1.0]
     for step in range(1, 20_001):
         fqe.update(dataset.sample_transition_batch(int(batch_size)))
         if step % 250 == 0:
             q = [fqe.predict_value((first - mean) / std, np.full(len(first), action)) for action in (0, 1)]
-            error = abs(
-                100 * (linear_probs(first, float(gain)) * np.transpose(q)).sum(axis=1).mean() / float(truth) - 1
+            errors.append(
+                abs(100 * (linear_probs(first, float(gain)) * np.transpose(q)).sum(axis=1).mean() / float(truth) - 1)
             )
-            if error <= float(tolerance):
+            if max(errors[-4:]) <= float(tolerance):
                 break
-    return {"seconds": time.process_time() - began, "error": float(error), "steps": step}
+    return {"seconds": time.process_time() - began, "error": float(max(errors[-4:])), "steps": step}
 
 
 serve(fit)

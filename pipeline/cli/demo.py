@@ -1,5 +1,24 @@
 """`demo`."""
 
-from .common import Commands
+from typing import Annotated
 
-COMMANDS: Commands = {}
+import typer
+
+from .common import ClusterOption, Commands, JsonOption, ThreadsOption, cli_options, emit, run_quietly
+
+
+def demo(
+    store: Annotated[str | None, typer.Option(metavar="PATH", help="Keep the episodes in this store.")] = None,
+    cluster: ClusterOption = None,
+    threads: ThreadsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a built-in job, and show each estimate beside its exact value."""
+    from ..api.common import store_or_temporary
+    from ..demo import JOB, exact_values, show_demo
+
+    result = run_quietly(JOB, cli_options(cluster, threads), store_or_temporary(store).location)
+    emit(result.to_dict() | {"exact": exact_values()}, as_json, show_demo)
+
+
+COMMANDS: Commands = {"demo": demo}
