@@ -89,8 +89,12 @@ class ViewRequirement:
         """Refuse a view that no policy could be given at the moment it acts."""
         column, latest = self.data_col or key, int(self.offsets.max())
         is_outcome = column.partition(".")[0] in _OUTCOMES
-        if latest > 0 or (dimension(column) != "step" and not column.startswith("episode.")):
-            fault = f"{column!r} at {latest:+d}, which lies in the future" if latest > 0 else f"{column!r}, an outcome"
+        if latest > 0 or (dimension(column) != "step" and not is_outcome):
+            fault = (
+                f"{column!r} at {latest:+d}, which lies in the future"
+                if latest > 0
+                else f"{column!r}, which is not a step's"
+            )
         elif is_outcome and latest == 0:
             fault = f"the current step's {column!r}, which is known only after acting. The last step's is timesteps=-1"
         elif is_outcome and self.fill_mode == "tile":

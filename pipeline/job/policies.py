@@ -1,49 +1,111 @@
 """`policy:` and `target:`."""
 
 import inspect
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from ...storage.errors import suggest
+from ...storage.errors import InputError, suggest
+from ...tasks.code import Code
+from ...tasks.policies import files
 from ...tasks.policies.policy import PolicySpec
 from ..references import REFERENCE, Resolver
-from .base import Reference, Section, Share
+from .base import Reference, Section, Share, Strings
+
+_FILE_KINDS = "a Stable-Baselines3 .zip, an .onnx model or a torch.export .pt2"
 
 
 class PolicySection(Section):
     factory: Reference = Field(None, description="`module:name` of a function or class that returns the policy.")
     kwargs: dict[str, Any] = Field({}, description="The factory's arguments.")
     object: SkipJsonSchema[Any] = None
+    path: Path | None = Field(None, description=f"A policy file: {_FILE_KINDS}.")
+    normalize: Path | Literal[False] | None = Field(
+        None, description="The VecNormalize file that it was trained with, or false if there was none."
+    )
+    outputs: Strings = Field(
+        [], description="What an exported network returns, in order: logits, probs, q_values, actions, mean, (log_)std."
+    )
     epsilon: Share = Field(0.0, description="The chance of a uniform action in place of the policy's.")
     deterministic: bool = Field(False, description="Take the most likely action.")
+    action_mask: str | None = Field(None, description="Where the allowed actions are: info.<key> or obs.<key>.")
+    device: str | None = Field(None, description="Where a policy file or a torch module runs, such as cuda.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _misplaced(cls, data: Any) -> Any:
+        for key, home in (("action_transform", "beside `policy`"), ("wrappers", "under `env`")):
+            if isinstance(data, Mapping) and key in data:
+                raise ValueError(f"`{key}` belongs {home}.")
+        return data
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.factory is None) == (self.object is None):
-            raise ValueError("a policy needs `factory`, or is the word random.")
+        if sum(given is not None for given in (self.factory, self.object, self.path)) != 1:
+            raise ValueError("a policy needs either `factory` or `path`, or is the word random.")
+        if self.kwargs and self.factory in (None, "random"):
+            raise ValueError("`kwargs` are a factory's arguments, and there is no factory here.")
+        if self.path is None and (self.normalize or self.outputs):
+            raise ValueError(f"`{'normalize' if self.normalize else 'outputs'}` describes a policy file's `path`.")
+        if self.path is not None and self.path.suffix.lower() not in files.KINDS:
+            raise ValueError(
+                f"{self.path} is not {_FILE_KINDS}. For other files, such as a state dict, write a factory that "
+                "loads them, and name the file in its `kwargs`."
+            )
+        if self.path is not None and self.path.suffix.lower() == ".zip" and self.outputs:
+            raise ValueError("`outputs` describes an .onnx or .pt2 file. A Stable-Baselines3 model needs none.")
+        if self.action_mask is not None and not re.fullmatch(r"(info|obs)\..+", self.action_mask):
+            raise ValueError(f"action_mask is {self.action_mask!r}, but must be info.<key> or obs.<key>.")
         return self
 
     def resolve(self, resolver: Resolver, where: str) -> PolicySpec:
-        code = None
-        if self.object is not None:
+        code, device = None, self.device
+        if self.path is not None:
+            code, device = self._file(self.path, resolver, where), None
+        elif self.object is not None:
             code = resolver.code(self.object, None, where)
         elif self.factory != "random":
             code = resolver.code(self.factory, self.kwargs, where)
-        return PolicySpec(code, self.epsilon, self.deterministic)
+        return PolicySpec(code, self.epsilon, self.deterministic, self.action_mask, device)
+
+    def _file(self, given: Path, resolver: Resolver, where: str) -> Code:
+        path = _existing_file(given, resolver, f"{where}.path")
+        if self.normalize is None and (near := files.statistics_beside(path)):
+            resolver.warn(
+                f"{where}: {near[0].name} lies beside the model, but is not used. If the model was trained with "
+                "VecNormalize, name that file under `normalize:`; if not, say `normalize: false`."
+            )
+        options = {
+            "normalize": self.normalize and _existing_file(self.normalize, resolver, f"{where}.normalize"),
+            "outputs": self.outputs,
+            "device": self.device != "cpu" and self.device,
+            "parts": files.external_parts(path),
+        }
+        code = resolver.code(files.LOADER, {"path": path} | {k: v for k, v in options.items() if v}, where)
+        return replace(code, label=f"{where} ({path.name})")
+
+
+def _existing_file(given: Path, resolver: Resolver, where: str) -> Path:
+    if not (path := resolver.existing(given, where)).is_file():
+        raise InputError(f"{where}: {path} is a folder, where a file is needed.")
+    return path
 
 
 def expand_policy(value: Any) -> Any:
-    """The long form of `random`, `module:name`, a class, or a live policy."""
+    """The long form of `random`, `module:name`, a file's name, a class, or a live policy."""
     if isinstance(value, Mapping | PolicySection):
         return value
     if inspect.isclass(value) or (isinstance(value, str) and (value == "random" or REFERENCE.fullmatch(value))):
         return {"factory": value}
-    if isinstance(value, str | Path):
-        raise ValueError(f"{str(value)!r} is neither module:name nor a known policy. {suggest(str(value), ['random'])}")
+    if isinstance(value, Path) or (isinstance(value, str) and Path(value).suffix and ":" not in Path(value).suffix):
+        return {"path": value}
+    if isinstance(value, str):
+        raise ValueError(f"{value!r} is not module:name, a policy file or a known policy. {suggest(value, ['random'])}")
     return {"object": value}
 
 

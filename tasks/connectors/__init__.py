@@ -1,7 +1,15 @@
 """The pieces of a `rollbook.LearnerConnectorPipeline`."""
 
 from ..episodes import Episode, Episodes
-from .columns import AddColumns, AddNextObservations, AddObservations, AddPreviousActionReward, AddViews, FrameStack
+from .columns import (
+    AddColumns,
+    AddNextObservations,
+    AddObservations,
+    AddPositions,
+    AddPreviousActionReward,
+    AddViews,
+    FrameStack,
+)
 from .observations import FlattenObservations, NormalizeObservations
 from .returns import AddNStepReturns, AddReturnsToGo, ClipRewards, GeneralizedAdvantageEstimation
 from .selection import CutEpisodes, FilterEpisodes
@@ -12,6 +20,7 @@ __all__ = [
     "AddNStepReturns",
     "AddNextObservations",
     "AddObservations",
+    "AddPositions",
     "AddPreviousActionReward",
     "AddReturnsToGo",
     "AddViews",

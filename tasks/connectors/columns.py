@@ -70,3 +70,11 @@ class AddColumns:
         names = self.names or ("action", "reward", "terminated", "truncated", *logged)
         batch.update(training_views(dict.fromkeys(names, ViewRequirement()), data))
         return batch
+
+
+class AddPositions:
+    """Adds `episode`, each step's episode's number in its dataset, and `step`, its number in that episode."""
+
+    def __call__(self, *, episodes: Episodes, batch: dict[str, Any]) -> None:
+        data = episodes.data
+        batch.update(episode=data.index[data.owner], step=data.time)

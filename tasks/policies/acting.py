@@ -1,7 +1,7 @@
 """A policy at work in a rollout: many episodes at once, each in its own slot."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +10,11 @@ from ...storage.batch import Array, Floats, Ints
 from ...storage.errors import InputError, RollbookError
 from ...storage.spaces import bounds, is_continuous, nest
 from .distributions import ActionDistribution
+from .fitting import in_unit_range
+from .history import History
+from .masks import live_mask
 from .policy import Policy
+from .recurrence import States
 
 ActionTransform: TypeAlias = Literal["clip", "rescale", "none"]
 
@@ -42,11 +46,20 @@ class Actor:
     """Chooses actions for up to `width` episodes. Call `act`, step, then call `observe`."""
 
     def __init__(self, policy: Policy, width: int, transform: ActionTransform | None) -> None:
-        self._policy, self._transform = policy, transform or "clip"
+        self._transform = transform or "clip"
         boxes = {name: bounds(leaf) for name, leaf in policy.action_leaves.items() if is_continuous(leaf)}
         if self._transform == "rescale" and not (boxes and all(np.isfinite(box).all() for box in boxes.values())):
             raise InputError("action_transform: rescale needs a Box action space with finite bounds.")
         self._boxes = {} if self._transform == "none" else boxes
+        if self._transform == "rescale":
+            policy = Policy(policy.spec, {**policy.spaces, "action": in_unit_range(policy.spaces["action"])})
+        policy.check()
+        self._policy, model = policy, policy.model
+        try:
+            self._history = None if policy.views is None else History(policy.views, policy.spaces, width)
+            self._states = States(model, width) if model is not None and model.is_recurrent else None
+        except Exception as error:
+            raise policy.failure(error, "the start") from error
 
     def act(self, now: Moment) -> tuple[Any, dict[str, Array]]:
         """The batch of actions to give the environment, nested like its space, and the columns to store."""
@@ -61,30 +74,53 @@ class Actor:
         for name, action in actions.items():
             if name in self._boxes:
                 low, high = self._boxes[name]
-                scaled = low + (action + 1.0) * (high - low) / 2 if self._transform == "rescale" else action
-                action = columns[f"applied_{name}"] = np.clip(scaled, low, high).astype(action.dtype)
+                scaled = rescale(action, low, high) if self._transform == "rescale" else action
+                action = columns[f"applied_{name}"] = scaled.clip(low, high).astype(action.dtype)
             applied[name] = action.copy()  # Some environments change their action in place.
         return nest(self._policy.spaces["action"], "action", applied), columns
 
     def observe(self, now: Moment, columns: Mapping[str, Array]) -> None:
         """Take note of the step just made: the columns from `act`, and `reward`."""
+        if self._history is not None:
+            self._history.record(now.slots, now.time, columns)
 
     def _distribution(self, now: Moment) -> ActionDistribution:
         try:
-            return self._call(now, slice(None))
+            if self._states is not None:
+                self._states.reset(now.slots[now.time == 0])
+            distribution, state = self._call(now)
+            if self._states is not None:
+                self._states.put(now.slots, state)
         except Exception as error:
             raise self._blame(now, error) from error
+        return distribution
 
-    def _call(self, now: Moment, rows: slice) -> ActionDistribution:
-        obs = {name: values[rows] for name, values in now.obs.items()}
-        return self._policy.distribution(nest(self._policy.spaces["obs"], "obs", obs), len(now.slots[rows]))
+    def _call(self, now: Moment) -> tuple[ActionDistribution, Any]:
+        """The policy's answer and next state. Calling it again for the same moment changes nothing."""
+        policy = self._policy
+        if self._history is None:
+            inputs = nest(policy.spaces["obs"], "obs", now.obs)
+        else:
+            self._history.record_infos(now.slots, now.time, now.infos)
+            self._history.record(now.slots, now.time, now.obs)
+            inputs = self._history.inputs(now.slots, now.time)
+        mask = policy.spec.action_mask
+        allowed = live_mask(mask, policy.spaces["action"]["n"], now.obs, now.infos) if mask else None
+        return policy.step(inputs, len(now.slots), allowed, self._states and self._states.take(now.slots))
 
     def _blame(self, now: Moment, error: Exception) -> RollbookError:
         """Find the episode at fault by asking about each one alone."""
         for row in range(len(now.slots)):
+            one = slice(row, row + 1)
+            obs = {name: values[one] for name, values in now.obs.items()}
             try:
-                self._call(now, slice(row, row + 1))
+                self._call(replace(now, slots=now.slots[one], time=now.time[one], obs=obs, infos=now.infos[one]))
             except Exception as alone:
                 if type(alone) is type(error):
                     return self._policy.failure(error, now.locate(row))
         return self._policy.failure(error, f"a batch of {len(now.slots)} that begins with {now.locate(0)}")
+
+
+def rescale(action: Array, low: Floats, high: Floats) -> Floats:
+    """From [-1, 1] to [low, high]."""
+    return np.asarray(low + (action + 1.0) * (high - low) / 2)

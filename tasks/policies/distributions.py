@@ -20,6 +20,8 @@ from ...storage.spaces import Space, bounds, is_continuous, shape_of
 class Categorical:
     """What a policy returns for a discrete action: `probs` or `logits`, of shape [batch, n].
 
+    On a MultiDiscrete space the shape is [batch, len(nvec), max(nvec)] or [batch, sum(nvec)].
+
     Args:
         labels: The action that each column stands for, such as a classifier's `classes_`.
             Without it, column k is the space's k-th action.
@@ -73,13 +75,12 @@ class Choice:
     start: Any = 0
 
     def sample(self, noise: Floats) -> Array:
-        below = (
-            np.cumsum(self.table, axis=0) if len(self.table) > 2 else (self.table[0], self.table[0] + self.table[-1])
-        )
         # Scaling by the total keeps rounding from ever picking an action of probability 0.
-        level = noise.reshape(self.table.shape[1:]) * below[-1]
-        chosen: Array = (np.asarray(below[: len(self.table) - 1]).reshape(-1, *level.shape) < level).sum(axis=0)
-        return np.asarray(chosen + self.start)
+        table, level = self.table, noise.reshape(self.table.shape[1:])
+        if len(table) == 2:
+            return np.asarray(np.add(table[0] < level * (table[0] + table[1]), self.start, dtype=np.int64))
+        below = np.cumsum(table, axis=0)
+        return np.asarray((below[:-1] < level * below[-1]).sum(axis=0) + self.start)
 
     def log_prob(self, action: Array) -> Floats:
         chosen = (action - self.start).astype(np.intp, copy=False).ravel()

@@ -62,6 +62,8 @@ class Model:
 
     def on(self, device: str) -> "Model":
         """This model on a device. It is copied there once."""
+        if not self.is_module and device == "cpu":
+            return self
         if not self.is_module:
             raise InputError(f"`device` needs a torch.nn.Module, and this policy is a {type(self.function).__name__}.")
         with self._lock:

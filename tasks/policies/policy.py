@@ -6,27 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array
+from ...storage.batch import Bools
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.spaces import Space, bounds, flatten, leaves, show
 from ..code import Code, user_traceback
+from ..views import Views, views_of
 from .distributions import ActionDistribution, Choice, Leaf
+from .fitting import check_spaces, declared_spaces
+from .frames import as_frame, wants_frame
 from .model import Model
-from .outputs import certain, interpret, uniform
+from .outputs import Reader
 
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """What travels to a worker. `code` is None for the `random` policy."""
+    """What travels to a worker. `code` is None for the `random` policy.
+
+    Attributes:
+        action_mask: The column that says which actions are allowed, such as `info.action_mask`.
+        device: Where to put a torch module. A policy file's loader is given its own.
+    """
 
     code: Code | None = None
     epsilon: float = 0.0
     deterministic: bool = False
+    action_mask: str | None = None
+    device: str | None = None
 
     @property
     def key(self) -> str:
-        return content_key(self.code and self.code.key, float(self.epsilon), self.deterministic)
+        options = [[self.action_mask, self.device]] if self.action_mask or self.device else []
+        return content_key(self.code and self.code.key, float(self.epsilon), self.deterministic, *options)
 
     @property
     def label(self) -> str:
@@ -34,36 +45,97 @@ class PolicySpec:
 
     def load(self) -> Model | None:
         """The user's callable, built once a process."""
-        return None if self.code is None else self.code.shared(Model)
+        if self.code is None:
+            return None
+        try:
+            model = self.code.shared(_prepare)
+            return model if self.device is None else model.on(self.device)
+        except InputError as error:
+            if str(error).startswith(self.label):
+                raise
+            raise InputError(f"{self.label}: {error}") from error
+
+
+def _prepare(policy: Any) -> Model:
+    if any(kind.__module__.startswith("stable_baselines3.") for kind in type(policy).__mro__):
+        from .baselines import adapt
+
+        policy = adapt(policy)
+    return Model(policy)
 
 
 class Policy:
-    """Answers observations with distributions. The same object acts in rollouts and is scored."""
+    """Answers observations with distributions. The same object acts in rollouts and is scored.
+
+    Args:
+        labels: A stored dataset's label tables; None in a rollout.
+    """
 
     def __init__(
         self, spec: PolicySpec, spaces: Mapping[str, Space], labels: Mapping[str, tuple[str, ...]] | None = None
     ) -> None:
         self.spec, self.spaces, self.labels = spec, spaces, labels or {}
         self.model = spec.load()
+        function = None if self.model is None else self.model.function
         self.action_leaves = leaves(spaces["action"], "action")
+        self.views = self._views(function)
+        self._wants_frame = wants_frame(function) and self.views is None
+        bare_logits = self.model is not None and self.model.bare_logits
+        greedy = spec.deterministic or getattr(function, "greedy", False) is True
+        self._readers = {
+            name: Reader(
+                leaf, labels=self.labels.get(name), bare_logits=bare_logits, greedy=greedy, live=labels is None
+            )
+            for name, leaf in self.action_leaves.items()
+        }
+
+    def _views(self, function: Any) -> Views | None:
+        try:
+            views = views_of(function, is_training=False)
+            for key, view in (views or {}).items():
+                view.check_causal(key)
+        except InputError as error:
+            raise InputError(f"{self.spec.label}: {error}") from None
+        return views
+
+    def check(self) -> None:
+        """Refuse spaces that this policy or its options do not suit."""
+        spec, function = self.spec, None if self.model is None else self.model.function
+        # What a policy with views calls its observation space may describe the views.
+        given = self.spaces if self.views is None else {"action": self.spaces["action"]}
+        check_spaces(spec.label, declared_spaces(function), given)
         if self.model is None or spec.epsilon:
             for leaf in self.action_leaves.values():
                 if not np.isfinite(bounds(leaf)).all():
                     raise InputError(f"{spec.label}: uniform actions need bounds, and {show(leaf)} has none.")
+        if spec.action_mask and self.spaces["action"]["type"] != "Discrete":
+            raise InputError(f"{spec.label}: action_mask needs a Discrete space, not {show(self.spaces['action'])}.")
+        if getattr(function, "needs_mask", False) is True and not spec.action_mask:
+            raise InputError(
+                f"{spec.label} was trained with action masks. Name them, as in `action_mask: info.action_mask`."
+            )
 
-    def distribution(self, inputs: Any, rows: int) -> ActionDistribution:
-        """Call the policy on a batch of `rows` observations. Raises the user's own exceptions."""
+    def distribution(self, inputs: Any, rows: int, allowed: Bools | None = None) -> ActionDistribution:
+        """Call the policy on a batch of `rows` observations or views. Raises the user's own exceptions."""
+        return self.step(inputs, rows, allowed, None)[0]
+
+    def step(self, inputs: Any, rows: int, allowed: Bools | None, state: Any) -> tuple[ActionDistribution, Any]:
+        """As `distribution`, with a recurrent policy's state going in and coming out."""
         if self.model is None:
-            parts = {name: uniform(space, rows) for name, space in self.action_leaves.items()}
+            parts = {name: reader.uniform(rows, allowed) for name, reader in self._readers.items()}
         else:
+            if self._wants_frame:
+                inputs = as_frame(inputs, self.spaces["obs"], self.labels)
             with self.model.turn():
-                parts = self._interpret(self.model(inputs), rows, self.model.is_module)
-        if self.spec.deterministic:
-            parts = {name: certain(leaf.mode(), self.action_leaves[name]) for name, leaf in parts.items()}
+                output, state = (
+                    self.model.step(inputs, state) if self.model.is_recurrent else (self.model(inputs), None)
+                )
+                parts = self._read(output, rows, allowed)
         epsilon, only = self.spec.epsilon, parts.get("action")
         if epsilon and isinstance(only, Choice) and self.spaces["action"]["type"] == "Discrete":
-            parts, epsilon = {"action": Choice((1 - epsilon) * only.table + epsilon / len(only.table), only.start)}, 0.0
-        return ActionDistribution(parts, self.action_leaves, rows, epsilon)
+            table = (1 - epsilon) * only.table + epsilon * self._readers["action"].even(rows, allowed)
+            parts, epsilon = {"action": Choice(table, only.start)}, 0.0
+        return ActionDistribution(parts, self.action_leaves, rows, epsilon), state
 
     def failure(self, error: Exception, where: str) -> RollbookError:
         """The error to show for an exception from `distribution`."""
@@ -71,13 +143,12 @@ class Policy:
             return InputError(f"{self.spec.label}, at {where}: {error}")
         return RunError(f"{self.spec.label} failed at {where}.\n{user_traceback(error)}")
 
-    def _interpret(self, output: Any, rows: int, bare_logits: bool) -> dict[str, Leaf]:
+    def _read(self, output: Any, rows: int, allowed: Bools | None) -> dict[str, Leaf]:
         space = self.spaces["action"]
         try:
-            outputs: dict[str, Array] = dict(flatten(space, "action", output))
+            if "action" not in self._readers and not isinstance(output, Mapping | tuple | list):
+                raise TypeError  # An array's rows are not its parts.
+            outputs = dict(flatten(space, "action", output))
         except (LookupError, TypeError):
             raise InputError(f"its output must be nested like the action space {show(space)}.") from None
-        return {
-            name: interpret(outputs[name], leaf, rows, labels=self.labels.get(name), bare_logits=bare_logits)
-            for name, leaf in self.action_leaves.items()
-        }
+        return {name: reader.read(outputs[name], rows, allowed) for name, reader in self._readers.items()}

@@ -2,47 +2,136 @@
 
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from ...storage.batch import Batch, Ints
 from ...storage.errors import InputError
-from ...storage.spaces import Space
+from ...storage.spaces import Space, bounds, is_continuous, leaves
 from ..nested import map_arrays
 from ..pulse import pulse
+from ..views import ViewRequirement, leaf_names, take_views, views_of
+from .acting import rescale
 from .distributions import ActionDistribution
-from .frames import as_frame, wants_frame
+from .fitting import in_unit_range
+from .masks import mask_columns, stored_mask
 from .policy import Policy, PolicySpec
+from .recurrence import States, in_time_order
 
 _BLOCK_BYTES, _BLOCK_ROWS = 32 << 20, 16384
+_PLAIN = {"obs": ViewRequirement()}
 
 
 def columns_to_score(spec: PolicySpec, spaces: Mapping[str, Space], *, final: bool = False) -> list[str]:
-    """The columns that `score` needs in its batch. This loads the policy."""
-    return [] if spec.code is None else ["obs", *(["final_obs"] if final else [])]
+    """The columns that `score` wants in its batch, where the dataset has them. This loads the policy."""
+    columns = mask_columns(spec.action_mask) if spec.action_mask else []
+    if "action" in spaces and any(map(is_continuous, leaves(spaces["action"], "action").values())):
+        columns.append("applied_action")
+    if (model := spec.load()) is not None:
+        views = views_of(model.function, is_training=False) or _PLAIN
+        columns += [view.data_col or key for key, view in views.items()] + (["final_obs"] if final else [])
+    return list(dict.fromkeys(columns))
 
 
 def score(spec: PolicySpec, batch: Batch, *, final: bool = False) -> Iterator[tuple[Ints, ActionDistribution]]:
-    """Yield (rows, their distribution) in blocks of bounded size, covering each step row once.
+    """Yield (rows, their distribution) in blocks of bounded size, covering each step row once, in any order.
 
     With `final`, rows are episodes, and the distribution is at the observation after the last step.
     """
-    policy = Policy(spec, batch.spaces, batch.labels)
-    name, count = ("final_obs", len(batch)) if final else ("obs", batch.steps)
+    spaces = {**batch.spaces, "action": in_unit_range(batch.spaces["action"])} if _rescaled(batch) else batch.spaces
+    policy = Policy(spec, spaces, batch.labels)
     if policy.model is not None and "obs" not in batch.spaces:
         raise InputError(f"{spec.label} needs observations, and this dataset has none.")
-    obs = {} if policy.model is None else batch.nested(name)
-    row_bytes = sum(rows[:1].nbytes for column, rows in batch.columns.items() if column.startswith(name))
-    size = min(max(_BLOCK_BYTES // max(row_bytes, 1), 1), _BLOCK_ROWS)
-    for start in range(0, count, size):
-        rows = np.arange(start, min(start + size, count))
-        inputs = map_arrays(itemgetter(slice(start, start + size)), obs)
-        if policy.model is not None and wants_frame(policy.model.function):
-            inputs = as_frame(inputs, batch.spaces["obs"], batch.labels)
+    policy.check()
+    try:
+        scorer = _Scorer(policy, batch, final)
+    except InputError as error:
+        raise InputError(f"{spec.label}: {error}") from None
+    count = len(batch) if final or scorer.is_recurrent else batch.steps
+    for start in range(0, count, scorer.size):
+        block = np.arange(start, min(start + scorer.size, count))
+        yield from scorer.in_order(block) if scorer.is_recurrent else [(block, scorer.alone(block))]
+
+
+def _rescaled(batch: Batch) -> bool:
+    """Whether the stored actions lie on [-1, 1], and were stretched on their way into the environment."""
+    for name, leaf in leaves(batch.spaces["action"], "action").items():
+        if f"applied_{name}" in batch and name in batch and np.isfinite(box := bounds(leaf)).all():
+            action, applied = batch[name], batch[f"applied_{name}"]
+            if not np.allclose(action.clip(*box), applied):
+                return np.allclose(rescale(action, *box).clip(*box), applied)
+    return False
+
+
+class _Scorer:
+    """Rows are steps, or with `final` episodes."""
+
+    def __init__(self, policy: Policy, batch: Batch, final: bool) -> None:
+        self.policy, self.batch, self.final = policy, _as_live(batch) if policy.views else batch, final
+        self.is_recurrent = policy.model is not None and policy.model.is_recurrent
+        self.views = {} if policy.model is None else policy.views or _PLAIN
+        mask, n = policy.spec.action_mask, policy.spaces["action"].get("n", 0)
+        self.allowed = stored_mask(mask, n, batch, final=final) if mask else None
+        row_bytes = 8 * n + sum(
+            self.batch[name][:1].nbytes * len(view.offsets)
+            for key, view in self.views.items()
+            for name in leaf_names(view.data_col or key, self.batch.columns)
+        )
+        self.size = min(max(_BLOCK_BYTES // max(row_bytes, 1), 1), _BLOCK_ROWS)
+
+    def alone(self, rows: Ints) -> ActionDistribution:
+        """For consecutive rows, and a policy without state."""
+        batch = self.batch
+        if self.final:
+            return self._answer(rows, batch.length[rows], rows, None)[0]
+        if self.policy.views or self.policy.model is None or any(name.startswith("has.obs") for name in batch.columns):
+            return self._answer(batch.owner[rows], batch.time[rows], rows, None)[0]
+        obs = map_arrays(itemgetter(slice(rows[0], rows[-1] + 1)), batch.nested("obs"))
+        return self._ask(obs, rows, rows, None)[0]
+
+    def in_order(self, episodes: Ints) -> Iterator[tuple[Ints, ActionDistribution]]:
+        """Run a recurrent policy over whole episodes, with its own state."""
+        batch, model = self.batch, self.policy.model
+        assert model is not None
         try:
-            distribution = policy.distribution(inputs, len(rows))
+            states = States(model, len(episodes))
         except Exception as error:
-            first = batch.last_row[start] if final else start
-            raise policy.failure(error, f"a batch of {len(rows)} that begins with {batch.locate(first)}") from error
+            raise self.policy.failure(error, "the start") from error
+        for slots, time in in_time_order(batch.length[episodes]):
+            rows = batch.first_row[episodes[slots]] + time
+            distribution, state = self._answer(episodes[slots], time, None if self.final else rows, states.take(slots))
+            try:
+                states.put(slots, state)
+            except InputError as error:
+                raise self.policy.failure(error, batch.locate(rows[0])) from error
+            if not self.final:
+                yield rows, distribution
+        if self.final:
+            state = states.take(np.arange(len(episodes)))
+            yield episodes, self._answer(episodes, batch.length[episodes], episodes, state)[0]
+
+    def _answer(self, owner: Ints, time: Ints, masked: Ints | None, state: Any) -> tuple[ActionDistribution, Any]:
+        inputs = take_views(self.views, self.batch, owner, time)
+        steps = self.batch.first_row[owner] + np.minimum(time, self.batch.length[owner] - 1)
+        return self._ask(inputs if self.policy.views else inputs.get("obs"), steps, masked, state)
+
+    def _ask(self, inputs: Any, steps: Ints, masked: Ints | None, state: Any) -> tuple[ActionDistribution, Any]:
+        """`steps` are for messages, and `masked` are the rows of the action mask."""
+        allowed = None if self.allowed is None or masked is None else self.allowed[masked]
+        try:
+            answer = self.policy.step(inputs, len(steps), allowed, state)
+        except Exception as error:
+            where = f"a batch of {len(steps)} that begins with {self.batch.locate(steps[0])}"
+            raise self.policy.failure(error, where) from error
         pulse()
-        yield rows, distribution
+        return answer
+
+
+def _as_live(batch: Batch) -> Batch:
+    """The columns as a live policy's views have them: infos as floats, and an applied action on every step."""
+    infos = (name for name in batch.columns if name.startswith("info.") and name not in batch.labels)
+    columns = {name: batch[name].astype(np.float64) for name in infos if batch[name].dtype.kind in "biuf"}
+    for name in leaves(batch.spaces["action"], "action").keys() & batch.columns.keys():
+        columns[f"applied_{name}"] = batch.columns.get(f"applied_{name}", batch[name])
+    return batch.with_columns(columns)

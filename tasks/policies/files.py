@@ -1,0 +1,62 @@
+"""Policies that come as files."""
+
+import mmap
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ...storage.errors import InputError, RollbookError
+from .model import torch_device
+
+# Shard keys hold this name, so it stays.
+LOADER = "rollbook.tasks.policies.files:load"
+KINDS = {".zip": "a Stable-Baselines3 model", ".onnx": "an ONNX model", ".pt2": "a torch.export program"}
+
+# How protobuf writes an external tensor's entry {key: "location", value: <up to 127 bytes>}.
+_EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])(?=(.{1,127}))", re.DOTALL)
+
+T = TypeVar("T")
+
+
+def load(
+    path: str, normalize: str | None = None, outputs: Sequence[str] = (), device: str = "cpu", parts: Sequence[str] = ()
+) -> Any:
+    """The policy in a file. `parts` are the files that it refers to, named so that they travel with it."""
+    from .baselines_files import Normalizer, read_policy
+    from .exported import Exported, read_exported, read_onnx
+
+    normalizer = None if normalize is None else _read(Normalizer.read, normalize, "VecNormalize statistics")
+    kind = KINDS[suffix := Path(path).suffix.lower()]
+    if suffix != ".zip":
+        reader = read_onnx if suffix == ".onnx" else read_exported
+        return Exported(_read(lambda path: reader(path, device), path, kind), outputs, normalizer)
+    policy = _read(read_policy, path, kind)
+    from .baselines import wrap
+
+    return wrap(policy.to(torch_device(device)), normalizer)
+
+
+def _read(reader: Callable[[str], T], path: str, kind: str) -> T:
+    try:
+        return reader(path)
+    except RollbookError:
+        raise
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(f"{path} cannot be read as {kind}: {type(error).__name__}: {cause}") from error
+
+
+def external_parts(path: Path) -> list[Path]:
+    """The files beside an ONNX model that hold its weights."""
+    if path.suffix.lower() != ".onnx" or not path.stat().st_size:
+        return []
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        names = {name[: size[0]].decode(errors="replace") for size, name in _EXTERNAL_DATA.findall(content)}
+    return [path.parent / name for name in sorted(names) if "\0" not in name and (path.parent / name).is_file()]
+
+
+def statistics_beside(path: Path) -> list[Path]:
+    """Files that look like a model's VecNormalize statistics: beside it, or in a folder named for it."""
+    near = [*path.parent.glob("*.pkl"), *path.with_suffix("").glob("*.pkl")]
+    return sorted(file for file in near if re.search("norm|stats", file.name, re.IGNORECASE))
