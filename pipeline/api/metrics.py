@@ -1,10 +1,13 @@
 """Metrics of a stored dataset."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...storage.batch import Array, Bools
+from ...tasks.reducers.stored import joined
 from ..dataset import Dataset
 from ..job.base import Name, Section, Strings, validate
 from ..job.metrics import MetricSection
@@ -16,11 +19,25 @@ if TYPE_CHECKING:
     import xarray
 
 
-class Reduction(NamedTuple):
-    """`episodes` has each `SCOPE/name` over episodes, NaN where absent; `summary` is a result's `metrics`."""
+@dataclass(frozen=True)
+class Reduction:
+    """What `reduce` returns. It unpacks as `episodes, summary`.
+
+    Attributes:
+        episodes: Each `SCOPE/name` over episodes, NaN where absent, with the `by` columns as coordinates.
+        summary: A result's `metrics`.
+        result: The dataset's whole entry in a result, with `intervals`, `counts` and any `headline`.
+    """
 
     episodes: "xarray.Dataset"
     summary: dict[str, Any]
+    result: dict[str, Any] = field(repr=False)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.episodes, self.summary))
+
+    def __getitem__(self, place: int) -> Any:
+        return (self.episodes, self.summary)[place]
 
 
 class _Request(Section):
@@ -45,6 +62,20 @@ def reduce(
         stage = Metrics(request.metrics, request.presets, session)
         summary = session.finish(stage.summarize(manifest))
         shards = [work.fetch()[0] for work in stage.shard_works(manifest)]
-    columns = {name: np.concatenate([shard[name]["values"] for shard in shards]) for name in shards[0]}
-    variables = {name: (["episode", *(f"{name}:{k}" for k in range(1, v.ndim))], v) for name, v in columns.items()}
-    return Reduction(xarray.Dataset(variables, {"episode": np.arange(len(data))}), strict_json(summary["metrics"]))
+    variables: dict[str, Any] = {}
+    groups: dict[str, Any] = {"episode": np.arange(len(data))}
+    for metric in stage.for_dataset(manifest):
+        found = joined([shard[metric.name] for shard in shards])
+        values = _masked(found["values"], found["present"])
+        variables[metric.name] = (["episode", *(f"{metric.name}:{axis}" for axis in range(1, values.ndim))], values)
+        if metric.by:
+            groups[metric.by] = ("episode", _masked(found["group"], found["grouped"]))
+    entry = strict_json({key: value for key, value in summary.items() if key != "episode_values"})
+    return Reduction(xarray.Dataset(variables, groups), entry["metrics"], entry)
+
+
+def _masked(values: Array, present: Bools) -> Array:
+    """Absent as xarray has it: NaN, or None among text."""
+    if values.dtype.kind == "T":
+        return np.where(present, values.astype(object), np.array(None))
+    return values if present.all() else np.where(present.reshape(-1, *[1] * (values.ndim - 1)), values, np.nan)

@@ -1,44 +1,76 @@
 """`metrics:`."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
-from ...storage.errors import suggest
+from ...tasks.code import Code
 from ...tasks.reducers import multi_episode as multi
 from ...tasks.reducers import single_episode as single
-from ...tasks.reducers.metric import DEFAULT_SUMMARY, Metric
-from .base import Section, Share, Strings
+from ...tasks.reducers.metric import Metric
+from ..references import Resolver
+from .base import Keyed, Share, Strings, listed
 
 Scope = Annotated[
-    Literal["performance", "debug", "safety", "statistic"], BeforeValidator(lambda scope: str(scope).lower())
+    Literal["performance", "debug", "safety", "statistic"],
+    BeforeValidator(lambda scope: str(getattr(scope, "name", scope)).lower()),
 ]
+# A built-in's name or `module:name` in a file; from Python, also the function itself.
+Aggregator = Annotated[Any, WithJsonSchema({"type": "string"})]
 
 
-class MetricSection(Section):
-    of: str = Field(description="A stored column, such as info.velocity.")
-    single_episode: str = Field("mean", description="From one episode's values to one value.")
-    multi_episode: Strings = Field(list(DEFAULT_SUMMARY), description="From those to the summary.")
+def _several(value: Any) -> Any:
+    return list(multi.checked(value)) if isinstance(value, Mapping) else listed(value)
+
+
+def _is_reference(aggregator: Any) -> bool:
+    return isinstance(aggregator, str) and ":" in aggregator
+
+
+class MetricSection(Keyed):
+    of: Strings = Field(min_length=1, description="A stored column, such as info.velocity; for a function, several.")
+    single_episode: Aggregator = Field("mean", description="From one episode's values to one value.")
+    multi_episode: Annotated[list[Aggregator], BeforeValidator(_several, json_schema_input_type=str | list[str])] = (
+        Field(list(multi.DEFAULT), description="From those to the summary.")
+    )
     scope: Scope = "performance"
-    gamma: Share = Field(0.99, description="The discount of `discounted_sum`.")
+    by: str | None = Field(None, description="Also summarize for each value of this column, as an episode last has it.")
+    gamma: Share = Field(single.DEFAULT_GAMMA, description="The discount of `discounted_sum`.")
     datasets: Strings | None = Field(None, description="The datasets to compute it for; all by default.")
 
     @field_validator("single_episode")
     @classmethod
-    def _known_single(cls, name: str) -> str:
-        if single.built_in(name) is None:
-            raise ValueError(f"unknown aggregator {name!r}. {suggest(name, single.NAMES, most=24)}")
-        return name
+    def _known_single(cls, aggregator: Any) -> Any:
+        return aggregator if _is_reference(aggregator) else single.checked(aggregator)
 
     @field_validator("multi_episode")
     @classmethod
-    def _known_multi(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name not in multi.FROM_MOMENTS and multi.from_values(name) is None:
-                raise ValueError(f"unknown aggregator {name!r}. {suggest(name, multi.NAMES, most=24)}")
-        return names
+    def _known_multi(cls, aggregators: list[Any]) -> list[Any]:
+        multi.checked([aggregator for aggregator in aggregators if not _is_reference(aggregator)])
+        return list(dict.fromkeys(aggregators))
 
-    def resolve(self, name: str) -> Metric:
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if len(self.of) > 1 and not (callable(self.single_episode) or _is_reference(self.single_episode)):
+            raise ValueError("`of` lists several columns, so `single_episode` must be your function, as module:name.")
+        if "gamma" in self.model_fields_set and self.single_episode != "discounted_sum":
+            raise ValueError("`gamma` has an effect only with `single_episode: discounted_sum`.")
+        return self
+
+    def resolve(self, name: str, resolver: Resolver) -> Metric:
+        where = f"metrics.{name}"
+        resolver = resolver.within(where, self.key, self.depends_on)
+
+        def aggregator(given: Any, key: str) -> str | Code:
+            is_function = callable(given) or _is_reference(given)
+            return resolver.code(given, None, f"{where}.{key}") if is_function else str(given)
+
         return Metric(
-            f"{self.scope.upper()}/{name}", self.of, self.single_episode, tuple(self.multi_episode), self.gamma
+            f"{self.scope.upper()}/{name}",
+            tuple(self.of),
+            aggregator(self.single_episode, "single_episode"),
+            tuple(aggregator(given, f"multi_episode.{k}") for k, given in enumerate(self.multi_episode)),
+            self.gamma,
+            by=self.by,
         )

@@ -7,16 +7,24 @@ from typing import TYPE_CHECKING, Any
 from ...storage.errors import InputError, suggest
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest
-from ...tasks.reducers.metric import STANDARD, Metric, reduce_shard
+from ...tasks.reducers import repeats
+from ...tasks.reducers.episodes import reduce_shard
+from ...tasks.reducers.metric import Metric
+from ...tasks.reducers.presets import PRESETS
+from ...tasks.reducers.selection import CUSTOM, Selection, with_standard
+from ...tasks.reducers.stored import locator, values_key
 from ...tasks.reducers.summary import summarize
 from ..graph import Plan, Work, nothing
 from ..job.datasets import DatasetSection
 from ..job.metrics import MetricSection
 from ..job.requirements import members
 from ..session import Session
+from .metric_hooks import add_reported, add_train_result
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
+
+_ONLY_IF_ANY = ("value_counts", "nan_counts", "groups")
 
 
 class Metrics:
@@ -29,52 +37,80 @@ class Metrics:
         session: Session,
         datasets: Mapping[str, DatasetSection] | None = None,
     ) -> None:
-        if presets:
-            raise InputError(f"presets: unknown preset {presets[0]!r}.")
-        self._session, self._sections = session, sections
-        self._declared = {name: section.resolve(name) for name, section in sections.items()}
+        for preset in presets:
+            if preset not in PRESETS:
+                raise InputError(f"presets: unknown preset {preset!r}. {suggest(preset, PRESETS)}")
+        self._session, self._sections, self._presets, self._datasets = session, sections, presets, datasets or {}
+        self._declared = {
+            name: with_standard(section.resolve(name, session.resolver), f"metrics.{name}")
+            for name, section in sections.items()
+        }
 
     def for_dataset(self, manifest: Manifest) -> list[Metric]:
-        """The standard metrics, and those that the job declares for this dataset."""
-        columns = {name: column for name, column in manifest.layout.columns.items() if not name.startswith("has.")}
-        metrics = {metric.name: metric for metric in STANDARD if metric.of in columns}
-        for name, metric in self._declared.items():
-            scope = self._sections[name].datasets
-            if scope is not None and not any(members({manifest.name: None}, dataset) for dataset in scope):
-                continue
-            if metric.of not in columns:
-                raise InputError(
-                    f"metrics.{name}.of: {manifest.name} has no column {metric.of!r}. {suggest(metric.of, columns)}"
-                )
-            if columns[metric.of].is_text:
-                raise InputError(f"metrics.{name}.of: {metric.of} holds text.")
-            metrics[metric.name] = metric
-        return list(metrics.values())
+        """All the metrics that this dataset gets."""
+        return list(self._select(manifest).metrics.values())
+
+    def _select(self, manifest: Manifest) -> Selection:
+        def applies(datasets: Sequence[str] | None) -> bool:
+            return datasets is None or any(members({manifest.name: None}, dataset) for dataset in datasets)
+
+        declared = {
+            f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].datasets)
+        }
+        return Selection.of(manifest, declared, self._presets)
 
     def shard_works(self, manifest: Manifest) -> list[Work]:
         """For each shard, the work whose `fetch` gives {metric: EpisodeValues}."""
         store, metrics = self._session.store, self.for_dataset(manifest)
-        columns, identity = [metric.of for metric in metrics], derived_key([metric.identity for metric in metrics])
+        located = locator(metrics)
         return [
-            Work(
-                derived_key("reduce", part.identity(columns), identity),
-                partial(reduce_shard, part, metrics),
-                cache=store,
-                send=nothing,
-                kind="reduce",
-            )
-            for part in manifest.parts(store)
+            Work(values_key(p, located), partial(reduce_shard, p, metrics), cache=store, send=nothing, kind="reduce")
+            for p in manifest.parts(store)
         ]
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[dict[str, Any]]:
-        """The dataset's entry in the result."""
-        metrics, shards = self.for_dataset(manifest), self.shard_works(manifest)
-        key = derived_key("summary", [work.key for work in shards], [metric.multi_episode for metric in metrics])
-        [summary] = yield [Work(key, partial(_summarize, metrics, shards), tuple(shards), cache=self._session.store)]
-        for warning in summary["warnings"]:
-            self._session.warn(f"{manifest.name}: {warning}")
-        return manifest.counts() | {key: value for key, value in summary.items() if key != "warnings"}
+        """The dataset's entry in the result. With no `recipe`, no environment is made."""
+        session, selection = self._session, self._select(manifest)
+        metrics, shards = list(selection.metrics.values()), self.shard_works(manifest)
+        aggregators = [[m.name, *(getattr(how, "key", how) for how in m.multi_episode)] for m in metrics]
+        key = derived_key("summary", [work.key for work in shards], aggregators)
+        sample, simulated = repeats.sample(session.store, manifest), "env" in manifest.recipe
+        stored = Work(key, partial(_summarize, metrics, shards, sample, simulated), tuple(shards), cache=session.store)
+        [summary] = yield [stored]
+        warnings = [*selection.warnings, *_value_warnings(summary, selection), *filter(None, [summary["repeats"]])]
+        for warning in warnings:
+            session.warn(f"{manifest.name}: {warning}")
+
+        entry = manifest.counts() | {key: dict(summary[key]) for key in ("metrics", "stderr", "intervals", "counts")}
+        entry |= {key: summary[key] for key in _ONLY_IF_ANY if summary[key]}
+        yield from add_reported(entry, selection, recipe, session)
+        if headline := {short: name for preset in self._presets for short, name in PRESETS[preset].headline.items()}:
+            entry["headline"] = {short: entry["metrics"].get(f"{name}_mean") for short, name in headline.items()}
+        if "callbacks" in manifest.layout.notes:
+            custom = ((key, value) for key, value in entry["metrics"].items() if key.startswith(CUSTOM))
+            entry["custom_metrics"] = {key.removeprefix(CUSTOM): value for key, value in custom}
+            section = self._datasets.get(manifest.name.partition("/")[0])
+            yield from add_train_result(entry, manifest, recipe, section, session)
+        return entry | {"episode_values": locator(metrics)}
 
 
-def _summarize(metrics: Sequence[Metric], shards: Sequence[Work], *_: None) -> dict[str, Any]:
-    return summarize(metrics, (work.fetch()[0] for work in shards))
+def _summarize(
+    metrics: Sequence[Metric], shards: Sequence[Work], sample: repeats.Sample, simulated: bool, *_: None
+) -> dict[str, Any]:
+    summary = summarize(metrics, (work.fetch()[0] for work in shards))
+    return summary | {"repeats": repeats.repeats_warning(sample, simulated=simulated)}
+
+
+def _value_warnings(summary: Mapping[str, Any], selection: Selection) -> list[str]:
+    """One line for each column with NaN in it, however many metrics use that."""
+    by_source: dict[tuple[str, int], list[str]] = {}
+    for name, count in summary["nan_counts"].items():
+        by_source.setdefault((" and ".join(selection.metrics[name].of), count), []).append(name)
+    warnings = [
+        f"{source} gave {count:,} NaN value{'s' * (count != 1)}, left out of {', '.join(names)}. "
+        "A sum leaves out the whole episode."
+        for (source, count), names in by_source.items()
+    ]
+    if summary["infinite"]:
+        warnings.append(f"{', '.join(summary['infinite'])}: some episodes' values are infinite, so there is no mean.")
+    return warnings

@@ -1,87 +1,92 @@
-"""A metric, and the reducer task that gives its value for each episode of a shard."""
+"""What a metric is, and the standard ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
-import numpy as np
-
-from ...storage.batch import Array, Batch, Bools, Floats, Ints, dimension
-from ...storage.manifest import Part
-from .single_episode import Segments, built_in
-
-DEFAULT_SUMMARY = ("mean", "std", "min", "max")
+from ...storage.batch import Array, Bools
+from ...storage.errors import InputError
+from ..code import Code
+from .multi_episode import DEFAULT
+from .single_episode import DEFAULT_GAMMA
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`name` is `SCOPE/name`, and `of` a column. The aggregators are names of built-ins."""
+    """An aggregator is the name of a built-in, or the user's function.
+
+    Attributes:
+        name: `SCOPE/name`.
+        of: Columns. A function gets one argument for each, and a dict for a subtree such as `info`.
+        combine: For a built-in over several columns, how their episode values become one: a key of `COMBINE`.
+        by: A column whose last value in an episode names the episode's group.
+    """
 
     name: str
-    of: str
-    single_episode: str = "mean"
-    multi_episode: tuple[str, ...] = DEFAULT_SUMMARY
-    gamma: float = 1.0
+    of: tuple[str, ...]
+    single_episode: str | Code = "mean"
+    multi_episode: tuple[str | Code, ...] = DEFAULT
+    gamma: float = DEFAULT_GAMMA
+    combine: str | None = None
+    by: str | None = None
 
     @property
-    def identity(self) -> list[Any]:
-        """What decides the per-episode values."""
-        return [self.name, self.of, self.single_episode, self.gamma]
+    def columns(self) -> list[str]:
+        return [*self.of, *([self.by] if self.by else [])]
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """What decides the per-episode values, as JSON. A function appears only as its hash."""
+        single = self.single_episode
+        facts = {"single_episode": single} if isinstance(single, str) else {"function": single.key}
+        gamma = self.gamma if single == "discounted_sum" else None
+        optional = {"gamma": gamma, "combine": self.combine, "by": self.by}
+        return {"of": list(self.of), **facts, **{key: value for key, value in optional.items() if value is not None}}
+
+    @staticmethod
+    def built_in(name: str, definition: Mapping[str, Any]) -> "Metric | None":
+        """The metric with this `definition`, unless it needs the user's function."""
+        return None if "function" in definition else Metric(name, **{**definition, "of": tuple(definition["of"])})
 
 
+# From [column, episode] flags to [episode].
+COMBINE: dict[str, Callable[[Bools], Any]] = {
+    "none": lambda flags: ~flags.any(axis=0),
+    "first_only": lambda flags: flags[0] & ~flags[1:].any(axis=0),
+}
+
+LENGTH = Metric("STATISTIC/length", ("length",), "last")
 STANDARD = (
-    Metric("PERFORMANCE/return", "reward", "sum"),
-    Metric("STATISTIC/length", "length", "last"),
-    Metric("STATISTIC/termination_rate", "terminated", "last", ("mean",)),
-    Metric("STATISTIC/truncation_rate", "truncated", "last", ("mean",)),
+    Metric("PERFORMANCE/return", ("reward",), "sum"),
+    LENGTH,
+    Metric("STATISTIC/termination_rate", ("terminated",), "last", ("mean",)),
+    # An episode that reaches a terminal state on its last allowed step was not cut short.
+    Metric("STATISTIC/truncation_rate", ("truncated", "terminated"), "last", ("mean",), combine="first_only"),
 )
 
 
 class EpisodeValues(TypedDict):
     """One metric over one shard's episodes.
 
-    `values` is [episode, ...], and means nothing where `present` is false: the episode is
-    unfinished, or has no value for the column. `nan` counts the NaN values left out.
+    Attributes:
+        values: [episode, ...] float64, NaN where not `present`; or text.
+        present: [episode] false if the episode is unfinished, or has no value.
+        nan: NaN values that were met.
+        rows, gaps: How many values were used, and how many steps of finished episodes had none.
+        group, grouped: [episode] the value of `by`, and whether there is one.
     """
 
-    values: Floats
+    values: Array
     present: Bools
     nan: int
+    rows: int
+    gaps: int
+    group: NotRequired[Array]
+    grouped: NotRequired[Bools]
 
 
-def reduce_shard(part: Part, metrics: Sequence[Metric]) -> dict[str, EpisodeValues]:
-    batch = part.read([metric.of for metric in metrics])
-    return {metric.name: episode_values(batch, metric) for metric in metrics}
-
-
-def episode_values(batch: Batch, metric: Metric) -> EpisodeValues:
-    column, sizes = batch[metric.of], _rows_per_episode(batch, metric.of)
-    usable = batch.present(metric.of) & np.repeat(batch.finished, sizes)
-    nan = 0
-    if column.dtype.kind == "f" and (is_nan := np.isnan(column).any(axis=tuple(range(1, column.ndim))) & usable).any():
-        nan, usable = int(is_nan.sum()), usable & ~is_nan
-    kept: Any = slice(None) if usable.all() else usable
-    counts = (
-        sizes if usable.all() else np.bincount(np.repeat(np.arange(len(batch)), sizes)[usable], minlength=len(batch))
-    )
-    present = counts > 0
-    segments = Segments(column[kept], counts[present], lambda: _times(batch, metric.of)[kept], metric.gamma)
-    aggregate = built_in(metric.single_episode)
-    assert aggregate is not None
-    with np.errstate(invalid="ignore", over="ignore"):
-        reduced: Array = aggregate(segments)
-    values = np.full((len(batch), *reduced.shape[1:]), np.nan)
-    values[present] = reduced
-    return {"values": values, "present": present, "nan": nan}
-
-
-def _rows_per_episode(batch: Batch, column: str) -> Ints:
-    if dimension(column) == "report":
-        return batch.report_sizes(column)
-    return batch.length if dimension(column) == "step" else np.ones(len(batch), np.int64)
-
-
-def _times(batch: Batch, column: str) -> Ints:
-    if dimension(column) == "report":
-        return np.repeat(batch.time, batch[f"count.{column}"])
-    return batch.time if dimension(column) == "step" else np.zeros(len(batch), np.int64)
+def load_function(code: Code) -> Callable[..., Any]:
+    """The user's aggregator."""
+    if not callable(function := code.build()):
+        raise InputError(f"{code.label} is a {type(function).__name__}, and an aggregator must be a function.")
+    return function  # type: ignore[no-any-return]

@@ -36,6 +36,11 @@ class Moments:
         binary = ((values == 0) | (values == 1)).all(axis=0)
         return Moments(len(values), total, scatter, values.min(axis=0), values.max(axis=0), binary)
 
+    @staticmethod
+    def of_flags(true: int, count: int) -> "Moments":
+        """Of `count` values, `true` are 1 and the rest 0."""
+        return Moments(count, true, true * (1 - true / count), float(true == count), float(true > 0))
+
     @property
     def mean(self) -> Any:
         return np.clip(self.total / self.count, self.low, self.high)  # Rounding could carry it past equal values.

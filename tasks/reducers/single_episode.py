@@ -22,13 +22,11 @@ class Segments:
         values: [row, ...] only rows that hold a value.
         sizes: [episode] rows in each, all at least 1, as `reduceat` needs.
         time: Gives [row] the step at which each value arose.
-        gamma: The discount for `discounted_sum`.
     """
 
     values: Array
     sizes: Ints
     time: Callable[[], Ints]
-    gamma: float = DEFAULT_GAMMA
 
     @cached_property
     def starts(self) -> Ints:
@@ -80,9 +78,8 @@ BUILT_IN: dict[str, Aggregator] = {
     "rms": lambda s: np.sqrt(s.average(s.floats**2)),
     "abs_max": lambda s: np.maximum.reduceat(np.abs(s.floats), s.starts, axis=0),
     "median": lambda s: _quantile(s, 0.5),
-    "discounted_sum": lambda s: s.total(s.floats * s.across(s.gamma ** s.time())),
 }
-NAMES = (*BUILT_IN, "p90")
+NAMES = (*BUILT_IN, "p90", "discounted_sum")
 FOR_TEXT = ("first", "last", "count")
 # Leaving a NaN out of these would count it as 0, so it leaves the episode without a value.
 SUMS = ("sum", "discounted_sum")
@@ -94,7 +91,9 @@ def share_in(name: str, prefix: str) -> float | None:
     return float(match[1]) / 100 if match and float(match[1]) <= 100 else None
 
 
-def built_in(name: str) -> Aggregator | None:
+def built_in(name: str, gamma: float = DEFAULT_GAMMA) -> Aggregator | None:
+    if name == "discounted_sum":
+        return lambda s: s.total(s.floats * s.across(gamma ** s.time()))
     if (share := share_in(name, "p")) is not None:
         return lambda s: _quantile(s, share)
     return BUILT_IN.get(name)

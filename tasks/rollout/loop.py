@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Array, Batch, Ints
-from ...storage.errors import RollbookError, RunError
+from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.layout import Notes
 from ..code import user_traceback
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
@@ -20,7 +20,10 @@ from ..environments.spaces import stack, unstack
 from ..policies.acting import Actor, Moment
 from ..policies.policy import Policy
 from ..pulse import pulse
+from .callbacks import EpisodeCallbacks
 from .recipe import Recipe
+from .report_tape import ReportTape
+from .reporters import MetricRegistry, direct_reports
 from .seeding import noise, noise_streams
 from .tape import Tape
 
@@ -35,11 +38,11 @@ NO_TIME_LIMIT = (
 
 def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[Batch, Notes]:
     """Run `episodes`. `simulators` holds the first instance and gains the others; the caller closes them."""
-    add_simulators(recipe, len(episodes), simulators)
+    _add_simulators(recipe, len(episodes), simulators)
     return _Loop(recipe, episodes, simulators).run()
 
 
-def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
+def _add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
     """More environments make the policy call cheaper a step, but each takes time to build."""
     width = recipe.num_envs or min(MAX_WIDTH, math.ceil(4 * math.sqrt(episodes)))
     deadline = math.inf if recipe.num_envs else clock.thread_time() + _BUILD_SECONDS
@@ -58,7 +61,14 @@ class _Loop:
         self.recipe, self.episodes, self.simulators = recipe, episodes, simulators
         first, width = simulators[0], len(simulators)
         self.spaces, self.limit = first.spaces, first.limit or math.inf
-        self.actor = Actor(Policy(recipe.policy, self.spaces), width, recipe.action_transform)
+        policy = Policy(recipe.policy, self.spaces)
+        self.actor = Actor(policy, width, recipe.action_transform)
+        self.callbacks = recipe.callbacks and EpisodeCallbacks(recipe.callbacks, simulators, policy.model, episodes)
+        # Nothing is done for reporters until there is one, unless a callback might make one unseen.
+        self.reports = (
+            ReportTape(episodes) if recipe.callbacks or any(s.reporters.reporters for s in simulators) else None
+        )
+        self.turn: tuple[list[int], list[Any]] | None = None  # The slots being called, and their answers so far.
         self.seeds: list[int] = recipe.reset_seeds(episodes).tolist()
         if recipe.seeds is None:
             self.seeds = list(map(first.reset_seed, episodes, self.seeds))
@@ -66,30 +76,61 @@ class _Loop:
         self.tape, self.hit_default_limit = Tape(), False
         self.slots, self.episode, self.time = np.arange(width), np.arange(width), np.zeros(width, np.int64)
         self.started = width
-        self.obs, self.infos = self._reset(self.slots)
+        self.obs: dict[str, Array] = {}
+        self.infos: list[Any] = []
 
     def run(self) -> tuple[Batch, Notes]:
-        while len(self.slots):
-            self._step()
+        with direct_reports(self._running_registry):
+            self.obs, self.infos = self._reset(self.slots)
+            while len(self.slots):
+                self._step()
         self.tape.episodes.add("seed", np.arange(len(self.seeds)), np.array(self.seeds, dtype=np.uint64))
         warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_default_limit else {}
-        return self.tape.finish(self.spaces), {"skipped": self.tape.skipped, "warnings": warnings}
+        batch = self.tape.finish(self.spaces)
+        notes: Notes = {"skipped": self.tape.skipped, "warnings": warnings}
+        for extra in filter(None, (self.reports, self.callbacks)):
+            batch, notes = extra.finish(batch, notes)
+        return batch, notes
+
+    def _running_registry(self) -> MetricRegistry | None:
+        """Worked out when a reporter asks, so that no step pays for announcing its environment."""
+        if self.turn is None:
+            return None
+        if self.reports is None:
+            self.reports = ReportTape(self.episodes)
+            for simulator in self.simulators:
+                simulator.reporters.start_recording()
+            self._tell_time()
+        slots, results = self.turn
+        return self.simulators[slots[len(results)]].reporters
+
+    def _tell_time(self) -> None:
+        for slot, time in zip(self.slots.tolist(), self.time.tolist(), strict=True):
+            self.simulators[slot].reporters.time = time
 
     def _step(self) -> None:
         draw = partial(noise, self.streams[self.episode], self.time)
         now = Moment(self.slots, self.time, self.obs, self.infos, draw, self._locate)
         actions, columns = self.actor.act(now)
-        simulators, results = self.simulators, []
+        if self.reports:
+            self._tell_time()
+        results: list[Any] = []
+        simulators, slots, given = self.simulators, self.slots.tolist(), unstack(actions)
+        self.turn = slots, results
         try:
-            for slot, action in zip(self.slots.tolist(), unstack(actions), strict=True):
+            for slot, action in zip(slots, given, strict=True):
                 results.append(simulators[slot].env.step(action))
         except (Exception, SystemExit) as error:
             raise self._failure(error, len(results)) from error
+        self.turn = None
         obs, columns["reward"], terminated, truncated, infos = self._checked(self._unpack_steps, results)
         rows = self.tape.add_step(self.episode, self.time, {**self.obs, **columns})
         if any(infos):
             self.tape.steps.add_values("info", rows, infos)
         self.actor.observe(now, columns)
+        if self.callbacks:
+            for slot, action, result, reward in zip(slots, given, results, columns["reward"].tolist(), strict=True):
+                self.callbacks.step(slot, action, result[0], reward, result[4])
         self.obs, self.infos, self.time = obs, list(infos), self.time + 1
         at_limit = self.time >= self.limit
         ended = np.flatnonzero(terminated | truncated | at_limit)
@@ -103,6 +144,13 @@ class _Loop:
         last = {f"final_{name}": values[rows] for name, values in self.obs.items()}
         for name, values in {"terminated": terminated, "truncated": truncated, **last}.items():
             self.tape.episodes.add(name, self.episode[rows], values)
+        if self.callbacks or self.reports:
+            for slot, episode in zip(self.slots[rows].tolist(), self.episode[rows].tolist(), strict=True):
+                if self.callbacks:
+                    self.callbacks.end(slot, episode)
+                if self.reports:
+                    registry = self.simulators[slot].reporters
+                    self.reports.add(episode, registry, registry.stop_recording())
         refilled, idle = np.split(rows, [len(self.episodes) - self.started])
         if len(refilled):
             self.episode[refilled] = np.arange(self.started, self.started + len(refilled))
@@ -121,29 +169,40 @@ class _Loop:
 
     def _reset(self, rows: Ints) -> tuple[dict[str, Array], list[Any]]:
         results: list[Any] = []
+        slots, episodes = self.slots[rows].tolist(), self.episode[rows].tolist()
+        self.turn = slots, results
         try:
-            for slot, episode in zip(self.slots[rows].tolist(), self.episode[rows].tolist(), strict=True):
+            for slot, episode in zip(slots, episodes, strict=True):
                 if self.recipe.environment.fresh and episode >= len(self.simulators):
                     self.simulators[slot].close()
                     self.simulators[slot] = self.recipe.environment.make()
+                if self.reports:
+                    self.simulators[slot].reporters.reset_episode()
                 results.append(self.simulators[slot].env.reset(seed=self.seeds[episode]))
         except (Exception, SystemExit) as error:
             raise self._failure(error, rows[len(results)]) from error
+        self.turn = None
         obs, infos = self._checked(self._unpack_resets, results, rows)
         if any(infos):
             self.tape.episodes.add_values("reset_info", self.episode[rows], infos)
+        if self.reports:
+            for slot in slots:
+                self.simulators[slot].reporters.start_recording()
+        if self.callbacks:
+            for slot, episode, result in zip(slots, episodes, results, strict=True):
+                self.callbacks.start(slot, episode, *result)
         return obs, list(infos)
 
     def _unpack_steps(self, results: Sequence[Any]) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, infos = _transpose(results, "obs, reward, terminated, truncated, info")
-        rewards = scalars(reward, np.float64)
+        rewards = _scalars(reward, np.float64)
         if np.isnan(rewards).any() and any(value is None for value in reward):
             raise ValueError("the reward is None")
         return (
             stack(self.spaces["obs"], "obs", obs),
             rewards,
-            scalars(terminated, bool),
-            scalars(truncated, bool),
+            _scalars(terminated, bool),
+            _scalars(truncated, bool),
             infos,
         )
 
@@ -169,6 +228,8 @@ class _Loop:
         return f"episode {self.episodes[episode]} (seed {self.seeds[episode]}), step {self.time[row]}"
 
     def _failure(self, error: BaseException, row: int) -> RollbookError:
+        if isinstance(error, InputError):  # Such as two reporters of one name.
+            return InputError(f"at {self._locate(row)}: {error}")
         return RunError(f"the environment failed at {self._locate(row)}.\n{user_traceback(error)}")
 
 
@@ -181,7 +242,7 @@ def _transpose(results: Sequence[Any], expected: str) -> tuple[Sequence[Any], ..
     return parts
 
 
-def scalars(values: Sequence[Any], dtype: Any) -> Array:
+def _scalars(values: Sequence[Any], dtype: Any) -> Array:
     try:
         return np.array(values, dtype=dtype).reshape(len(values))
     except ValueError:  # Some are arrays of one element, and some are not.

@@ -1,0 +1,194 @@
+"""The reducer task: each metric's value for each episode of a shard."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Bools, Ints, dimension
+from ...storage.errors import InputError, RunError
+from ...storage.manifest import Part
+from ..code import Code, user_traceback
+from ..pulse import pulse
+from .metric import COMBINE, EpisodeValues, Metric, load_function
+from .single_episode import SUMS, Segments, built_in, nan_rows
+
+
+def reduce_shard(part: Part, metrics: Sequence[Metric]) -> dict[str, EpisodeValues]:
+    return reduce_batch(part.read(columns_of(metrics)), metrics)
+
+
+def columns_of(metrics: Sequence[Metric]) -> list[str]:
+    return sorted({column for metric in metrics for column in metric.columns})
+
+
+def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeValues]:
+    """A column is masked and converted once, however many metrics use it."""
+    found: dict[str, EpisodeValues] = {}
+    column: _Usable | None = None
+
+    def usable(name: str) -> _Usable:
+        nonlocal column
+        column = column if column is not None and column.name == name else _Usable.of(batch, name)
+        return column
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        for metric in sorted(metrics, key=lambda metric: metric.of):
+            if isinstance(metric.single_episode, Code):
+                result = _by_function(batch, metric, metric.single_episode)
+            else:
+                parts = [usable(name).aggregate(metric.single_episode, metric.gamma) for name in metric.of]
+                result = parts[0] if metric.combine is None else _combined(parts, metric.combine)
+            if metric.by:
+                by = _Usable.of(batch, metric.by)
+                result["group"], result["grouped"] = by.per_episode("last"), by.sizes > 0
+            found[metric.name] = result
+    return {metric.name: found[metric.name] for metric in metrics}
+
+
+@dataclass(frozen=True, eq=False)
+class _Usable:
+    """A column without its absent rows, its NaN rows and its unfinished episodes.
+
+    Attributes:
+        sizes, nans, gaps: [episode] rows kept, rows with a NaN, and steps with no value.
+    """
+
+    name: str
+    segments: Segments
+    labels: tuple[str, ...] | None
+    sizes: Ints
+    nans: Ints
+    gaps: Ints
+
+    @staticmethod
+    def of(batch: Batch, name: str, within: Bools | None = None) -> "_Usable":
+        """`within` [row] leaves out more."""
+        values, rows = batch[name], _rows_per_episode(batch, name)
+        is_nan, has = nan_rows(values), batch.columns.get(f"has.{name}")
+        sizes, nans, gaps = rows, 0 * rows, 0 * rows
+        kept: Any = slice(None)
+        if is_nan is not None or has is not None or within is not None or not batch.finished.all():
+            owner = batch.owner if dimension(name) == "step" else np.repeat(np.arange(len(batch)), rows)
+            kept = batch.finished[owner] & batch.present(name)
+            if dimension(name) == "step":
+                gaps = rows * batch.finished - np.bincount(owner[kept], minlength=len(batch))
+            if is_nan is not None:
+                nans, kept = np.bincount(owner[kept & is_nan], minlength=len(batch)), kept & ~is_nan
+            kept = kept if within is None else kept & within
+            sizes = np.bincount(owner[kept], minlength=len(batch))
+        segments = Segments(values[kept], sizes[sizes > 0], lambda: _times(batch, name)[kept])
+        return _Usable(name, segments, batch.labels.get(name), sizes, nans, gaps)
+
+    def decoded(self, values: Array) -> Array:
+        return values if self.labels is None else np.array(self.labels, np.dtypes.StringDType())[values]
+
+    def per_episode(self, aggregator: str, gamma: float = 1.0) -> Array:
+        """[episode, ...] with filler where there are no rows."""
+        aggregate = built_in(aggregator, gamma)
+        assert aggregate is not None
+        reduced = aggregate(self.segments)
+        reduced = reduced if aggregator == "count" else self.decoded(reduced)
+        values = np.zeros((len(self.sizes), *reduced.shape[1:]), reduced.dtype)
+        values[self.sizes > 0] = reduced
+        return values
+
+    def aggregate(self, aggregator: str, gamma: float) -> EpisodeValues:
+        present = self.sizes > 0
+        if aggregator in SUMS:  # Every step has a reward, so one that a log lacks is unknown, and not 0.
+            present &= (self.nans == 0) & ((self.gaps == 0) | (self.name != "reward"))
+        return _episode_values(self.per_episode(aggregator, gamma), present, [self])
+
+    def pieces(self) -> Iterator[Array]:
+        """Each episode's rows, as a copy that the user's function may change."""
+        values, stops = self.decoded(self.segments.values), np.cumsum(self.sizes).tolist()
+        return (values[start:stop].copy() for start, stop in zip([0, *stops], stops, strict=False))
+
+
+def _episode_values(values: Array, present: Bools, sources: Sequence[_Usable]) -> EpisodeValues:
+    nan = sum(int(source.nans.sum()) for source in sources)
+    if values.dtype.kind != "T":
+        values = values.astype(np.float64, copy=False)
+        if (is_nan := nan_rows(values)) is not None:
+            nan, present = nan + int((is_nan & present).sum()), present & ~is_nan
+        values[~present] = np.nan
+    rows, gaps = max(int(s.sizes[present].sum()) for s in sources), max(int(s.gaps.sum()) for s in sources)
+    return {"values": values, "present": present, "nan": nan, "rows": rows, "gaps": gaps}
+
+
+def _combined(parts: Sequence[EpisodeValues], how: str) -> EpisodeValues:
+    present = np.logical_and.reduce([part["present"] for part in parts])
+    values = np.where(present, COMBINE[how](np.array([part["values"] != 0 for part in parts])), np.nan)
+    return {"values": values, "present": present, "nan": sum(part["nan"] for part in parts), "rows": 0, "gaps": 0}
+
+
+def _by_function(batch: Batch, metric: Metric, code: Code) -> EpisodeValues:
+    """Step columns are given only at the steps where all of them have a value, so that they line up."""
+    function, aligned = load_function(code), np.ones(batch.steps, bool)
+    for name in (name for name in metric.of if name in batch and dimension(name) == "step"):
+        aligned &= batch.present(name) & (True if (is_nan := nan_rows(batch[name])) is None else ~is_nan)
+    sources: list[_Usable] = []
+    arguments: list[Iterator[Any]] = []
+    present = batch.finished.copy()
+    for name in metric.of:
+        if name in batch:
+            used = [_Usable.of(batch, name, aligned if dimension(name) == "step" else None)]
+            arguments.append(_argument(used[0]))
+        else:
+            used = [_Usable.of(batch, leaf) for leaf in batch.columns if leaf.startswith(f"{name}.")]
+            arguments.append(_subtree(name, used))
+        present &= np.logical_or.reduce([source.sizes > 0 for source in used])
+        sources += used
+    results: list[Array] = []
+    for place, given in enumerate(zip(*arguments, strict=True)):
+        if present[place]:
+            where = f"{code.label}, for {metric.name} in episode {batch.index[place]},"
+            if (result := _called(function, given, where, results[0] if results else None)) is None:
+                present[place] = False
+            else:
+                results.append(result)
+            pulse()
+    found = np.array(results)
+    values = np.zeros((len(batch), *found.shape[1:]), np.dtypes.StringDType() if found.dtype.kind in "TU" else float)
+    values[present] = found
+    return _episode_values(values, present, sources)
+
+
+def _argument(source: _Usable) -> Iterator[Any]:
+    one_row = dimension(source.name) == "episode"
+    return (rows[0] if one_row and len(rows) else rows for rows in source.pieces())
+
+
+def _subtree(root: str, leaves: Sequence[_Usable]) -> Iterator[dict[str, Any]]:
+    names = [leaf.name.removeprefix(f"{root}.") for leaf in leaves]
+    for place, values in enumerate(zip(*map(_argument, leaves), strict=True)):
+        yield {name: value for name, value, leaf in zip(names, values, leaves, strict=True) if leaf.sizes[place]}
+
+
+def _called(function: Callable[..., Any], arguments: Sequence[Any], where: str, first: Array | None) -> Array | None:
+    """The function's result, which must be of the same kind as its `first`."""
+    try:
+        result = function(*arguments)
+        value = np.array(result)
+    except (Exception, SystemExit) as error:
+        raise RunError(f"{where} failed. The episodes are stored.\n{user_traceback(error)}") from error
+    if result is None:
+        return None
+    if value.dtype.kind not in "biuf" and not isinstance(result, str):
+        raise InputError(f"{where} returned {result!r:.80}. It must return a number, an array of them, text or None.")
+    if first is not None and (value.shape, value.dtype.kind == "U") != (first.shape, first.dtype.kind == "U"):
+        raise InputError(f"{where} returned {result!r:.80}, which is unlike its earlier {first.tolist()!r:.80}.")
+    return value
+
+
+def _rows_per_episode(batch: Batch, column: str) -> Ints:
+    if dimension(column) == "report":
+        return batch.report_sizes(column)
+    return batch.length if dimension(column) == "step" else np.ones(len(batch), np.int64)
+
+
+def _times(batch: Batch, column: str) -> Ints:
+    if dimension(column) == "report":
+        return np.repeat(batch.time, batch[f"count.{column}"])
+    return batch.time if dimension(column) == "step" else np.zeros(len(batch), np.int64)

@@ -1,0 +1,162 @@
+"""Which metrics a dataset gets: the standard ones, its reporters' and callbacks', presets, and the job's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...storage.batch import dimension
+from ...storage.errors import InputError, suggest
+from ...storage.manifest import Manifest
+from .metric import STANDARD, Metric
+from .presets import PRESETS
+from .single_episode import FOR_TEXT
+
+CUSTOM = "CUSTOM/"
+
+
+@dataclass(frozen=True)
+class Reported:
+    """A reporter whose summary is not wholly that of a `Metric`.
+
+    Attributes:
+        key: Its `SCOPE/name` in the store. `name` differs only if another metric has that.
+        columns: Those of its episode values; none if it never reported, or if its aggregator failed.
+        built_in, functions: Its multi-episode built-ins, and the places of those that only the environment has.
+    """
+
+    key: str
+    name: str
+    columns: tuple[str, ...] = ()
+    built_in: tuple[str, ...] = ()
+    functions: tuple[int, ...] = ()
+
+
+@dataclass
+class Selection:
+    """Built from a dataset's layout alone."""
+
+    manifest: Manifest
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    reported: list[Reported] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._layout = self.manifest.layout
+        self._columns = {name: column for name, column in self._layout.columns.items() if not name.startswith("has.")}
+
+    @staticmethod
+    def of(manifest: Manifest, declared: Mapping[str, Metric], presets: Sequence[str]) -> "Selection":
+        """`declared` is by job key. A job's metric replaces a preset's or a reporter's of the same name."""
+        chosen = Selection(manifest)
+        chosen.metrics = {metric.name: metric for metric in STANDARD if set(metric.of) <= chosen._columns.keys()}
+        own = {m.name: m for where, metric in declared.items() for m in chosen._fitted(metric, where)}
+        for preset in presets:
+            chosen._add_preset(preset, own)
+        for key, declaration in sorted(chosen._layout.notes.get("reporters", {}).items()):
+            if key not in own:
+                chosen._add_reporter(key, declaration)
+        for column in sorted(chosen._layout.notes.get("custom metrics", {}).keys() & chosen._columns.keys()):
+            name = CUSTOM + column.removeprefix("episode.")
+            chosen.metrics[name] = Metric(name, (column,), "last", ("mean", "min", "max"))
+        chosen.metrics |= own
+        return chosen
+
+    def _fitted(self, metric: Metric, where: str) -> Iterator[Metric]:
+        """A job's metric, checked against the columns. A built-in over a subtree gives one for each leaf."""
+        of = tuple(self._stored(column, f"{where}.of") for column in metric.of)
+        metric = replace(metric, of=of, by=metric.by and self._stored(metric.by, f"{where}.by"))
+        if metric.by and (metric.by not in self._columns or self._columns[metric.by].shape):
+            raise InputError(f"{where}.by: {metric.by} holds several values at a time, and a group is named by one.")
+        if not isinstance(metric.single_episode, str) or metric.combine:
+            yield metric
+            return
+        fitting = [
+            leaf
+            for leaf in self._leaves(of[0])
+            if metric.single_episode in FOR_TEXT or not self._columns[leaf].is_text
+            if metric.single_episode == "count" or not (self._columns[leaf].is_text and self._columns[leaf].shape)
+        ]
+        if not fitting:
+            raise InputError(
+                f"{where}.of: {of[0]} holds text, which has no {metric.single_episode}. For a single label, "
+                f"set single_episode to {' or '.join(FOR_TEXT)}, or to your own function."
+            )
+        for leaf in fitting:
+            yield replace(metric, name=metric.name + leaf.removeprefix(of[0]), of=(leaf,))
+
+    def _leaves(self, root: str) -> list[str]:
+        return [root] if root in self._columns else [name for name in self._columns if name.startswith(f"{root}.")]
+
+    def _stored(self, column: str, where: str) -> str:
+        for name in (column, column.removeprefix("applied_")):  # An action that nothing changed is stored once.
+            if self._leaves(name):
+                return name
+        missing = f"{where}: {self.manifest.name} has no column {column!r}"
+        if why := self._layout.notes.get("skipped", {}).get(column):
+            raise InputError(f"{missing}, which is not stored because {why}.")
+        if column.removeprefix("report.") in self._layout.notes.get("reporters", {}):
+            hint = f"Write report.{column}." if dimension(column) != "report" else "That reporter never reported."
+            raise InputError(f"{missing}. {hint}")
+        ending = [name for name in self._columns if name.endswith((f".{column}", f"/{column.rpartition('.')[2]}"))]
+        near = [name for name in ending if not name.startswith("count.")]
+        hint = f"Did you mean {' or '.join(map(repr, near[:3]))}?" if near else suggest(column, self._columns)
+        raise InputError(f"{missing}. {hint}")
+
+    def _add_preset(self, preset: str, own: Mapping[str, Metric]) -> None:
+        missing: dict[str, None] = {}
+        for metric in (metric for metric in PRESETS[preset].metrics if metric.name not in own):
+            columns = {name: self._columns.get(name) for name in metric.of}
+            unfit = [n for n, c in columns.items() if c is None or c.is_text or (metric.combine and c.shape)]
+            missing |= dict.fromkeys(unfit)
+            if not unfit:
+                self.metrics[metric.name] = metric
+        if missing:
+            keys = ", ".join(name.removeprefix("info.") for name in missing)
+            self.warnings.append(
+                f"the preset {preset} leaves out the metrics of keys that info has no number for: {keys}."
+            )
+
+    def _add_reporter(self, key: str, declaration: Mapping[str, Any]) -> None:
+        name, single, root = key, declaration["single_episode"], f"episode.{key}"
+        if key in self.metrics:
+            name = f"{key}.reported"
+            self.warnings.append(f"{key} is taken by one of Rollbook's metrics, so that reporter's is {name}.")
+        others = [other for other in self._layout.notes["reporters"] if other.startswith(f"{key}.")]
+        theirs = {leaf for other in others for leaf in self._leaves(f"episode.{other}")}
+        columns = tuple(leaf for leaf in self._leaves(root) if leaf not in theirs)
+        is_number = columns == (root,) and not (self._columns[root].shape or self._columns[root].is_text)
+        multi = [how and (how.removeprefix("like:") if is_number else how) for how in declaration["multi_episode"]]
+        built_in = tuple(dict.fromkeys(how for how in multi if how and ":" not in how))
+        functions = tuple(place for place, how in enumerate(multi) if how not in built_in)
+        failure = self._layout.notes.get("failed reporters", {}).get(key)
+        if failure and failure["episode"] < self.manifest.episodes:
+            self.warnings.append(
+                f"{name} has no summary, because its single-episode aggregator failed in episode {failure['episode']}. "
+                f"The episodes are stored, and a metric `of: report.{key}` can aggregate its reports.\n{failure['error']}"
+            )
+            self.reported.append(Reported(key, name, (), built_in))
+            return
+        if functions or not columns:
+            self.reported.append(
+                Reported(key, name, columns, built_in if columns else (), functions if columns else ())
+            )
+        # Where the user's function gives a mean too, it gets the interval of this one.
+        summary = tuple(dict.fromkeys((*built_in, "mean"))) if functions else built_in
+        for leaf in (leaf for leaf in columns if not (self._columns[leaf].is_text and self._columns[leaf].shape)):
+            source = ((f"report.{key}",), single) if single and f"report.{key}" in self._columns else ((leaf,), "last")
+            metric = Metric(name + leaf.removeprefix(root), *source, summary)
+            self.metrics[metric.name] = metric
+
+
+def with_standard(metric: Metric, where: str) -> Metric:
+    """A job's metric that has a standard one's name may add aggregators and groups, but not change its meaning."""
+    if (standard := next((known for known in STANDARD if known.name == metric.name), None)) is None:
+        return metric
+    per_episode = dimension(standard.of[0]) == "episode" and metric.single_episode in ("mean", "first", "last")
+    if metric.of != standard.of[:1] or not (per_episode or metric.single_episode == standard.single_episode):
+        raise InputError(
+            f"{where}: {metric.name} is a standard metric, the {standard.single_episode} of {standard.of[0]}, "
+            "and this one is something else. Give it another name or scope."
+        )
+    aggregators = tuple(dict.fromkeys(standard.multi_episode + metric.multi_episode))
+    return replace(standard, multi_episode=aggregators, by=metric.by)

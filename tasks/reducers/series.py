@@ -1,0 +1,53 @@
+"""A metric's episode values as the numeric series that are summarized: all of them, each group, each label."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Bools, Ints
+from ...storage.errors import InputError
+from .metric import EpisodeValues
+
+MAX_GROUPS = 1000
+
+
+def split(keys: Array, present: Bools, what: str) -> Iterator[tuple[Any, Ints]]:
+    """Each distinct key of the `present` episodes, with their places in order."""
+    places = np.flatnonzero(present)
+    distinct, inverse, sizes = np.unique(keys[places], return_inverse=True, return_counts=True)
+    check_group_count(len(distinct), what)
+    members = np.split(places[np.argsort(inverse, kind="stable")], np.cumsum(sizes)[:-1])
+    # A float32 keeps its own type, so that 0.1 is named "0.1".
+    return zip(distinct if distinct.dtype.kind == "f" else distinct.tolist(), members, strict=False)
+
+
+def check_group_count(count: int, what: str) -> None:
+    if count > MAX_GROUPS:
+        raise InputError(
+            f"{what} has more than {MAX_GROUPS:,} different values, which is the limit. Use a coarser one, "
+            "or take the per-episode values from rollbook.reduce."
+        )
+
+
+def label(key: Any) -> str:
+    """A group's name: 3 and 3.0 are "3", and flags are spelled as in a job."""
+    if isinstance(key, bool):
+        return str(key).lower()
+    return key if isinstance(key, str) else str(key + 0).removesuffix(".0")
+
+
+def groups(name: str, values: EpisodeValues) -> Iterator[tuple[Any, Ints]]:
+    """The episodes that have a value: all of them under None, then those of each group under its key."""
+    yield None, np.flatnonzero(values["present"])
+    if "group" in values:
+        yield from split(values["group"], values["present"] & values["grouped"], f"{name}: its `by` column")
+
+
+def series_name(metric: str, group: Any = None, text: str | None = None) -> str:
+    """`SCOPE/name[group]=text`."""
+    return metric + ("" if group is None else f"[{label(group)}]") + ("" if text is None else f"={text}")
+
+
+def is_text(values: EpisodeValues) -> bool:
+    return values["values"].dtype.kind == "T"
