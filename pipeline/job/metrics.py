@@ -48,7 +48,7 @@ class MetricSection(Keyed):
     @classmethod
     def _known_multi(cls, aggregators: list[Any]) -> list[Any]:
         multi.checked([aggregator for aggregator in aggregators if not _is_reference(aggregator)])
-        return list(dict.fromkeys(aggregators))
+        return [one for place, one in enumerate(aggregators) if one not in aggregators[:place]]
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -132,7 +132,8 @@ class Selection:
         if failure and failure["episode"] < self.manifest.episodes:
             self.warnings.append(
                 f"{name} has no summary, because its single-episode aggregator failed in episode {failure['episode']}. "
-                f"The episodes are stored, and a metric `of: report.{key}` can aggregate its reports.\n{failure['error']}"
+                f"The episodes are stored, and a metric `of: report.{key}` can aggregate its reports.\n"
+                + failure["error"]
             )
             self.reported.append(Reported(key, name, (), built_in))
             return

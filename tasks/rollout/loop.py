@@ -38,11 +38,11 @@ NO_TIME_LIMIT = (
 
 def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[Batch, Notes]:
     """Run `episodes`. `simulators` holds the first instance and gains the others; the caller closes them."""
-    _add_simulators(recipe, len(episodes), simulators)
+    add_simulators(recipe, len(episodes), simulators)
     return _Loop(recipe, episodes, simulators).run()
 
 
-def _add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
+def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
     """More environments make the policy call cheaper a step, but each takes time to build."""
     width = recipe.num_envs or min(MAX_WIDTH, math.ceil(4 * math.sqrt(episodes)))
     deadline = math.inf if recipe.num_envs else clock.thread_time() + _BUILD_SECONDS
