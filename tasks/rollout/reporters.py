@@ -71,13 +71,22 @@ class MetricCore:
         """Buffer a copy of a value."""
         (_running() or self._home)._receive(self, _copied(metric_value))
 
+    def _buffers(self) -> dict[str, list[Any]]:
+        """Those of the registry that its reports have gone to."""
+        running = _running()
+        return (running if running and running.reporters.get(self._key) is self else self._home)._buffers
+
+    def _episode_metric(self) -> dict[str, Any]:
+        values = self._buffers().get(self._key)
+        return {self._key: single_episode.apply(self._single, list(values))} if values else {}
+
 
 class MetricReporter(MetricCore):
     """A named value of an environment's, with the aggregators that summarize it."""
 
     def get_episode_metric(self) -> dict[str, Any]:
         """{"SCOPE/name": value} for the episode so far, or {} if nothing was reported."""
-        return (_running() or self._home)._episode_metric(self)
+        return self._episode_metric()
 
     def get_multi_ep_metric(self, episodic_metrics: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         """From {"SCOPE/name": [one value an episode]} to {"SCOPE/name_key": value}."""
@@ -88,7 +97,7 @@ class MetricReporter(MetricCore):
 
     def reset_episode(self) -> None:
         """Clear the buffer."""
-        (_running() or self._home)._buffers.pop(self._key, None)
+        self._buffers().pop(self._key, None)
 
 
 @dataclass
@@ -119,8 +128,8 @@ class MetricRegistry:
 
     def get_episode_metrics(self) -> dict[str, Any]:
         """Every reporter's `get_episode_metric`, as one dict."""
-        holder = _running() or self
-        return {key: value for r in self.reporters.values() for key, value in holder._episode_metric(r).items()}
+        with self:
+            return {key: value for r in self.reporters.values() for key, value in r._episode_metric().items()}
 
     def get_multi_ep_metrics(self, episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """Summarize a list of what `get_episode_metrics` returned."""
@@ -129,6 +138,9 @@ class MetricRegistry:
 
     def reset_episode(self) -> None:
         """Clear every buffer."""
+        if _running() not in (None, self):  # A registry made before the rollout that now hears its reporters.
+            for key, reporter in self.reporters.items():
+                reporter._buffers().pop(key, None)
         self._buffers.clear()
         self._used.clear()
 
@@ -166,10 +178,6 @@ class MetricRegistry:
             reports = self._record.get(key) or self._record.setdefault(key, Reports())
             reports.values.append(value)
             reports.times.append(self.time)
-
-    def _episode_metric(self, reporter: MetricCore) -> dict[str, Any]:
-        values = self._buffers.get(reporter._key)
-        return {reporter._key: single_episode.apply(reporter._single, list(values))} if values else {}
 
 
 def metric_registry() -> MetricRegistry:
