@@ -40,10 +40,17 @@ def run(
     cluster: ClusterOption = None,
     threads: ThreadsOption = None,
     store: StoreOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be computed and reused.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Bring the store up to date with a job, doing only what is missing."""
-    execute(job, cli_options(cluster, threads), store, as_json)
+    if dry_run:
+        from ..job.job import load_job
+        from ..preview import preview, show_preview
+
+        emit(preview(*load_job(job), cli_options(None, None), store), as_json, show_preview)
+    else:
+        execute(job, cli_options(cluster, threads), store, as_json)
 
 
 def reprocess(

@@ -1,5 +1,140 @@
-"""`compare`, `report`, `replay` and `init`."""
+"""`compare`, `report` and `replay`."""
 
-from .common import Commands
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
-COMMANDS: Commands = {}
+import typer
+
+from ...storage.errors import InputError, RollbookWarning
+from .common import Commands, JsonOption, StoreArgument, emit, say, stdout_to_stderr
+
+MetricOption = Annotated[str, typer.Option(metavar="NAME", help="The metric that decides.")]
+BetterOption = Annotated[str | None, typer.Option(metavar="higher|lower", help="Which way that metric is better.")]
+ConfidenceOption = Annotated[float, typer.Option(help="The confidence of the comparison's intervals.")]
+UnitOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the training seed.")]
+StepOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the checkpoint.")]
+TaskOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the task.")]
+BoundsOption = Annotated[
+    list[str] | None, typer.Option(metavar="TASK=LOW:HIGH", help="A task's scores that count as 0 and 1.")
+]
+
+
+def compare(
+    store: StoreArgument,
+    datasets: Annotated[list[str], typer.Argument(metavar="A B [...]", help="Datasets, or sweeps for methods.")],
+    metric: MetricOption = "return",
+    better: BetterOption = None,
+    confidence: ConfidenceOption = 0.95,
+    unit: UnitOption = None,
+    step: StepOption = None,
+    task: TaskOption = None,
+    bounds: BoundsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether B is better than A, worse, or too close to call."""
+    from ..api import reports
+    from ..report.terminal import show_comparison
+
+    with _warnings_said():
+        answer = reports.compare(
+            store,
+            *datasets,
+            metric=metric,
+            better=better,
+            confidence=confidence,
+            unit=unit,
+            step=step,
+            task=task,
+            bounds=dict(map(_task_bounds, bounds or ())),
+        )
+    emit(answer.to_dict(), as_json, show_comparison)
+
+
+def report(
+    store: StoreArgument,
+    datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = "report.html",
+    tensorboard: Annotated[str | None, typer.Option(metavar="FOLDER", help="Also write event files here.")] = None,
+    metric: MetricOption = "return",
+    better: BetterOption = None,
+    confidence: ConfidenceOption = 0.95,
+    unit: UnitOption = None,
+    step: StepOption = None,
+    task: TaskOption = None,
+    bounds: BoundsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a store's results as one web page that works offline."""
+    from ..api import reports
+    from ..report.terminal import show_report
+
+    with _warnings_said():
+        answer = reports.report(
+            store,
+            *datasets or (),
+            output=output,
+            tensorboard=tensorboard,
+            metric=metric,
+            better=better,
+            confidence=confidence,
+            unit=unit,
+            step=step,
+            task=task,
+            bounds=dict(map(_task_bounds, bounds or ())),
+        )
+    emit(answer.to_dict(), as_json, show_report)
+
+
+def replay(
+    store: StoreArgument,
+    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A simulated dataset.")],
+    episode: Annotated[list[int] | None, typer.Option(metavar="N", help="An episode's number; may repeat.")] = None,
+    worst: Annotated[int | None, typer.Option(metavar="COUNT", min=1, help="Take the worst episodes.")] = None,
+    metric: MetricOption = "return",
+    better: BetterOption = None,
+    job: Annotated[str | None, typer.Option(metavar="FILE", help="Take the environment from this job.")] = None,
+    video: Annotated[str | None, typer.Option(metavar="FILE", help="Write a .gif or .mp4.")] = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="How far a number may be from the stored one.")] = 0.0,
+    as_json: JsonOption = False,
+) -> None:
+    """Run stored episodes again, and check that they repeat. Exit status 1 if one does not."""
+    from ..api import reports
+    from ..report.terminal import show_replay
+
+    with stdout_to_stderr():
+        answer = reports.replay(
+            store,
+            dataset,
+            episode=episode or None,
+            worst=worst,
+            metric=metric,
+            better=better,
+            job=job,
+            video=video,
+            tolerance=tolerance,
+        )
+    emit(answer.to_dict(), as_json, show_replay)
+    if not answer["matches"]:
+        raise typer.Exit(1)
+
+
+def _task_bounds(text: str) -> tuple[str, tuple[float, float]]:
+    task, _, numbers = text.rpartition("=")
+    try:
+        low, high = map(float, numbers.split(":"))
+    except ValueError:
+        raise InputError(f"--bounds: {text!r} is not TASK=LOW:HIGH, such as Acrobot-v1=-500:-80.") from None
+    return task, (low, high)
+
+
+@contextmanager
+def _warnings_said() -> Iterator[None]:
+    with warnings.catch_warnings(record=True, action="always", category=RollbookWarning) as caught:
+        yield
+    for warning in caught or ():
+        say(f"warning: {warning.message}")
+
+
+COMMANDS: Commands = {"compare": compare, "report": report, "replay": replay}

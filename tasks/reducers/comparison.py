@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from ...storage.batch import Array, Floats, Ints
 
@@ -54,9 +54,12 @@ def critical(alpha: float, freedom: float = math.inf) -> float:
 
 
 def mean_interval(values: Floats, alpha: float) -> tuple[float, float] | None:
-    """Student's interval for one mean."""
+    """Student's interval for one mean, or Wilson's if it is a rate."""
     if len(values) < 2:
         return None
+    if ((values == 0) | (values == 1)).all():
+        low, high = stats.binomtest(int(values.sum()), len(values)).proportion_ci(1 - alpha, "wilson")
+        return float(low), float(high)
     return around(values.mean(), critical(alpha, len(values) - 1) * values.std(ddof=1) / math.sqrt(len(values)))
 
 
@@ -88,7 +91,7 @@ def paired_difference(a: Floats, b: Floats, *, alpha: float) -> Difference:
         up, down = (ups + 1) / (count + 2), (downs + 1) / (count + 2)
         interval = _of_shares(up - down, (up + down - (up - down) ** 2) / (count + 2), step, alpha)
     else:
-        interval = mean_interval(gaps, alpha)
+        interval = mean_interval(gaps, alpha) if len(sizes) else (0.0, 0.0)
     improvement = 0.5 + (ups - downs) / (2 * count)
     return Difference(float(a.mean()), float(b.mean()), (count, count), interval, improvement, paired=True)
 

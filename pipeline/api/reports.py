@@ -1,0 +1,126 @@
+"""Comparing, reporting and replaying what a store holds."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...storage.errors import InputError, RollbookWarning
+from ..report.comparison import Comparer, Question, full_metric_name
+from ..report.sides import Roles, resolve_side, select
+from ..report.sources import RETURN, Sources
+from ..result import Comparison, Replay, Report
+
+
+def compare(
+    store: str | Path,
+    *datasets: str,
+    metric: str = RETURN,
+    better: str | None = None,
+    confidence: float = 0.95,
+    unit: str | None = None,
+    step: str | None = None,
+    task: str | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+) -> Comparison:
+    """Say how each dataset stands to each one named before it.
+
+    Args:
+        datasets: Two or more names. A sweep's name stands for a method, whose unit is the training seed.
+        metric: The one that decides.
+        better: "higher" or "lower". Without it, only the return is called better or worse.
+        unit, step, task: The sweep's captures for training seed, checkpoint and task, if unusually named.
+        bounds: For each task, the scores that count as 0 and 1.
+    """
+    if len(datasets) < 2 or len(set(datasets)) < len(datasets):
+        raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
+    sources = Sources(store)
+    sides = [resolve_side(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
+    name = full_metric_name(metric, sources, [manifest for side in sides for manifest in side.manifests])
+    answer = Comparer(sources, sides, Question(name, better, confidence, bounds or {})).compare_all()
+    return Comparison(_warned(answer, sources))
+
+
+def report(
+    store: str | Path,
+    *datasets: str,
+    output: str | Path = "report.html",
+    tensorboard: str | Path | None = None,
+    metric: str = RETURN,
+    better: str | None = None,
+    confidence: float = 0.95,
+    unit: str | None = None,
+    step: str | None = None,
+    task: str | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+) -> Report:
+    """Write one page that works offline, on the named datasets or on all. Returns what it shows.
+
+    Args:
+        tensorboard: Also write event files below this folder.
+        metric: With the arguments after it, as for `compare`.
+    """
+    from ..report.content import gather
+    from ..report.events import write_events
+    from ..report.page import write_page
+
+    sources, roles = Sources(store), Roles(step, unit, task)
+    named = {manifest.name: manifest for name in datasets for manifest in select(name, sources.manifests)}
+    manifests = list((named or sources.manifests).values())
+    events = [] if tensorboard is None else write_events(sources, manifests, Path(tensorboard).expanduser(), roles)
+    content = gather(sources, manifests, datasets, Question(metric, better, confidence, bounds or {}), roles)
+    content = _warned(content, sources) | {"output": str(output), "tensorboard": events}
+    write_page(content, Path(output).expanduser())
+    return Report(content)
+
+
+def replay(
+    store: str | Path,
+    dataset: str,
+    *,
+    episode: int | Sequence[int] | None = None,
+    worst: int | None = None,
+    metric: str = RETURN,
+    better: str | None = None,
+    job: Any = None,
+    env: Any = None,
+    video: str | Path | None = None,
+    tolerance: float = 0.0,
+) -> Replay:
+    """Run stored episodes' seeds and actions again, and check what the environment answers.
+
+    Args:
+        episode: One or more numbers. Or give `worst`, to take that many by `metric` and `better`.
+        job, env: Where the environment comes from, unless it is one of Gymnasium's own.
+        video: A .gif or .mp4 file to write.
+        tolerance: How far a number may be from the stored one.
+    """
+    from ..report import replays
+
+    if (episode is None) == (worst is None) or (worst is not None and worst < 1):
+        raise InputError("say which episodes to replay, with either --episode N or --worst COUNT.")
+    sources = Sources(store)
+    manifest, *others = select(dataset, sources.manifests)
+    if others:
+        raise InputError(f"{dataset} stands for {len(others) + 1} datasets. Name one, such as {manifest.name}.")
+    if obstacle := replays.replay_obstacle(manifest):
+        raise InputError(f"{manifest.name} cannot replay: {obstacle}")
+    spec = replays.find_environment(sources, manifest, job, env)
+    if worst is None:
+        episodes = np.ravel(np.asarray(episode)).tolist()
+    else:
+        question = Question(full_metric_name(metric, sources, [manifest]), better)
+        if question.direction(question.metric) is None:
+            raise InputError(f"say which end of {question.metric} is the worst, with --better higher or lower.")
+        episodes = question.ranked(sources.values(manifest)[question.metric])[:worst].tolist()
+    path = None if video is None else Path(video).expanduser()
+    return Replay(replays.replay_episodes(sources, manifest, spec, episodes, tolerance=tolerance, video=path))
+
+
+def _warned(answer: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
+    messages = list(dict.fromkeys([*sources.warnings, *answer["warnings"]]))
+    for message in messages:
+        warnings.warn(message, RollbookWarning, 3)
+    return {**answer, "warnings": messages}

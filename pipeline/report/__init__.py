@@ -1,0 +1,1 @@
+"""Answers drawn from a store alone: comparisons, the report page, TensorBoard events and replays."""

@@ -1,0 +1,206 @@
+"""Compares stored policies or methods, as the JSON that `compare` prints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Floats, Ints
+from ...storage.errors import InputError, suggest
+from ...storage.manifest import Manifest
+from ...tasks.reducers import comparison as means
+from ...tasks.reducers import comparison_across_tasks as across
+from ...tasks.reducers.comparison import Difference
+from ..result import strict_json
+from .sides import Side
+from .sources import RETURN, Sources, environment
+from .wording import TOO_CLOSE, sentence, short
+
+MAX_SIDES = 64
+_PROFILE_POINTS = 51
+
+
+@dataclass(frozen=True)
+class Question:
+    """What decides a comparison.
+
+    Attributes:
+        better: "higher" or "lower". None where that is not known, as for all but the return.
+        bounds: For each task, the scores that count as 0 and 1. By default, the lowest and highest run's.
+    """
+
+    metric: str = RETURN
+    better: str | None = None
+    confidence: float = 0.95
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 0.5 <= self.confidence < 1:
+            raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.95, but it is {self.confidence}.")
+        if self.better not in (None, "higher", "lower"):
+            raise InputError(f"better must be higher or lower, but it is {self.better!r}.")
+
+    def direction(self, metric: str) -> str | None:
+        return (self.better if metric == self.metric else None) or ("higher" if metric == RETURN else None)
+
+    def ranked(self, values: Floats) -> Ints:
+        """The episodes that have a value, worst first."""
+        order = np.argsort(-values if self.better == "lower" else values, kind="stable")
+        return order[: np.count_nonzero(~np.isnan(values))]
+
+
+def full_metric_name(name: str, sources: Sources, manifests: Sequence[Manifest]) -> str:
+    """Takes `PERFORMANCE/return`, `return`, or either as a result spells its mean."""
+    known = {RETURN, *(metric for manifest in manifests for metric in sources.values(manifest))}
+    for wanted in (name, name.removesuffix("_mean")):
+        if len(found := [metric for metric in known if wanted in (metric, short(metric))]) == 1:
+            return found[0]
+    raise InputError(f"{name!r} does not name one metric with a number for each episode. {suggest(name, known)}")
+
+
+class Comparer:
+    """Compares any two of some sides.
+
+    Each pair's interval on the deciding metric is widened for the number of pairs (Bonferroni), so
+    all hold together. The other metrics' intervals form a second such family.
+    """
+
+    def __init__(self, sources: Sources, sides: Sequence[Side], question: Question) -> None:
+        self.sources, self.sides, self.question = sources, sides, question
+        self.alpha, self.pairs = 1 - question.confidence, max(len(sides) * (len(sides) - 1) // 2, 1)
+        self.tasks = list(sides[0].tasks)
+        self.across_tasks = any(len(side.tasks) > 1 for side in sides)
+        if self.across_tasks and (odd := next((s for s in sides if list(s.tasks) != self.tasks), None)):
+            has = (f"{side.name} has {', '.join(side.tasks) or 'no task capture'}" for side in (sides[0], odd))
+            raise InputError(f"methods can be compared only on the same tasks, but {' and '.join(has)}.")
+        self.bounds = self._bounds() if self.across_tasks else {}
+        self._aggregates: dict[str, across.Aggregate] = {}
+
+    def compare_all(self) -> dict[str, Any]:
+        if len(self.sides) > MAX_SIDES:
+            raise InputError(f"{len(self.sides)} datasets are more than the {MAX_SIDES} that one comparison takes.")
+        metric = self.question.metric
+        shared = [] if self.across_tasks else self.sources.shared_metrics(m for s in self.sides for m in s.manifests)
+        others = [name for name in shared if name != metric]
+        return self.answer([self.compare(a, b, others) for a, b in combinations(self.sides, 2)])
+
+    def answer(self, comparisons: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        metric = self.question.metric
+        data = {
+            "metric": metric,
+            "better": self.question.direction(metric),
+            "confidence": self.question.confidence,
+            "pairs": self.pairs,
+            "statistic": "interquartile mean" if self.across_tasks else "mean",
+            "bounds": self.bounds,
+            "sides": {side.name: self.describe(side) for side in self.sides},
+            "comparisons": comparisons,
+            "warnings": self._warnings(),
+        }
+        return dict(strict_json(data))
+
+    def compare(self, a: Side, b: Side, others: Sequence[str] = ()) -> dict[str, Any]:
+        metric, alpha = self.question.metric, self.alpha / self.pairs
+        if self.across_tasks:
+            main = across.aggregate_difference(self._aggregate(a), self._aggregate(b), alpha=alpha)
+        else:
+            main = self._difference(a, b, metric, alpha)
+        rows = {metric: self._row(main, metric, alpha)}
+        for name in others:
+            rows[name] = self._row(self._difference(a, b, name, alpha / len(others)), name, alpha / len(others))
+        words = sentence(a, b, metric, rows[metric], self.question.confidence)
+        return {"a": a.name, "b": b.name, "verdict": rows[metric]["verdict"], "sentence": words, "metrics": rows}
+
+    def value(self, side: Side) -> float:
+        """What the sides are ranked by."""
+        return self._aggregate(side).value if self.across_tasks else float(self._units(side).mean())
+
+    def describe(self, side: Side) -> dict[str, Any]:
+        """A side by itself. Its intervals are not widened."""
+        about: dict[str, Any] = {"unit": side.unit, "datasets": {m.name: m.version for m in side.manifests}}
+        if self.across_tasks:
+            units, interval = self._aggregate(side).runs, self._aggregate(side).interval(self.alpha)
+        else:
+            units, interval = len(self._units(side)), means.mean_interval(self._units(side), self.alpha)
+        about |= {"units": units, "value": self.value(side), "interval": interval}
+        if side.is_method:
+            scores = np.concatenate([task for s in self.sides if s.is_method for task in self._aggregate(s).scores])
+            margin = (np.ptp(scores) or 1) / (_PROFILE_POINTS - 3)
+            thresholds = np.linspace(scores.min() - margin, scores.max() + margin, _PROFILE_POINTS)
+            own = self._aggregate(side)
+            share, band = across.performance_profile(own.scores, thresholds, np.random.default_rng(0), alpha=self.alpha)
+            about["interquartile_mean"] = {"value": own.value, "interval": own.interval(self.alpha)}
+            about["profile"] = {"thresholds": thresholds, "share_above": share, "band": band}
+        return about
+
+    def _units(self, side: Side, metric: str | None = None) -> Floats:
+        """One value for each independent unit: a run's mean, or an episode's value."""
+        values = [self.sources.present(manifest, metric or self.question.metric) for manifest in side.manifests]
+        return np.array([run.mean() for run in values]) if side.is_method else values[0]
+
+    def _difference(self, a: Side, b: Side, metric: str, alpha: float) -> Difference:
+        first, second = self._units(a, metric), self._units(b, metric)
+        if a.is_method or b.is_method:
+            return means.independent_difference(first, second, alpha=alpha, like_units=a.unit == b.unit)
+        if (places := self.sources.shared_episodes(a.manifests[0], b.manifests[0])) is not None:
+            x, y = (self.sources.values(s.manifests[0])[metric][at] for s, at in zip((a, b), places, strict=True))
+            # Where only one of a pair has a value, keeping the whole pairs would change what the means are of.
+            if np.array_equal(absent := np.isnan(x), np.isnan(y)) and not absent.all():
+                return means.paired_difference(x[~absent], y[~absent], alpha=alpha)
+        return means.independent_difference(first, second, alpha=alpha)
+
+    def _row(self, difference: Difference, metric: str, alpha: float) -> dict[str, Any]:
+        better = self.question.direction(metric)
+        below, above = {"higher": ("worse", "better"), "lower": ("better", "worse"), None: ("lower", "higher")}[better]
+        needed = difference.units_needed(alpha)
+        return {
+            "a": difference.a,
+            "b": difference.b,
+            "difference": difference.value,
+            "interval": difference.interval,
+            "paired": difference.paired,
+            "units": difference.units,
+            "probability_of_improvement": 1 - difference.improvement if better == "lower" else difference.improvement,
+            "verdict": (below, TOO_CLOSE, above)[difference.sign + 1],
+            "more_needed": needed and needed - min(difference.units),
+        }
+
+    def _scores(self, side: Side) -> dict[str, Floats]:
+        mean = {m.name: self.sources.present(m, self.question.metric).mean() for m in side.manifests}
+        return {task: np.array([mean[run.name] for run in runs]) for task, runs in side.tasks.items()}
+
+    def _bounds(self) -> dict[str, tuple[float, float]]:
+        for task, (low, high) in self.question.bounds.items():
+            if task not in self.tasks:
+                raise InputError(f"bounds: there is no task {task!r}. {suggest(task, self.tasks)}")
+            if not -np.inf < low < high < np.inf:
+                raise InputError(f"bounds: the first number for {task} must be below the second, and both finite.")
+        scores = [self._scores(side) for side in self.sides]
+        seen = {task: np.concatenate([side[task] for side in scores]) for task in self.tasks}
+        return {task: self.question.bounds.get(task, (runs.min(), runs.max())) for task, runs in seen.items()}
+
+    def _aggregate(self, side: Side) -> across.Aggregate:
+        if side.name not in self._aggregates:
+            scaled = []
+            for task, scores in self._scores(side).items():
+                low, high = self.bounds.get(task, (0.0, 1.0))
+                scaled.append((scores - low) / ((high - low) or 1.0))
+            self._aggregates[side.name] = across.aggregate(scaled, np.random.default_rng(0))
+        return self._aggregates[side.name]
+
+    def _warnings(self) -> list[str]:
+        found = [warning for side in self.sides for warning in side.warnings]
+        first = self.sides[0]
+        for side in self.sides[1:]:
+            for ours, theirs in zip(first.tasks.values(), side.tasks.values(), strict=True):
+                if (one := environment(ours[0])) != (other := environment(theirs[0])):
+                    found.append(
+                        f"{first.name} and {side.name} come from different environments ({one}; {other}), "
+                        "so a difference may not be due to the policies."
+                    )
+        if any(side.is_method for side in self.sides):
+            plain = [side.name for side in self.sides if not side.is_method and not side.warnings]
+            found += [f"{name} counts as one fixed policy, with no luck of training." for name in plain]
+        return list(dict.fromkeys(found))

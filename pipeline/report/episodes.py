@@ -1,0 +1,87 @@
+"""A dataset's best and worst episodes, with traces whose size does not grow with their length."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Floats, dimension
+from ...storage.manifest import Manifest
+from ..frames import elements
+from .comparison import Question
+from .replays import is_self_contained, replay_obstacle
+from .sources import Sources
+
+EACH_END = 3
+MAX_SIGNALS = 12
+MAX_POINTS = 200
+_MAX_ELEMENTS = 8
+_FIRST = ("reward", "action", "report", "info", "obs")
+
+
+def extreme_episodes(sources: Sources, manifest: Manifest, question: Question) -> dict[str, Any]:
+    values = sources.values(manifest)[question.metric]
+    order = question.ranked(values).tolist()
+    worst, best = ("worst", "best") if question.direction(question.metric) else ("lowest", "highest")
+    low = order[: min(EACH_END, len(order) // 2)]
+    high = order[max(len(order) - EACH_END, len(low)) :]
+    ends = dict.fromkeys(high[::-1], best if low else "only")
+    ends |= dict.fromkeys(reversed(low), worst)
+    columns, episodes = _traced_columns(manifest), []
+    for episode, end in ends.items():
+        batch = sources.episode(manifest, episode, [*columns, "seed"])
+        episodes.append(
+            {
+                "episode": episode,
+                "end": end,
+                "is_low": episode in low,
+                "value": values[episode],
+                "steps": batch.steps,
+                "seed": batch["seed"][0] if "seed" in batch and batch.present("seed")[0] else None,
+                "ending": "terminated" if batch["terminated"][0] else "truncated",
+                "traces": dict(islice(_traces(batch, columns), MAX_SIGNALS)),
+            }
+        )
+    return {"episodes": episodes, "replay": _replay_command(sources, manifest, order[0])}
+
+
+def _replay_command(sources: Sources, manifest: Manifest, episode: int) -> str | None:
+    if replay_obstacle(manifest):
+        return None
+    job = [] if is_self_contained(manifest) else ["--job", "JOB"]
+    return shlex.join(["rollbook", "replay", sources.label, manifest.name, "--episode", str(episode), *job])
+
+
+def _traced_columns(manifest: Manifest) -> list[str]:
+    """Those with a few numbers a step, the most telling first."""
+    small = [
+        name
+        for name, column in manifest.layout.columns.items()
+        if dimension(name) != "episode" and not column.is_text and math.prod(column.shape) <= _MAX_ELEMENTS
+    ]
+    return [name for root in _FIRST for name in small if name.partition(".")[0] == root][:MAX_SIGNALS]
+
+
+def _traces(batch: Batch, columns: list[str]) -> Iterator[tuple[str, dict[str, Array]]]:
+    if "reward" in columns:
+        yield "return so far", thinned(batch.time, np.nancumsum(batch["reward"], dtype=np.float64))
+    for name in columns:
+        time = np.repeat(batch.time, batch[f"count.{name}"]) if dimension(name) == "report" else batch.time
+        present = batch.present(name)
+        for label, values in elements(name, batch[name]).items():
+            yield label, thinned(time[present], values[present].astype(np.float64))
+
+
+def thinned(time: Array, values: Floats) -> dict[str, Array]:
+    """At most about `MAX_POINTS` points: the ends, and the lowest and highest of each stretch, so no spike is lost."""
+    time, values = time[np.isfinite(values)], values[np.isfinite(values)]
+    if len(values) > MAX_POINTS:
+        width = math.ceil(2 * len(values) / MAX_POINTS)
+        stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
+        peaks = np.arange(0, len(values), width) + np.array([stretches.argmin(axis=1), stretches.argmax(axis=1)])
+        kept = np.union1d(peaks, [0, len(values) - 1])
+        time, values = time[kept], values[kept]
+    return {"step": time, "value": np.char.mod("%.6g", values).astype(np.float64)}

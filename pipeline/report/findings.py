@@ -1,0 +1,96 @@
+"""The answers that lead a report: which policy is best, and what each estimate says."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...storage.manifest import Manifest
+from ..display.text import number
+from .comparison import Comparer, Question
+from .sides import Roles, Side, family, resolve_side
+from .sources import Sources, environment
+from .wording import TOO_CLOSE, counted, short, signed, span
+
+
+def contender(manifest: Manifest, roles: Roles) -> str:
+    """The name of the policy or method that a dataset is a checkpoint, run or task of."""
+    found = vars(roles.of(manifest.tags)).values()
+    parts = [f"{key}={value}" for key, value in manifest.tags.items() if key not in found]
+    return "/".join(filter(None, [family(manifest), ",".join(parts), _agent(manifest)]))
+
+
+def _agent(manifest: Manifest) -> str:
+    return "/".join(manifest.name.split("/")[2 if manifest.tags else 1 :])
+
+
+def contests(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Side]]:
+    """Groups of sides to rank: those named, or else those that share an environment. Logs stand alone."""
+    chosen = {manifest.name: manifest for manifest in manifests}
+    members: dict[str, dict[str, Manifest]] = {}
+    for manifest in manifests:
+        own = manifest.name if manifest.name in names else contender(manifest, roles)
+        members.setdefault(own, {})[manifest.name] = manifest
+    groups: dict[Any, list[Side]] = {}
+    for name, its_own in members.items():
+        side = resolve_side(name, {name: chosen[name]} if name in chosen else its_own, roles)
+        places = [environment(runs[0]) if "env" in runs[0].recipe else name for runs in side.tasks.values()]
+        tasks = tuple(side.tasks) if len(side.tasks) > 1 else ()
+        groups.setdefault((tasks, *(() if names else (*places, _agent(side.manifests[0])))), []).append(side)
+    return list(groups.values())
+
+
+def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict[str, Any]:
+    """The leader against each of the others. It was picked after the fact, so all pairs count as tried."""
+    comparer = Comparer(sources, sides, question)
+    better, what = question.direction(question.metric), short(question.metric)
+    leader, *others = sorted(sides, key=comparer.value, reverse=better != "lower")
+    answer = comparer.answer([comparer.compare(other, leader) for other in others])
+    answer["sides"] = {side.name: answer["sides"][side.name] for side in (leader, *others)}
+    close = [pair["a"] for pair in answer["comparisons"] if pair["verdict"] == TOO_CLOSE]
+    lines = [pair["sentence"] for pair in answer["comparisons"]]
+    if not others:
+        about = answer["sides"][leader.name]
+        statistic = "an interquartile mean scaled" if comparer.across_tasks else "a mean"
+        headline = f"{leader.name} has {statistic} {what} of {number(about['value'])}"
+        interval = f", its {question.confidence * 100:g}% interval is {span(about['interval'])}"
+        lines = [
+            f"From {counted(about['units'], leader.unit)}{interval if about['interval'] else ' there is no interval'}."
+        ]
+    elif close:
+        rivals = close[0] if len(close) == 1 else f"{len(close)} others"
+        headline = f"{leader.name} and {rivals} are {TOO_CLOSE}"
+    elif not better:
+        headline = f"{leader.name} has the highest {what}"
+    else:
+        headline = f"{leader.name} is " + (
+            f"the best of {len(sides)}" if others[1:] else f"better than {others[0].name}"
+        )
+    places = dict.fromkeys(environment(manifest) for side in sides for manifest in side.manifests)
+    return {"headline": headline, "about": " · ".join(places), "lines": lines, "comparison": answer}
+
+
+def estimate_findings(estimates: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    for name, estimators in estimates.items():
+        about = details[name]
+        if (best := estimators.get(about["recommended"])) is None:
+            reasons = dict.fromkeys(reason for estimate in estimators.values() for reason in estimate["reasons"])
+            headline = f"The data cannot say what {name} is worth"
+            lines = [_as_sentence(reason) for reason in list(reasons)[:2]]
+        else:
+            low, high = best["delta_interval"] or (0, 0)
+            above, below = ("better than", "worse than") if about["reward"] == "reward" else ("above", "below")
+            stands = above if low > 0 else below if high < 0 else f"{TOO_CLOSE} with"
+            headline = f"By estimate, {name} is {stands} the policy behind {about['dataset']}"
+            lines = [
+                f"Its value is {number(best['v_target'])} ({about['confidence'] * 100:g}% interval "
+                f"{span(best['interval'])}) against {number(best['v_behavior'])}, a difference of "
+                f"{signed(best['v_delta'])} ({span(best['delta_interval'])}). "
+                f"The estimator is {about['recommended']}, which is trusted here."
+            ]
+        setting = f"Off-policy, from {counted(about['episodes'], 'episode')} of {about['dataset']}"
+        setting += f" · {about['reward']} with gamma {about['gamma']:g}"
+        yield {"headline": headline, "about": setting, "lines": lines, "estimate": name}
+
+
+def _as_sentence(text: str) -> str:
+    return re.sub(r"(?<![.?!])$", ".", text[:1].upper() + text[1:])

@@ -1,0 +1,111 @@
+"""What a name stands for in a comparison: one policy, or a method with its training runs."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ...storage.errors import InputError, suggest
+from ...storage.manifest import Manifest
+
+_STEP = re.compile(r"(\w+_)?((time)?steps?|checkpoint|ckpt|epochs?|iter(ations?)?|updates?|frames?)", re.IGNORECASE)
+_UNIT = re.compile(r"\w*seed\w*|run|trial|replicate", re.IGNORECASE)
+_TASK = re.compile(r"task|env(_id|ironment)?|game", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which of a sweep's captures counts checkpoints, training runs and tasks. None goes by its name."""
+
+    step: str | None = None
+    unit: str | None = None
+    task: str | None = None
+
+    def of(self, tags: Mapping[str, str]) -> "Roles":
+        """The roles among these tags. None then means that no tag has the role."""
+        free = [tag for tag in tags if tag not in (self.step, self.unit, self.task)]
+
+        def find(given: str | None, usual: re.Pattern[str]) -> str | None:
+            return given if given in tags else next(filter(usual.fullmatch, free), None)
+
+        return Roles(find(self.step, _STEP), find(self.unit, _UNIT), find(self.task, _TASK))
+
+
+@dataclass(frozen=True)
+class Side:
+    """One thing to compare.
+
+    Attributes:
+        tasks: For each task, the last checkpoint of each training run. A policy has one of each.
+    """
+
+    name: str
+    tasks: Mapping[str, tuple[Manifest, ...]]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [manifest for runs in self.tasks.values() for manifest in runs]
+
+    @property
+    def is_method(self) -> bool:
+        return len(self.manifests) > 1
+
+    @property
+    def unit(self) -> str:
+        return "training seed" if self.is_method else "episode"
+
+
+def select(name: str, manifests: Mapping[str, Manifest]) -> list[Manifest]:
+    """A dataset, or the members of one that have all the given parts, as in `ppo/step=100`."""
+    if name in manifests:
+        return [manifests[name]]
+    root, *parts = re.split("[/,]", name)
+    found = [m for m in manifests.values() if family(m) == root and set(parts) <= set(re.split("[/,]", m.name)[1:])]
+    if not found:
+        known = {*manifests, *map(family, manifests.values())}
+        raise InputError(f"the store has no dataset {name!r}. {suggest(name, known)}")
+    return found
+
+
+def family(manifest: Manifest) -> str:
+    """The name that the job gave to a dataset and its fellow members."""
+    return manifest.name.partition("/")[0]
+
+
+def step_number(manifest: Manifest, tag: str | None) -> int | None:
+    """A checkpoint's step, from text such as 20000, 2e4 or 20k."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)([kKmM]?)", manifest.tags.get(tag or "", ""))
+    return round(float(match[1]) * {"": 1, "k": 1e3, "m": 1e6}[match[2].lower()]) if match else None
+
+
+def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[Manifest]]:
+    """Members that differ only in their step, in order of step, under their name without it."""
+    runs: dict[str, list[tuple[int, Manifest]]] = {}
+    for manifest in members:
+        tag, name = roles.of(manifest.tags).step, manifest.name
+        if (step := step_number(manifest, tag)) is not None:
+            kept = ",".join(f"{key}={value}" for key, value in manifest.tags.items() if key != tag)
+            name = "/".join(filter(None, [family(manifest), kept, *name.split("/")[2:]]))
+        runs.setdefault(name, []).append((step or 0, manifest))
+    return {name: [manifest for _, manifest in sorted(run, key=lambda pair: pair[0])] for name, run in runs.items()}
+
+
+def resolve_side(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> Side:
+    """Each run counts with its last checkpoint: picking its best would reward the noise."""
+    last = [run[-1] for run in training_runs(select(name, manifests), roles).values()]
+    found, warnings = roles.of(last[0].tags), []
+    tasks: dict[str, dict[str, Manifest]] = {}
+    for manifest in last:
+        task, unit = (manifest.tags.get(tag or "", "") for tag in (found.task, found.unit))
+        if (twin := tasks.setdefault(task, {}).setdefault(unit, manifest)) is not manifest:
+            own = next(part for part in re.split("[/,]", manifest.name) if part not in re.split("[/,]", twin.name))
+            raise InputError(
+                f"{name} holds {twin.name} and {manifest.name}, which are not known to differ in training seed, "
+                f"step or task. Choose one, as in {name}{',' if '/' in name else '/'}{own}, or say which capture "
+                "is which with --unit, --step or --task."
+            )
+    if len(steps := {m.tags[found.step] for m in last if found.step and found.step in m.tags}) > len(tasks):
+        warnings.append(f"{name}: its runs end at different checkpoints ({', '.join(sorted(steps)[:6])}).")
+    if len(last) == 1 and found.unit and f"{found.unit}=" not in name:
+        warnings.append(f"{name} has one training seed, so this is about that one policy, and not about its method.")
+    return Side(name, {task: tuple(runs.values()) for task, runs in sorted(tasks.items())}, tuple(warnings))

@@ -1,0 +1,123 @@
+"""All that comparisons and reports read from a store. No user's code runs."""
+
+import datetime
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Floats, Ints
+from ...storage.errors import InputError
+from ...storage.manifest import Manifest, check_shards, dataset_versions, load_manifest, shard_sizes
+from ...storage.spaces import show
+from ...storage.store import Store
+from ...tasks.reducers.comparison import shared_episodes
+from ...tasks.reducers.stored import load_episode_values
+from ..dataset import read_episode
+from ..inspection import latest_results
+from ..records import describe, load_run, run_ids
+
+RETURN = "PERFORMANCE/return"
+
+
+class Sources:
+    """The newest version of each dataset, with the last results that were computed from it."""
+
+    def __init__(self, location: str | Path) -> None:
+        self.store = Store.at(location, must_exist=True)
+        self.label: str = describe(location)
+        self.results = latest_results(self.store.location)
+        versions = dataset_versions(self.store)
+        in_order = {**dict.fromkeys(self.results["datasets"]), **versions}  # As the jobs list them.
+        self.manifests = {name: load_manifest(self.store, name, versions[name][-1]) for name in in_order}
+        self.warnings: list[str] = []
+        self._sizes = shard_sizes(self.store)
+        self._values: dict[str, dict[str, Floats]] = {}
+        self._seeds: dict[str, Array | None] = {}
+
+    def summary(self, manifest: Manifest) -> Mapping[str, Any]:
+        """The dataset's entry in the last result; empty if no run got that far."""
+        return dict(self.results["datasets"].get(manifest.name, {}))
+
+    @cached_property
+    def runs(self) -> dict[str, Mapping[str, Any]]:
+        """For each dataset that has a result, the record of the run that gave it."""
+        found: dict[str, Mapping[str, Any]] = {}
+        for run_id in reversed(run_ids(self.store)):
+            if len(found) == len(self.results["datasets"]):
+                break
+            run = load_run(self.store, run_id)
+            for name, entry in run["result"]["datasets"].items():
+                if entry["version"] == self.results["datasets"].get(name, {}).get("version"):
+                    found.setdefault(name, run)
+        return found
+
+    def computed_at(self, manifest: Manifest) -> float:
+        """When the dataset's result was recorded, in seconds since 1970."""
+        run = self.runs.get(manifest.name)
+        return datetime.datetime.fromisoformat(run["ended"]).timestamp() if run else 0.0
+
+    def values(self, manifest: Manifest) -> dict[str, Floats]:
+        """[episode] values, NaN where absent, of each metric that has one finite number an episode."""
+        if manifest.name not in self._values:
+            summary = self.summary(manifest)
+            check_shards(self.store, manifest.entries, self._sizes)
+            found = load_episode_values(self.store, manifest, summary or None)
+            if lost := [name for name in summary.get("counts", ()) if name not in found]:
+                self.warnings.append(
+                    f"{manifest.name}: the values of {', '.join(lost)} were deleted. Run the job again."
+                )
+            found = {name: v for name, v in found.items() if v.ndim == 1 and not np.isnan(v).all()}
+            for name in [name for name, values in found.items() if np.isinf(values).any()]:
+                self.warnings.append(f"{manifest.name}: {name} is infinite in some episodes, so it is left out.")
+                del found[name]
+            self._values[manifest.name] = found
+        return self._values[manifest.name]
+
+    def present(self, manifest: Manifest, metric: str) -> Floats:
+        """The values of the episodes that have one."""
+        if (values := self.values(manifest).get(metric)) is None:
+            raise InputError(f"{manifest.name} has no finished episode with a finite value of {metric}.")
+        return values[~np.isnan(values)]
+
+    def episode(self, manifest: Manifest, number: int, columns: Iterable[str] | None = None) -> Batch:
+        if not 0 <= number < manifest.episodes:
+            raise InputError(f"{manifest.name} has episodes 0 to {manifest.episodes - 1:,}, and no episode {number}.")
+        return read_episode(manifest.parts(self.store), number, columns)
+
+    def shared_metrics(self, manifests: Iterable[Manifest]) -> list[str]:
+        first, *others = map(self.values, manifests)
+        return [name for name in first if all(name in other for other in others)]
+
+    def shared_episodes(self, a: Manifest, b: Manifest) -> tuple[Ints, Ints] | None:
+        """The places of the episodes that two datasets began from the same seeds."""
+        first, second = self._reset_seeds(a), self._reset_seeds(b)
+        return None if first is None or second is None else shared_episodes(first, second)
+
+    def _reset_seeds(self, manifest: Manifest) -> Array | None:
+        if manifest.name not in self._seeds:
+            columns = manifest.layout.columns
+            known = "seed" in columns and "has.seed" not in columns and not is_native(manifest)
+            seeds = [part.read(["seed"])["seed"] for part in manifest.parts(self.store)] if known else []
+            self._seeds[manifest.name] = np.concatenate(seeds) if seeds else None
+        return self._seeds[manifest.name]
+
+
+def is_native(manifest: Manifest) -> bool:
+    return manifest.recipe.get("vectorization") == "native"
+
+
+def environment(manifest: Manifest) -> str:
+    """Where the episodes come from, in words that differ if the environment's settings do."""
+    if not isinstance(env := manifest.recipe.get("env"), Mapping):
+        spaces = ", ".join(f"{name} {show(space)}" for name, space in manifest.layout.spaces.items())
+        return f"a log with {spaces}" if spaces else "a log"
+    settings = {**env.get("kwargs", {}), "wrappers": env.get("wrappers") or None}
+    settings["max_steps"] = manifest.recipe.get("max_steps")
+    given = [
+        f"{key}={json.dumps(value, sort_keys=True)}" for key, value in sorted(settings.items()) if value is not None
+    ]
+    return ", ".join([str(env.get("id") or env.get("factory") or env.get("object")), *given])

@@ -1,0 +1,66 @@
+"""Comparisons, reports and replays for a terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from ..display.text import number, plain, table
+from .wording import counted, percent, signed, span
+
+
+def show_comparison(answer: Mapping[str, Any]) -> RenderableType:
+    """Every pair's sentence, then all metrics for the pairs with the first dataset."""
+    sentences = (plain(pair["sentence"], "bold") for pair in answer["comparisons"])
+    return Group(*sentences, *_sides(answer), *_tables(answer))
+
+
+def _sides(answer: Mapping[str, Any]) -> Iterator[RenderableType]:
+    sides = answer["sides"]
+    methods = answer["statistic"] == "mean" and any("profile" in side for side in sides.values())
+    if len(sides) == 2 and not any("profile" in side for side in sides.values()):
+        return
+    extra = ["interquartile mean", "its interval"] if methods else []
+    rows = table([answer["metric"], "from"], [answer["statistic"], "interval", *extra])
+    for name, side in sorted(sides.items(), key=lambda item: item[1]["value"], reverse=answer["better"] != "lower"):
+        cells = [name, counted(side["units"], side["unit"]), number(side["value"]), span(side["interval"])]
+        if methods and (middle := side.get("interquartile_mean")):
+            cells += [number(middle["value"]), span(middle["interval"])]
+        rows.add_row(*map(plain, cells))
+    yield from ("", rows)
+    if answer["bounds"]:
+        scales = "; ".join(f"{task} {span(bounds)}" for task, bounds in answer["bounds"].items())
+        yield plain(f"Scores are scaled so that these run from 0 to 1: {scales}.", "dim")
+
+
+def _tables(answer: Mapping[str, Any]) -> Iterator[RenderableType]:
+    for pair in answer["comparisons"][: len(answer["sides"]) - 1]:
+        rows = table(["metric", "verdict"], [pair["a"] + " ", pair["b"] + " ", "difference", "interval", "P(improves)"])
+        for metric, row in pair["metrics"].items():
+            numbers = number(row["a"]), number(row["b"]), signed(row["difference"]), span(row["interval"])
+            rows.add_row(*map(plain, (metric, row["verdict"], *numbers, percent(row["probability_of_improvement"]))))
+        yield from ("", rows)
+    if answer["pairs"] > 1:
+        yield plain(f"\nIntervals of differences are widened so that those of all {answer['pairs']} pairs hold.", "dim")
+
+
+def show_report(content: Mapping[str, Any]) -> RenderableType:
+    lines = [plain(finding["headline"], "bold") for finding in content["findings"]]
+    lines.append(plain(f"Wrote {content['output']}"))
+    if content["tensorboard"]:
+        lines.append(plain(f"Wrote TensorBoard events for {counted(len(content['tensorboard']), 'run')}"))
+    return Group(*lines)
+
+
+def show_replay(answer: Mapping[str, Any]) -> RenderableType:
+    lines = []
+    for episode in answer["episodes"]:
+        about = f"episode {episode['episode']} (seed {episode['seed']}, return {number(episode['return'])})"
+        if (gap := episode["first_difference"]) is None:
+            lines.append(plain(f"{about}: all {counted(episode['steps'], 'step')} match the store."))
+        else:
+            found = f"{gap['column']} is {gap['replayed']}, but the store has {gap['stored']}"
+            lines.append(plain(f"{about}: DIFFERS at step {gap['step']}: {found}.", "bold red"))
+        if episode["video"]:
+            lines.append(plain(f"Wrote {episode['video']}"))
+    return Group(*lines)

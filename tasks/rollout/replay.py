@@ -1,0 +1,91 @@
+"""Runs a stored episode's seed and actions again, and finds where the environment answers differently."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Batch
+from ...storage.errors import InputError, RollbookError, RunError
+from ...storage.spaces import leaves, nest, shape_of, show
+from ..code import user_traceback
+from ..environments.simulator import Simulator
+from ..environments.spaces import stack, unstack
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first value that differs. `column` names the element too, as in `obs[2]`."""
+
+    step: int
+    column: str
+    stored: Any
+    replayed: Any
+
+
+def replay_episode(
+    simulator: Simulator, episode: Batch, *, tolerance: float = 0.0, on_state: Callable[[], None] = lambda: None
+) -> Mismatch | None:
+    """Replay a batch of one episode, up to its end or its first difference.
+
+    Args:
+        tolerance: How far a number may be from the stored one.
+        on_state: Called after the reset, and after each step.
+    """
+    for name, space in simulator.spaces.items():
+        if show(space) != show(episode.spaces[name]):
+            raise InputError(
+                f"the environment's {name} space is {show(space)}, but the dataset's is {show(episode.spaces[name])}."
+            )
+    step = 0
+    try:
+        with simulator.reporters.running():
+            for step, row, values in _answers(simulator, episode, on_state):
+                for name, value in values.items():
+                    if (mismatch := _compare(step, name, episode[name][row], value, tolerance)) is not None:
+                        return mismatch
+    except RollbookError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RunError(f"the environment failed at {episode.locate(step)}.\n{user_traceback(error)}") from error
+    return None
+
+
+def _answers(
+    simulator: Simulator, episode: Batch, on_state: Callable[[], None]
+) -> Iterator[tuple[int, int, Mapping[str, Any]]]:
+    """Each step, a stored row, and what the environment now gives for that row's columns."""
+    env, space = simulator.env, episode.spaces["obs"]
+    obs, _ = env.reset(seed=int(episode["seed"][0]))
+    on_state()
+    for step, action in enumerate(_actions(episode)):
+        yield step, step, stack(space, "obs", [obs])
+        obs, reward, terminated, truncated, _ = env.step(action)
+        on_state()
+        yield step, step, {"reward": reward}
+        if step + 1 < episode.steps and (terminated or truncated):
+            yield step, 0, {"length": step + 1}
+    yield step, 0, stack(space, "final_obs", [obs]) | {"terminated": terminated}
+
+
+def _actions(episode: Batch) -> Sequence[Any]:
+    """What the environment was given. One that drives itself stored no actions, and takes any."""
+    space, given = episode.spaces["action"], {}
+    for name, leaf in leaves(space, "action").items():
+        stored = [episode[column] for column in (f"applied_{name}", name) if column in episode]
+        given[name] = stored[0].copy() if stored else np.zeros((episode.steps, *shape_of(leaf)), leaf["dtype"])
+    return unstack(nest(space, "action", given))
+
+
+def _compare(step: int, name: str, stored: Array, value: Any, tolerance: float) -> Mismatch | None:
+    replayed = np.asarray(value, dtype=stored.dtype).reshape(stored.shape)
+    if stored.dtype.kind == "f":
+        same = np.isclose(replayed, stored, rtol=0, atol=tolerance, equal_nan=True)
+    else:
+        same = replayed == stored
+    if same.all():
+        return None
+    place = np.unravel_index(np.argmin(same), stored.shape)
+    element = f"[{', '.join(map(str, place))}]" if place else ""
+    return Mismatch(step, name + element, stored[place].item(), replayed[place].item())
