@@ -1,0 +1,94 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from rollbook.tasks.reducers import comparison as means
+from rollbook.tasks.reducers import comparison_across_tasks as across
+
+DRAWS = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "skewed": lambda rng, n: rng.lognormal(size=n),
+    "rate": lambda rng, n: (rng.random(n) < 0.5) * 1.0,
+    "rare": lambda rng, n: (rng.random(n) < 0.03) * 10.0,
+}
+
+
+def at_most_one_in_twenty(calls):
+    return np.mean(calls) <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / len(calls))
+
+
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+@pytest.mark.parametrize("sizes", [(3, 3), (100, 100), (10, 300)], ids=str)
+def test_identical_policies_are_seldom_called_different(draw, sizes):
+    rng = np.random.default_rng(0)
+    samples = [(draw(rng, sizes[0]), draw(rng, sizes[1])) for _ in range(600)]
+    assert at_most_one_in_twenty([means.independent_difference(a, b, alpha=0.05).sign != 0 for a, b in samples])
+    assert at_most_one_in_twenty([means.paired_difference(a, b[: len(a)], alpha=0.05).sign != 0 for a, b in samples])
+
+
+def test_intervals_are_scipys():
+    rng = np.random.default_rng(1)
+    a, b, wide = rng.normal(size=30), rng.normal(1, size=30), rng.normal(0, 5, size=8)
+    paired, welch = stats.ttest_rel(b, a), stats.ttest_ind(wide, a, equal_var=False)
+    assert means.paired_difference(a, b, alpha=0.1).interval == pytest.approx(paired.confidence_interval(0.9))
+    assert means.independent_difference(a, wide, alpha=0.05).interval == pytest.approx(welch.confidence_interval())
+    narrow = wide / 50
+    student = stats.ttest_ind(narrow, a).confidence_interval()
+    assert means.independent_difference(a, narrow, alpha=0.05).interval == pytest.approx(student)
+
+
+def test_the_chance_of_improvement_counts_every_pair():
+    a, b = np.random.default_rng(2).integers(0, 5, (2, 20)) * 1.0
+    expected = np.mean([(y > x) + (y == x) / 2 for x, y in itertools.product(a, b)])
+    assert means.independent_difference(a, b, alpha=0.05).improvement == pytest.approx(expected)
+    assert means.paired_difference(a, b, alpha=0.05).improvement == pytest.approx(np.mean((b > a) + (b == a) / 2))
+
+
+@pytest.mark.parametrize("difference", [means.paired_difference, means.independent_difference])
+def test_a_sample_with_no_spread_is_not_certain(difference):
+    assert difference(np.zeros(2), np.ones(2), alpha=0.05).sign == 0
+    assert difference(np.zeros(50), np.full(50, 7.0), alpha=0.05).sign == 1
+    low, high = difference(np.zeros(50), np.zeros(50), alpha=0.05).interval
+    assert low < -0.03 < 0.03 < high
+    assert difference(np.zeros(1), np.ones(1), alpha=0.05).interval is None
+
+
+def test_the_episodes_asked_for_settle_it_four_times_in_five():
+    rng = np.random.default_rng(3)
+    gaps = stats.zscore(rng.normal(size=100), ddof=1) + 0.12
+    needed = means.paired_difference(np.zeros(100), gaps, alpha=0.05).units_needed(0.05)
+    settled = stats.ttest_1samp(rng.normal(0.12, size=(needed, 1000)), 0).pvalue < 0.05
+    assert settled.mean() == pytest.approx(0.8, abs=0.04)
+
+
+def test_episodes_are_matched_by_seed_and_not_by_chance():
+    in_a, in_b = means.shared_episodes(np.array([5, 9, 7, 1]), np.array([7, 5, 3]))
+    assert (in_a.tolist(), in_b.tolist()) == ([0, 2], [1, 0])
+    assert means.shared_episodes(np.arange(10), np.arange(9, 19)) is None
+
+
+def test_the_interquartile_mean_is_the_trimmed_mean_with_tasks_weighed_alike():
+    scores = np.random.default_rng(4).normal(size=(3, 4))
+    assert across.interquartile_mean(*scores) == pytest.approx(stats.trim_mean(scores.ravel(), 0.25))
+    doubled = [np.tile(scores[0], 2), *scores[1:]]
+    assert across.interquartile_mean(*doubled) == pytest.approx(across.interquartile_mean(*scores))
+
+
+def test_identical_methods_are_seldom_called_different_across_tasks(monkeypatch):
+    monkeypatch.setattr(across, "RESAMPLES", 200)
+    rng = np.random.default_rng(5)
+
+    def method(gain=0.0):
+        return across.aggregate([rng.normal(task + gain, 0.5, size=3) for task in range(4)], rng)
+
+    assert at_most_one_in_twenty([across.aggregate_difference(method(), method(), alpha=0.05).sign != 0 for _ in range(150)])
+    assert across.aggregate_difference(method(), method(2.0), alpha=0.05).sign == 1
+
+
+def test_the_bootstrap_never_mixes_tasks():
+    scores, rng = [np.zeros(4), np.ones(4)], np.random.default_rng(6)
+    share, band = across.performance_profile(scores, np.array([-1, 0.5, 2]), rng, alpha=0.05)
+    assert share.tolist() == band[0].tolist() == band[1].tolist() == [1, 0.5, 0]
+    assert across.aggregate(scores, rng).variance == 0
