@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ...storage.errors import InputError
-from .job import Job
 from ..outputs import replacing
+from .job import Job
 
 SCHEMA_FILE = "job.schema.json"
 

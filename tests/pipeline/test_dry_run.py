@@ -38,7 +38,9 @@ def test_it_foretells_what_a_run_does(dry_run):
         job |= change
         answer, work = dry_run(job), rb.run(job)["work"]
         foretold = answer["datasets"]["a"]["episodes"], answer["datasets"]["a"]["metrics"], answer["estimates"]["e"]
-        assert foretold == tuple("compute" if work[k]["computed"] else "reuse" for k in ("rollout", "reduce", "estimate"))
+        assert foretold == tuple(
+            "compute" if work[k]["computed"] else "reuse" for k in ("rollout", "reduce", "estimate")
+        )
     assert (answer["datasets"]["a"]["simulate"], answer["datasets"]["a"]["reuse"]) == (4, 10)
 
 

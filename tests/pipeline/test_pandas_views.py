@@ -37,10 +37,14 @@ def test_a_row_for_each_episode(run):
 def test_results_become_tables(run):
     result, data = run
     key = "PERFORMANCE/return_mean"
-    assert result.to_pandas()[key].to_dict() == {name: entry["metrics"][key] for name, entry in result["datasets"].items()}
+    assert result.to_pandas()[key].to_dict() == {
+        name: entry["metrics"][key] for name, entry in result["datasets"].items()
+    }
     interval = result["estimates"]["e"]["pdis"]["interval"]
     assert result.to_pandas("estimates").loc[("e", "pdis"), ["low", "high"]].tolist() == interval
-    assert rb.estimate(data, "random", estimators=["pdis"]).to_pandas().loc["pdis", ["low", "high"]].tolist() == interval
+    assert (
+        rb.estimate(data, "random", estimators=["pdis"]).to_pandas().loc["pdis", ["low", "high"]].tolist() == interval
+    )
     assert rb.compare(data.store, "a", "b").to_pandas().loc[("a", "b", "PERFORMANCE/return"), "verdict"] == "better"
 
 

@@ -83,7 +83,9 @@ def test_identical_methods_are_seldom_called_different_across_tasks(monkeypatch)
     def method(gain=0.0):
         return across.aggregate([rng.normal(task + gain, 0.5, size=3) for task in range(4)], rng)
 
-    assert at_most_one_in_twenty([across.aggregate_difference(method(), method(), alpha=0.05).sign != 0 for _ in range(150)])
+    assert at_most_one_in_twenty(
+        [across.aggregate_difference(method(), method(), alpha=0.05).sign != 0 for _ in range(150)]
+    )
     assert across.aggregate_difference(method(), method(2.0), alpha=0.05).sign == 1
 
 
