@@ -1,6 +1,7 @@
 """The report's charts, as Plotly figures in JSON. Each tells series apart by more than color."""
 
 import html
+import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ _INK, _MUTED, _GRID, _BLUE, _ORANGE = "#1c2430", "#5b6675", "#e7eaef", "#1f63a8"
 _COLORS = (_BLUE, _ORANGE, "#14795c", "#8a4a9c", "#5b6675", "#a3315a", "#7a6a00")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down")
-_LEGEND = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
+_LEGEND = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"}
 _MAX_LABEL = 44
 
 
@@ -64,7 +65,7 @@ def intervals(rows: Mapping[str, Mapping[str, Any]], title: str = "", *, shares:
         bounds = " to ".join(map(percent, ends)) if shares else span(row["interval"])
         hover = {"hovertext": f"{shown} ({bounds})", "hoverinfo": "text"}
         data.append({"x": [value], "y": [place], "mode": "markers", "marker": marker, "name": label(name), **hover})
-        text = f"{label(name)}  <b>{shown}</b>" + (" · unreliable" if doubted else "")
+        text = label(name) + row.get("remark", f"  <b>{shown}</b>")
         at = {"xref": "paper", "x": 0, "xanchor": "left", "y": place, "yshift": 16, "showarrow": False}
         names.append(
             {"text": text, "font": {"size": 13, "color": color if doubted else _INK}, "bgcolor": "white", **at}
@@ -76,10 +77,11 @@ def intervals(rows: Mapping[str, Mapping[str, Any]], title: str = "", *, shares:
 
 def estimates(estimators: Mapping[str, Mapping[str, Any]]) -> Figure:
     """The axis fits the behavior value and the trusted intervals, which a wild estimate would squeeze to a point."""
-    rows = {
-        name: {"value": found["v_target"], "interval": found["interval"], "doubted": found["verdict"] != "trusted"}
-        for name, found in estimators.items()
-    }
+    rows = {}
+    for name, found in estimators.items():
+        doubted = found["verdict"] != "trusted"
+        remark = " (unreliable)" if doubted else ""
+        rows[name] = {"value": found["v_target"], "interval": found["interval"], "doubted": doubted, "remark": remark}
     figure = intervals(rows, "value of the target policy")
     behavior = next((found["v_behavior"] for found in estimators.values() if found["v_behavior"] is not None), None)
     if behavior is not None:
@@ -107,7 +109,19 @@ def histogram(edges: Sequence[float], counts: Sequence[int], title: str, mark: f
         "hoverinfo": "text",
     }
     x = _title(title) | {"showgrid": False, "range": [edges[0], edges[-1]]}
-    return _figure([bars], 170, x, {"tickformat": ".3~%", "nticks": 4}, shapes=[_upright(mark)])
+    return _figure([bars], 170, x, {"tickformat": ".3~%", "nticks": 5, "ticksuffix": " "}, shapes=[_upright(mark)])
+
+
+def weights(log_edges: Sequence[float], counts: Sequence[int]) -> Figure:
+    """On a logarithmic axis that spans the weights seen, and 1."""
+    figure = histogram(log_edges, counts, "an episode's weight, where it is not 0", 0)
+    seen = [log_edges[place + side] for place, count in enumerate(counts) if count for side in (0, 1)]
+    low, high = math.floor(min([-1, *seen])), math.ceil(max([1, *seen]))
+    powers = [power for power in range(low, high + 1) if power % math.ceil((high - low) / 5) == 0]
+    ticks = {"tickvals": powers, "ticktext": [f"{10.0**power:g}" for power in powers]}
+    figure["layout"]["xaxis"] |= {"range": [low - 0.1, high + 0.1], **ticks}
+    figure["data"][0]["hovertext"] = [counted(count, "episode") for count in counts]
+    return figure
 
 
 def _lines(series: Mapping[str, Mapping[str, Any]], x_title: str, y_title: str, shape: str, mode: str) -> Figure:

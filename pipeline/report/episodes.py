@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -19,6 +19,7 @@ EACH_END = 3
 MAX_SIGNALS = 12
 MAX_POINTS = 200
 _MAX_ELEMENTS = 8
+_RETURN = "return so far"
 _FIRST = ("reward", "action", "report", "info", "obs")
 
 
@@ -45,7 +46,15 @@ def extreme_episodes(sources: Sources, manifest: Manifest, question: Question) -
                 "traces": dict(islice(_traces(batch, columns), MAX_SIGNALS)),
             }
         )
-    return {"episodes": episodes, "replay": _replay_command(sources, manifest, order[0])}
+    replay = _replay_command(sources, manifest, order[0])
+    return {"episodes": episodes, "signals": _signals([episode["traces"] for episode in episodes]), "replay": replay}
+
+
+def _signals(traces: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Where every step pays the same, the return is a straight line, so the state is shown first."""
+    rewards = {value for own in traces if "reward" in own for value in own["reward"]["value"]}
+    dull = (_RETURN, "reward", "action") if len(rewards) == 1 else ()
+    return sorted(traces[0], key=lambda signal: signal in dull)
 
 
 def _replay_command(sources: Sources, manifest: Manifest, episode: int) -> str | None:
@@ -67,7 +76,7 @@ def _traced_columns(manifest: Manifest) -> list[str]:
 
 def _traces(batch: Batch, columns: list[str]) -> Iterator[tuple[str, dict[str, Array]]]:
     if "reward" in columns:
-        yield "return so far", thinned(batch.time, np.nancumsum(batch["reward"], dtype=np.float64))
+        yield _RETURN, thinned(batch.time, np.nancumsum(batch["reward"], dtype=np.float64))
     for name in columns:
         time = np.repeat(batch.time, batch[f"count.{name}"]) if dimension(name) == "report" else batch.time
         present = batch.present(name)

@@ -63,7 +63,7 @@ def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict
         headline = f"{leader.name} has the highest {what}"
     else:
         headline = f"{leader.name} is " + (
-            f"the best of {len(sides)}" if others[1:] else f"better than {others[0].name}"
+            f"the best of the {len(sides)}" if others[1:] else f"better than {others[0].name}"
         )
     places = dict.fromkeys(environment(manifest) for side in sides for manifest in side.manifests)
     return {"headline": headline, "about": " · ".join(places), "lines": lines, "comparison": answer}
@@ -81,8 +81,9 @@ def estimate_findings(estimates: Mapping[str, Any], details: Mapping[str, Any]) 
             above, below = ("better than", "worse than") if about["reward"] == "reward" else ("above", "below")
             stands = above if low > 0 else below if high < 0 else f"{TOO_CLOSE} with"
             headline = f"By estimate, {name} is {stands} the policy behind {about['dataset']}"
+            value = "discounted value" if about["gamma"] < 1 else "value"
             lines = [
-                f"Its value is {number(best['v_target'])} ({about['confidence'] * 100:g}% interval "
+                f"Its {value} is {number(best['v_target'])} ({about['confidence'] * 100:g}% interval "
                 f"{span(best['interval'])}) against {number(best['v_behavior'])}, a difference of "
                 f"{signed(best['v_delta'])} ({span(best['delta_interval'])}). "
                 f"The estimator is {about['recommended']}, which is trusted here."

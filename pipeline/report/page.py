@@ -38,6 +38,7 @@ def render(content: Mapping[str, Any]) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {f.__name__: f for f in (number, counted, percent, short, signed, span, summary, indented)}
+    templates.filters["grouped"] = "{:,}".format
     templates.globals["charts"] = charts
     own = resources.files(__package__) / "templates"
     library = resources.files("plotly") / "package_data" / "plotly.min.js"

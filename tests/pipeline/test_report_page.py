@@ -102,7 +102,6 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
     ends = [line["y"][-1] for line in plotted(page, "#episodes")]
     assert ends == pytest.approx(np.sort(returns)[[-1, -2, -3, 2, 1, 0]], rel=1e-5)
 
-    page.select_option("#estimates select", "far")
     assert result["estimates"]["far"]["tis"]["reasons"][0] in page.inner_text("#estimates")
     page.locator("#episodes select:visible").last.select_option("obs[1]")
     assert plotted(page, "#episodes")[0]["y"] == [0, 1, 2, 3, 4]
