@@ -23,6 +23,7 @@ from .graph import Done, Plan, Work
 from .job.job import Job
 from .job.requirements import members
 from .runner import Producer, open_session, producers_for
+from .schedulers.base import Needs
 from .session import Options, Session
 from .stages.estimates import Estimate
 from .stages.metrics import Metrics
@@ -68,7 +69,7 @@ class _StoredOnly:
     def describe(self) -> dict[str, Any]:
         return {}
 
-    def execute(self, groups: Sequence[Sequence[Work]], listener: Listener) -> dict[str, Done]:
+    def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
         return {work.key: _stored(work) for group in groups for work in group}
 
     def close(self) -> None:

@@ -80,7 +80,9 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
     cells = page.eval_on_selector_all(
         "[data-metric]", "cells => cells.map(c => [c.dataset.dataset, c.dataset.metric, c.textContent])"
     )
-    values = [(result["datasets"][name]["metrics"].get(key), text) for name, key, text in cells]
+    values = [
+        (result["datasets"][name]["metrics"].get(key.replace("\\x1b", "\x1b")), text) for name, key, text in cells
+    ]
     assert len(values) > 30
     for value, text in values:
         assert text == "-" if value is None else json.loads(text) == pytest.approx(value, rel=1e-3)
@@ -112,7 +114,7 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
 
 
 def test_odd_stores_render_and_names_stay_text(opened):
-    name = "<b>x</b><a href='y'>z</a></script>"
+    name = "<b>x<a href='y'>z &amp; <img src=x>"
     put("runs", name, [4.0])
     put("runs", "plain", [1.0, 2.0, 2.5])
     put("runs", "open", [1.0, 2.0], finished=False)
