@@ -1,14 +1,17 @@
 """One dataset's metrics as a table."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.table import Table
 
 from .text import number, plain, table
 
 _COLUMNS = ("std", "min", "max")
+_FORMS = ((False, 4, _COLUMNS), (True, 4, _COLUMNS), (True, 4, _COLUMNS[1:]), (True, 3, _COLUMNS[1:]), (True, 4, ()))
 _MOST_ELEMENTS = 8
 _MOST_MEMBERS = 12
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -18,25 +21,49 @@ def show_dataset(name: str, dataset: Mapping[str, Any]) -> Iterator[RenderableTy
     unfinished = f" ({dataset['unfinished']:,} unfinished)" if dataset["unfinished"] else ""
     yield plain(f"{name}: {dataset['episodes']:,} episodes{unfinished}, {dataset['steps']:,} steps", "bold")
     if headline := dataset.get("headline"):
-        yield plain("   ".join(f"{short} {number(value, 3)}" for short, value in headline.items()), "bold")
-    values = _by_series(dataset)
-    rows, notes, scope = table(["metric"], ["mean", "95% interval", *_COLUMNS]), [], None
-    for metric, members in _families(dataset).items():
-        if scope != (scope := metric.partition("/")[0]):
-            rows.add_row(plain(f"{scope}/", "bold"))
-        for series in (metric, *members[:_MOST_MEMBERS]):
-            label = f"  {series.partition('/')[2]}" if series == metric else f"    {series.removeprefix(metric)}"
-            cells = [values[series].pop("mean", ""), *(dataset["intervals"].get(f"{series}_mean") or ("", ""))]
-            cells += [values[series].pop(how, "") for how in _COLUMNS]
-            for row in _rows(label + _count(dataset, series, metric), cells):
-                rows.add_row(*map(plain, row))
-            if values[series]:
-                notes.append(f"{series}: " + ", ".join(f"{how} {_shown(v)}" for how, v in values[series].items()))
-        if len(members) > _MOST_MEMBERS:
-            rows.add_row(plain(f"    {len(members) - _MOST_MEMBERS:,} more in --json", "dim"))
-    yield rows
+        yield plain(", ".join(f"{short} {number(value, 3)}" for short, value in headline.items()), "bold")
+    values, families = _by_series(dataset), _families(dataset)
+    yield _Fitted(dataset, values, families)
+    for series in (series for metric, members in families.items() for series in (metric, *members[:_MOST_MEMBERS])):
+        if others := [f"{how} {_shown(v)}" for how, v in values[series].items() if how not in ("mean", *_COLUMNS)]:
+            yield plain(f"{series}: {', '.join(others)}")
     added = values[""] | {key: dataset[key] for key in dataset.get("added", ())}
-    yield from map(plain, (*notes, *(f"{key}: {_shown(value)}" for key, value in added.items())))
+    yield from (plain(f"{key}: {_shown(value)}") for key, value in added.items())
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """The table, in the fullest form that the terminal has room for."""
+
+    dataset: Mapping[str, Any]
+    values: Mapping[str, Mapping[str, Any]]
+    families: Mapping[str, list[str]]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        for headings, digits, columns in _FORMS:
+            made = self._table(headings, digits, columns)
+            if console.measure(made, options=options.update_width(10_000)).maximum <= options.max_width:
+                break
+        yield made
+
+    def _table(self, headings: bool, digits: int, columns: tuple[str, ...]) -> Table:
+        """With `headings`, a scope is named once, above its metrics."""
+        made, above = table(["metric"], ["mean", "95% interval", *columns]), None
+        for metric, members in self.families.items():
+            scope, _, name = metric.partition("/")
+            if headings and scope != above:
+                made.add_row(plain(f"{(above := scope)}/", "bold"))
+            indent = "  " * (1 + headings)
+            for series in (metric, *members[:_MOST_MEMBERS]):
+                own = f"  {name}" if headings else metric
+                label = own if series == metric else indent + series.removeprefix(metric)
+                bounds = self.dataset["intervals"].get(f"{series}_mean") or ("", "")
+                mean, *others = (self.values[series].get(how, "") for how in ("mean", *columns))
+                for row in _rows(label + _count(self.dataset, series, metric), [mean, *bounds, *others], digits):
+                    made.add_row(*map(plain, row))
+            if len(members) > _MOST_MEMBERS:
+                made.add_row(plain(f"{indent}{len(members) - _MOST_MEMBERS:,} more in --json", "dim"))
+        return made
 
 
 def _by_series(dataset: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -69,24 +96,24 @@ def _count(dataset: Mapping[str, Any], series: str, metric: str) -> str:
     return "" if is_label or episodes == dataset["episodes"] - dataset["unfinished"] else f" (n={episodes:,})"
 
 
-def _rows(label: str, cells: list[Any]) -> Iterator[list[str]]:
-    """One row, or for a vector one for each element. `cells` has the mean, its two bounds, then `_COLUMNS`."""
+def _rows(label: str, cells: list[Any], digits: int) -> Iterator[list[str]]:
+    """One row, or for a vector one for each element. `cells` has the mean, its two bounds, then the rest."""
     if not any(isinstance(cell, list) for cell in cells):
-        mean, low, high, *others = ("" if cell == "" else _shown(cell) for cell in cells)
+        mean, low, high, *others = ("" if cell == "" else _shown(cell, digits) for cell in cells)
         yield [label, mean, low and f"{low} to {high}", *others]
         return
     flat = [np.array(cell, dtype=object).ravel().tolist() if isinstance(cell, list) else [] for cell in cells]
-    yield from _rows(label, ["" if isinstance(cell, list) else cell for cell in cells])
+    yield from _rows(label, ["" if isinstance(cell, list) else cell for cell in cells], digits)
     indent, size = " " * (len(label) - len(label.lstrip()) + 2), max(map(len, flat))
     for place in range(min(size, _MOST_ELEMENTS)):
-        yield from _rows(f"{indent}#{place}", [cell[place] if place < len(cell) else "" for cell in flat])
+        yield from _rows(f"{indent}#{place}", [cell[place] if place < len(cell) else "" for cell in flat], digits)
     if size > _MOST_ELEMENTS:
         yield [f"{indent}{size - _MOST_ELEMENTS:,} more in --json"]
 
 
-def _shown(value: Any) -> str:
+def _shown(value: Any, digits: int = 4) -> str:
     if not isinstance(value, dict):
-        return number(value)
+        return number(value, digits)
     if value.keys() == {"counts", "edges"} and value["counts"]:
         tallest = max(*value["counts"], 1)
         bars = "".join(_BARS[-(-count * (len(_BARS) - 1) // tallest)] for count in value["counts"])
