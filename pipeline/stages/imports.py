@@ -1,23 +1,303 @@
-"""Datasets imported from logs."""
+"""Datasets imported from logs. Only new and changed files are read, and those whose episodes they touch."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ...storage.errors import InputError
-from ...storage.manifest import Manifest
+from ...storage.formats.form import Form
+from ...storage.formats.source import LogFile
+from ...storage.keys import content_key
+from ...storage.manifest import (
+    Manifest,
+    check_shards,
+    dataset_versions,
+    load_manifest,
+    publish_manifest,
+    set_aside_keys,
+    shard_sizes,
+)
+from ...storage.shard import Entry
+from ...storage.store import Store
+from ...tasks import imports as tasks
+from ...tasks.code import MAX_SHIPPED_BYTES, Code
+from ...tasks.imports import Log, Made, Read, Stale
 from ...tasks.policies.policy import PolicySpec
-from ..graph import Plan
+from ..graph import Plan, Work
 from ..job.datasets import DatasetSection
+from ..job.requirements import members
+from ..records import describe
 from ..session import Session
+from .import_ledger import Ledger, account, cautions, dataset_layout
+from .log_files import find_logs
+
+REVISION = 1  # Raised when the same files and settings would give other episodes.
+
+_TASK_BYTES, _TASK_FILES = 16 << 20, 256
 
 
 class Import:
+    """`check` does all the reading, into a scratch area, and `produce` publishes what it made."""
+
     recipe = None
 
     def __init__(self, name: str, section: DatasetSection, session: Session) -> None:
-        raise InputError(f"datasets.{name}.source: importing logs is not available.")
+        assert section.source is not None
+        self.name, self.section, self.session = name, section, session
+        self.settings = section.source.settings()
+        self._settings_key = content_key(
+            REVISION, asdict(self.settings), list(map(str, self.settings.columns.values()))
+        )
+        self._paths = find_logs(section.source.path, session.resolver, f"datasets.{name}.source.path")
+        self._earlier: dict[str, Manifest] = {}
+        self._ledger: Ledger | None = None  # Set once there is something to publish.
+        self._standing: dict[str, list[Entry]] = {}
+        self._made: list[tuple[str, Entry]] = []
+        self._indexes: list[str] = []
+        self._discard = weakref.finalize(self, lambda: None)
 
     def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
-        raise NotImplementedError
+        store, resolver = self.session.store, self.session.resolver
+        candidates = self._earlier_imports()
+        self._earlier = candidates[0] if candidates else {}
+        waiting = {name for name, path in self._paths.items() if not all(map(self.session.is_settled, _files_at(path)))}
+        if waiting == self._paths.keys() or any(waiting & m.recipe["files"].keys() for m in self._earlier.values()):
+            return
+        self._members = {name: tuple(resolver.files(path)) for name, path in self._paths.items() if name not in waiting}
+        self._digests = {
+            name: content_key([(os.path.relpath(file.path, self._paths[name]), file.digest) for file in files])
+            for name, files in self._members.items()
+        }
+        self._key = content_key(self._settings_key, self._digests)
+        self._earlier = next((c for c in candidates if _recipe(c)["key"] == self._key), self._earlier)
+        entries = [entry for manifest in self._earlier.values() for entry in manifest.entries]
+        sizes = shard_sizes(store)
+        set_aside = set_aside_keys(store)
+        check_shards(store, (entry for entry in entries if entry.key not in set_aside), sizes)
+        is_whole = bool(entries) and not any(entry.key in set_aside for entry in entries)
+        if is_whole and _recipe(self._earlier)["key"] == self._key:
+            return
+        try:
+            yield from self._import(Ledger.load(store, self._earlier) if is_whole else None)
+        except BaseException:
+            self._discard()
+            raise
 
     def produce(self) -> Plan[list[Manifest]]:
-        raise NotImplementedError
+        store = self.session.store
+        if self._ledger is None:
+            self.session.count("import", (entry.key for m in self._earlier.values() for entry in m.entries))
+            return list(self._earlier.values())
+        stored = shard_sizes(store)
+        works = [
+            Work(
+                entry.key,
+                partial(tasks.publish_shard, self._scratch, store, entry),
+                kind=None if entry.key in stored else "import",
+            )
+            for _, entry in self._made
+        ]
+        try:
+            *published, _ = yield [*works, self._work(tasks.publish_indexes, self._scratch, store, self._indexes)]
+        finally:
+            self._discard()
+        entries = {agent: list(group) for agent, group in self._standing.items()}
+        for (agent, _), entry in zip(self._made, published, strict=True):
+            entries.setdefault(agent, []).append(entry)
+        manifests = self._manifests({agent: group for agent, group in sorted(entries.items()) if group}, self._ledger)
+        listed = [entry for manifest in manifests.values() for entry in manifest.entries]
+        self.session.count("import", (entry.key for entry in listed))
+        self._ledger.save(store, manifests)
+        check_shards(store, listed)
+        return [publish_manifest(store, manifest) for manifest in manifests.values()]
+
+    def _earlier_imports(self) -> list[dict[str, Manifest]]:
+        """The newest manifests that these settings made, by agent, for each import of which all were published."""
+        store, found = self.session.store, dict[str, dict[str, Manifest]]()
+        versions = dataset_versions(store)
+        for name in members(versions, self.name):
+            manifest = load_manifest(store, name, versions[name][-1])
+            if manifest.recipe.get("settings") == self._settings_key:
+                found.setdefault(manifest.recipe["key"], {})[name[len(self.name) + 1 :]] = manifest
+        return [dict(sorted(group.items())) for group in found.values() if sorted(group) == _recipe(group)["agents"]]
+
+    def _import(self, before: Ledger | None) -> Plan[None]:
+        """Read what has changed since the import that left `before`, and stitch the episodes that it touches."""
+        known: Mapping[str, str] = _recipe(self._earlier)["files"] if before else {}
+        numbers = dict(before.numbers) if before else {}
+        for name in self._digests:
+            for numbered in (name, f"{os.path.dirname(name)}/"):
+                numbers.setdefault(numbered, len(numbers) + 1)
+        logs = {
+            name: self._log(name, digest, order, numbers) for order, (name, digest) in enumerate(self._digests.items())
+        }
+        kept = {name: log for name, log in logs.items() if known.get(name) == self._digests[name]}
+        added = [log for name, log in logs.items() if name not in kept]
+        reads = yield from self._read(added)
+        forms = (before.forms if before else {}) | {name: own for read in reads for name, own in read.forms.items()}
+        ledger = Ledger(numbers, {name: forms[name] for name in logs})
+        merged = ledger.merged()
+        stale: Stale | None = None
+        if before and all(merged[agent].extends(form) for agent, form in before.merged().items() if agent in merged):
+            [stale] = yield [
+                self._work(
+                    tasks.find_stale,
+                    self.session.store,
+                    self._scratch,
+                    {agent: manifest.entries for agent, manifest in self._earlier.items()},
+                    added=[log.index for log in added],
+                    gone=[self._index(name, digest, numbers) for name, digest in known.items() if name not in kept],
+                    kept={name: log.index for name, log in kept.items()},
+                    idle=self.settings.idle,
+                    newest=(_newest(before.merged()), _newest(merged)),
+                )
+            ]
+        if stale is None or before is None:
+            reads += yield from self._read(list(kept.values()))
+            self._indexes = [log.index for log in logs.values()]
+        else:
+            reads += yield from self._read([kept[name] for name in stale.reread], only_stale=True)
+            self._indexes, self._standing = [log.index for log in added], stale.entries
+            for own, earlier in ((ledger.skipped, before.skipped), (ledger.headless, before.headless)):
+                own |= {agent: places[~tasks.is_among(places, stale.places)] for agent, places in earlier.items()}
+        lineage = content_key(self._key, numbers, stale and Ledger.key(self._earlier))
+        fault = yield from self._stitch(reads, merged, ledger, lineage)
+        self._ledger = replace(ledger, fault=fault or (before.fault if before else ""))
+        if not self._made and not any(self._standing.values()):
+            cause = f"all were skipped as bad. One fault found: {fault}" if fault else "no row has a step."
+            raise InputError(f"{', '.join(list(logs)[:3])}: there are no episodes, as {cause}")
+
+    def _index(self, name: str, digest: str, numbers: Mapping[str, int]) -> str:
+        return content_key("places", self._settings_key, digest, numbers[name], self._scope(name, numbers))
+
+    def _scope(self, name: str, numbers: Mapping[str, int]) -> int:
+        return {"per_file": numbers[name], "per_folder": numbers[f"{os.path.dirname(name)}/"]}.get(self.settings.ids, 0)
+
+    def _log(self, name: str, digest: str, order: int, numbers: Mapping[str, int]) -> Log:
+        file = LogFile(name, self._paths[name], order, numbers[name], self._scope(name, numbers))
+        return Log(file, self._members[name], self._index(name, digest, numbers))
+
+    def _read(self, logs: Sequence[Log], *, only_stale: bool = False) -> Plan[list[Read]]:
+        is_carried = sum(file.size for log in logs for file in log.members) <= MAX_SHIPPED_BYTES
+        works = []
+        for group in _grouped(logs):
+            files = tuple(file for log in group for file in log.members)
+            carrier = Code(self._key, f"datasets.{self.name}.source", None, files=files) if is_carried else None
+            works.append(
+                self._work(tasks.read_logs, self._scratch, group, self.settings, carrier, only_stale=only_stale)
+            )
+        reads: list[Read] = yield works
+        return reads
+
+    def _stitch(self, reads: Sequence[Read], forms: Mapping[str, Form], ledger: Ledger, lineage: str) -> Plan[str]:
+        """Make the new shards, and add what they left out to `ledger`. Gives one of the faults that were skipped."""
+        from ...storage.formats.staging import cut
+
+        files = dict(enumerate(self._digests))
+        works: list[tuple[str, Work]] = []
+        for agent, form in forms.items():
+            pieces = [piece for read in reads for piece in read.pieces if piece.agent == agent]
+            for span in cut(pieces) if pieces else ():
+                key, own = (
+                    content_key(lineage, agent, span),
+                    [piece.within(*span) for piece in pieces if piece.blocks(*span)],
+                )
+                works.append(
+                    (agent, self._work(tasks.stitch_shard, self._scratch, key, own, span, form, self.settings, files))
+                )
+        shards: list[Made] = yield [work for _, work in works]
+        for (agent, _), made in zip(works, shards, strict=True):
+            self._made += [] if made.entry is None else [(agent, made.entry)]
+            for counted, places in ((ledger.skipped, made.skipped), (ledger.headless, made.headless)):
+                counted[agent] = np.concatenate([counted.get(agent, places[:0]), places])
+        faults = [*(fault for read in reads for fault in read.faults), *(made.first_fault for made in shards)]
+        return next(filter(None, faults), "")
+
+    def _manifests(self, entries: Mapping[str, Sequence[Entry]], ledger: Ledger) -> dict[str, Manifest]:
+        recipe = describe(self.section) | {"key": self._key, "settings": self._settings_key, "files": self._digests}
+        forms, manifests = ledger.merged(), {}
+        for agent, own in entries.items():
+            name, form = f"{self.name}/{agent}" if agent else self.name, forms[agent]
+            layout = dataset_layout(own, form, self.settings, self._earlier.get(agent))
+            manifest = Manifest(name, recipe | {"agents": list(entries)}, tuple(own), layout)
+            warnings = {
+                **layout.notes.get("warnings", {}),
+                **dict(cautions(manifest, form, self.settings, ledger, agent)),
+            }
+            told = account(form, self.settings) | {"skipped": len(ledger.skipped.get(agent, ()))}
+            manifests[agent] = replace(
+                manifest, layout=replace(layout, notes={**layout.notes, "warnings": warnings, "import": told})
+            )
+            self.session.note(
+                f"{name}: columns: {'; '.join(f'{role} = {given}' for role, given in told['columns'].items())}"
+            )
+            self.session.note(
+                f"{name}: {manifest.episodes:,} episodes, {manifest.unfinished:,} unfinished. They end {told['end']}."
+            )
+        return manifests
+
+    @staticmethod
+    def _work(task: object, *args: object, **options: object) -> Work:
+        """A work that no other is like, since it reads or writes this import's own scratch area."""
+        assert callable(task)
+        return Work(uuid.uuid4().hex, partial(task, *args, **options))
+
+    @cached_property
+    def _scratch(self) -> Store:
+        """On this machine or, for a cluster, in the store's `tmp/`, the one place that all workers reach."""
+        store = self.session.store
+        if self.session.options.cluster is None:
+            scratch, made = Store(tempfile.mkdtemp(prefix="rollbook-import-")), []
+        else:
+            scratch = Store(f"{store.location}/tmp/import-{uuid.uuid4().hex}")
+            made = [folder for folder in (f"{store.location}/tmp", store.location) if not os.path.exists(folder)]
+        self._discard = weakref.finalize(self, _remove, scratch, made)
+        return scratch
+
+
+def _remove(scratch: Store, folders: Sequence[str]) -> None:
+    """Delete a scratch area, and the folders made for it if they are empty."""
+    if "://" in scratch.location:
+        for stat in scratch.objects.list(""):
+            scratch.objects.delete(stat.path)
+        return
+    shutil.rmtree(scratch.location, ignore_errors=True)
+    for folder in folders if not os.path.exists(f"{folders[-1] if folders else ''}/store.json") else ():
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def _recipe(manifests: Mapping[str, Manifest]) -> Mapping[str, Any]:
+    return next(iter(manifests.values())).recipe
+
+
+def _newest(forms: Mapping[str, Form]) -> float | None:
+    return next((form.newest for form in forms.values()), None)
+
+
+def _files_at(path: Path) -> Iterator[Path]:
+    return (file for file in path.rglob("*") if file.is_file()) if path.is_dir() else iter([path])
+
+
+def _grouped(logs: Sequence[Log]) -> Iterator[list[Log]]:
+    """Neighboring small files share a task."""
+    group: list[Log] = []
+    size = 0
+    for log in logs:
+        group.append(log)
+        size += sum(file.size for file in log.members)
+        if size >= _TASK_BYTES or len(group) == _TASK_FILES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

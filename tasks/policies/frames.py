@@ -21,7 +21,7 @@ def as_frame(obs: Any, space: Space, labels: Mapping[str, tuple[str, ...]]) -> A
         short = name.removeprefix("obs.")
         values = np.array(labels[name], dtype=object)[values] if name in labels else values
         if values.ndim == 1:
-            columns[short] = values
+            columns[leaf.get("names", [short])[0]] = values
         else:
             flat = values.reshape(len(values), -1).T
             columns |= dict(zip(leaf.get("names") or [f"{short}_{k}" for k in range(len(flat))], flat, strict=True))

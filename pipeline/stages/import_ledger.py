@@ -1,0 +1,127 @@
+"""What an import keeps for the next one, and the manifest and the words that it comes to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...storage import cache
+from ...storage.batch import Ints
+from ...storage.formats.form import Form, merge_forms
+from ...storage.formats.inferred_spaces import join_spaces
+from ...storage.formats.source import Settings
+from ...storage.keys import content_key
+from ...storage.layout import Layout, unify
+from ...storage.manifest import Manifest
+from ...storage.shard import Entry
+from ...storage.store import Store
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """It lives in `derived/`; without it, the next change reads every file again.
+
+    Attributes:
+        numbers: A lasting number for each file and folder.
+        forms: By file, then by agent.
+        skipped, headless: By agent, the places of bad episodes, and of those that lack their first steps.
+    """
+
+    numbers: dict[str, int] = field(default_factory=dict)
+    forms: dict[str, dict[str, Form]] = field(default_factory=dict)
+    skipped: dict[str, Ints] = field(default_factory=dict)
+    headless: dict[str, Ints] = field(default_factory=dict)
+    fault: str = ""
+
+    @staticmethod
+    def key(manifests: Mapping[str, Manifest]) -> str:
+        listed = {a: [m.recipe["key"], [(e.key, e.select) for e in m.entries]] for a, m in manifests.items()}
+        return content_key("ledger", listed)
+
+    @staticmethod
+    def load(store: Store, manifests: Mapping[str, Manifest]) -> "Ledger | None":
+        try:
+            data = cache.load(store, Ledger.key(manifests))
+        except KeyError:
+            return None
+        forms = {name: {a: Form.from_json(form) for a, form in own.items()} for name, own in data["forms"].items()}
+        return Ledger(**{**data, "forms": forms})
+
+    def save(self, store: Store, manifests: Mapping[str, Manifest]) -> None:
+        forms = {name: {agent: form.to_json() for agent, form in own.items()} for name, own in self.forms.items()}
+        cache.save(store, Ledger.key(manifests), {**vars(self), "forms": forms})
+
+    def merged(self) -> dict[str, Form]:
+        """Each agent's form over all files."""
+        agents = sorted({agent for own in self.forms.values() for agent in own})
+        forms = {a: merge_forms(own[a] for own in self.forms.values() if a in own) for a in agents}
+        newest = max((form.newest for form in forms.values() if form.newest is not None), default=None)
+        return {agent: replace(form, newest=newest) for agent, form in forms.items()}
+
+
+def dataset_layout(entries: Sequence[Entry], form: Form, settings: Settings, previous: Manifest | None) -> Layout:
+    """Labels keep the codes that they had, and new ones follow in sorted order."""
+    layouts = [entry.layout for entry in entries]
+    tables: dict[str, tuple[str, ...]] = {}
+    for name, column in unify(layouts).columns.items():
+        is_fixed = name == "action" and ("labels" in settings.action_space or form.parts("action_probs"))
+        if column.labels is not None and not is_fixed:
+            earlier = previous.layout.columns.get(name) if previous else None
+            order = [*((earlier and earlier.labels) or ()), *form.labels.get(name, ()), *sorted(column.labels)]
+            tables[name] = tuple(filter(set(column.labels).__contains__, dict.fromkeys(order)))
+    for name in (name for name in tables if name.startswith("final_obs")):
+        tables[name] = tables[name.removeprefix("final_")]
+    layout = unify(layouts, labels=tables)
+    labels = {name: column.labels for name, column in layout.columns.items() if column.labels is not None}
+    spaces = {name: join_spaces([part.spaces[name] for part in layouts], name, labels) for name in layout.spaces}
+    return replace(layout, spaces=spaces)
+
+
+def account(form: Form, settings: Settings) -> dict[str, Any]:
+    """What each column was taken for, and which rule ended episodes."""
+    rules = list(filter(None, form.rules))
+    by_job = {
+        "last_row": "at the last row, which terminates each",
+        "length": f"at {settings.length} steps, which truncates each",
+        "idle": f"after {settings.idle or 0:,.0f} s without a row, by the log's latest time",
+    }
+    if settings.end in by_job:
+        rules.append(by_job[settings.end])
+    elif settings.end is None and "" in form.rules:
+        rules.append(
+            "at the last row, as no column says terminated or truncated; `end` sets another rule"
+            if "episode" in form.roles
+            else "after one step, as there is no episode column"
+        )
+    return {"columns": dict(form.roles), "end": "; otherwise ".join(rules) or "never, as `end` is unfinished"}
+
+
+def cautions(
+    manifest: Manifest, form: Form, settings: Settings, ledger: Ledger, agent: str
+) -> Iterator[tuple[str, str]]:
+    """The warnings to repeat whenever the dataset is used, each under a name."""
+    if manifest.unfinished:
+        yield (
+            "unfinished",
+            f"{manifest.unfinished:,} of {manifest.episodes:,} episodes are unfinished. "
+            "Metrics and estimates leave them out, which favors short episodes.",
+        )
+    if count := len(ledger.headless.get(agent, ())):
+        yield (
+            "headless",
+            f"{count:,} episodes begin after step {form.first_step}, so their first steps are missing and they count "
+            f"as unfinished. If {form.roles['step']!r} only orders the rows, name it as `columns.time`.",
+        )
+    if count := len(ledger.skipped.get(agent, ())):
+        what = "1 bad episode was" if count == 1 else f"{count:,} bad episodes were"
+        yield "bad episodes", f"{what} skipped. One fault found: {ledger.fault}"
+    if "episode" not in form.roles and "step" in form.roles and manifest.steps == manifest.episodes:
+        yield (
+            "no episodes",
+            f"there is no episode column, so each row is a whole episode, though {form.roles['step']!r} looks like "
+            "a step number. Name the column with `columns.episode`, or set `columns: {step: false}`.",
+        )
+    seen: dict[str, str] = {}
+    for name, digest in manifest.recipe["files"].items():
+        if seen.setdefault(digest, name) != name and ledger.forms.get(name):
+            yield "copies", f"{name} is a copy of {seen[digest]}, so its episodes count twice."
+            break

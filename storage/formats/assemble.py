@@ -1,0 +1,268 @@
+"""Makes a stored dataset's arrays, labels and spaces from ordered rows."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..batch import Array, Batch, Bools, Floats, Ints, dimension
+from ..errors import InputError
+from ..layout import MAX_LABELS
+from ..spaces import Space, bounds, is_continuous, leaves, shape_of, show
+from .cells import describe, innermost, is_list, is_text, present, to_numpy
+from .form import Form
+from .inferred_spaces import declared_action_space, infer_space
+from .rows import disagree
+from .source import Cells, Faults, Settings, Table
+from .staging import is_run
+
+_SUM_TOLERANCE = 0.011  # Three thirds, written as 0.33, still pass.
+
+
+class Assembler:
+    """`steps` are the table's rows that are steps, in order, and `faults` counts along them."""
+
+    def __init__(self, table: Table, form: Form, settings: Settings, steps: Ints, faults: Faults) -> None:
+        self._table, self._form, self._settings, self._steps, self._faults = table, form, settings, steps, faults
+        self._is_run = is_run(steps)
+        self._columns: dict[str, Array] = {}
+        self._labels: dict[str, tuple[str, ...]] = {}
+        self._spaces: dict[str, Space] = {}
+
+    def batch(self, ends: Mapping[str, Array], *, first: Ints, last: Ints, closing: Ints) -> Batch:
+        """Each episode has a `first` and a `last` step, and perhaps a `closing` row (else -1) after them."""
+        self._columns |= ends
+        if self._form.parts("obs"):
+            self._observations(last, closing)
+        if self._form.parts("action"):
+            self._actions()
+        for name in self._form.columns:
+            root = name.partition(".")[0]
+            if root == "report":
+                self._put(name, (lists := self._take(name)).flatten())
+                self._columns[f"count.{name}"] = to_numpy(pc.list_value_length(lists)).astype(np.int32)
+            elif root in ("reward", "log_prob", "info", "applied_action", "episode", "reset_info", "seed"):
+                self._put(name, self._take(name, first if dimension(name) == "episode" else None))
+        if "id" in self._form.columns and "episode.id" not in self._form.columns:
+            self._put("episode.id", self._take("id", first))
+        if self._form.parts("action"):
+            self._propensities()
+        return Batch(self._columns, self._labels, self._spaces)
+
+    def _take(self, name: str, rows: Ints | None = None) -> Cells:
+        """A column's steps, or its `rows`, of which -1 is empty."""
+        cells = self._table[name].chunk(0)
+        if rows is not None:
+            return cells.take(pa.array(rows, mask=rows < 0))
+        return cells.slice(self._steps[0], len(self._steps)) if self._is_run else cells.take(self._steps)
+
+    def _put(self, name: str, cells: Cells, labels: Sequence[str] | None = None) -> None:
+        """Store a column with its mask, and text as codes. With `labels`, -1 is the code of any other text."""
+        if cells.null_count:
+            self._columns[f"has.{name}"] = present(cells)
+        flat, shape = innermost(cells)
+        if not is_text(flat):
+            self._columns[name] = to_numpy(cells)
+            return
+        if labels is None and len(found := pc.unique(flat).drop_null()) > MAX_LABELS:
+            self._columns[name] = np.array(flat.fill_null("").to_pylist(), np.dtypes.StringDType()).reshape(-1, *shape)
+            return
+        labels = self._in_order(name, found) if labels is None else labels
+        codes = to_numpy(pc.index_in(flat, pa.array(labels, pa.string())), -1)
+        self._columns[name] = np.where(present(flat), codes, 0).astype(np.int32).reshape(len(cells), *shape)
+        self._labels[name] = tuple(labels)
+
+    def _in_order(self, name: str, found: Cells) -> list[str]:
+        """Labels as the file declares them, then sorted, so that the order of rows changes no code."""
+        return list(dict.fromkeys([*self._form.labels.get(name, ()), *sorted(found.to_pylist())])) or [""]
+
+    def _is_vector(self, root: str) -> bool:
+        types = [self._form.columns[name] for name in self._form.parts(root)]
+        return root in self._form.stacked and not any(column.is_text or column.shape for column in types)
+
+    def _observations(self, last: Ints, closing: Ints) -> None:
+        seen, after = {}, {}
+        for name in self._form.parts("obs"):
+            seen[name], after[name] = self._take(name), self._take(name, closing)
+            if f"final_{name}" in self._form.columns:
+                following = self._take(f"final_{name}", last)
+                if describe(following).shape != describe(seen[name]).shape or is_text(following) != is_text(seen[name]):
+                    raise InputError(
+                        f"{self._form.origin}: {name} is {describe(seen[name])}, but the next one is {describe(following)}."
+                    )
+                after[name] = pc.coalesce(after[name], following.cast(seen[name].type, safe=False))
+        has_final = np.any([present(cells) for cells in after.values()], axis=0)
+        stored: dict[str, tuple[Array, Array]] = {}
+        for name, cells in seen.items():
+            if cells.null_count and (
+                is_list(cells) or name == "obs" or not (is_text(cells) or pa.types.is_floating(cells.type))
+            ):
+                self._faults.add(~present(cells), self._source(name), lambda _: "the observation is empty.")
+            if describe(cells).is_text:
+                both = pa.concat_arrays([cells, after[name]])
+                both = both if is_list(both) else both.fill_null("")
+                used = both.filter(np.append(np.ones(len(cells), dtype=bool), has_final))
+                self._put(name, both, self._in_order(name, pc.unique(innermost(used)[0]).drop_null()))
+                codes = np.maximum(self._columns[name], 0).astype(np.int64)
+                self._columns.pop(f"has.{name}", None)
+                stored[name] = codes[: len(cells)], codes[len(cells) :]
+            else:
+                fill = np.nan if describe(cells).numpy_dtype.kind == "f" else 0
+                stored[name] = to_numpy(cells, fill), to_numpy(after[name], fill)
+        names = None
+        if self._is_vector("obs"):
+            names = [name.removeprefix("obs.") for name in stored]
+            steps, finals = (np.stack(side, axis=1) for side in zip(*stored.values(), strict=True))
+            stored = {"obs": (steps, finals)}
+        for name, (steps, finals) in stored.items():
+            self._columns[name] = steps
+            if has_final.any():
+                self._columns[f"final_{name}"] = np.where(
+                    has_final.reshape(-1, *[1] * (finals.ndim - 1)), finals, finals.dtype.type(0)
+                )
+                self._columns |= {} if has_final.all() else {f"has.final_{name}": has_final}
+                self._labels |= {f"final_{name}": self._labels[name]} if name in self._labels else {}
+        declared = self._form.spaces.get("obs")
+        if declared is None or not self._fits(declared, "obs", stored):
+            values = {
+                name: np.concatenate([steps, finals[has_final]]) if steps.ndim == 1 else steps
+                for name, (steps, finals) in stored.items()
+            }
+            declared = infer_space("obs", values, self._labels, names or [self._form.roles["obs"]])
+        self._spaces["obs"] = declared
+
+    def _source(self, name: str) -> str:
+        """The file's own name for one of the columns of `obs` or `action`."""
+        root, _, key = name.partition(".")
+        return key if root in self._form.stacked else name if key else self._form.roles[root]
+
+    def _fits(self, space: Space, root: str, names: Mapping[str, object]) -> bool:
+        declared = leaves(space, root)
+        return declared.keys() == names.keys() and all(
+            self._columns[n].shape[1:] == shape_of(declared[n]) for n in names
+        )
+
+    def _actions(self) -> None:
+        parts = {name: self._take(name) for name in self._form.parts("action")}
+        if self._is_vector("action"):
+            self._columns["action"] = np.stack([to_numpy(cells) for cells in parts.values()], axis=1)
+            parts = {"action": None}
+        for name, cells in parts.items():
+            if cells is not None:
+                self._faults.add(~present(cells), self._source(name), lambda _: "the action is empty.")
+                self._put_action(name, cells)
+        values = {name: self._columns[name] for name in parts}
+        space = declared_action_space(self._settings.action_space, values, self._labels) or self._space_of_probs()
+        if space is None and (space := self._form.spaces.get("action")) and not self._fits(space, "action", parts):
+            space = None
+        self._spaces["action"] = space = space or infer_space("action", values, self._labels, [])
+        if space["type"] == "Discrete":
+            action, (low, high) = values["action"], bounds(space)
+            outside = (action < low) | (action > high) | (action != np.floor(action))
+            self._faults.add(
+                outside, self._source("action"), lambda row: f"{action[row]} is not in the action space {show(space)}."
+            )
+        for name, leaf in leaves(space, "action").items():
+            self._columns[name] = self._columns[name].astype(leaf["dtype"], copy=False)
+
+    def _put_action(self, name: str, cells: Cells) -> None:
+        labels = self._settings.action_space.get("labels")
+        if labels is None and not describe(cells).is_text:
+            self._put(name, cells)
+            return
+        cells = cells if is_list(cells) else cells.cast(pa.string())
+        keys = sorted(part.removeprefix("action_probs.") for part in self._form.parts("action_probs") if "." in part)
+        if self._form.parts("action_probs") and not (labels or keys or name in self._form.labels):
+            raise InputError(
+                f"{self._form.origin}: the actions are labels, and nothing says which probability in "
+                f"{self._form.roles['probs']!r} is whose. List them in order with `action_space: {{labels: [...]}}`."
+            )
+        labels = labels or keys or self._in_order(name, pc.unique(innermost(cells)[0]).drop_null())
+        self._put(name, cells, labels)
+        unknown = (self._columns[name] < 0).reshape(len(cells), -1).any(axis=1)
+        self._faults.add(
+            unknown, self._source(name), lambda row: f"{cells[row].as_py()!r} is not among the actions {labels[:12]}."
+        )
+
+    def _space_of_probs(self) -> Space | None:
+        """The whole distribution shows every action, even one that was never taken."""
+        parts = self._form.parts("action_probs")
+        if not parts or "action" in self._labels or "action" in self._form.spaces:
+            return None
+        numbers = _numbered(parts)
+        count = len(parts) if parts != ["action_probs"] else int(np.prod(self._form.columns["action_probs"].shape))
+        declared = {"n": max(numbers) - min(numbers) + 1, "start": min(numbers)} if numbers else {"n": count}
+        return declared_action_space(declared, {n: v for n, v in self._columns.items() if n == "action"}, {})
+
+    def _propensities(self) -> None:
+        space, roles = self._spaces["action"], self._form.roles
+        has = self._columns.get("has.log_prob", "log_prob" in self._columns)
+        logs = np.where(has, self._columns.get("log_prob", np.zeros(len(self._steps))), np.nan)
+        if not any(map(is_continuous, leaves(space, "action").values())):
+            self._faults.add(
+                logs > 1e-6,
+                roles.get("prob", roles.get("log_prob")),
+                lambda row: (
+                    f"the probability is {np.exp(logs[row]):.6g}, which is above 1. If it is a density, "
+                    "give the actions' bounds with `action_space: {low: ..., high: ...}`."
+                ),
+            )
+        if not self._form.parts("action_probs"):
+            return
+        probs, given = self._distribution(space)
+        total, column = probs.sum(axis=1), roles["probs"]
+        invalid = given & ~((np.abs(total - 1) <= _SUM_TOLERANCE) & (probs.min(axis=1) >= 0))
+        self._faults.add(
+            invalid,
+            column,
+            lambda row: f"{probs[row].tolist()[:12]} is not a distribution: it sums to {total[row]:.6g}.",
+        )
+        taken = np.clip(self._columns["action"] - space["start"], 0, space["n"] - 1)
+        chance: Floats = probs[np.arange(len(probs)), taken].astype(np.float64)
+        self._faults.add(given & (chance <= 0), column, lambda _: "the action that was taken has probability 0.")
+        own = np.log(chance, out=np.full(len(chance), np.nan), where=given & (chance > 0))
+        self._faults.add(
+            disagree(own, logs),
+            column,
+            lambda row: (
+                f"it gives the action taken {chance[row]:.6g}, but its own probability is {np.exp(logs[row]):.6g}."
+            ),
+        )
+        logs = np.where(np.isnan(logs), own, logs)
+        self._columns.pop("has.log_prob", None)
+        self._put("log_prob", pa.array(logs, mask=np.isnan(logs)))
+        rounded = given & ~invalid & (np.abs(total - 1) > 1e-5)
+        self._columns["action_probs"] = probs / np.where(rounded, total, 1)[:, None]
+        self._columns |= {} if given.all() else {"has.action_probs": given}
+
+    def _distribution(self, space: Space) -> tuple[Array, Bools]:
+        """[step, action] the behavior's probabilities in the space's order, and the steps that have them."""
+        parts = {name: self._take(name) for name in self._form.parts("action_probs")}
+        given = np.any([present(cells) for cells in parts.values()], axis=0)
+        misfit = InputError(
+            f"{self._form.origin}: {self._form.roles['probs']} must hold one probability for each action of "
+            f"a discrete space, and the space is {show(space)}."
+        )
+        if space["type"] != "Discrete" or any(describe(cells).is_text for cells in parts.values()):
+            raise misfit
+        if "action_probs" in parts:
+            if (probs := to_numpy(parts["action_probs"])).shape[1:] != (space["n"],):
+                raise misfit
+            return probs, given
+        if "action" in self._labels:
+            codes = {f"action_probs.{label}": code for code, label in enumerate(self._labels["action"])}
+            places = [codes.get(name, -1) for name in parts]
+        else:
+            places = [number - space["start"] for number in _numbered(list(parts))] or list(range(len(parts)))
+        if min(places) < 0 or max(places) >= space["n"] or any(map(is_list, parts.values())):
+            raise misfit
+        probs = np.zeros((len(given), space["n"]))
+        probs[:, places] = np.stack([to_numpy(cells) for cells in parts.values()], axis=1)
+        return probs, given
+
+
+def _numbered(parts: Sequence[str]) -> list[int]:
+    """The action that each column of probabilities is for, if all are named by a number."""
+    keys = [name.partition(".")[2] for name in parts]
+    return [int(key) for key in keys] if all(key.removeprefix("-").isdecimal() for key in keys) else []

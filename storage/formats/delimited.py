@@ -1,0 +1,128 @@
+"""CSV and TSV. Every cell is read as text, so that a column's role decides what it means."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from ..errors import InputError
+from . import text
+from .cells import present, truth
+from .roles import fold, header_names, is_index
+from .source import Chunk, LogFile, Settings
+
+MAX_ROW_BYTES = 4 << 20
+_HEAD_BYTES, _TITLE_ROWS = 1 << 20, 50
+
+
+def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
+    with pa.input_stream(str(file.path)) as stream:
+        head = stream.read(_HEAD_BYTES).decode(settings.encoding, errors="replace").removeprefix("\ufeff")
+    if "\0" in head:
+        raise InputError(f"{file.name} is not {settings.encoding} text. If it is UTF-16, set `encoding: utf-16`.")
+    if not head.strip():
+        return
+    delimiter, lines, header, sample = _find_header(head, settings)
+    if "\ufffd" in "".join(header):
+        raise _not_text(file, settings, lines)
+    decimal = settings.decimal or text.decimal_mark(sample)
+    if decimal is None and delimiter == ";" and text.decimal_mark([*sample, "0,5"]):
+        decimal = "," if text.matches(pa.array(sample, pa.string()), text.TWO_READINGS).any() else None
+    passed_over: list[int] = []
+    misfits: list[Any] = []
+
+    def on_misfit(row: Any) -> str:
+        if row.text.strip(f' \t"{delimiter}\x1a'):
+            misfits.append(row)
+            return "error"
+        passed_over.append(row.number)
+        return "skip"
+
+    names = [str(number) for number in range(len(header))]
+    options = {
+        "read_options": pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=MAX_ROW_BYTES, skip_rows=lines, column_names=names, encoding=settings.encoding
+        ),
+        "parse_options": pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_misfit
+        ),
+        "convert_options": pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        ),
+    }
+    count = lines
+    header = text.restored(pa.array(header)).to_pylist()
+    try:
+        with pa.input_stream(str(file.path)) as stream, pyarrow.csv.open_csv(stream, **options) as reader:
+            for batch in reader:
+                rows = count + 1 + np.arange(len(batch))
+                rows += np.searchsorted(np.array(passed_over) - np.arange(len(passed_over)), rows, "right")
+                count += len(batch)
+                table = pa.Table.from_batches([batch]).rename_columns(header)
+                yield _without_empty_rows(Chunk(table, rows, untyped=True, decimal=decimal))
+    except pa.ArrowInvalid as error:
+        if misfits:
+            row = misfits[0]
+            short = row.actual_columns < len(header)
+            where = f", column {header[row.actual_columns].strip()!r}" if short else ""
+            cause = "The file may be cut short." if short else f"A cell that holds {delimiter!r} needs quotes."
+            raise InputError(
+                f"{file.name}, row {row.number}{where}: the row has {row.actual_columns} cells, "
+                f"and the header has {len(header)}. {cause}"
+            ) from error
+        if "UTF8" in str(error):
+            raise _not_text(file, settings, str(error).partition("Row #")[2].partition(":")[0]) from error
+        if "straddl" in str(error):
+            raise ValueError(f"a quote is left open, or a row passes the limit of {MAX_ROW_BYTES:,} bytes") from error
+        if "Empty CSV" not in str(error) and "Could not skip" not in str(error):  # A header alone is no fault.
+            raise
+
+
+def _not_text(file: LogFile, settings: Settings, row: object) -> InputError:
+    return InputError(
+        f"{file.name}, row {row}: this is not {settings.encoding} text. Save the file as UTF-8, "
+        "or name its encoding, as in `encoding: cp1252`."
+    )
+
+
+def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], list[str]]:
+    """The delimiter, the lines up to the end of the header, its names, and some cells below it.
+
+    The header is the widest row that names the reward. Failing that, it is the first with the most cells.
+    """
+    wanted = header_names(settings)
+    best: tuple[tuple[bool, int], tuple[str, int, list[str], list[str]]] | None = None
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(head, newline=None), delimiter=delimiter, skipinitialspace=True)
+        rows = []
+        try:
+            for row in islice(reader, 4 * _TITLE_ROWS):
+                rows.append((reader.line_num, row))
+        except csv.Error:  # With the wrong delimiter, a whole line is one overlong cell.
+            pass
+        for place, (line, row) in enumerate(rows[:_TITLE_ROWS]):
+            score = (any(fold(cell) in wanted for cell in row), sum(bool(cell.strip()) for cell in row))
+            if best is None or score > best[0]:
+                best = score, (delimiter, line, row, [cell for _, below in rows[place + 1 :] for cell in below])
+            if score[0] and score[1] > 1:
+                break
+    if best is None:
+        raise ValueError("it has no header")
+    return best[1]
+
+
+def _without_empty_rows(chunk: Chunk) -> Chunk:
+    empty = np.ones(len(chunk.rows), dtype=bool)
+    for name, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
+        if not is_index(name):
+            empty &= ~present(column.chunk(0)) | truth(pc.utf8_is_space(column.chunk(0)))
+        if not empty.any():
+            return chunk
+    return replace(chunk, table=chunk.table.filter(~empty), rows=chunk.rows[~empty])

@@ -1,0 +1,138 @@
+"""What a log's rows hold, and whether those of its files fit together."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ..errors import InputError
+from ..layout import TEXT, Column
+from ..spaces import Space
+
+_NEEDED_EVERYWHERE = ("episode", "step", "obs", "action")
+_REQUIRED = ("obs", "final_obs", "action", "action_probs")
+
+
+@dataclass(frozen=True)
+class Form:
+    """The form of one agent's rows in a chunk, a file or a whole log.
+
+    Attributes:
+        origin: The first file that has it.
+        roles: For each role, the file's columns as text.
+        columns: The type of each column that has any value.
+        stacked: The roles whose columns, if all are numbers, make one vector.
+        spaces, labels: What the files declare.
+        rules: The ways in which episodes end.
+        skipped: Why each column that cannot be stored is left out.
+        first_step, newest: The least step number and the latest time.
+    """
+
+    origin: str
+    roles: Mapping[str, str]
+    columns: Mapping[str, Column]
+    stacked: tuple[str, ...] = ()
+    spaces: Mapping[str, Space] = field(default_factory=dict)
+    labels: Mapping[str, list[str]] = field(default_factory=dict)
+    rules: tuple[str, ...] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    first_step: int = 1
+    newest: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "columns": {name: [c.dtype, c.shape] for name, c in self.columns.items()}}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Form":
+        columns = {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in data["columns"].items()}
+        return Form(**{**data, "columns": columns, "stacked": tuple(data["stacked"]), "rules": tuple(data["rules"])})
+
+    def parts(self, root: str) -> list[str]:
+        """The columns that make up `obs`, `action` or the like."""
+        return [name for name in self.columns if name.partition(".")[0] == root]
+
+    def extends(self, earlier: "Form") -> bool:
+        """Whether episodes stored under the `earlier` form would be stored alike under this one."""
+
+        def essence(form: Form) -> object:
+            kept = [
+                (name, form.columns[name]) for root in ("obs", "action", "action_probs") for name in form.parts(root)
+            ]
+            ordered_by = form.columns.get("step"), "id" in form.columns and form.columns["id"].is_text
+            return kept, ordered_by, form.stacked, form.spaces, form.first_step, set(form.skipped)
+
+        respelled = {name.casefold() for name in earlier.columns.keys() - self.columns.keys()}
+        return (
+            essence(self) == essence(earlier)
+            and not respelled
+            and all(self.columns[name].is_text == column.is_text for name, column in earlier.columns.items())
+        )
+
+
+def merge_forms(forms: Iterable[Form]) -> Form:
+    """The form that holds the rows of all these. Names that differ only in case are one column."""
+    merged, *others = forms
+    for form in others:
+        merged = _merge(merged, form)
+    return merged
+
+
+def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Each name as `known` spells it."""
+    own, exact = list(names), set(known)
+    folded = {name.casefold(): name for name in exact.difference(own)}
+    return {name: name if name in exact else folded.get(name.casefold(), name) for name in own}
+
+
+def _merge(first: Form, second: Form) -> Form:
+    for role in _NEEDED_EVERYWHERE:
+        if (role in first.roles) != (role in second.roles):
+            has, lacks = (first, second) if role in first.roles else (second, first)
+            raise InputError(
+                f"{lacks.origin} has no column for the {role}, and {has.origin} has {has.roles[role]!r}. "
+                "The files of one dataset need the same columns."
+            )
+    if "action_probs" in {*first.columns, *second.columns} and first.labels.get("action") != second.labels.get(
+        "action"
+    ):
+        raise InputError(f"{first.origin} and {second.origin} list the probabilities of different actions.")
+    spelled = spellings(second.columns, first.columns)
+    for root in ("obs", "action"):
+        own, other = set(first.parts(root)), {spelled[name] for name in second.parts(root)}
+        if own and other and own != other and (root in first.stacked or root in own | other):
+            raise InputError(
+                f"{second.origin} has the {root} columns {second.roles[root]}, but {first.origin} has "
+                f"{first.roles[root]}. The files of one dataset need the same columns."
+            )
+    columns, skipped = dict(first.columns), {**second.skipped, **first.skipped}
+    for name, column in ((spelled[name], column) for name, column in second.columns.items()):
+        earlier = columns.setdefault(name, column)
+        if wider := _widen(name, earlier, column):
+            columns[name] = wider
+            continue
+        clash = f"it is {column} in {second.origin}, but {earlier} earlier in {first.origin}"
+        if name.partition(".")[0] in _REQUIRED:
+            hint = (
+                " To read a column as text everywhere, list it under `text`." if column.shape == earlier.shape else ""
+            )
+            raise InputError(f"{name} must be alike in every row: {clash}.{hint}")
+        skipped.setdefault(name, clash)
+    times = [time for time in (first.newest, second.newest) if time is not None]
+    return replace(
+        first,
+        roles={**second.roles, **first.roles},
+        columns={name: column for name, column in columns.items() if name not in skipped},
+        spaces={name: space for name, space in first.spaces.items() if second.spaces.get(name) == space},
+        labels={n: list(dict.fromkeys([*first.labels.get(n, ()), *second.labels.get(n, ())])) for n in first.labels},
+        rules=tuple(dict.fromkeys(first.rules + second.rules)),
+        skipped=skipped,
+        first_step=min(first.first_step, second.first_step),
+        newest=max(times, default=None),
+    )
+
+
+def _widen(name: str, first: Column, second: Column) -> Column | None:
+    if name == "id" and first != second:
+        return Column(TEXT)
+    if first.is_text == second.is_text or first.shape or second.shape or name.startswith(("obs", "final_obs")):
+        return first.widen(second)
+    return Column(TEXT)

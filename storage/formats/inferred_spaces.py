@@ -1,0 +1,73 @@
+"""The spaces of a log that declares none, and how those of its shards join."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..batch import Array
+from ..errors import InputError
+from ..spaces import Space, box, children, discrete
+from .source import MAX_CHOICES
+
+
+def infer_space(
+    root: str, columns: Mapping[str, Array], labels: Mapping[str, Sequence[str]], names: Sequence[str]
+) -> Space:
+    """The space of the columns `root` or `root.<key>`. `names` are the log's own for a lone column's elements."""
+    if root not in columns:
+        parts = {
+            name.removeprefix(f"{root}."): _leaf(v, labels.get(name), choice=root == "action")
+            for name, v in columns.items()
+        }
+        return {"type": "Dict", "spaces": parts}
+    space = _leaf(columns[root], labels.get(root), choice=True)
+    return {**space, "names": list(names)} if len(names) == np.prod(columns[root].shape[1:]) else space
+
+
+def _leaf(values: Array, labels: Sequence[str] | None, *, choice: bool) -> Space:
+    if values.ndim == 1 and labels is not None:
+        return discrete(len(labels))
+    if values.ndim == 1 and choice and values.dtype.kind in "iu":
+        return _choices(min(int(values.min()), 0), int(values.max()), values.dtype)
+    return box(values.shape[1:], values.dtype)
+
+
+def _choices(low: int, high: int, dtype: Any) -> Space:
+    return discrete(high - low + 1, low, dtype) if high - low < 2 * MAX_CHOICES else box((), dtype)
+
+
+def declared_action_space(
+    declared: Mapping[str, Any], columns: Mapping[str, Array], labels: Mapping[str, Sequence[str]]
+) -> Space | None:
+    """The space that a job's `action_space` gives, if it gives one."""
+    if not declared:
+        return None
+    action = columns.get("action")
+    if action is not None and "low" in declared and "action" not in labels:
+        if {np.size(declared["low"]), np.size(declared["high"])} <= {1, action[:1].size}:
+            return box(action.shape[1:], np.result_type(action, np.float32), declared["low"], declared["high"])
+    elif action is not None and action.ndim == 1 and "low" not in declared:
+        if "action" in labels and "labels" not in declared:
+            raise InputError("the actions are labels, so `action_space` must list them: {labels: [...]}.")
+        return (
+            discrete(len(declared["labels"]))
+            if "labels" in declared
+            else discrete(declared["n"], declared.get("start", 0))
+        )
+    found = "made of several parts" if action is None else f"{action.dtype} of shape {action.shape[1:]}"
+    raise InputError(f"the action space {dict(declared)} does not fit the log's actions, which are {found}.")
+
+
+def join_spaces(spaces: Sequence[Space], name: str, labels: Mapping[str, Sequence[str]]) -> Space:
+    """The space that holds those of all shards. `labels` are the whole dataset's."""
+    first = spaces[0]
+    if (parts := children(first)) is not None:
+        joined = {key: join_spaces([s["spaces"][key] for s in spaces], f"{name}.{key}", labels) for key, _ in parts}
+        return {**first, "spaces": joined if first["type"] == "Dict" else list(joined.values())}
+    if first["type"] == "Discrete" and name in labels:
+        return {**first, "n": len(labels[name])}
+    if all(space == first for space in spaces) or any(space["type"] != "Discrete" for space in spaces):
+        return next((space for space in spaces if space["type"] != "Discrete"), first)
+    low, high = min(space["start"] for space in spaces), max(space["start"] + space["n"] - 1 for space in spaces)
+    return {**_choices(low, high, first["dtype"]), **({"names": first["names"]} if "names" in first else {})}

@@ -1,0 +1,101 @@
+"""JSON with one record a line: a table's row, or one of RLlib's batches. A single list of rows is read too."""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from ..errors import InputError
+from . import rllib
+from .cells import from_python
+from .source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, Table
+
+
+def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
+    blocks = _blocks(file, settings)
+    if (first := next(blocks, None)) is None:
+        return
+    blocks = chain([first], blocks)
+    if first[1][0].lstrip().startswith("["):
+        yield from _list_of_rows(file, blocks)
+    elif rllib.is_batch(_parse(file, first[0][0], first[1][0])):
+        for numbers, lines in blocks:
+            for number, line in zip(numbers, lines, strict=True):
+                yield from rllib.batch_chunks(_parse(file, number, line), file, number)
+    else:
+        known: dict[str, None] = {}
+        for numbers, lines in blocks:
+            table = _table(file, numbers, lines)
+            for name in known.keys() - set(table.column_names):  # A record may leave out an empty key.
+                table = table.append_column(name, pa.nulls(len(table)))
+            known |= dict.fromkeys(table.column_names)
+            yield Chunk(table, np.array(numbers))
+
+
+def _blocks(file: LogFile, settings: Settings) -> Iterator[tuple[list[int], list[str]]]:
+    """The lines that are not blank, with their numbers."""
+    encoding = "utf-8-sig" if settings.encoding == "utf-8" else settings.encoding
+    with io.TextIOWrapper(pa.input_stream(str(file.path)), encoding, newline=None) as stream:
+        count = 0
+        while block := stream.read(CHUNK_BYTES):
+            block += (rest := stream.readline(MAX_ITEM_BYTES))
+            if len(rest) == MAX_ITEM_BYTES:
+                raise ValueError(f"a line passes the limit of {MAX_ITEM_BYTES:,} characters")
+            lines = block.removesuffix("\n").split("\n")
+            if numbers := [number for number, line in enumerate(lines, count + 1) if line.strip()]:
+                yield numbers, [lines[number - count - 1] for number in numbers]
+            count += len(lines)
+
+
+def _parse(file: LogFile, number: int, line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{file.name}, row {number}: this is not valid JSON ({error.msg}, at character {error.pos + 1}). "
+            "Each line must be one whole record; the file may be cut short."
+        ) from None
+    if not isinstance(record, dict):
+        raise InputError(f"{file.name}, row {number}: expected keys with values, but found {line[:40]!r}.")
+    return record
+
+
+def _table(file: LogFile, numbers: Sequence[int], lines: Sequence[str]) -> Table:
+    """Arrow reads most blocks. Python reads those with mixed types, or that Arrow would change."""
+    data = "\n".join(lines).encode()
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(data), options)
+    except pa.ArrowInvalid:
+        table = None
+    if table is None or len(table) != len(lines) or any(map(_is_changed, table.columns)):
+        return _from_records([_parse(file, number, line) for number, line in zip(numbers, lines, strict=True)])
+    return table
+
+
+def _is_changed(column: Any) -> bool:
+    """Arrow makes a time of a label that looks like a date, and a float of an id above 2⁶³."""
+    is_huge = pa.types.is_floating(column.type) and (np.abs(column.to_numpy()) >= 2.0**63).any()
+    return bool(is_huge or pa.types.is_timestamp(column.type))
+
+
+def _from_records(records: Sequence[dict[str, Any]]) -> Table:
+    names = dict.fromkeys(chain.from_iterable(records))
+    return pa.table({name: from_python([record.get(name) for record in records]) for name in names})
+
+
+def _list_of_rows(file: LogFile, blocks: Iterator[tuple[list[int], list[str]]]) -> Iterator[Chunk]:
+    whole = io.StringIO()
+    for _, lines in blocks:
+        whole.write("\n".join(lines) + "\n")
+        if whole.tell() > MAX_ITEM_BYTES:
+            raise ValueError(f"one JSON list may take {MAX_ITEM_BYTES:,} characters; write one record a line")
+    records = json.loads(whole.getvalue())
+    if not all(isinstance(record, dict) for record in records):
+        raise ValueError("each item of its list must be keys with values")
+    yield Chunk(_from_records(records), np.arange(len(records)) + 1)

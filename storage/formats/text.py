@@ -1,0 +1,157 @@
+"""Cells of text as the numbers, flags, times and lists that people mean by them.
+
+Each function gives an empty cell for text that it cannot read; `unread` finds those.
+"""
+
+import ast
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..batch import Bools
+from .cells import blank, from_python, present, seconds, truth
+from .source import Cells
+
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
+TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0", "1,0"), ("false", "f", "no", "n", "0", "0.0", "0,0")
+# A comma before three digits may be a decimal mark or may group thousands.
+TWO_READINGS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_PROBE = 64
+_SPACE = "[ \u00a0\u202f'\u2019]"
+
+
+def trimmed(cells: Cells) -> Cells:
+    cells = pc.utf8_trim_whitespace(cells)
+    return blank(cells, truth(pc.equal(cells, "")))
+
+
+def among(cells: Cells, words: Iterable[str]) -> Bools:
+    return truth(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), pa.array(list(words))))
+
+
+def matches(cells: Cells, pattern: str) -> Bools:
+    return truth(pc.match_substring_regex(cells, pattern))
+
+
+def unread(cells: Cells, read: Cells) -> Bools:
+    """The rows in which there was something to read, and it could not be read."""
+    lost = present(cells) & ~present(read)
+    return lost & ~among(cells, ("", *MISSING)) if lost.any() else lost
+
+
+def cast_all(cells: Cells, *kinds: Any) -> Cells | None:
+    """The column in the first of these types that fits every cell."""
+    for kind in kinds:
+        try:
+            cells.slice(0, _PROBE).cast(kind)  # A cast is slow to fail, as it words an error for each cell.
+            return cells.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def decimal_mark(sample: Iterable[str]) -> str | None:
+    """The decimal mark that a file's first cells leave no doubt about."""
+    sure = re.compile(r"[+-]?(?![1-9]\d{0,2}[.,]\d{3}$)[\d.,]*?([.,])\d+([eE][+-]?\d+)?%?")
+    found = (sure.fullmatch(cell.strip()) for cell in sample)
+    marks = {match[1] for match in found if match and match[0].count(match[1]) == 1}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def numbers(cells: Cells, decimal: str | None) -> Cells:
+    """int64 if every cell is written as a whole number, and otherwise float64."""
+    whole = (pa.int64(), pa.uint64())
+    if (read := cast_all(cells, *whole, *([] if decimal == "," else [pa.float64()]))) is not None:
+        return no_nan(read)
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
+    percent = truth(pc.ends_with(cells, "%"))
+    cells = pc.utf8_ltrim(pc.utf8_rtrim(cells, "% \u00a0") if percent.any() else cells, "+")
+    cells = _with_point(cells, decimal)
+    cells = blank(cells, ~matches(cells, _NUMBER))
+    read = cast_all(cells, *whole, pa.float64())
+    if percent.any():  # Moving the exponent gives the very number that the fraction would have.
+        scaled = pc.if_else(percent & ~matches(cells, "[eEiI]"), pc.binary_join_element_wise(cells, "e-2", ""), cells)
+        return blank(scaled.cast(pa.float64()), percent & matches(cells, "[eEiI]"))
+    return read
+
+
+def _with_point(cells: Cells, decimal: str | None) -> Cells:
+    """Remove marks that group thousands, and make the decimal mark a point."""
+    if decimal is None:
+        with_comma = matches(cells, r"^[^,]*,[^,.]*$")
+        either = pc.if_else(with_comma, _with_point(cells, ","), _with_point(cells, "."))
+        return blank(either, matches(cells, TWO_READINGS))
+    group = f"({_SPACE}|[{'.' if decimal == ',' else ','}])"
+    if (is_grouped := matches(cells, rf"^-?[1-9]\d{{0,2}}({group}\d{{3}})+([{decimal}]\d*)?$")).any():
+        cells = pc.if_else(is_grouped, pc.replace_substring_regex(cells, group, ""), cells)
+    return pc.replace_substring(cells, ",", ".") if decimal == "," else cells
+
+
+def no_nan(cells: Cells) -> Cells:
+    return blank(cells, truth(pc.is_nan(cells))) if pa.types.is_floating(cells.type) else cells
+
+
+def flags(cells: Cells) -> Cells:
+    coded = cells.dictionary_encode()
+    yes, no = among(coded.dictionary, TRUE), among(coded.dictionary, FALSE)
+    return pa.array(yes, mask=~(yes | no)).take(coded.indices)
+
+
+def times(cells: Cells, time_format: str | None) -> Cells:
+    """Seconds since 1970, from ISO 8601 or a `strptime` format. A time with no zone counts as UTC."""
+    cells = trimmed(cells)
+    read = None if time_format else cast_all(cells, pa.timestamp("ns", "UTC"), pa.timestamp("ns"))
+    if read is None:
+        import pandas as pd
+
+        cells = pc.replace_substring_regex(cells, " ?UTC$", "Z") if time_format is None else cells
+        read = pa.array(pd.to_datetime(cells.to_pandas(), format=time_format or "ISO8601", utc=True, errors="coerce"))
+    return seconds(read)
+
+
+def is_nested(cells: Cells) -> bool:
+    """Whether the cells look like lists or mappings."""
+    head = cells.drop_null().slice(0, _PROBE)
+    return bool(matches(head, r"(?s)^\s*([\[(].*[\])]|\{.*\})\s*$").mean() > 0.5) if len(head) else False
+
+
+def nested(cells: Cells) -> Cells:
+    """Lists and mappings as JSON, Python or NumPy prints them."""
+    cells = trimmed(cells)
+    cells = blank(cells, among(cells, MISSING))
+    if (matches(cells, r"^[\[(][^\[\](){}]*[\])]$") == present(cells)).all():
+        inner = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_trim(cells, "[]()"), ",", " "))
+        lists = pc.utf8_split_whitespace(inner)
+        if (items := cast_all(lists.values, pa.int64(), pa.float64())) is not None:
+            return pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
+    values = [_literal(cell) for cell in cells.to_pylist()]
+    kind = next((type(value) for value in values if value is not None), list)
+    return from_python([value if isinstance(value, kind) else None for value in values])
+
+
+def _literal(cell: str | None) -> Any:
+    for parse in (json.loads, ast.literal_eval) if cell else ():
+        try:
+            value = parse(cell or "")
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        return list(value) if isinstance(value, tuple) else value if isinstance(value, list | dict) else None
+    return None
+
+
+def defused(cells: Cells) -> Cells:
+    """Put a quote before text that a spreadsheet would run as a formula."""
+    return pc.replace_substring_regex(cells, r"^('*(\s*[=+\-@]|[\t\r]))", r"'\1")
+
+
+def restored(cells: Cells) -> Cells:
+    """Undo `defused`."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, r"^'('*(\s*[=+\-@]|[\t\r]))", r"\1")

@@ -1,0 +1,216 @@
+"""Reads a chunk's columns as what their roles need, and names the row of any cell that will not do."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError
+from . import packed, text
+from .cells import (
+    blank,
+    innermost,
+    is_empty,
+    is_list,
+    is_text,
+    leaf_columns,
+    present,
+    rectangular,
+    reshaped,
+    seconds,
+    shown,
+    to_numpy,
+    truth,
+)
+from .roles import fold, is_index
+from .source import Cells, Chunk, Faults, Settings
+
+_EXACT = 2**53  # Floats hold every whole number below this.
+_EPOCH = 10**8  # A step number above this is a time.
+
+
+class Values:
+    """A chunk's columns by name, with mappings spread into a column for each key."""
+
+    def __init__(self, chunk: Chunk, settings: Settings, file: str) -> None:
+        self.chunk, self.settings = chunk, settings
+        self.faults = Faults(
+            lambda row: f"{file}, row {chunk.rows[row]}", len(chunk.rows), skip=settings.skip_bad_episodes
+        )
+        self._kept_as_text = {fold(name) for name in settings.text}
+        self.columns: dict[str, Cells] = {}
+        for header, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
+            for name, cells in () if is_index(header) else leaf_columns(header.strip(), column):
+                if name in self.columns:
+                    raise InputError(f"{file}: two columns are named {name!r}. Rename one.")
+                self.columns |= self._opened(name, cells)
+
+    def _opened(self, name: str, cells: Cells) -> dict[str, Cells]:
+        """Text that holds lists, mappings or compressed arrays, as those."""
+        if not is_text(cells) or fold(name) in self._kept_as_text:
+            return {name: cells}
+        if packed.is_packed(cells):
+            return {name: packed.unpack_cells(cells, name, self.faults)}
+        if text.is_nested(cells) and not is_text(read := text.nested(cells)):
+            if not text.unread(cells, read).any():
+                return dict(leaf_columns(name, read))
+        return {name: cells}
+
+    def _refuse(self, bad: Any, name: str, expected: str, *, fatal: bool = False) -> None:
+        cells = self.columns[name]
+        self.faults.add(bad, name, lambda row: f"found {shown(cells, row)}, but {expected}", fatal=fatal)
+
+    def _scalars(self, name: str) -> Cells:
+        cells = self.columns[name]
+        if is_list(cells):
+            cells, ragged = rectangular(cells)
+            cells = cells if is_empty(cells) else reshaped(cells, ())
+            self._refuse(ragged | (present(cells) & is_list(cells)), name, "expected one value.", fatal=is_list(cells))
+        if pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type):
+            return cells.cast(pa.string())
+        return cells
+
+    def _refuse_unread(self, name: str, cells: Cells, read: Cells, advice: str = "") -> None:
+        if (bad := text.unread(cells, read)).any():
+            doubt = "its comma could be a decimal mark or group thousands. Say which with `decimal`."
+            self._refuse(bad & text.matches(text.trimmed(cells), text.TWO_READINGS), name, doubt, fatal=True)
+            self._refuse(bad, name, f"expected a number.{advice}")
+
+    def numbers(self, name: str) -> Cells:
+        """One number a row, in its own type. NaN counts as empty."""
+        cells = self._scalars(name)
+        if is_text(cells):
+            self._refuse_unread(name, cells, read := self._flags_or_numbers(cells))
+            cells = read
+        self._refuse(present(cells) & pa.types.is_timestamp(cells.type), name, "expected a number.", fatal=True)
+        return cells.cast(pa.int64()) if cells.type in (pa.null(), pa.bool_()) else text.no_nan(cells)
+
+    def floats(self, name: str) -> Cells:
+        return self.numbers(name).cast(pa.float64(), safe=False)
+
+    def _flags_or_numbers(self, cells: Cells, words: tuple[str, ...] = ("true", "false", "yes", "no")) -> Cells:
+        if text.among(cells.drop_null().slice(0, 1), words).any():
+            return text.flags(cells)
+        return text.numbers(cells, self.chunk.decimal)
+
+    def flags(self, name: str) -> Cells:
+        cells = self._scalars(name)
+        if is_text(cells):
+            read = text.flags(cells)
+            self._refuse(text.unread(cells, read), name, "expected true or false, yes or no, or 1 or 0.")
+        elif pa.types.is_boolean(cells.type):
+            read = cells
+        else:
+            values = to_numpy(self.numbers(name))
+            self._refuse((values != 0) & (values != 1), name, "a flag is 1 or 0.")
+            read = pa.array(values == 1)
+        return read.fill_null(False)
+
+    def order(self, name: str, *, counts: bool) -> Cells:
+        """int64 for step numbers, if it `counts` and holds such; otherwise float64, with dates in seconds."""
+        cells = self._scalars(name)
+        if pa.types.is_timestamp(cells.type):
+            return seconds(cells)
+        head = cells.drop_null().slice(0, 64)
+        if is_text(cells) and (
+            self.settings.time_format or text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any()
+        ):
+            if not (counts and text.cast_all(head, pa.int64())):
+                read = text.times(cells, self.settings.time_format)
+                advice = (
+                    "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
+                )
+                misfit = f"that does not fit the `time_format` {self.settings.time_format!r}."
+                self._refuse(text.unread(cells, read), name, misfit if self.settings.time_format else advice)
+                return read
+        read = as_integers(self.numbers(name))
+        if counts and pa.types.is_integer(read.type) and (pc.max(read).as_py() or 0) < _EPOCH:
+            return read.cast(pa.int64())
+        return read.cast(pa.float64(), safe=False)
+
+    def ids(self, name: str) -> Cells:
+        """int64, or text that keeps its spelling. An id never passes through a float."""
+        cells = self._scalars(name)
+        if is_text(cells) and not _is_counting(cells):
+            cells = text.restored(text.trimmed(cells))
+            rounded = text.matches(cells, r"^\d[.,]\d+[eE]\+\d+$")
+            self._refuse(rounded, name, "an id in this notation has lost digits. Save it as text.", fatal=True)
+            cells = pc.replace_substring_regex(cells, r"^(-?\d+)[.,]0$", r"\1")
+        elif pa.types.is_floating(cells.type):
+            exact = 2 ** (np.finfo(cells.type.to_pandas_dtype()).nmant + 1)
+            rounded = np.abs(to_numpy(cells := text.no_nan(cells))) > exact
+            self._refuse(rounded, name, "a float this large has lost digits. Save ids as integers or text.", fatal=True)
+            cells = as_integers(cells)
+        self._refuse(~present(cells), name, "every row needs one.", fatal=True)
+        countable = pa.types.is_integer(cells.type) or (is_text(cells) and _is_counting(cells))
+        whole = text.cast_all(cells, pa.int64()) if countable else None
+        return cells.cast(pa.string()) if whole is None else whole
+
+    def feature(self, name: str, *, label: bool = False) -> Cells:
+        """An observation or an action: numbers, an array of them, or text. A `label` may be any word."""
+        cells = self.columns[name]
+        if is_text(cells) and fold(name) not in self._kept_as_text and text.is_nested(cells):
+            read = text.nested(cells)
+            self._refuse(
+                text.unread(cells, read) | (present(read) & is_text(read)), name, "expected a list like the others."
+            )
+            cells = read
+        if is_list(cells):
+            cells, ragged = rectangular(cells)
+            self._refuse(ragged, name, f"the other rows have the shape {innermost(cells)[1]}.")
+            return cells
+        if fold(name) in self._kept_as_text or not is_text(cells):
+            return self._plain(name, cells)
+        if not self.chunk.untyped:
+            return cells
+        if label and truth(pc.starts_with(cells, "0")).any() and text.matches(pc.unique(cells), r"^0(\d+|x.*)$").any():
+            return text.restored(text.trimmed(cells))
+        read = self._guess(cells, () if label else ("true", "false"))
+        if read is None:
+            return text.restored(text.trimmed(cells))
+        self._refuse_unread(name, cells, read, " If the column holds labels, list it under `text`.")
+        return read
+
+    def _guess(self, cells: Cells, words: tuple[str, ...]) -> Cells | None:
+        """The column as numbers or flags, if that is what most of its cells are."""
+        head = cells.drop_null().slice(0, 256)
+        for part in (head, cells):
+            read = self._flags_or_numbers(part, words)
+            odd = text.unread(part, read)
+            if odd.any() and (odd & ~text.matches(part, text.TWO_READINGS)).sum() > len(read) - read.null_count:
+                return None
+        return None if is_empty(read) and not odd.any() and text.among(head, ("none", "-")).any() else read
+
+    def _plain(self, name: str, cells: Cells) -> Cells:
+        if fold(name) in self._kept_as_text:
+            return text.restored(text.trimmed(as_integers(cells).cast(pa.string())))
+        return seconds(cells) if pa.types.is_timestamp(cells.type) else cells
+
+    def extra(self, name: str) -> Cells:
+        """Any other column, which is never a reason to refuse a log. Raises TypeError if it is ragged."""
+        cells = self.columns[name]
+        if is_list(cells):
+            cells, ragged = rectangular(cells)
+            if ragged.any():
+                raise TypeError(f"its lists differ in length, as at {self.faults.locate(int(np.argmax(ragged)))}")
+            return cells
+        if fold(name) in self._kept_as_text or not (is_text(cells) and self.chunk.untyped):
+            return self._plain(name, cells)
+        read = self._guess(cells, ("true", "false", "yes", "no"))
+        return text.restored(text.trimmed(cells)) if read is None or text.unread(cells, read).any() else read
+
+
+def as_integers(cells: Cells) -> Cells:
+    """Floats that are all whole as integers, since pandas makes floats of integers beside an empty cell."""
+    if not pa.types.is_floating(cells.type):
+        return cells
+    values = to_numpy(cells := text.no_nan(cells))
+    is_whole = ((values == np.floor(values)) & (np.abs(values) <= _EXACT)).all()
+    return blank(pa.array(values.astype(np.int64)), ~present(cells)) if is_whole else cells
+
+
+def _is_counting(cells: Cells) -> bool:
+    """Whether all text is digits with no leading zero, so that a number spells it the same way."""
+    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
+    return bool(pc.all(pc.ascii_is_decimal(cells)).as_py() and not pc.any(padded).as_py())

@@ -1,0 +1,250 @@
+"""The tasks of an import: read files, find what they change, stitch shards, publish them.
+
+All but the last write only to a scratch area, so a log that proves bad leaves the store as it was.
+Beside each file and each shard goes an index of its episodes' places (see `storage.formats.rows`),
+which is how a later import finds the episodes that a new or changed file touches.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..storage import cache
+from ..storage.batch import Bools, Ints
+from ..storage.errors import RunError
+from ..storage.formats.form import Form, merge_forms
+from ..storage.formats.source import LogFile, Settings
+from ..storage.keys import content_key
+from ..storage.shard import Entry, describe_shard, select_episodes, shard_path, write_shard
+from ..storage.store import Store
+from .code import Code, File
+from .pulse import pulse
+
+if TYPE_CHECKING:
+    from ..storage.formats.staging import Piece
+
+STALE = "stale"  # The scratch key of the places that must be stitched again.
+
+
+@dataclass(frozen=True)
+class Log:
+    """A file to read. `members` is that file, or those in its folder; `index` is the key of its index."""
+
+    file: LogFile
+    members: tuple[File, ...]
+    index: str
+
+
+@dataclass(frozen=True)
+class Read:
+    """Some files' rows, set aside, and each file's form by agent."""
+
+    pieces: list["Piece"] = field(default_factory=list)
+    forms: dict[str, dict[str, Form]] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+
+
+def read_logs(
+    scratch: Store, logs: Sequence[Log], settings: Settings, carrier: Code | None, *, only_stale: bool
+) -> Read:
+    """Sort files' rows into pieces. `carrier` brings the files to a worker that cannot see them."""
+    from ..storage.formats import staging
+    from ..storage.formats.readers import read_rows
+    from ..storage.formats.rows import RowReader
+
+    done, held = Read(), dict[str, list[Any]]()
+    wanted = cache.load(scratch, STALE) if only_stale else None
+    size = 0
+
+    def release(agents: Sequence[str]) -> None:
+        done.pieces.extend(staging.set_aside(scratch, agent, held.pop(agent)) for agent in agents)
+
+    for log in logs:
+        located = str(log.file.path) if carrier is None else carrier.locate(str(log.file.path))
+        originals = log.members if located == str(log.file.path) else ()
+        reader, forms = RowReader(replace(log.file, path=Path(located)), settings), dict[str, Form]()
+        places = _Distinct()
+        _check_unchanged(originals)
+        for agent, table, form in read_rows(reader):
+            pulse()
+            forms[agent] = merge_forms([forms.get(agent, form), form])
+            if wanted is None:
+                places.add(table["place"].to_numpy())
+            elif not len(table := table.filter(is_among(table["place"].to_numpy(), wanted))):
+                continue
+            if agent in held and held[agent][0].schema != table.schema:
+                release([agent])
+            held.setdefault(agent, []).append(table)
+            if (size := size + table.nbytes) >= staging.PIECE_BYTES:
+                release(list(held))
+                size = 0
+        _check_unchanged(originals)
+        done.forms[log.file.name] = forms
+        done.faults.extend(filter(None, [reader.first_fault]))
+        if wanted is None:
+            cache.save(scratch, log.index, places.spans())
+    release(list(held))
+    return done
+
+
+def _check_unchanged(files: Sequence[File]) -> None:
+    if changed := next((file for file in files if not file.is_here()), None):
+        raise RunError(f"{changed.path} has changed since the run began, or cannot be seen from this worker.")
+
+
+class _Distinct:
+    """A growing set of places, kept as [span, 2] inclusive ranges, since most logs number their episodes in runs."""
+
+    def __init__(self) -> None:
+        self._parts: list[Ints] = [np.zeros((0, 2), np.int64)]
+
+    def add(self, places: Ints) -> None:
+        self.add_spans(np.stack([ordered := np.sort(places), ordered], axis=1), is_sorted=True)
+
+    def add_spans(self, spans: Ints, *, is_sorted: bool = False) -> None:
+        self._parts.append(_joined(spans) if is_sorted else spans)
+        if sum(map(len, self._parts[1:])) > len(self._parts[0]):
+            self.spans()
+
+    def spans(self) -> Ints:
+        spans = np.concatenate(self._parts)
+        self._parts = [_joined(spans[np.argsort(spans[:, 0], kind="stable")])]
+        return self._parts[0]
+
+
+def _joined(spans: Ints) -> Ints:
+    """Join ranges, sorted by their starts, that overlap or touch."""
+    if not len(spans):
+        return spans
+    low, reach = spans[:, 0], np.maximum.accumulate(spans[:, 1])
+    starts = np.flatnonzero(np.append(True, (low[1:] > reach[:-1]) & (low[1:] - 1 > reach[:-1])))
+    return np.stack([low[starts], reach[np.append(starts[1:], len(low)) - 1]], axis=1)
+
+
+def is_among(places: Ints, spans: Ints, up_to: Ints | None = None) -> Bools:
+    """Whether each place, or any from it `up_to` another, lies in one of the sorted ranges."""
+    return np.searchsorted(spans[:, 0], places if up_to is None else up_to, "right") > np.searchsorted(
+        spans[:, 1], places
+    )
+
+
+def shard_index(key: str) -> str:
+    return content_key("places", key)
+
+
+@dataclass(frozen=True)
+class Stale:
+    """What stands of an earlier import: its entries by agent, less the episodes at `places`.
+
+    `reread` names the unchanged files that hold rows of those episodes.
+    """
+
+    entries: dict[str, list[Entry]]
+    places: Ints
+    reread: list[str]
+
+
+def find_stale(
+    store: Store,
+    scratch: Store,
+    entries: Mapping[str, Sequence[Entry]],
+    *,
+    added: Sequence[str],
+    gone: Sequence[str],
+    kept: Mapping[str, str],
+    idle: float | None,
+    newest: tuple[float | None, float | None],
+) -> Stale | None:
+    """Compare files by their indexes' keys. None if an index has been deleted.
+
+    `newest` is the log's latest time before and after, which decides the episodes that count as `idle`.
+    """
+    from ..storage.formats.stitch import is_idle
+
+    def listed(entry: Entry) -> tuple[Ints, Ints, Any]:
+        index = cache.load(store, shard_index(entry.key))
+        chosen = np.concatenate([np.arange(*span) for span in entry.select or [(0, len(index["places"]))]])
+        return chosen, index["places"][chosen], index["last_time"]
+
+    stale, lost = _Distinct(), _Distinct()
+    try:
+        for key in added:
+            stale.add_spans(cache.load(scratch, key))
+        for key in gone:
+            lost.add_spans(cache.load(store, key))
+        stale.add_spans(removed := lost.spans())
+        for entry in (entry for group in entries.values() for entry in group if gone or idle):
+            chosen, places, last_time = listed(entry)
+            if is_among(places, removed).any():  # All of it goes, so that no label or action outlives its rows.
+                stale.add(places)
+            elif idle:
+                stale.add(
+                    places[is_idle(last_time[chosen], newest[0], idle) != is_idle(last_time[chosen], newest[1], idle)]
+                )
+        spans = cache.save(scratch, STALE, stale.spans())
+        standing: dict[str, list[Entry]] = {agent: [] for agent in entries}
+        for agent, entry in ((agent, entry) for agent, group in entries.items() for entry in group):
+            pulse()
+            chosen, places, _ = listed(entry)
+            if len(left := chosen[~is_among(places, spans)]) == len(chosen):
+                standing[agent].append(entry)
+            elif len(left):
+                ranges = tuple((low, high + 1) for low, high in _joined(np.stack([left, left], axis=1)).tolist())
+                standing[agent].append(select_episodes(store, entry, ranges))
+        indexes = ((name, cache.load(store, key)) for name, key in kept.items())
+        return Stale(standing, spans, [name for name, own in indexes if is_among(own[:, 0], spans, own[:, 1]).any()])
+    except KeyError:
+        return None
+
+
+@dataclass(frozen=True)
+class Made:
+    """A shard in the scratch area, or None if all its episodes were left out. See `Stitched` for the rest."""
+
+    entry: Entry | None
+    skipped: Ints
+    headless: Ints
+    first_fault: str
+
+
+def stitch_shard(
+    scratch: Store,
+    key: str,
+    pieces: Sequence["Piece"],
+    span: tuple[int, int],
+    form: Form,
+    settings: Settings,
+    files: Mapping[int, str],
+) -> Made:
+    """Make a shard of the episodes whose places are in `span`."""
+    from ..storage.formats.staging import gather
+    from ..storage.formats.stitch import stitch
+
+    done = stitch(gather(scratch, pieces, *span, form), form, settings, files)
+    if done.batch is None:
+        return Made(None, done.skipped, done.headless, done.first_fault)
+    features = {name: rows for name, rows in done.batch.columns.items() if name.partition(".")[0] == "obs"}
+    gaps = (name for name, rows in features.items() if rows.dtype.kind == "f" and np.isnan(rows).any())
+    warnings = {f"gaps in {name}": f"{name} has empty cells, which a policy is given as NaN." for name in gaps}
+    entry = write_shard(scratch, key, {"": done.batch}, {"skipped": form.skipped, "warnings": warnings})[""]
+    cache.save(
+        scratch, shard_index(key), {"places": done.places, "last_time": done.last_time if settings.idle else None}
+    )
+    pulse(len(done.batch), done.batch.steps)
+    return Made(entry, done.skipped, done.headless, done.first_fault)
+
+
+def publish_shard(scratch: Store, store: Store, entry: Entry) -> Entry:
+    """Copy a shard and its index into the store. If another run was first, its shard stands."""
+    publish_indexes(scratch, store, [shard_index(entry.key)])
+    if store.objects.create(shard_path(entry.key), scratch.objects.get(shard_path(entry.key))):
+        return entry
+    return describe_shard(store, entry.key)[""]
+
+
+def publish_indexes(scratch: Store, store: Store, keys: Sequence[str]) -> None:
+    for path in map(cache.derived_path, keys):
+        store.objects.create(path, scratch.objects.get(path), durable=False)
