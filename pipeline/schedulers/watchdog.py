@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 _FRAMES = 4
 
@@ -41,9 +42,14 @@ class Watchdog:
         faulthandler.dump_traceback_later(self._seconds + 1, exit=True, file=2)
 
     def _watch(self, thread: int, ended: threading.Event) -> None:
+        call = None
         while not ended.wait(min(self._seconds / 4, 0.5)):
             self._arm()
-            if time.monotonic() - self._fed > self._seconds:
+            # A loop pulses once for a step of all its environments, and the timeout is for each of them.
+            earlier, call = call, _outside_call(sys._current_frames()[thread])
+            if call is not earlier:
+                self.feed()
+            elif time.monotonic() - self._fed > self._seconds:
                 try:
                     stack = "".join(traceback.format_stack(sys._current_frames()[thread], _FRAMES)).rstrip()
                     self._last_words(
@@ -52,3 +58,10 @@ class Watchdog:
                     )
                 finally:
                     os._exit(1)
+
+
+def _outside_call(innermost: FrameType) -> FrameType | None:
+    """The outermost frame of other code that Rollbook has called, such as an environment's `step`."""
+    frames = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
+    ours = [str(frame.f_globals.get("__name__")).startswith("rollbook.") for frame in frames]
+    return next((frames[k] for k in range(1, len(frames)) if ours[k - 1] and not ours[k]), None)

@@ -1,5 +1,6 @@
 """What a cluster's worker does with one task."""
 
+import faulthandler
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -31,6 +32,8 @@ class Orders:
 
 
 def run_task(orders: Orders, key: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done) -> Done:
+    if not faulthandler.is_enabled():
+        faulthandler.enable(file=2)  # So that the worker's log shows where a simulator crashed.
     worker = get_worker()
     seat, timeout = Seat(worker, orders.board), orders.needs.timeout
     crashes = seat.crashes(key)

@@ -106,9 +106,12 @@ def test_a_hung_simulator_is_ended_and_shown_where_it_hung(folder, write):
     assert any("hung" in warning for warning in result["warnings"])
 
 
-def test_a_hang_that_holds_the_gil_is_ended_too(cli, folder):
-    done = cli("run", write_job(folder, {"a": walk(fault="hold the GIL")}, timeout=2, retries=0), "--threads", 1)
-    assert (done.returncode, "timeout of 2 s" in done.stderr, attempts(folder)) == (1, True, 1)
+def test_a_hang_that_holds_the_gil_is_ended_and_many_slow_steps_are_not(cli, folder):
+    slow = walk(32, pause=0.05) | {"episodes_per_shard": 32, "num_envs": 32, "max_steps": 1}
+    job = write_job(folder, {"slow": slow, "hung": walk(fault="hold the GIL")}, timeout=1, retries=0)
+    result = json.loads(cli("run", job, "--threads", 1, "--json").stdout)
+    assert (list(result["datasets"]), attempts(folder)) == (["slow"], 1)
+    assert "timeout of 1 s" in result["errors"]["datasets.hung"]
 
 
 @pytest.mark.parametrize("options", [(), ("--cluster", "local")])

@@ -16,8 +16,8 @@ class Walk(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-99, 99, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, fault=None, times=99, noisy=False):
-        self.fault, self.times, self.noisy = fault, times, noisy
+    def __init__(self, fault=None, times=99, noisy=False, pause=0):
+        self.fault, self.times, self.noisy, self.pause = fault, times, noisy, pause
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -28,6 +28,7 @@ class Walk(gymnasium.Env):
         if self.cursed:
             self.cursed = False
             self.misbehave(pathlib.Path(TALLY))
+        time.sleep(self.pause)
         self.left -= 1
         reward = random.SystemRandom().random() if self.noisy else float(self.np_random.random() + action)
         return np.full(1, self.left, np.float32), reward, self.left == 0, False, {}

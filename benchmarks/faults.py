@@ -1,0 +1,165 @@
+"""Kills drivers and workers with SIGKILL at random moments, and checks that nothing is lost.
+
+    python benchmarks/faults.py [KILLS] [SEED]
+
+Every process is forked from a server that has done the imports, so a kill costs about as much as the job.
+"""
+
+import itertools
+import multiprocessing
+import multiprocessing.forkserver
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dask.config
+import numpy as np
+from distributed import Client, LocalCluster
+from harness import Row, report
+
+import rollbook as rb
+from rollbook.pipeline.maintenance.pruning import prune_store
+from rollbook.pipeline.maintenance.verification import verify_store
+from rollbook.storage.store import Store
+
+POLICIES = """
+import numpy as np, rollbook as rb
+
+def linear(gain):
+    return lambda obs: rb.Categorical(logits=np.stack([0 * obs[:, 2], gain * (obs[:, 2] + obs[:, 3])], axis=1))
+"""
+
+JOB = """
+datasets:
+  sized: {env: CartPole-v1, policy: {factory: "policies:linear", kwargs: {gain: 1}}, episodes: 80, max_steps: 30}
+  fixed: {env: CartPole-v1, policy: random, episodes: 30, episodes_per_shard: 10}
+estimates:
+  bolder: {dataset: sized, target: {factory: "policies:linear", kwargs: {gain: 1.2}}, gamma: 0.9, estimators: [pdis]}
+"""
+
+PRELOADED = [
+    *("distributed", "zarr", "scipy.stats", "gymnasium.envs.classic_control", "threadpoolctl"),
+    *(f"rollbook.pipeline.{name}" for name in ("api.jobs", "stages.rollouts", "schedulers.cluster")),
+]
+VICTIMS = ("a driver on threads", "a worker", "a driver on threads", "a cluster's driver", "a worker")
+
+
+def drive(job: Path, store: Path, address: str | None, ready: Any) -> None:
+    warnings.simplefilter("ignore", rb.RollbookWarning)
+    ready.send(None)
+    rb.run(job, store=store, cluster=address)
+
+
+def outcome(job: Path, store: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Finish the job. Gives its result, and every column of every episode."""
+    result = rb.run(job, store=store).to_dict()
+    columns = {name: dict(rb.open_dataset(store, name).load().columns) for name in result["datasets"]}
+    return {section: result[section] for section in ("datasets", "estimates")}, columns
+
+
+def assert_close(found: Any, expected: Any) -> None:
+    """Shard sizes depend on timing and on the cluster, so sums may round differently."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), (found, expected)
+        for key in expected:
+            assert_close(found[key], expected[key])
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_close(*pair)
+    else:
+        assert found == expected or abs(found - expected) <= 1e-10 * abs(expected), (found, expected)
+
+
+class Trials:
+    def __init__(self, folder: Path, client: Client) -> None:
+        (folder / "policies.py").write_text(POLICIES)
+        self.job, self.client = folder / "job.yaml", client
+        self.job.write_text(JOB)
+        self.stores = (folder / f"store-{number}" for number in itertools.count())
+        self.expected = outcome(self.job, next(self.stores))
+        self.seconds: dict[str, float] = {}
+
+    def trial(self, victim: str, share: float) -> int | None:
+        """Kill once `share` of a run has passed. Gives the shards stored by then; None if the run ended first."""
+        store, context = next(self.stores), multiprocessing.get_context("forkserver")
+        address = None if "threads" in victim else self.client.scheduler.address
+        workers = self.workers() if address else []
+        heard, ready = context.Pipe(duplex=False)
+        driver = context.Process(target=drive, args=(self.job, store, address, ready))
+        driver.start()
+        heard.recv()
+        began = time.monotonic()
+        driver.join(share * self.seconds[victim] if victim in self.seconds else None)
+        stored = len(list(store.glob("shards/*"))) if driver.is_alive() else None
+        if stored is None:
+            self.seconds[victim] = time.monotonic() - began
+        elif victim == "a worker":
+            os.kill(workers[int(share * 1e6) % len(workers)], signal.SIGKILL)
+        else:
+            driver.kill()
+        driver.join()
+        if driver.exitcode == 0 and victim != "a worker":
+            stored = None
+        assert driver.exitcode == (0 if stored is None or victim == "a worker" else -signal.SIGKILL), driver.exitcode
+        self.check(store)
+        return stored
+
+    def workers(self) -> list[int]:
+        """Their process ids, once the one killed last has been replaced."""
+        while len(pids := self.client.run(os.getpid, on_error="ignore")) < 2:
+            time.sleep(0.05)
+        return sorted(pids.values())
+
+    def check(self, path: Path) -> None:
+        store = Store.at(path)
+        assert not store.exists() or verify_store(store)["ok"]
+        result, columns = outcome(self.job, path)
+        assert_close(result, self.expected[0])
+        np.testing.assert_equal(columns, self.expected[1])
+        assert verify_store(store)["ok"]
+        assert not prune_store(store)["running"]
+        with suppress(OSError):  # A dead driver's last task may still be writing.
+            shutil.rmtree(path)
+
+
+def rows(kills: int = 200, seed: int = 0) -> Iterator[Row]:
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    multiprocessing.forkserver.ensure_running()
+    config = {"distributed.worker.multiprocessing-method": "forkserver", "distributed.comm.timeouts.connect": "2s"}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    moments, landed = random.Random(seed), Counter[str]()
+    with (
+        warnings.catch_warnings(action="ignore", category=rb.RollbookWarning),
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        dask.config.set(config),
+        LocalCluster(host="127.0.0.1", **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        trials, midway = Trials(Path(folder), client), 0
+        for victim in itertools.islice(itertools.cycle(VICTIMS), kills):
+            while (stored := trials.trial(victim, moments.random())) is None:
+                pass
+            landed[victim] += 1
+            midway += stored > 0
+    note = f"{', '.join(f'{count} of {victim}' for victim, count in landed.items())}; {midway} with shards stored"
+    yield Row(
+        "Runs resumed after SIGKILL with the same episodes and result",
+        f"{kills} kills",
+        (landed.total() / kills,),
+        1,
+        note=note,
+    )
+
+
+if __name__ == "__main__":
+    report(lambda: rows(*map(int, sys.argv[1:])))

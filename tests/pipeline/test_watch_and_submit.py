@@ -1,0 +1,143 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from troubled import attempts, end, is_gone, until, walk, write_job
+
+import rollbook as rb
+from rollbook.pipeline import records
+from rollbook.pipeline.cli import background
+from rollbook.pipeline.session import Options, Session
+from rollbook.storage.objects import LocalObjects
+from rollbook.storage.store import Store
+
+
+@pytest.fixture
+def one_round(cli, monkeypatch):
+    """A round of `watch` in this process. Gives its exit status and result."""
+    monkeypatch.setattr(background, "run_round", background._serve)
+
+    def one_round(*options):
+        done = cli("watch", "job.yaml", "--rounds", 1, "--json", *options)
+        return done.returncode, json.loads(done.stdout)
+
+    return one_round
+
+
+def test_watch_outlives_a_crash_and_a_broken_job_and_stops_on_sigterm(folder):
+    write_job(folder, {"a": walk(fault="crash", times=1)})
+    log, line = folder / "log", [sys.executable, "-m", "rollbook", "watch", "job.yaml", "--every", "0.1s", "--json"]
+    with log.open("w") as file:
+        watch = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=file, text=True)
+    try:
+        assert json.loads(watch.stdout.readline())["datasets"]["a"]["episodes"] == 12
+        assert "round 1 died of signal 9" in log.read_text()
+        (folder / "job.yaml").write_text("datasets: [")
+        until(lambda: "ended with status 2" in log.read_text())
+        write_job(folder, {"b": walk(fault="hang")})
+        before = attempts(folder)
+        until(lambda: attempts(folder) > before)
+        [driver] = psutil.Process(watch.pid).children()
+        watch.send_signal(signal.SIGTERM)
+        assert watch.wait(60) == 0
+    finally:
+        end(watch)
+    assert is_gone(driver)
+    assert "Traceback" not in log.read_text()
+    assert not os.listdir("store/leases")
+
+
+def test_rounds_with_nothing_new_read_no_shard_and_add_no_file(folder, one_round, monkeypatch):
+    write_job(folder)
+    _, first = one_round()
+    before, get, paths = sorted(folder.rglob("*")), LocalObjects.get, []
+    monkeypatch.setattr(LocalObjects, "get", lambda self, path, *span: paths.append(path) or get(self, path, *span))
+    for _ in range(2):
+        status, result = one_round()
+        assert (status, result["run"], result["datasets"]) == (0, first["run"], first["datasets"])
+    assert sorted(folder.rglob("*")) == before
+    assert paths
+    assert not [path for path in paths if path.startswith("shards/")]
+
+    write_job(folder, require=[{"dataset": "a", "metric": "STATISTIC/length_mean", "at_least": 99}])
+    assert [one_round()[0] for _ in range(2)] == [3, 3]
+    assert len(records.run_ids(Store.at("store"))) == 2
+
+
+def test_a_failure_that_repeats_is_recorded_once(folder, one_round):
+    write_job(folder, {"a": walk(fault="raise") | {"episodes_per_shard": 12}}, retries=0)
+    assert [one_round()[0] for _ in range(3)] == [1, 1, 1]
+    assert len(records.run_ids(Store.at("store"))) == 1
+
+
+@pytest.mark.parametrize(("age", "settled"), [(0, False), (25, False), (35, True), (-5, False), (-3600, True)])
+def test_a_file_is_settled_once_it_has_been_left_alone(folder, write, age, settled):
+    os.utime(path := write("log.csv", ""), (0, time.time() - age))
+    session = Session(Store.at("store"), folder, Options(settle=30))
+    assert (session.is_settled(path), session.waiting) == (settled, [] if settled else [str(path)])
+    assert Session(Store.at("store"), folder, Options()).is_settled(path)
+
+
+@pytest.mark.parametrize(
+    "arguments", [("missing.yaml",), ("job.yaml", "--every", "soon"), ("job.yaml", "--every", "0")]
+)
+def test_watch_refuses_at_once_what_could_never_work(cli, folder, arguments):
+    write_job(folder)
+    assert cli("watch", *arguments).returncode == 2
+
+
+def test_a_submitted_job_outlives_its_client_and_status_follows_it(cli, command, folder, client):
+    job = write_job(folder, {"a": walk(fault="wait")})
+    submitted = json.loads(command("submit", job, "--cluster", client.scheduler.address, "--json").stdout)
+    try:
+        until(lambda: attempts(folder))
+        assert os.getsid(submitted["pid"]) == submitted["pid"]
+        status = json.loads(cli("status", "store", "--json").stdout)
+        assert (status["run"], status["state"], status["result"]) == (submitted["run"], "running", None)
+        assert f"Process {submitted['pid']}" in cli("status", "store").stdout
+    finally:
+        (folder / "go").touch()
+        os.unlink(submitted["log"])
+    done = cli("status", "store", submitted["run"], "--wait", "--json")
+    status = json.loads(done.stdout)
+    assert (done.returncode, status["state"], status["cluster"]["scheduler"]) == (0, "finished", "distributed")
+    assert status["result"]["datasets"] == rb.run(job, store="other")["datasets"]
+
+
+def test_status_tells_why_a_submitted_job_failed_before_it_had_a_result(cli, folder):
+    job = write_job(folder, {"a": walk(colour="red")})
+    (store := Store.at("store")).create()
+    request = background.Request(str(job), None, None, store.location, run_id=records.new_run_id())
+    assert background._serve(request) == 2
+    done = cli("status", "store")
+    assert (done.returncode, "failed" in done.stdout, "colour" in done.stdout) == (2, True, True)
+    assert cli("status", "store", "nonsense").returncode == 2
+
+
+def test_submit_refuses_a_bad_job_at_the_terminal(cli, folder):
+    done = cli("submit", write_job(folder, {"a": walk() | {"policy": "nowhere:policy"}}))
+    assert (done.returncode, (folder / "store").exists()) == (2, False)
+
+
+def test_reprocess_needs_no_simulator_and_sets_the_exit_status(cli, folder):
+    rb.run(write_job(folder))
+    longest = max(len(episode["reward"]) for episode in rb.open_dataset("store", "a"))
+    metrics = {"most": {"of": "reward", "single_episode": "count", "multi_episode": ["max"]}}
+    for bound, status in [(longest, 0), (longest - 0.5, 3)]:
+        require = [{"dataset": "a", "metric": "PERFORMANCE/most_max", "at_most": bound}]
+        job = write_job(folder, metrics=metrics, require=require, timeout=5)
+        (folder / "walks.py").unlink()
+        assert cli("reprocess", job).returncode == status
+        assert cli("status", "store").returncode == status
+
+
+def test_a_record_holds_no_credential():
+    kwargs = {"api_key": "s1", "url": "https://me:s2@s3@host/path?signature=s4", "tokens": 5}
+    assert records.describe({"kwargs": kwargs}) == {
+        "kwargs": {"api_key": "(hidden)", "url": "https://(hidden)@host/path?(hidden)", "tokens": 5}
+    }
