@@ -65,7 +65,7 @@ class Session:
         self.store, self.options = store, options
         self.run_id, self.started_at = options.run_id or records.new_run_id(), records.now()
         self._cluster = read_cluster(options.cluster, options.threads)
-        self.resolver = Resolver(folder, store)
+        self.resolver = Resolver(folder, store, warn=self.warn)
         self.progress = Progress(options.progress)
         self.needs = Needs()
         self.warnings: list[str] = []
@@ -159,7 +159,7 @@ class Session:
             return
         self._leased = True
         self._exits.callback(leases.Lease(self.store, self.run_id, self._report).release)
-        while any(holder.about["kind"] == "prune" and holder.is_live for holder in leases.holders(self.store)):
+        while any(holder.about["kind"] == "prune" for holder in leases.live_holders(self.store)):
             self.note("waiting for `rollbook prune` to finish with this store.")
             time.sleep(0.2)
 

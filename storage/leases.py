@@ -22,6 +22,7 @@ from .store import Store
 
 RENEW_SECONDS = 5.0
 EXPIRY_SECONDS = 600.0
+KEPT_DEAD = 5
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,15 @@ def holders(store: Store) -> list[Holder]:
         stats = {m[1]: stat for stat in store.objects.list("leases") if (m := _name(stat.path))}
         with suppress(FileNotFoundError):  # It was renewed meanwhile.
             return [Holder(name, stat.modified, _read(store, stat.path)) for name, stat in stats.items()]
+
+
+def live_holders(store: Store) -> list[Holder]:
+    """Also clears away dead leases, but for the last few, which tell of runs that were lost."""
+    found = [(holder, holder.is_live) for holder in holders(store)]
+    with suppress(RunError):
+        for name in [holder.id for holder, is_live in found if not is_live][:-KEPT_DEAD]:
+            revoke(store, name)
+    return [holder for holder, is_live in found if is_live]
 
 
 def announce(store: Store, name: str, about: Mapping[str, Any], *, number: int = 0, pid: int | None = None) -> None:

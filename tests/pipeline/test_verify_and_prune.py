@@ -218,6 +218,10 @@ def test_a_lease_ends_with_its_process_or_its_time(cli, folder, monkeypatch):
     assert [holder.id for holder in leases.holders(store) if holder.is_live] == ["far"]
     done = cli("status", "store", "dead")
     assert (done.returncode, "lost" in done.stdout) == (1, True)
+    for number in range(9):
+        leases.announce(store, f"dead-{number}", {"kind": "run"}, pid=gone.pid)
+    assert [holder.id for holder in leases.live_holders(store)] == ["far"]
+    assert len(leases.holders(store)) == 1 + leases.KEPT_DEAD
     leases.revoke(store, "far")
     cli("prune", "store", "--delete")
     assert leases.holders(store) == []

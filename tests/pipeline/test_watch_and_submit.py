@@ -13,6 +13,7 @@ import rollbook as rb
 from rollbook.pipeline import records
 from rollbook.pipeline.cli import background
 from rollbook.pipeline.session import Options, Session
+from rollbook.storage import leases
 from rollbook.storage.objects import LocalObjects
 from rollbook.storage.store import Store
 
@@ -49,7 +50,7 @@ def test_watch_outlives_a_crash_and_a_broken_job_and_stops_on_sigterm(folder):
         end(watch)
     assert is_gone(driver)
     assert "Traceback" not in log.read_text()
-    assert not os.listdir("store/leases")
+    assert len(leases.holders(Store.at("store"))) == 1  # That of the round that crashed.
 
 
 def test_rounds_with_nothing_new_read_no_shard_and_add_no_file(folder, one_round, monkeypatch):
