@@ -1,6 +1,7 @@
 """`env:`."""
 
 import copy
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -60,7 +61,7 @@ class EnvironmentSection(Section):
         elif self.object is not None:
             code = resolver.code(self.object, None, where)
         else:
-            classes = class_references(self.kwargs) if "metadrive" in packages else {}
+            classes = class_references(self.kwargs) if "metadrive" in {*packages, *sys.modules} else {}
             for key, name in classes.items():
                 if not REFERENCE.fullmatch(name):
                     raise InputError(f"{where}.kwargs.config.{key}: {name!r} is not a reference. Write module:name.")

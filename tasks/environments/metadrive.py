@@ -1,6 +1,7 @@
 """What MetaDrive needs to run in a task, to repeat its episodes, and to be recorded truthfully."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Batch
-from ...storage.errors import InputError, RollbookError
+from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.extras import require
 from ..code import Code
 from .simulator import Simulator
 
 _ACTION_COLUMNS = ("action", "applied_action", "action_probs", "log_prob")
+_UNKNOWN_OPTION = re.compile(r"\{'(\w+)'.*does not exist in existing config.*Existing keys: (.*)")
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,9 @@ def starting(code: Code) -> Iterator[Code]:
             raise InputError(
                 f"{code.label}: MetaDrive allows one environment in a process, and another is open. Close it first."
             ) from None
-        if isinstance(error.__cause__, KeyError) and "does not exist in existing config" in str(error.__cause__):
-            raise InputError(f"{code.label}: {error.__cause__.args[0]}") from None
+        if unknown := _UNKNOWN_OPTION.search(str(error.__cause__)):
+            option, known = unknown[1], re.findall(r"'(\w+)'", unknown[2])
+            raise InputError(f"{code.label}: MetaDrive has no option {option!r}. {suggest(option, known)}") from None
         raise
 
 
@@ -128,6 +131,8 @@ def adapt(simulator: Simulator) -> Simulator:
 
 @cache
 def _prepare_process() -> None:
+    # Loaded after Panda3D, this binds to Panda3D's FreeType and crashes in the next environment that uses a font.
+    require("pygame.freetype", "metadrive", "this environment")
     engine = require("metadrive.engine.base_engine", "metadrive", "this environment").BaseEngine
     from direct.task import Task
 

@@ -10,12 +10,13 @@ import gymnasium
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ...storage.batch import Batch
-from ...storage.errors import InputError, suggest
+from ...storage.errors import InputError
 from ...storage.keys import content_key
 from ...storage.spaces import Space
 from ..code import Code
 from ..rollout.reporters import MetricRegistry
 from .highway import traffic_restored
+from .registries import make_by_id
 from .spaces import describe
 
 DEFAULT_MAX_STEPS = 10_000
@@ -142,7 +143,7 @@ class EnvironmentSpec:
             code = self.code
             if self._may_use("metadrive"):
                 code = exits.enter_context(metadrive.starting(code))
-            env = build(code, **({"disable_env_checker": True} if self.registered else {}), **overrides)
+            env = make_by_id(code, overrides) if self.registered else code.build(**overrides)
             for wrapper in self.wrappers:
                 env = wrapper.build(env)
             self._check_interface(env)
@@ -178,20 +179,6 @@ class EnvironmentSpec:
         return Simulator(
             env, self.max_steps, own, limit, alone=self.borrowed, borrowed=self.borrowed, reporters=reporters
         )
-
-
-def build(code: Code, **overrides: Any) -> Any:
-    """Call an environment's factory. An unknown Gymnasium id is answered with the nearest ones."""
-    try:
-        return code.build(**overrides)
-    except InputError as error:
-        name = (code.kwargs or {}).get("id")
-        if not (isinstance(error.__cause__, gymnasium.error.UnregisteredEnv) and isinstance(name, str)):
-            raise
-        module, _, name = name.rpartition(":")
-        theirs = [key for key, spec in gymnasium.registry.items() if str(spec.entry_point).startswith(module)]
-        near = suggest(name, theirs or gymnasium.registry)
-        raise InputError(f"{code.label}: {module or 'Gymnasium'} registers no environment {name!r}. {near}") from None
 
 
 def _time_limits(layers: Sequence[Any]) -> list[int]:

@@ -70,14 +70,17 @@ def _run(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[
     if recipe.native:
         batch, notes = run_native(recipe, episodes)
         return {"": batch}, notes
-    warnings, generators = dict(simulators[0].warnings), _global_generators()
-    if simulators[0].has_agents:
+    first, generators = simulators[0], _global_generators()
+    warnings = dict(first.warnings)
+    if first.has_agents:
         groups, notes = run_agents(recipe, episodes, simulators)
     else:
         batch, notes = run_episodes(recipe, episodes, simulators)
-        groups = {"": simulators[0].amend(batch)}
+        groups = {"": first.amend(batch)}
     if len(simulators) > 1 and _global_generators() != generators:
         warnings["global generator"] = _GLOBAL_GENERATOR
+    if limits := [limit for limit in (first.max_steps, first.own_limit) if limit]:
+        notes = {**notes, "limits": {"max_steps": min(limits)}}
     return groups, {**notes, "warnings": {**notes["warnings"], **warnings}}
 
 
