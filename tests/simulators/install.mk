@@ -1,3 +1,5 @@
+# MetaDrive's pygame and the others' pygame-ce write the same files. All run on pygame-ce, so it goes in last.
 .venv/.simulators: .venv/.dev
-	$(PIP) --editable '.[metadrive,mujoco,highway,pettingzoo]'
+	$(PIP) --editable '.[metadrive,mujoco,highway,pettingzoo]' --group simulators
+	$(PIP) --force-reinstall --no-deps pygame-ce
 	touch $@
