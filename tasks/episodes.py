@@ -128,6 +128,11 @@ def _as_episode(item: Any) -> Episode:
     return Episode(columns)
 
 
+def _copy(item: Any) -> Episode:
+    episode = _as_episode(item)
+    return replace(episode, columns={name: np.array(values) for name, values in episode.columns.items()})
+
+
 def _is_buffered(item: Any) -> bool:
     return hasattr(item, "buffers") and hasattr(item, "cursor")
 
@@ -146,7 +151,7 @@ class Episodes(MutableSequence[Any]):
         self._batch: Batch | None = source if isinstance(source, Batch) else None
         self._items: list[Any] | None = None
         if self._batch is None:
-            self._items = [Episode(dict(item)) if isinstance(item, Mapping) else item for item in source]
+            self._items = [_copy(item) if isinstance(item, Mapping | Episode) else item for item in source]
 
     @property
     def data(self) -> Batch:

@@ -76,7 +76,8 @@ class Spread:
     def of(rows: Array) -> "Spread":
         if not len(rows):
             return Spread()
-        return Spread(len(rows), rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64) * len(rows))
+        gaps = np.subtract(rows, rows[0], dtype=np.float64)  # So that a constant feature has a spread of exactly 0.
+        return Spread(len(rows), rows[0] + gaps.mean(axis=0), gaps.var(axis=0) * len(rows))
 
     def merge(self, other: "Spread") -> "Spread":
         if not other.count:

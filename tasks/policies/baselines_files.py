@@ -41,17 +41,17 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _space(saved: Any) -> Any:
-    """A Gym space as Gymnasium's."""
-    if not isinstance(saved, _Saved):
-        return saved
-    kind, fields = type(saved).__name__, vars(saved)
-    if kind == "Box":
+    """A new Gymnasium space like a saved one of Gym's or Gymnasium's, whose generator was not read."""
+    fields = vars(saved)
+    if "low" in fields:
         return spaces.Box(fields["low"], fields["high"], dtype=fields["dtype"])
-    if kind == "Discrete":
-        return spaces.Discrete(fields["n"], start=fields.get("start", 0))
-    if kind == "Dict":
+    if "nvec" in fields:
+        return spaces.MultiDiscrete(fields["nvec"], start=fields.get("start"))
+    if "spaces" in fields:
         return spaces.Dict([(key, _space(part)) for key, part in fields["spaces"].items()])
-    return spaces.MultiDiscrete(fields["nvec"]) if kind == "MultiDiscrete" else spaces.MultiBinary(fields["n"])
+    if type(saved).__name__ == "MultiBinary":
+        return spaces.MultiBinary(fields["n"])
+    return spaces.Discrete(fields["n"], start=fields.get("start", 0))
 
 
 def read_policy(path: str) -> Any:

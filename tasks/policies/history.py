@@ -7,7 +7,7 @@ import numpy as np
 
 from ...storage.batch import Array, Ints
 from ...storage.errors import InputError
-from ...storage.spaces import Space, leaves, shape_of
+from ...storage.spaces import Space, box, leaves, shape_of
 from ..views import MAX_VIEW_STEPS, Views, leaf_names, renest
 
 
@@ -36,8 +36,7 @@ class History:
 
     def __init__(self, views: Views, spaces: Mapping[str, Space], width: int) -> None:
         self._views, self._spaces, self._width = views, spaces, width
-        number = {"dtype": "float64"}
-        known = {"reward": number, "log_prob": number, **leaves(spaces["obs"], "obs")}
+        known = {"reward": box((), np.float64), **leaves(spaces["obs"], "obs")}
         known |= leaves(spaces["action"], "action") | leaves(spaces["action"], "applied_action")
         self._names: dict[str, list[str]] = {}
         self._depths: dict[tuple[str, bool], int] = {}
