@@ -13,6 +13,7 @@ from .survey import Survey, cut_early, feasible_returns
 
 FEWEST_EFFECTIVE = 30
 FEWEST_REWARDED = 10
+FEWEST_REWARDED_STEPS = 20  # A table is biased as well as noisy where rewards are few.
 FEWEST_GROUPS = 10
 MOST_OUTSIDE = 1e-4
 MOST_WITHOUT_DATA = 0.01
@@ -76,9 +77,9 @@ def about_weights(found: Mapping[str, Any], episodes: int, *, all_or_nothing: bo
         )
 
 
-def _too_few(what: str, number: float) -> str:
+def _too_few(what: str, number: float, needed: int = FEWEST_REWARDED) -> str:
     return (
-        f"Too few {what} match what the target would do: in effect {number:.2g}, and {FEWEST_REWARDED} are "
+        f"Too few {what} match what the target would do: in effect {number:.3g}, and {needed} are "
         "needed. Collect more episodes."
     )
 
@@ -100,8 +101,8 @@ def about_table(report: Mapping[str, Any], survey: Survey, question: Question, e
         )
     elif report["effective_steps"] < FEWEST_EFFECTIVE:
         yield f"The value rests on a few logged steps: in effect {report['effective_steps']:.2g}. {_CLOSER}"
-    elif report["rewarded_steps"] < FEWEST_REWARDED:
-        yield _too_few("rewarded steps", report["rewarded_steps"])
+    elif report["rewarded_steps"] < FEWEST_REWARDED_STEPS:
+        yield _too_few("rewarded steps", report["rewarded_steps"], FEWEST_REWARDED_STEPS)
     if not report["target_follows_state"]:
         yield "The target depends on more than the current observation, which is all that the table knows."
     if not question.bootstrap and cut_early(survey, question) > 0.01 * episodes:

@@ -1,6 +1,8 @@
 """A table of Q: the target's value in the Markov chain that the counted transitions make up."""
 
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from ..survey import Survey, horizon_of
 from .counts import GOES_ON, LOST, MOST_CELLS, Counts
 from .transitions import Fit, QFunction, Transitions
 
-_MOST_SWEEPS, _MOST_PRODUCTS = 200_000, 2e10
+_MOST_SWEEPS, _MOST_PRODUCTS = 200_000, 2 * 10**9
 
 
 def find_states(known: Words, states: Words) -> Ints:
@@ -81,53 +83,69 @@ class _Chain:
         state_mean = np.where(self.visits > 0, total.sum(axis=1) / np.maximum(self.visits, 1), mean)
         return np.where(self.tried > 0, total / np.maximum(self.tried, 1), state_mean[:, None])
 
-    def value(self, values: Floats, starts: Floats) -> float:
-        return float(starts @ np.where(self.visits > 0, values, values[-1]))
+
+@dataclass(frozen=True, eq=False)
+class _Solution:
+    """Vₕ and Vₕ₋₁ after h `sweeps`. It has `converged` if h is the horizon, or if more would change nothing."""
+
+    values: Floats
+    later: Floats
+    sweeps: int
+    converged: bool
 
 
-def _sweeps(matrix: Any, reward: Floats, horizon: int | None) -> Iterator[tuple[Floats, Floats, bool]]:
-    """(Vₕ₋₁, Vₕ, whether Vₕ is the answer) for h = 1, 2, ..., where Vₕ = reward + matrix Vₕ₋₁."""
+def _sweeps(matrix: Any, reward: Floats, horizon: int | None, most: int = _MOST_SWEEPS) -> Iterator[_Solution]:
+    """Vₕ = reward + matrix Vₕ₋₁ for h = 1, 2, ..."""
     values = np.zeros_like(reward)
-    for sweep in range(1, int(np.clip(_MOST_PRODUCTS / (matrix.nnz + len(reward)), 1000, _MOST_SWEEPS)) + 1):
-        before, values = values, reward + matrix @ values
+    for sweep in range(1, min(most, 1000 + _MOST_PRODUCTS // (matrix.nnz + len(reward))) + 1):
+        later, values = values, reward + matrix @ values
         done = sweep == horizon
-        if sweep % 8 == 2:
+        if sweep % 16 == 2:
             pulse()
-            done |= bool(np.abs(values - before).max() <= 1e-14 * np.abs(values).max())
-        yield before, values, done
+            done |= bool(np.abs(values - later).max() <= 1e-13 * np.abs(values).max())
+        yield _Solution(values, later, sweep, done)
         if done:
             return
 
 
-def fit_table(counts: Counts, survey: Survey, question: Question) -> Fit:
-    """Solve on all episodes, on each half for cross-fitting, and without each group for the interval."""
-    from scipy.sparse import block_diag
+def _solve(matrix: Any, reward: Floats, horizon: int | None, most: int = _MOST_SWEEPS) -> _Solution:
+    return deque(_sweeps(matrix, reward, horizon, most), maxlen=1)[0]
 
+
+def fit_table(counts: Counts, survey: Survey, question: Question) -> Fit:
+    """Solve on all episodes, without each group for the interval, and on each half for cross-fitting."""
     task, horizon = _Task(counts), horizon_of(survey, question)
-    choices = [task.group % 2 == 0, task.group % 2 == 1, task.group >= 0, *(task.group != g for g in range(GROUPS))]
-    chains = [_Chain(task, used, question.gamma) for used in choices]
-    matrix = block_diag([chain.matrix for chain in chains], format="csr")
+    starts = task.by_state(task.starts) / max(task.starts.sum(), 1)
+    whole = _Chain(task, task.group >= 0, question.gamma)
+    solution = _solve(whole.matrix, whole.reward, horizon)
+    # Part of the data can hold a loop that the target hardly ever leaves. It is not worth an endless solve.
+    most = 10 * solution.sweeps if solution.converged else 1000
+
+    def value_without(group: int) -> float:
+        chain = _Chain(task, task.group != group, question.gamma)
+        values = _solve(chain.matrix, chain.reward, horizon, most).values
+        return float(starts @ np.where(chain.visits > 0, values, values[-1]))
 
     # Near the time limit, Q depends on the steps that are left. Keep the tables that the episodes reach.
     nearest = max(horizon - survey["longest"] + 1, 1) if horizon else _MOST_SWEEPS + 1
-    near: list[list[Floats]] = []
-    for left, sweep in enumerate(_sweeps(matrix, np.concatenate([chain.reward for chain in chains]), horizon), 1):
-        later, values, converged = sweep[0].reshape(len(chains), -1), sweep[1].reshape(len(chains), -1), sweep[2]
-        if left >= nearest and not converged and 2 * (len(near) + 1) * task.policy.size <= MOST_CELLS:
-            near.append([chains[half].q(later[half]) for half in (0, 1)])
-    far = np.array([chain.q(v) for chain, v in zip(chains[:3], later, strict=False)])
+    kept, near, far = range(nearest, nearest + MOST_CELLS // (2 * task.policy.size)), [], []
+    for half in (0, 1):
+        chain, tables = _Chain(task, task.group % 2 == half, question.gamma), []
+        for sweep in _sweeps(chain.matrix, chain.reward, horizon, most):
+            if sweep.sweeps in kept and not sweep.converged:
+                tables.append(chain.q(sweep.later))
+        near.append(np.array(tables))
+        far.append(chain.q(sweep.later))
 
-    starts = task.by_state(task.starts) / max(task.starts.sum(), 1)
-    value, *others = (chain.value(v, starts) for chain, v in zip(chains[2:], values[2:], strict=True))
-    report = {"type": "tabular", "converged": converged, **_diagnose(chains[2], later[2], starts, horizon)}
-    weights = {"states": task.known, "far": far, "near": np.array(near), "nearest": nearest, "horizon": horizon}
-    return Fit(weights=weights, report=report, shifts=np.array(others) - value, survey=survey)
+    report = {"type": "tabular", "converged": solution.converged, **_diagnose(whole, solution.later, starts, horizon)}
+    weights = {"states": task.known, "horizon": horizon, "nearest": nearest, "near": [*near, np.zeros(0)]}
+    shifts = np.array([value_without(group) for group in range(GROUPS)]) - starts @ solution.values
+    return Fit(weights=weights | {"far": [*far, whole.q(solution.later)]}, report=report, shifts=shifts, survey=survey)
 
 
 def _diagnose(chain: _Chain, later: Floats, starts: Floats, horizon: int | None) -> dict[str, Any]:
     task, steps = chain.task, chain.task.count.sum()
-    for _, visits, _ in _sweeps(chain.matrix.T.tocsr(), starts, horizon):  # noqa: B007
-        pass
+    visits = _solve(chain.matrix.T.tocsr(), starts, horizon).values
     weight = visits[task.state] * chain.chance  # How much each logged step counts toward the value.
 
     def effective(total: Floats, square: Floats) -> float:
@@ -148,11 +166,11 @@ def _diagnose(chain: _Chain, later: Floats, starts: Floats, horizon: int | None)
 def table_function(weights: dict[str, Any]) -> QFunction:
     def q(data: Transitions, rows: Ints, model: int, actions: Array | None) -> Array:
         state = find_states(weights["states"], data.states[rows])
-        values: Array = weights["far"][model, state]
-        if len(weights["near"]) and model < 2:
+        values: Array = weights["far"][model][state]
+        if len(near := weights["near"][model]):
             table = weights["horizon"] - data.time[rows] - weights["nearest"]
-            kept = (table >= 0) & (table < len(weights["near"]))
-            values[kept] = weights["near"][table[kept], model, state[kept]]
+            kept = (table >= 0) & (table < len(near))
+            values[kept] = near[table[kept], state[kept]]
         return values
 
     return q
