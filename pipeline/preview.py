@@ -88,8 +88,13 @@ def _stored(work: Work) -> Done:
 
 def preview(job: Job, folder: Path, options: Options, store: str | None = None) -> dict[str, Any]:
     """Each dataset's episodes and metrics, and each estimate, as "compute" or "reuse"."""
-    session = Session(_ScratchStore(open_session(job, folder, options, store).store.location), folder, options)
-    session.started = _StoredOnly()
+    location = open_session(job, folder, options, store).store.location
+    with Session(_ScratchStore(location), folder, options) as session:
+        session.started = _StoredOnly()
+        return _fates(job, session)
+
+
+def _fates(job: Job, session: Session) -> dict[str, Any]:
     metrics = Metrics(job.metrics, job.presets, session, job.datasets)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     answer: dict[str, Any] = {"store": session.store.location, "datasets": {}, "estimates": {}}

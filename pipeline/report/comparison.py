@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -192,15 +192,20 @@ class Comparer:
 
     def _warnings(self) -> list[str]:
         found = [warning for side in self.sides for warning in side.warnings]
-        first = self.sides[0]
-        for side in self.sides[1:]:
-            for ours, theirs in zip(first.tasks.values(), side.tasks.values(), strict=True):
-                if (one := environment(ours[0])) != (other := environment(theirs[0])):
-                    found.append(
-                        f"{first.name} and {side.name} come from different environments ({one}; {other}), "
-                        "so a difference may not be due to the policies."
-                    )
+        for runs in zip(*(side.tasks.values() for side in self.sides), strict=True):
+            first, *others = chain.from_iterable(runs)
+            if odd := next((other for other in others if environment(other) != environment(first)), None):
+                found.append(
+                    f"{first.name} and {odd.name} come from different environments ({environment(first)}; "
+                    f"{environment(odd)}), so a difference may not be due to the policies."
+                )
+            found += [
+                f"{metric} is not defined alike for all of these datasets. Compute it for all of them in one job."
+                for metric in self.sources.unlike_metrics([first, *others])
+            ]
         if any(side.is_method for side in self.sides):
             plain = [side.name for side in self.sides if not side.is_method and not side.warnings]
-            found += [f"{name} counts as one fixed policy, with no luck of training." for name in plain]
+            found += [
+                f"{name} counts as one fixed policy: only its episodes vary, and not its training." for name in plain
+            ]
         return list(dict.fromkeys(found))

@@ -22,7 +22,7 @@ from .wording import short
 MAX_DETAILED = 12
 MAX_RATES = 12
 MAX_CURVES = 12
-BINS = 40
+MAX_BINS = 40
 
 
 def gather(
@@ -93,20 +93,21 @@ def _distributions(sources: Sources, manifests: Sequence[Manifest], metric: str)
     values = {manifest.name: sources.present(manifest, metric) for manifest in manifests}
     for manifest in manifests:
         peers = [values[other.name] for other in manifests if environment(other) == environment(manifest)]
-        own, edges = values[manifest.name], _bin_edges(np.concatenate(peers))
+        bins = int(np.clip(2 * np.sqrt(max(map(len, peers))), 8, MAX_BINS))
+        own, edges = values[manifest.name], _bin_edges(np.concatenate(peers), bins)
         marks = dict(zip(("p5", "median", "p95"), np.quantile(own, [0.05, 0.5, 0.95]), strict=True))
         yield manifest.name, {"edges": edges, "counts": np.histogram(own, edges)[0], "mean": own.mean(), **marks}
 
 
-def _bin_edges(values: Floats) -> Floats:
+def _bin_edges(values: Floats, bins: int) -> Floats:
     """Whole numbers get bins of a whole width, or some bins would hold more of them than others."""
     low, high = values.min(), values.max()
     if np.isclose(low, high, rtol=1e-9, atol=0):
         return np.array([-0.5, 0.5]) * max(1.0, abs(low) / 1000) + low
     if (values == np.round(values)).all():
-        width = np.ceil((high - low + 1) / BINS)
+        width = np.ceil((high - low + 1) / bins)
         return np.asarray(low - 0.5 + width * np.arange((high - low) // width + 2))
-    return np.linspace(low, high, BINS + 1)
+    return np.linspace(low, high, bins + 1)
 
 
 def _rates(sources: Sources, manifests: Sequence[Manifest]) -> dict[str, dict[str, Any]]:

@@ -7,15 +7,16 @@ from typing import Any
 from ...storage.manifest import Manifest
 from ..display.text import number
 from .comparison import Comparer, Question
-from .sides import Roles, Side, family, resolve_side
+from .sides import Roles, Side, family, resolve_side, step_number
 from .sources import Sources, environment
 from .wording import TOO_CLOSE, counted, short, signed, span
 
 
 def contender(manifest: Manifest, roles: Roles) -> str:
     """The name of the policy or method that a dataset is a checkpoint, run or task of."""
-    found = vars(roles.of(manifest.tags)).values()
-    parts = [f"{key}={value}" for key, value in manifest.tags.items() if key not in found]
+    found = roles.of(manifest.tags)
+    varying = found.unit, found.task, None if step_number(manifest, found.step) is None else found.step
+    parts = [f"{key}={value}" for key, value in manifest.tags.items() if key not in varying]
     return "/".join(filter(None, [family(manifest), ",".join(parts), _agent(manifest)]))
 
 
@@ -25,14 +26,13 @@ def _agent(manifest: Manifest) -> str:
 
 def contests(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Side]]:
     """Groups of sides to rank: those named, or else those that share an environment. Logs stand alone."""
-    chosen = {manifest.name: manifest for manifest in manifests}
     members: dict[str, dict[str, Manifest]] = {}
     for manifest in manifests:
         own = manifest.name if manifest.name in names else contender(manifest, roles)
         members.setdefault(own, {})[manifest.name] = manifest
     groups: dict[Any, list[Side]] = {}
     for name, its_own in members.items():
-        side = resolve_side(name, {name: chosen[name]} if name in chosen else its_own, roles)
+        side = resolve_side(name, its_own, roles)
         places = [environment(runs[0]) if "env" in runs[0].recipe else name for runs in side.tasks.values()]
         tasks = tuple(side.tasks) if len(side.tasks) > 1 else ()
         groups.setdefault((tasks, *(() if names else (*places, _agent(side.manifests[0])))), []).append(side)
@@ -57,8 +57,8 @@ def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict
             f"From {counted(about['units'], leader.unit)}{interval if about['interval'] else ' there is no interval'}."
         ]
     elif close:
-        rivals = close[0] if len(close) == 1 else f"{len(close)} others"
-        headline = f"{leader.name} and {rivals} are {TOO_CLOSE}"
+        *first, final = [leader.name, *(close if len(close) < 3 else [f"{len(close)} others"])]
+        headline = f"{', '.join(first)} and {final} are {TOO_CLOSE}"
     elif not better:
         headline = f"{leader.name} has the highest {what}"
     else:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -37,8 +38,8 @@ def render(content: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {f.__name__: f for f in (number, counted, percent, short, signed, span, summary, indented)}
-    templates.filters["grouped"] = "{:,}".format
+    templates.filters |= {f.__name__: f for f in (number, counted, percent, short, signed, span, summary)}
+    templates.filters |= {"grouped": "{:,}".format, "indented": indented, "breakable": breakable}
     templates.globals["charts"] = charts
     own = resources.files(__package__) / "templates"
     library = resources.files("plotly") / "package_data" / "plotly.min.js"
@@ -62,6 +63,11 @@ def _by_scope(datasets: Mapping[str, Any]) -> dict[str, list[str]]:
 def summary(value: Any) -> str:
     """A number, a vector, or a histogram's counts."""
     return number(value.get("counts") if isinstance(value, Mapping) else value)
+
+
+def breakable(name: str) -> Markup:
+    """A name that may wrap between its parts."""
+    return Markup("<wbr>").join(re.split("(?<=[/,[])", printable(name)))
 
 
 def indented(value: Any, most: int = 20_000) -> str:

@@ -56,12 +56,15 @@ class Side:
 
 
 def select(name: str, manifests: Mapping[str, Manifest]) -> list[Manifest]:
-    """A dataset, or the members of one that have all the given parts, as in `ppo/step=100`."""
-    if name in manifests:
-        return [manifests[name]]
+    """A dataset, or the members of one that have all the given parts, as in `ppo/step=100`.
+
+    A name that has been both a dataset and a sweep stands for whichever comes first in `manifests`.
+    """
     root, *parts = re.split("[/,]", name)
     found = [m for m in manifests.values() if family(m) == root and set(parts) <= set(re.split("[/,]", m.name)[1:])]
-    if not found:
+    if name in manifests and (parts or found[0].name == name):
+        return [manifests[name]]
+    if not (found := [manifest for manifest in found if manifest.name != name]):
         known = {*manifests, *map(family, manifests.values())}
         raise InputError(f"the store has no dataset {name!r}. {suggest(name, known)}")
     return found
@@ -92,13 +95,19 @@ def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[M
 
 def resolve_side(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> Side:
     """Each run counts with its last checkpoint: picking its best would reward the noise."""
-    last = [run[-1] for run in training_runs(select(name, manifests), roles).values()]
-    found, warnings = roles.of(last[0].tags), []
+    members, warnings = select(name, manifests), []
+    numbered = [m for m in members if step_number(m, roles.of(m.tags).step) is not None]
+    if 0 < len(numbered) < len(members):
+        odd = next(manifest.name for manifest in members if manifest not in numbered)
+        warnings.append(f"{name}: members whose step is not a number, such as {odd}, are left out.")
+    last = [run[-1] for run in training_runs(numbered or members, roles).values()]
+    found = roles.of(last[0].tags)
     tasks: dict[str, dict[str, Manifest]] = {}
     for manifest in last:
         task, unit = (manifest.tags.get(tag or "", "") for tag in (found.task, found.unit))
         if (twin := tasks.setdefault(task, {}).setdefault(unit, manifest)) is not manifest:
-            own = next(part for part in re.split("[/,]", manifest.name) if part not in re.split("[/,]", twin.name))
+            parts = re.split("[/,]", manifest.name)
+            own = next((part for part in parts if part not in re.split("[/,]", twin.name)), parts[-1])
             raise InputError(
                 f"{name} holds {twin.name} and {manifest.name}, which are not known to differ in training seed, "
                 f"step or task. Choose one, as in {name}{',' if '/' in name else '/'}{own}, or say which capture "

@@ -92,6 +92,14 @@ class Sources:
         first, *others = map(self.values, manifests)
         return [name for name in first if all(name in other for other in others)]
 
+    def unlike_metrics(self, manifests: Iterable[Manifest]) -> list[str]:
+        """Names that the datasets' jobs gave to different metrics."""
+        definitions: dict[str, set[str]] = {}
+        for manifest in manifests:
+            for name, definition in self.summary(manifest).get("episode_values", {}).get("metrics", {}).items():
+                definitions.setdefault(name, set()).add(json.dumps(definition, sort_keys=True))
+        return [name for name, kinds in definitions.items() if len(kinds) > 1]
+
     def shared_episodes(self, a: Manifest, b: Manifest) -> tuple[Ints, Ints] | None:
         """The places of the episodes that two datasets began from the same seeds."""
         first, second = self._reset_seeds(a), self._reset_seeds(b)

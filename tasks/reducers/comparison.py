@@ -21,6 +21,7 @@ class Difference:
     Attributes:
         interval: None where there are too few units to give one.
         improvement: The chance that a unit of B is above one of A, with ties counting half.
+        unit_variance: What the difference's variance would be with one unit on each side.
     """
 
     a: float
@@ -28,6 +29,7 @@ class Difference:
     units: tuple[int, int]
     interval: tuple[float, float] | None
     improvement: float
+    unit_variance: float
     paired: bool = False
 
     @property
@@ -43,9 +45,9 @@ class Difference:
         """How many units on each side would detect a difference of the size seen, with chance `POWER`."""
         if self.sign or self.interval is None or math.isclose(self.a, self.b, rel_tol=1e-9):
             return None
-        half_width = (self.interval[1] - self.interval[0]) / 2
-        growth = (half_width / self.value * (1 + special.ndtri(POWER) / critical(alpha))) ** 2
-        return max(math.ceil(growth * 2 / sum(1 / n for n in self.units)), min(self.units) + 1)
+        z = critical(alpha)
+        count = self.unit_variance * ((z + special.ndtri(POWER)) / self.value) ** 2
+        return max(math.ceil(count + z**2 / 2), min(self.units) + 1)  # The last term allows for t being wider than z.
 
 
 def critical(alpha: float, freedom: float = math.inf) -> float:
@@ -85,6 +87,7 @@ def paired_difference(a: Floats, b: Floats, *, alpha: float) -> Difference:
     gaps, count = b - a, len(a)
     ups, downs = int((gaps > 0).sum()), int((gaps < 0).sum())
     sizes = np.abs(gaps[gaps != 0])
+    variance = float(gaps.var(ddof=1)) if count > 1 else 0.0
     if count < 2:
         interval = None
     elif step := _only(sizes) if len(sizes) else float(np.isin(a, (0, 1)).all()):
@@ -93,7 +96,7 @@ def paired_difference(a: Floats, b: Floats, *, alpha: float) -> Difference:
     else:
         interval = mean_interval(gaps, alpha) if len(sizes) else (0.0, 0.0)
     improvement = 0.5 + (ups - downs) / (2 * count)
-    return Difference(float(a.mean()), float(b.mean()), (count, count), interval, improvement, paired=True)
+    return Difference(float(a.mean()), float(b.mean()), (count, count), interval, improvement, variance, paired=True)
 
 
 def independent_difference(a: Floats, b: Floats, *, alpha: float, like_units: bool = True) -> Difference:
@@ -110,19 +113,21 @@ def independent_difference(a: Floats, b: Floats, *, alpha: float, like_units: bo
     low, high = float(both.min()), float(both.max())
     if low == high and low in (0, 1):
         low, high = 0.0, 1.0
+    variance = np.array([side.var(ddof=1) if len(side) > 1 else 0.0 for side in (a, b)])
     if sizes.min() < 2:
         interval = None
     elif like_units and low < high and np.isin(both, (low, high)).all():
         share = (np.array([(a == high).sum(), (b == high).sum()]) + 1) / (sizes + 2)
         interval = _of_shares(share[1] - share[0], (share * (1 - share) / (sizes + 2)).sum(), high - low, alpha)
     else:
-        variance = np.array([a.var(ddof=1), b.var(ddof=1)])
         half_width = welch_half_width(variance / sizes, sizes - 1, alpha)
         if like_units:
             pooled = np.average(variance, weights=sizes - 1) * (1 / sizes).sum()
             half_width = max(half_width, critical(alpha, sizes.sum() - 2) * math.sqrt(pooled))
         interval = around(b.mean() - a.mean(), half_width)
-    return Difference(float(a.mean()), float(b.mean()), (len(a), len(b)), interval, chance_above(a, b))
+    # Unlike units grow in proportion, since a few more runs say nothing of how many episodes.
+    spread = float(variance.sum() if like_units else (variance / sizes).sum() * sizes.min())
+    return Difference(float(a.mean()), float(b.mean()), (len(a), len(b)), interval, chance_above(a, b), spread)
 
 
 def welch_half_width(variances: Floats, freedom: Array, alpha: float) -> float:

@@ -65,7 +65,8 @@ def aggregate_difference(a: Aggregate, b: Aggregate, *, alpha: float) -> Differe
         variances, freedom = np.array([a.variance, b.variance]), np.array([a.freedom, b.freedom])
         interval = around(b.value - a.value, welch_half_width(variances, freedom, alpha))
     improvement = np.mean([chance_above(*task) for task in zip(a.scores, b.scores, strict=True)])
-    return Difference(a.value, b.value, (a.runs, b.runs), interval, float(improvement))
+    spread = sum((method.variance or 0.0) * method.runs for method in (a, b))
+    return Difference(a.value, b.value, (a.runs, b.runs), interval, float(improvement), spread)
 
 
 def interquartile_mean(*scores: Floats, axis: int = -1) -> Floats:

@@ -7,8 +7,8 @@ from contests import HOSTILE, lottery, put
 from scipy import stats
 
 import rollbook as rb
-
-RETURN = "PERFORMANCE/return"
+from rollbook.pipeline.report.sides import select
+from rollbook.storage.manifest import Manifest
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +88,29 @@ def test_methods_are_compared_by_training_seed_at_the_last_checkpoint(tmp_path):
     assert row["interval"] == pytest.approx(welch)
     assert "more training seeds" in rb.compare(tmp_path, "ppo", "dqn")["comparisons"][0]["sentence"]
     assert decided(tmp_path, "ppo/step=20", "dqn/step=20")["difference"] == pytest.approx(-50)
+
+
+def test_an_old_dataset_does_not_hide_the_sweep_that_took_its_name():
+    newest_first = {name: Manifest.of(name, {}, []) for name in ("ppo/seed=0", "ppo/seed=1", "ppo")}
+    assert [manifest.name for manifest in select("ppo", newest_first)] == ["ppo/seed=0", "ppo/seed=1"]
+    assert [manifest.name for manifest in select("ppo", dict(reversed(newest_first.items())))] == ["ppo"]
+
+
+def test_a_checkpoint_without_a_number_is_left_out(tmp_path):
+    for name, value in {"seed=0,step=1": 1, "seed=1,step=1": 2, "seed=0,step=best": 9}.items():
+        put(tmp_path, f"ppo/{name}", [value] * 2)
+    put(tmp_path, "random", [0, 1])
+    with pytest.warns(rb.RollbookWarning) as caught:
+        assert decided(tmp_path, "random", "ppo")["b"] == 1.5
+    assert ["step=best" in str(w.message) or "one fixed policy" in str(w.message) for w in caught] == [True, True]
+
+
+def test_one_name_for_two_metrics_gets_a_warning(tmp_path):
+    for name, how in (("a", "min"), ("b", "max")):
+        metrics = {"push": {"of": "action", "single_episode": how}}
+        rb.run({"datasets": {name: lottery(0.5, episodes=3)}, "metrics": metrics}, store=tmp_path)
+    with pytest.warns(rb.RollbookWarning, match="push is not defined alike"):
+        rb.compare(tmp_path, "a", "b")
 
 
 def test_one_training_seed_says_nothing_of_the_method(tmp_path):

@@ -124,7 +124,7 @@ def test_odd_stores_render_and_names_stay_text(opened):
     rb.reprocess({"store": "runs", "datasets": {"ppo": lottery(0)}})
     rb.report("runs")
     page = opened()
-    assert page.inner_text("h1") == f"{name} and 2 others are too close to call"
+    assert page.inner_text("h1") == f"{name}, plain and ppo are too close to call"
     assert page.locator("#answer .annotation-text").first.text_content().startswith(name)
     assert page.locator("main a:not(nav a), main b, main img").count() == 0
     assert "open has no finished episode" in page.inner_text(".warnings")

@@ -63,6 +63,13 @@ def test_the_episodes_asked_for_settle_it_four_times_in_five():
     assert settled.mean() == pytest.approx(0.8, abs=0.04)
 
 
+def test_the_runs_asked_for_are_not_inflated_by_a_tiny_sample():
+    a = np.array([-1.0, 0, 1])
+    needed = means.independent_difference(a, a + 1.5, alpha=0.05).units_needed(0.05)
+    first, second = np.random.default_rng(7).normal(size=(2, needed, 1000))
+    assert (stats.ttest_ind(first, second + 1.5, equal_var=False).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.07)
+
+
 def test_episodes_are_matched_by_seed_and_not_by_chance():
     in_a, in_b = means.shared_episodes(np.array([5, 9, 7, 1]), np.array([7, 5, 3]))
     assert (in_a.tolist(), in_b.tolist()) == ([0, 2], [1, 0])
