@@ -18,7 +18,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +42,11 @@ def linear(gain):
 JOB = """
 datasets:
   sized: {env: CartPole-v1, policy: {factory: "policies:linear", kwargs: {gain: 1}}, episodes: 80, max_steps: 30}
-  fixed: {env: CartPole-v1, policy: random, episodes: 30, episodes_per_shard: 10}
+  fixed: {env: CartPole-v1, policy: random, episodes: 20, episodes_per_shard: 10}
 estimates:
   bolder: {dataset: sized, target: {factory: "policies:linear", kwargs: {gain: 1.2}}, gamma: 0.9, estimators: [pdis]}
 """
 
-PRELOADED = [
-    *("distributed", "zarr", "scipy.stats", "gymnasium.envs.classic_control", "threadpoolctl"),
-    *(f"rollbook.pipeline.{name}" for name in ("api.jobs", "stages.rollouts", "schedulers.cluster")),
-]
 VICTIMS = ("a driver on threads", "a worker", "a driver on threads", "a cluster's driver", "a worker")
 
 
@@ -81,13 +77,14 @@ def assert_close(found: Any, expected: Any) -> None:
 
 
 class Trials:
-    def __init__(self, folder: Path, client: Client) -> None:
+    def __init__(self, folder: Path, exits: ExitStack) -> None:
         (folder / "policies.py").write_text(POLICIES)
-        self.job, self.client = folder / "job.yaml", client
+        self.job = folder / "job.yaml"
         self.job.write_text(JOB)
         self.stores = (folder / f"store-{number}" for number in itertools.count())
         self.expected = outcome(self.job, next(self.stores))
-        self.seconds: dict[str, float] = {}
+        self.client = exits.enter_context(forked_cluster())
+        self.seconds: dict[str | None, float] = {}  # An undisturbed run's, on the cluster and on threads.
 
     def trial(self, victim: str, share: float) -> int | None:
         """Kill once `share` of a run has passed. Gives the shards stored by then; None if the run ended first."""
@@ -99,10 +96,10 @@ class Trials:
         driver.start()
         heard.recv()
         began = time.monotonic()
-        driver.join(share * self.seconds[victim] if victim in self.seconds else None)
+        driver.join(share * self.seconds[address] if address in self.seconds else None)
         stored = len(list(store.glob("shards/*"))) if driver.is_alive() else None
         if stored is None:
-            self.seconds[victim] = time.monotonic() - began
+            self.seconds[address] = time.monotonic() - began
         elif victim == "a worker":
             os.kill(workers[int(share * 1e6) % len(workers)], signal.SIGKILL)
         else:
@@ -132,20 +129,28 @@ class Trials:
             shutil.rmtree(path)
 
 
-def rows(kills: int = 200, seed: int = 0) -> Iterator[Row]:
-    multiprocessing.set_forkserver_preload(PRELOADED)
+@contextmanager
+def forked_cluster() -> Iterator[Client]:
+    """Start the fork server with all that this process has imported, and two workers from it."""
+    multiprocessing.set_forkserver_preload(
+        [*(name for name in sys.modules if "__m" not in name), "rollbook.pipeline.schedulers.cluster"]
+    )
     multiprocessing.forkserver.ensure_running()
     config = {"distributed.worker.multiprocessing-method": "forkserver", "distributed.comm.timeouts.connect": "2s"}
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    moments, landed = random.Random(seed), Counter[str]()
     with (
-        warnings.catch_warnings(action="ignore", category=rb.RollbookWarning),
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         dask.config.set(config),
         LocalCluster(host="127.0.0.1", **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        trials, midway = Trials(Path(folder), client), 0
+        yield client
+
+
+def rows(kills: int = 200, seed: int = 0) -> Iterator[Row]:
+    moments, landed, midway = random.Random(seed), Counter[str](), 0
+    with ExitStack() as exits:
+        exits.enter_context(warnings.catch_warnings(action="ignore", category=rb.RollbookWarning))
+        trials = Trials(Path(exits.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))), exits)
         for victim in itertools.islice(itertools.cycle(VICTIMS), kills):
             while (stored := trials.trial(victim, moments.random())) is None:
                 pass
