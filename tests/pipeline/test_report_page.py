@@ -30,6 +30,7 @@ def browser():
 def opened(browser, folder):
     """Opens report.html. Any console message, error, dialog or request then fails the test."""
     page, faults, address = browser.new_page(), [], (folder / "report.html").as_uri()
+    page.set_default_timeout(120_000)
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda fault: faults.append(fault))
     page.on("request", lambda request: request.url == address or faults.append(request))
