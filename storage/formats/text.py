@@ -32,7 +32,7 @@ def trimmed(cells: Cells) -> Cells:
 
 
 def among(cells: Cells, words: Iterable[str]) -> Bools:
-    return truth(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), pa.array(list(words))))
+    return truth(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), pa.array(list(words), pa.string())))
 
 
 def matches(cells: Cells, pattern: str) -> Bools:

@@ -38,7 +38,7 @@ def run(folder, source, **sections):
 def test_counts_and_mean_return(samples, folder, path, episodes, unfinished, steps, mean):
     found = run(folder, samples / path)["datasets"]["log"]
     assert (found["episodes"], found["unfinished"], found["steps"]) == (episodes, unfinished, steps)
-    assert found["metrics"].get("PERFORMANCE/return_mean") == pytest.approx(mean, rel=1e-6)
+    assert found["metrics"].get("PERFORMANCE/return_mean") == (mean and pytest.approx(mean, rel=1e-6))
 
 
 def test_compressed_continuous_steps_keep_their_values(samples):

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from log_tables import by_id, contents
+from minari.data_collector import EpisodeBuffer
 
 import rollbook as rb
 from rollbook.storage.formats import flat
@@ -119,14 +120,18 @@ def test_rllib_episode_chunks_join_without_their_lookback(folder):
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
-def test_a_dataset_that_minari_collects(folder, monkeypatch, data_format):
+def test_a_dataset_that_minari_writes(folder, monkeypatch, data_format):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder))
-    env = minari.DataCollector(gymnasium.make("Blackjack-v1"), data_format=data_format)
+    env, buffers = gymnasium.make("Blackjack-v1"), []
     for seed in (1, 2, 2**63 + 5):
-        env.reset(seed=seed)
-        while not env.step(1)[2]:
-            pass
-    theirs = env.create_dataset("cards-v0", algorithm_name="hit")
+        seen, steps = [env.reset(seed=seed)[0]], []
+        while not steps or not steps[-1][1]:
+            obs, *outcome, _ = env.step(1)
+            seen.append(obs)
+            steps.append(outcome)
+        fields = dict(zip(("rewards", "terminations", "truncations"), map(list, zip(*steps, strict=True)), strict=True))
+        buffers.append(EpisodeBuffer(seed=seed, observations=tuple(np.array(seen).T), actions=[1] * len(steps), **fields))
+    theirs = minari.create_dataset_from_buffers("cards-v0", buffers, env, data_format=data_format)
     ours = rb.import_logs("cards-v0")
     assert contents(ours)["seed"] == [1, 2, 2**63 + 5]
     for episode, original in zip(ours, theirs, strict=True):
