@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-manual test-simulators lint bench
+.PHONY: demo test test-manual test-simulators test-newest lint bench
 
 demo: .venv/.rollbook
 	$(BIN)/rollbook demo
@@ -15,6 +15,10 @@ test-manual: .venv/.simulators
 
 test-simulators: .venv/.simulators
 	$(BIN)/pytest -q -m simulators tests/simulators
+
+# The newest Python resolves newer NumPy, xarray and Zarr, and may have no torch yet.
+test-newest: .venv/.rollbook .venv-newest/.rollbook
+	ROLLBOOK_OTHER_PYTHON=$(abspath $(BIN))/python .venv-newest/bin/python -m pytest -q -n auto --skip-missing
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -34,6 +38,14 @@ bench: .venv/.simulators
 
 .venv/.dev: .venv/.rollbook
 	$(PIP) --editable '.[all]' --group dev
+	touch $@
+
+.venv-newest/.rollbook: pyproject.toml
+	micromamba create --quiet --yes --prefix $(abspath .venv-newest) --override-channels --channel conda-forge python pip
+	$(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+		| grep -v '^torch' > .venv-newest/requirements.txt
+	.venv-newest/bin/python -m pip install --quiet --prefer-binary --requirement .venv-newest/requirements.txt --group test
+	.venv-newest/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
 include tests/simulators/install.mk

@@ -1,3 +1,4 @@
+from . import connectors as connectors
 from . import testing as testing
 from .pipeline.api.estimates import estimate as estimate
 from .pipeline.api.estimator_classes import DirectMethod as DirectMethod
@@ -25,7 +26,6 @@ from .storage.errors import InputError as InputError
 from .storage.errors import RollbookError as RollbookError
 from .storage.errors import RollbookWarning as RollbookWarning
 from .storage.errors import RunError as RunError
-from .tasks import connectors as connectors
 from .tasks.connectors.chain import LearnerConnectorPipeline as LearnerConnectorPipeline
 from .tasks.policies.distributions import Categorical as Categorical
 from .tasks.policies.distributions import Gaussian as Gaussian

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -6,6 +7,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+OPTIONAL = {"torch", "stable_baselines3", "sb3_contrib", "onnx", "onnxruntime", "minari", "h5py", "lz4", "sklearn"}
+OPTIONAL |= {"tensorboard", "imageio", "pygame", "playwright", "moto", "boto3", "pettingzoo", "icu_sepsis", "PIL"}
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -74,3 +78,26 @@ def samples():
     if not (path := Path(os.environ.get("ROLLBOOK_SAMPLES", default))).is_dir():
         pytest.skip("set ROLLBOOK_SAMPLES to a folder of sample logs")
     return path
+
+
+def pytest_addoption(parser):
+    parser.addoption("--skip-missing", action="store_true", help="skip tests that need torch or an extra, if absent")
+
+
+def skip_for_missing_package(report, config):
+    """A missing package fails a test, except on a stack that is meant to lack some."""
+    if report.failed and config.getoption("--skip-missing"):
+        names = re.findall(r"No module named '(\w+)|needs (\w+)\S*, which cannot be imported", str(report.longrepr))
+        if missing := {name for pair in names for name in pair} & OPTIONAL:
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {min(missing)}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return skip_for_missing_package((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skip_for_missing_package((yield), item.config)

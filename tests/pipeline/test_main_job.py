@@ -131,6 +131,7 @@ def test_live_objects_are_reused_only_on_the_users_word(folder):
 
 
 def test_a_torch_mlp_runs_on_threads_and_on_the_committed_cluster(write, cli):
+    pytest.importorskip("torch")
     write(
         "networks.py",
         """

@@ -211,6 +211,7 @@ def test_native_cartpole_repeats_and_agrees_with_the_plain_one():
         (0.8, -48.331457, 17.343, 83.423),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*exact repeats")
 def test_the_cliff_solver_and_rollouts_agree(epsilon, value, std, length):
     exact = solve_cliff(epsilon, 0.99)
     assert exact.value == pytest.approx(value, abs=1e-6)
