@@ -88,6 +88,8 @@ def estimate_findings(estimates: Mapping[str, Any], details: Mapping[str, Any]) 
                 f"{signed(best['v_delta'])} ({span(best['delta_interval'])}). "
                 f"The estimator is {about['recommended']}, which is trusted here."
             ]
+            if best["biased"]:
+                lines.append("Its weights were clipped, which biases it.")
         setting = f"Off-policy, from {counted(about['episodes'], 'episode')} of {about['dataset']}"
         setting += f" · {about['reward']} with gamma {about['gamma']:g}"
         yield {"headline": headline, "about": setting, "lines": lines, "estimate": name}
