@@ -75,12 +75,14 @@ class ViewRequirement:
 
     def steps(self, time: Ints) -> Ints:
         """[B, K] the steps that rows at `time` ask for, which may lie outside their episodes."""
-        return (0 * time if self.absolute else time)[:, None] + self.offsets
+        # Laid out by offset, since NumPy is slow over a short last axis.
+        return np.add.outer(self.offsets, 0 * time if self.absolute else time).T
 
     def arrange(self, nearest: Array, outside: Bools) -> Array:
         """The view, from a [B, K, ...] copy of the steps nearest to those asked for."""
         if self.fill_mode == "zeros":
-            nearest[outside] = np.zeros((), nearest.dtype)
+            for place in range(len(self.offsets)):
+                nearest[np.flatnonzero(outside[:, place]), place] = np.zeros((), nearest.dtype)
         if not self.has_axis:
             return nearest[:, 0]
         return nearest.swapaxes(0, 1) if self.time_major else nearest
@@ -154,14 +156,14 @@ def training_views(views: Views, batch: Batch) -> dict[str, Any]:
 def _take(view: ViewRequirement, batch: Batch, name: str, owner: Ints, time: Ints) -> Array:
     if dimension(name) == "report":
         raise InputError(f"{name} has no row for each step, so there can be no view of it.")
-    steps, last = view.steps(time), batch.length[owner, None] - 1
-    nearest = np.minimum(np.maximum(steps, 0), last)
-    outside = steps != nearest
-    rows = batch.first_row[owner, None] + nearest
+    steps, last = view.steps(time), batch.length.take(owner)[:, None] - 1
+    rows = np.maximum(steps, 0)
+    outside = np.minimum(rows, last, out=rows) != steps
+    rows += batch.first_row.take(owner)[:, None]
     source = rows if dimension(name) == "step" else batch.owner[rows]
     values = batch[name].take(source, axis=0)
     if name in ("terminated", "truncated"):
-        values &= nearest == last
+        values &= rows == batch.last_row[owner, None]
     if f"has.{name}" in batch:
         absent = ~batch.present(name)[source] & (~outside | (view.fill_mode == "tile"))
         if absent.any():

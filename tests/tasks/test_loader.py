@@ -1,6 +1,8 @@
 import itertools
 import pickle
+import runpy
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,3 +98,9 @@ def test_wrong_arguments_are_explained(data):
     first = pieces.AddViews({"first": rb.ViewRequirement("obs", repeat_mode="only_first")})
     with pytest.raises(rb.InputError, match="share their first axis"):
         list(rb.TorchDataset(data, [pieces.AddColumns(), first]))
+
+
+def test_the_example_clones_its_expert(folder):
+    returns = runpy.run_path(Path(__file__).parents[2] / "examples/behavior_cloning/clone.py")["main"]()
+    assert returns["random"] < 50
+    assert returns["clone"] > 0.8 * returns["expert"] > 350
