@@ -3,12 +3,13 @@
 Repeats alone prove nothing: a small task with a random policy repeats all the time, and its
 intervals are right. Two kinds are suspect.
 
-- The policy leaves nothing to chance, and the environment seems to have only a few episodes in it:
-  either the first observation decides the whole episode, or no episode is seen just once.
-- The policy is random, and a sequence of actions recurs that is far too unlikely for that.
+- In a simulation, the policy adds no chance, and the environment seems to have only a few episodes
+  in it: either the first observation decides the whole episode, or no episode is seen just once.
+- In a log, a sequence of actions recurs that is far too unlikely for that.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -41,39 +42,48 @@ def sample(store: Store, manifest: Manifest) -> Sample:
 def repeats_warning(shards: Sample, *, simulated: bool) -> str | None:
     if not shards or not any(name.partition(".")[0] == "obs" for name in shards[0][0].layout.columns):
         return None
-    layout, count = shards[0][0].layout, sum(size for _, size in shards)
-    if not (simulated or "log_prob" in layout.columns):
-        return None
+    count = sum(size for _, size in shards)
     notable = _NOTABLE_SHARE * count
     # Most datasets are cleared here, by their cheapest columns.
-    ends = np.concatenate([_fingerprints(part.read(["final_obs"], slice(size))) for part, size in shards])
-    if count - len(np.unique(ends)) < notable:
+    if count - len(np.unique(_each(shards, ["final_obs"], _fingerprints))) < notable:
         return None
-    log_prob = np.concatenate([_log_prob(part.read(["log_prob"], slice(size))) for part, size in shards])
-    actions = leaves(layout.spaces["action"], "action").values() if "action" in layout.spaces else ()
-    is_density = any(leaf["type"] == "Box" and "float" in leaf["dtype"] for leaf in actions)
-    certain = simulated and bool((log_prob == 0).all() if is_density else log_prob.mean() > _CERTAIN_LOG_PROB)
-    # Each of the count² pairs of episodes matches with at most the probability of one's actions.
-    unlikely = log_prob != 0 if is_density and simulated else log_prob < math.log(_FALSE_ALARM / count**2)
-    if not certain and unlikely.sum() < notable:
-        return None
-    pairs = [(_fingerprints(batch), _starts(batch)) for batch in (p.read(_WHOLE, slice(n)) for p, n in shards)]
-    episodes, starts = map(np.concatenate, zip(*pairs, strict=True))
-    _, first, times = np.unique(episodes, return_index=True, return_counts=True)
-    if certain:
-        # One-step episodes with a random reward, as in a bandit, are soon all seen twice.
-        exhausted = times.min() > 1 and sum(part.entry.steps - part.entry.episodes for part, _ in shards) > 0
-        repeats = count - len(times) if exhausted or len(np.unique(starts)) == len(times) else 0
-        cause = "The policy is deterministic: check that the environment uses its seed, and has enough scenarios."
-    else:
-        repeats = int((times - 1)[unlikely[first]].sum())
-        cause = "Chance cannot explain that: check whether episodes were logged twice, or share a seed."
-    if repeats < notable:
+    log_prob = _each(shards, ["log_prob"], _log_prob)
+    hashes = _simulated_repeats(shards, log_prob) if simulated else _logged_repeats(shards, log_prob, notable)
+    cause = "that the environment uses its seed and has enough scenarios" if simulated else "for episodes logged twice"
+    if hashes is None or count - (distinct := len(np.unique(hashes))) < notable:
         return None
     return (
-        f"{count - len(times):,} of the first {count:,} episodes are exact repeats of others, so there are only "
-        f"{len(times):,} distinct ones and the intervals may be too narrow. {cause}"
+        f"{count - distinct:,} of the first {count:,} episodes are exact repeats of others, so there are only "
+        f"{distinct:,} distinct ones and the intervals may be too narrow. Check {cause}."
     )
+
+
+def _simulated_repeats(shards: Sample, log_prob: Array) -> Array | None:
+    """The episodes' hashes, unless their repeats are natural."""
+    actions = leaves(shards[0][0].layout.spaces["action"], "action").values()
+    is_continuous = any(leaf["type"] == "Box" and "float" in leaf["dtype"] for leaf in actions)
+    is_certain = (log_prob == 0).all() if is_continuous else log_prob.mean() > _CERTAIN_LOG_PROB
+    if not (is_certain or is_continuous):
+        return None
+    # Sampled continuous actions never repeat, but a simulator that drives itself ignores them.
+    hashes = _each(shards, [name for name in _WHOLE if is_certain or name != "action"], _fingerprints)
+    _, times = np.unique(hashes, return_counts=True)
+    # One-step episodes with a random reward, as in a bandit, are soon all seen twice.
+    exhausted = times.min() > 1 and any(part.entry.steps > part.entry.episodes for part, _ in shards)
+    return hashes if exhausted or len(np.unique(_each(shards, ["obs"], _starts))) == len(times) else None
+
+
+def _logged_repeats(shards: Sample, log_prob: Array, notable: float) -> Array | None:
+    # Each of the n² pairs of episodes matches with at most the probability of one's actions.
+    unlikely = log_prob < math.log(_FALSE_ALARM / len(log_prob) ** 2)
+    if unlikely.sum() < notable:
+        return None
+    hashes = _each(shards, _WHOLE, _fingerprints)
+    return hashes if unlikely.sum() - len(np.unique(hashes[unlikely])) >= notable else None
+
+
+def _each(shards: Sample, columns: Sequence[str], function: Callable[[Batch], Array]) -> Array:
+    return np.concatenate([function(part.read(columns, slice(size))) for part, size in shards])
 
 
 def _log_prob(batch: Batch) -> Array:

@@ -113,16 +113,16 @@ def nan_rows(values: Array) -> Bools | None:
     return np.asarray(is_nan.any(axis=tuple(range(1, values.ndim))))
 
 
-def apply(aggregator: str | Callable[[Any], Any], values: Sequence[Any]) -> Any:
-    """Aggregate a single episode, with one value a step. A built-in treats NaN as it does in a store."""
+def apply(aggregator: str | Callable[[Any], Any], values: Sequence[Any], time: Ints | None = None) -> Any:
+    """Aggregate a single episode, by default of one value a step. A built-in treats NaN as it does in a store."""
     if callable(aggregator):
         return aggregator(values)
-    rows, time = np.asarray(values), np.arange(len(values))
+    rows, steps = np.asarray(values), np.arange(len(values)) if time is None else time
     if (is_nan := nan_rows(rows)) is not None:
         if aggregator in SUMS or is_nan.all():
             return np.full(rows.shape[1:], np.nan)[()]
-        rows, time = rows[~is_nan], time[~is_nan]
+        rows, steps = rows[~is_nan], steps[~is_nan]
     aggregate = built_in(aggregator)
     assert aggregate is not None
-    [value] = aggregate(Segments(rows, np.array([len(rows)]), lambda: time))
+    [value] = aggregate(Segments(rows, np.array([len(rows)]), lambda: steps))
     return value.item() if isinstance(value, np.generic) else value

@@ -1,7 +1,8 @@
 """Lays finished episodes' reports out as columns, with each episode's value and notes on the aggregators."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,15 +40,18 @@ class ReportTape:
             raw = self._raw.get(key) or self._raw.setdefault(key, _RawColumn(f"report.{key}"))
             if stated := [place for place, value in enumerate(reports.values) if value is not None]:
                 values = [reports.values[place] for place in stated]
-                raw.add(episode, np.array(reports.times)[stated] - first_step, values)
+                times = np.maximum(np.array(reports.times)[stated] - first_step, 0)
+                raw.add(episode, times, values)
                 aggregator, _ = aggregators_of(registry.reporters[key])
-                if callable(aggregator) or not raw.values.skipped:
-                    self._add_value(episode, key, aggregator, list(reports.values) if callable(aggregator) else values)
+                if callable(aggregator):
+                    self._add_value(episode, key, partial(aggregator, list(reports.values)))
+                elif not raw.values.skipped:
+                    self._add_value(episode, key, partial(single_episode.apply, aggregator, values, times))
 
-    def _add_value(self, episode: int, key: str, aggregator: Any, values: list[Any]) -> None:
+    def _add_value(self, episode: int, key: str, aggregate: Callable[[], Any]) -> None:
         try:
             with np.errstate(invalid="ignore", over="ignore"):
-                value = single_episode.apply(aggregator, values)
+                value = aggregate()
         except Exception as error:
             if (number := self._episodes[episode]) <= self._failed.get(key, {"episode": number})["episode"]:
                 self._failed[key] = {"episode": number, "error": user_traceback(error)}
@@ -90,7 +94,7 @@ class _RawColumn:
         by_episode[episodes] = sizes
         columns, labels = self.values.finish(ragged_rows((np.cumsum(by_episode) - by_episode)[episodes], sizes))
         owner, times = np.repeat(episodes, sizes), np.concatenate(list(self._times.values()))
-        steps = batch.first_row[owner] + np.clip(times, 0, batch.length[owner] - 1)
+        steps = batch.first_row[owner] + np.minimum(times, batch.length[owner] - 1)
         return columns | {f"count.{self.name}": np.bincount(steps, minlength=batch.steps).astype(np.int32)}, labels
 
 

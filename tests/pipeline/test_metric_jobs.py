@@ -238,6 +238,10 @@ class Coin(Walk):
         return np.zeros(1), float(self.np_random.integers(2)), True, False, {}
 
 
+class SelfDriving(Scenarios):
+    action_space = gymnasium.spaces.Box(-1, 1, (2,))
+
+
 def right(obs):
     return np.ones(len(obs), int)
 
@@ -247,6 +251,7 @@ def right(obs):
     [
         (lambda: Scenarios(1), right, 1),
         (lambda: Scenarios(7), right, 7),
+        (lambda: SelfDriving(7), "random", 7),
         (CliffWalkingWall, CliffPolicy(0.0), 1),
         (CliffWalkingWall, CliffPolicy(0.05), None),
         (lambda: Scenarios(1), "random", None),

@@ -230,6 +230,11 @@ def test_a_reporter_never_replaces_a_standard_metric(folder):
     assert entry["metrics"]["PERFORMANCE/return.reported_mean"] == pytest.approx(batch.length.mean())
 
 
+def test_a_report_is_discounted_by_its_step(folder):
+    entry, batch = reporting(lambda env: 1.0 if env.time == 2 else None, "discounted_sum")
+    assert batch["episode.PERFORMANCE/x"].tolist() == [entry["metrics"]["PERFORMANCE/x_mean"]] * 9 == [0.99] * 9
+
+
 def test_text_reports_are_labels(folder):
     entry, batch = reporting(lambda env: "odd" if env.time % 2 else "even", "last")
     assert entry["metrics"]["PERFORMANCE/x=odd_mean"] == pytest.approx((batch.length % 2).mean())
