@@ -102,7 +102,7 @@ def _rows(label: str, cells: list[Any], digits: int) -> Iterator[list[str]]:
         mean, low, high, *others = ("" if cell == "" else _shown(cell, digits) for cell in cells)
         yield [label, mean, low and f"{low} to {high}", *others]
         return
-    flat = [np.array(cell, dtype=object).ravel().tolist() if isinstance(cell, list) else [] for cell in cells]
+    flat: list[Any] = [np.array(cell, object).ravel().tolist() if isinstance(cell, list) else [] for cell in cells]
     yield from _rows(label, ["" if isinstance(cell, list) else cell for cell in cells], digits)
     indent, size = " " * (len(label) - len(label.lstrip()) + 2), max(map(len, flat))
     for place in range(min(size, _MOST_ELEMENTS)):

@@ -29,6 +29,7 @@ _RLLIB_NAMES = {
     "episode_reward_max": "PERFORMANCE/return_max",
 }
 _OPEN_TO_ADDITIONS = ("metrics", "custom_metrics")
+_RESERVED = ("headline", "groups", "value_counts", "nan_counts", "episode_values", "added")
 
 
 def add_reported(entry: dict[str, Any], selection: Selection, recipe: "Recipe | None", session: Session) -> Plan[None]:
@@ -110,6 +111,8 @@ def add_train_result(
         if isinstance(result.get(name), dict):
             entry[name] |= {key: value for key, value in result[name].items() if key not in entry[name]}
     added = {key: value for key, value in result.items() if key not in given}
+    if taken := [key for key in added if key in _RESERVED]:
+        raise InputError(f"{code.label}: on_train_result adds {taken[0]!r}, a key of Rollbook's. Choose another.")
     entry |= added | {"added": list(added)}
 
 

@@ -144,8 +144,8 @@ class Selection:
         # Where the user's function gives a mean too, it gets the interval of this one.
         summary = tuple(dict.fromkeys((*built_in, "mean"))) if functions else built_in
         for leaf in (leaf for leaf in columns if not (self._columns[leaf].is_text and self._columns[leaf].shape)):
-            source = ((f"report.{key}",), single) if single and f"report.{key}" in self._columns else ((leaf,), "last")
-            metric = Metric(name + leaf.removeprefix(root), *source, summary)
+            of, how = (f"report.{key}", single) if single and f"report.{key}" in self._columns else (leaf, "last")
+            metric = Metric(name + leaf.removeprefix(root), (of,), how, summary)
             self.metrics[metric.name] = metric
 
 

@@ -14,6 +14,7 @@ from ...storage.errors import InputError, RunError
 from ...storage.layout import Notes
 from ..code import Code, user_traceback
 from ..environments.simulator import Simulator
+from ..policies.policy import Policy
 from ..reducers.summary import plain
 from .tape import Columns
 
@@ -129,10 +130,10 @@ class EpisodeCallbacks:
     Its notes have the topic "callbacks", where "on_train_result" says whether the class defines that.
     """
 
-    def __init__(self, code: Code, simulators: Sequence[Simulator], policy: Any, episodes: range) -> None:
+    def __init__(self, code: Code, simulators: Sequence[Simulator], policy: Policy, episodes: range) -> None:
         self._label, self._hooks, self._numbers = code.label, load_hooks(code), episodes
         self._simulators = simulators
-        base_env, policies = BaseEnv(simulators), {POLICY_ID: policy}
+        base_env, policies = BaseEnv(simulators), {POLICY_ID: policy.model and policy.model.function}
         worker = SimpleNamespace(worker_index=0, policy_map=policies, async_env=base_env)
         self._keywords = {"base_env": base_env, "policies": policies, "worker": worker}
         self._running: dict[int, Episode] = {}

@@ -63,7 +63,7 @@ class _Loop:
         self.spaces, self.limit = first.spaces, first.limit or math.inf
         policy = Policy(recipe.policy, self.spaces)
         self.actor = Actor(policy, width, recipe.action_transform)
-        self.callbacks = recipe.callbacks and EpisodeCallbacks(recipe.callbacks, simulators, policy.model, episodes)
+        self.callbacks = EpisodeCallbacks(recipe.callbacks, simulators, policy, episodes) if recipe.callbacks else None
         # Nothing is done for reporters until there is one, unless a callback might make one unseen.
         self.reports = (
             ReportTape(episodes) if recipe.callbacks or any(s.reporters.reporters for s in simulators) else None
@@ -88,9 +88,9 @@ class _Loop:
         warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_default_limit else {}
         batch = self.tape.finish(self.spaces)
         notes: Notes = {"skipped": self.tape.skipped, "warnings": warnings}
-        for extra in filter(None, (self.reports, self.callbacks)):
-            batch, notes = extra.finish(batch, notes)
-        return batch, notes
+        if self.reports:
+            batch, notes = self.reports.finish(batch, notes)
+        return self.callbacks.finish(batch, notes) if self.callbacks else (batch, notes)
 
     def _running_registry(self) -> MetricRegistry | None:
         """Worked out when a reporter asks, so that no step pays for announcing its environment."""
