@@ -12,6 +12,7 @@ from ...tasks.reducers.episodes import reduce_shard
 from ...tasks.reducers.metric import Metric
 from ...tasks.reducers.presets import PRESETS
 from ...tasks.reducers.selection import CUSTOM, Selection, with_standard
+from ...tasks.reducers.single_episode import SUMS
 from ...tasks.reducers.stored import locator, values_key
 from ...tasks.reducers.summary import summarize
 from ..graph import Plan, Work, nothing
@@ -105,10 +106,11 @@ def _value_warnings(summary: Mapping[str, Any], selection: Selection) -> list[st
     """One line for each column with NaN in it, however many metrics use that."""
     by_source: dict[tuple[str, int], list[str]] = {}
     for name, count in summary["nan_counts"].items():
-        by_source.setdefault((" and ".join(selection.metrics[name].of), count), []).append(name)
+        metric = selection.metrics[name]
+        shown = f"{name} (with the whole episode)" if metric.single_episode in SUMS else name
+        by_source.setdefault((" and ".join(metric.of), count), []).append(shown)
     warnings = [
-        f"{source} gave {count:,} NaN value{'s' * (count != 1)}, left out of {', '.join(names)}. "
-        "A sum leaves out the whole episode."
+        f"{source} gave {count:,} NaN value{'s' * (count != 1)}, left out of {', '.join(names)}."
         for (source, count), names in by_source.items()
     ]
     if summary["infinite"]:
