@@ -12,6 +12,7 @@ import numpy as np
 from ..storage.errors import InputError, RunError, suggest
 from ..storage.formats import tables
 from ..storage.formats.source import Table, is_dataset_folder
+from ..storage.spaces import Space, children, is_continuous
 from .dataset import Dataset, unwrap
 
 _FORMATS = ("parquet", "csv", "zarr", "minari")
@@ -57,8 +58,19 @@ def _write(data: Dataset, draft: Path, format: str, metrics: Any, path: Path) ->
         from ..storage.formats.minari import write_minari
         from ..tasks.environments.spaces import rebuild
 
-        spaces = {name: rebuild(space) for name, space in layout.spaces.items()}
+        spaces = {name: rebuild(_bounded(space)) for name, space in layout.spaces.items()}
         write_minari(draft, layout, data.batches(), spaces=spaces, dataset_id=_minari_id(path))
+
+
+def _bounded(space: Space) -> Space:
+    """Gymnasium needs bounds on a Box of integers, where a log gives none."""
+    if (parts := children(space)) is not None:
+        inner = {key: _bounded(part) for key, part in parts}
+        return {**space, "spaces": inner if space["type"] == "Dict" else list(inner.values())}
+    if space["type"] != "Box" or is_continuous(space) or space["low"] is not None:
+        return space
+    limits = np.iinfo(np.uint8 if space["dtype"] == "bool" else space["dtype"])
+    return {**space, "low": max(limits.min, -(2**53)), "high": min(limits.max, 2**53)}
 
 
 def _minari_id(path: Path) -> str:

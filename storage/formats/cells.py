@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ..batch import Array, Bools, Ints
 from ..layout import TEXT, Column
-from .source import Cells
+from .source import Cells, Table
 
 
 def is_text(cells: Cells) -> bool:
@@ -36,9 +36,23 @@ def truth(cells: Cells) -> Bools:
     return flags
 
 
+def unsliced(cells: Cells) -> Cells:
+    """Cells that are safe to `take` from and to `filter`.
+
+    On a slice of fixed-size lists within fixed-size lists, such as images, pyarrow 27 gives the wrong elements.
+    """
+    is_nested = is_list(cells) and pa.types.is_fixed_size_list(cells.type.value_type)
+    return pa.concat_arrays([cells]) if is_nested else cells
+
+
+def whole(table: Table) -> Table:
+    """A table whose columns are each one `unsliced` array."""
+    return pa.table([unsliced(column.chunk(0)) for column in table.combine_chunks().columns], table.column_names)
+
+
 def blank(cells: Cells, where: Bools) -> Cells:
     """The same cells, emptied in some rows."""
-    return cells.take(pa.array(np.arange(len(cells)), mask=where)) if where.any() else cells
+    return unsliced(cells).take(pa.array(np.arange(len(cells)), mask=where)) if where.any() else cells
 
 
 def shown(cells: Cells, row: int) -> str:
@@ -99,7 +113,7 @@ def rectangular(cells: Cells) -> tuple[Cells, Bools]:
     ragged = np.zeros(len(cells), dtype=bool)
     while True:
         has = present(cells) & ~ragged
-        flat, shape = (cells if has.all() else cells.filter(has)), []
+        flat, shape = (cells if has.all() else unsliced(cells).filter(has)), []
         while is_list(flat) and len(flat):
             sizes = to_numpy(pc.list_value_length(flat), -1)
             usual = int(sizes[0]) if (sizes == sizes[0]).all() else _commonest(sizes)
@@ -115,7 +129,7 @@ def rectangular(cells: Cells) -> tuple[Cells, Bools]:
         flat = flat.cast(pa.float64(), safe=False).fill_null(math.nan)
     for size in reversed(shape):
         flat = pa.FixedSizeListArray.from_arrays(flat, size)
-    return (flat if has.all() else flat.take(pa.array(np.cumsum(has) - 1, mask=~has))), ragged
+    return (flat if has.all() else unsliced(flat).take(pa.array(np.cumsum(has) - 1, mask=~has))), ragged
 
 
 def _commonest(sizes: Array) -> int:
@@ -172,7 +186,7 @@ def leaf_columns(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
     elif pa.types.is_fixed_size_binary(kind) and kind.byte_width == 16:  # A UUID.
         yield name, pa.array([None if value is None else value.hex() for value in cells.to_pylist()], pa.string())
     else:
-        yield name, cells
+        yield name, unsliced(cells)
 
 
 def _as_timestamp(cells: Cells) -> Cells:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from . import rllib
-from .cells import is_empty, is_list, rectangular, reshaped
+from .cells import is_empty, is_list, rectangular, reshaped, whole
 from .source import CHUNK_BYTES, Chunk, LogFile, Settings, Table, check_size
 
 MAX_ROWS = 2**32
@@ -56,7 +56,7 @@ def _chunks(file: LogFile, schema: Any, batches: Iterable[Any]) -> Iterator[Chun
         table = _with_tensor_shapes(pa.Table.from_batches([batch]))
         if all(column.null_count for column in table.columns):
             filled = np.any([column.is_valid().to_numpy() for column in table.columns], axis=0)
-            table, rows = table.filter(filled), rows[filled]
+            table, rows = whole(table).filter(filled), rows[filled]
         yield Chunk(table, rows, spaces=declared.get("spaces", {}), labels=declared.get("labels", {}))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..batch import dimension
-from .cells import blank, from_numpy, from_python, grouped, leaf_columns
+from .cells import blank, from_numpy, from_python, grouped, leaf_columns, unsliced
 from .roles import USUAL, fold
 from .source import Cells, Table
 
@@ -51,10 +51,10 @@ def episode_table(episode: Mapping[str, Any], name: object, *, first_step: int =
                 if cells.type == pa.null():
                     continue
                 if len(cells) == steps + 1 and fold(root) in USUAL["obs"].split():
-                    columns[leaf], columns[f"final_obs{dot}{rest}"] = cells[:steps], cells[steps:].take(last)
+                    columns[leaf], columns[f"final_obs{dot}{rest}"] = cells[:steps], unsliced(cells[steps:]).take(last)
                 elif len(cells) == steps + 1 and root in ("info", "infos") and rest:
                     columns[leaf] = cells[1:]
-                    columns[f"reset_info.{rest}"] = pa.nulls(steps, cells.type) if first_step else cells.take(every)
+                    columns[f"reset_info.{rest}"] = cells.take(pa.array(every, mask=np.full(steps, first_step > 0)))
                 elif len(cells) == steps:
                     columns[leaf] = cells if has is None else blank(cells, ~np.asarray(has))
                 else:

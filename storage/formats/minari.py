@@ -110,7 +110,9 @@ def write_minari(
     storage_class = _storage_class("Writing Minari datasets", "hdf5")
     minari = require("minari", "minari", "Writing Minari datasets")
     path.mkdir()
-    storage = storage_class.new(path.absolute() / "data", spaces["obs"], spaces["action"], data_format="hdf5", jpeg_encoding=False)
+    storage = storage_class.new(
+        path.absolute() / "data", spaces["obs"], spaces["action"], data_format="hdf5", jpeg_encoding=False
+    )
     labels = {name: list(column.labels) for name, column in layout.columns.items() if column.labels is not None}
     ours = {"spaces": layout.spaces, "labels": labels}
     storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, _OURS: ours})

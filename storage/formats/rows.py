@@ -38,6 +38,7 @@ from .cells import (
     shown,
     to_numpy,
     truth,
+    whole,
 )
 from .form import Form
 from .roles import Match, fold, match_roles
@@ -72,7 +73,7 @@ class RowReader:
             self.first_fault = self.first_fault or values.faults.first
             columns["bad"] = pa.array(values.faults.bad)
         form = self._form(chunk, roles, columns, skipped)
-        table = pa.table(columns)
+        table = whole(pa.table(columns))
         if "agent" not in roles:
             yield chunk.agent, table, form
             return

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..batch import Array, Ints
 from ..errors import InputError
 from ..store import Store
-from .cells import arrow_type, to_numpy
+from .cells import arrow_type, to_numpy, whole
 from .form import Form, spellings
 from .source import MAX_EPISODE_BYTES, Table
 
@@ -72,7 +72,7 @@ def is_run(rows: Ints) -> bool:
 
 def set_aside(scratch: Store, agent: str, tables: Sequence[Table]) -> Piece:
     """Sort tables that share a schema, and write them as one piece."""
-    table = pa.concat_tables(tables).combine_chunks()
+    table = whole(pa.concat_tables(tables))
     order = stable_order(to_numpy(table["place"].chunk(0)))
     table = table if is_run(order) else table.take(order)
     place = to_numpy(table["place"].chunk(0))
@@ -133,4 +133,4 @@ def gather(scratch: Store, pieces: Iterable[Piece], low: int, high: int, form: F
             }
         )
 
-    return pa.concat_tables(table for piece in pieces for table in conformed(piece)).combine_chunks()
+    return whole(pa.concat_tables(table for piece in pieces for table in conformed(piece)))

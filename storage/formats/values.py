@@ -211,6 +211,8 @@ def as_integers(cells: Cells) -> Cells:
 
 
 def _is_counting(cells: Cells) -> bool:
-    """Whether all text is digits with no leading zero, so that a number spells it the same way."""
+    """Whether all text is whole numbers with no leading zero, so that a number spells it the same way."""
+    if pc.any(pc.starts_with(cells, "-")).as_py():
+        return bool(text.matches(cells, r"^(0|-?[1-9]\d*)$").all())
     padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
     return bool(pc.all(pc.ascii_is_decimal(cells)).as_py() and not pc.any(padded).as_py())

@@ -10,6 +10,7 @@ import xarray
 from log_tables import HEADER, ROWS, contents
 
 import rollbook as rb
+from rollbook.storage.formats import columnar, readers, staging
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -55,9 +56,30 @@ def test_episodes_are_stored_as_given(datasets):
         np.testing.assert_array_equal(stored["obs.image"], given["obs"]["image"][:steps], strict=True)
         np.testing.assert_array_equal(stored["report.SAFETY/jerk"], given["report.SAFETY/jerk"])
         assert stored["has.final_obs.at.x"] == (steps != 7)
+        assert steps == 7 or (stored["final_obs.image"] == given["obs"]["image"][-1]).all()
         assert [data.labels["action"][code] for code in stored["action"]] == given["action"].tolist()
         assert (stored["seed"], stored["terminated"]) == (given["seed"], given["terminated"])
         assert stored["has.info.speed"].all() == (steps > 1)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_images_survive_being_cut_into_chunks_pieces_and_shards(monkeypatch, shuffled):
+    for module, limit, size in [
+        (columnar, "CHUNK_BYTES", 2000),
+        (readers, "CHUNK_BYTES", 1),
+        (staging, "PIECE_BYTES", 5000),
+        (staging, "SHARD_BYTES", 4000),
+        (staging, "_BLOCK_BYTES", 1500),
+    ]:
+        monkeypatch.setattr(module, limit, size)
+    random = np.random.default_rng(1)
+    images, row = random.integers(256, size=(121, 2, 3, 3), dtype=np.uint8), np.arange(120)
+    frame = pd.DataFrame({"episode": row // 4, "step": row % 4, "obs": list(images[:-1]), "next_obs": list(images[1:])})
+    frame = frame.assign(action=0, reward=1.0, car=row // 4 % 2)
+    cars = rb.from_dataframe(frame.sample(frac=1, random_state=0) if shuffled else frame, columns={"agent": "car"})
+    assert len(list(cars["1"].batches())) > 1
+    np.testing.assert_array_equal(cars["1"].load()["obs"], images[:-1][frame["car"] == 1])
+    np.testing.assert_array_equal(cars["1"].load()["final_obs"], images[8::8])
 
 
 def test_wrong_episodes_are_named():

@@ -130,7 +130,9 @@ def test_a_dataset_that_minari_writes(folder, monkeypatch, data_format):
             seen.append(obs)
             steps.append(outcome)
         fields = dict(zip(("rewards", "terminations", "truncations"), map(list, zip(*steps, strict=True)), strict=True))
-        buffers.append(EpisodeBuffer(seed=seed, observations=tuple(np.array(seen).T), actions=[1] * len(steps), **fields))
+        buffers.append(
+            EpisodeBuffer(seed=seed, observations=tuple(np.array(seen).T), actions=[1] * len(steps), **fields)
+        )
     theirs = minari.create_dataset_from_buffers("cards-v0", buffers, env, data_format=data_format)
     ours = rb.import_logs("cards-v0")
     assert contents(ours)["seed"] == [1, 2, 2**63 + 5]

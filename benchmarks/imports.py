@@ -1,0 +1,98 @@
+"""Importing large tables, beside pyarrow reading and sorting them."""
+
+import shutil
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from harness import Row, cpu_seconds, measure_process, race, report
+
+import rollbook as rb
+
+ROWS, EPISODE_STEPS, DECISIONS = 5_000_000, 50, 600_000
+WRITERS = {"parquet": pyarrow.parquet.write_table, "csv": pyarrow.csv.write_csv}
+READERS = {"parquet": pyarrow.parquet.read_table, "csv": pyarrow.csv.read_csv}
+
+
+def log(rows: int, *, shuffled: bool) -> pa.Table:
+    random = np.random.default_rng(0)
+    row = random.permutation(rows) if shuffled else np.arange(rows)
+    columns = {"episode": row // EPISODE_STEPS, "step": row % EPISODE_STEPS}
+    columns |= {f"obs_{k}": random.normal(size=rows) for k in range(4)}
+    columns |= {"action": random.integers(4, size=rows), "reward": random.normal(size=rows)}
+    return pa.table(columns | {"prob": random.uniform(0.1, 1, rows), "done": row % EPISODE_STEPS == EPISODE_STEPS - 1})
+
+
+def ours(path: Path) -> float:
+    """All that `rollbook import` does, the standard metrics included."""
+    steps = rb.import_logs(path, store=path.with_name("store")).steps
+    shutil.rmtree(path.with_name("store"))
+    return steps
+
+
+def theirs(path: Path) -> float:
+    return len(READERS[path.suffix[1:]](path).sort_by([("episode", "ascending"), ("step", "ascending")]))
+
+
+def in_a_process(path: Path) -> tuple[float, float]:
+    """CPU seconds and peak megabytes. It is started by a small process, as a child inherits its parent's peak."""
+    store, peak = path.with_name("store"), path.with_name("peak")
+    code = (
+        "import resource, subprocess, sys; subprocess.run([sys.executable, *sys.argv[2:]], check=True, stderr=subprocess.DEVNULL); "
+        "open(sys.argv[1], 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))"
+    )
+    _, seconds, _ = measure_process("-c", code, peak, "-m", "rollbook", "import", path, store, "--threads", 2)
+    shutil.rmtree(store)
+    return seconds, int(peak.read_text()) / 1024
+
+
+def tables(folder: Path) -> Iterator[Row]:
+    for kind, write in WRITERS.items():
+        path, small = folder / f"log.{kind}", folder / f"small.{kind}"
+        for shuffled in (False, True):
+            write(log(ROWS, shuffled=shuffled), path)
+            speeds, note = race(partial(ours, path), partial(theirs, path))
+            work = f"CPU time to import {ROWS:,} {'shuffled' if shuffled else 'ordered'} rows of {kind}"
+            yield Row(work, "pyarrow reading and sorting", tuple(1 / speed for speed in speeds), at_most=3, note=note)
+        write(log(ROWS // 10, shuffled=True), small)
+        (few_seconds, few_mb), (seconds, mb) = in_a_process(small), in_a_process(path)
+        tenth = f"{ROWS // 10:,} rows"
+        note = f"{seconds:.1f} s and {few_seconds:.1f} s, start-up included"
+        yield Row(f"CPU time for {ROWS:,} rows of {kind}", tenth, (seconds / few_seconds,), at_most=11, note=note)
+        yield Row(
+            f"Peak memory for {ROWS:,} rows of {kind}",
+            tenth,
+            (mb / few_mb,),
+            at_most=2,
+            note=f"{mb:.0f} and {few_mb:.0f} MB",
+        )
+
+
+def one_step_episodes(folder: Path) -> Row:
+    random, path = np.random.default_rng(0), folder / "clicks.csv"
+    clicks = {"action": random.integers(34, size=DECISIONS), "reward": random.random(DECISIONS) < 0.01}
+    pyarrow.csv.write_csv(pa.table(clicks | {"prob": np.full(DECISIONS, 1 / 34)}), path)
+    uniform = {"dataset": "log", "target": "random", "gamma": 1}
+    began, cpu = time.perf_counter(), cpu_seconds()
+    rb.run({"store": folder / "clicks", "datasets": {"log": {"source": path}}, "estimates": {"uniform": uniform}})
+    seconds, note = time.perf_counter() - began, f"{cpu_seconds() - cpu:.1f} CPU seconds"
+    return Row(
+        f"Time to import and estimate {DECISIONS:,} one-step episodes", "one second", (seconds,), at_most=10, note=note
+    )
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore", category=rb.RollbookWarning):
+        yield one_step_episodes(Path(folder))
+        yield from tables(Path(folder))
+
+
+if __name__ == "__main__":
+    report(rows)
