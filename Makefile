@@ -27,7 +27,6 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.simulators
-	$(PIP) ale-py
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 .venv/.rollbook: pyproject.toml constraints.txt
