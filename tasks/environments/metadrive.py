@@ -126,7 +126,7 @@ def adapt(simulator: Simulator) -> Simulator:
     core.config["force_destroy"] = True  # Recycled vehicles carry state from one episode into the next.
     if simulator.env is not core:  # Gymnasium's wrappers always pass `options`, which it does not take.
         core.reset = lambda seed=None, options=None: type(core).reset(core, seed=seed)
-    return MetaDrive(**vars(simulator) | {"alone": True})
+    return replace(MetaDrive(**vars(simulator)), alone=True)
 
 
 @cache

@@ -61,7 +61,7 @@ def _openings(recipe: Recipe) -> list[_Opening]:
         return [_Opening(recipe.policy, spaces, obs, [], where)]
     with recipe.environment.opened() as [simulator], simulator.reporters.running():
         pulse()
-        simulator.check(policy=recipe.policy.code and recipe.policy.label, seeds=recipe.seeds or ())
+        simulator.check(policy=recipe.policy.label if recipe.policy.code else None, seeds=recipe.seeds or ())
         if simulator.has_agents:
             return _agents_openings(recipe, simulator, seed)
         if recipe.policies:

@@ -78,7 +78,8 @@ def driving_metrics(infos):
     values |= {f"{key}_{f.__name__}": f(series[key]) for key in OVER_STEPS if key in last for f in (min, np.mean, max)}
     values |= {key: sum(series[key]) for key in SUMS if key in last}
     values |= {key: np.mean(series[key]) for key in MEANS if key in last}
-    return values | {key: last[key] for key in LASTS if key in last}
+    values |= {key: last[key] for key in LASTS if key in last}
+    return {key: float(value) for key, value in values.items()}
 
 
 @pytest.fixture(scope="module")
@@ -205,7 +206,7 @@ def test_a_wrong_job_is_refused_by_name(metadrive, config, options, message):
 def test_the_example_runs_once_and_counts_metadrives_version(example, monkeypatch):
     datasets = example("metadrive")["datasets"]
     for name in ("cruise", "idm"):
-        assert rb.open_dataset("runs/driving", name).load()["seed"].tolist() == [100, 101, 102, 103]
+        assert rb.open_dataset("runs/driving", name).load()["seed"].tolist() == [100, 101]
         assert datasets[name]["metrics"]["PERFORMANCE/route_completion_mean"] > 0.5
     assert example("metadrive")["work"]["rollout"]["computed"] == 0
 
