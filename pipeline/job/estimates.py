@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ...tasks.estimators.question import QModel, Target
 from ..references import Resolver
 from .base import Count, Keyed, Name, Reference, Section, Share, listed
 from .connectors import ConnectorsField
-from .policies import PolicyField
+from .policies import PolicySection, expand_policy
 
 Estimator = Literal["tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr"]
 Positive = Annotated[float, Field(gt=0)]
@@ -21,13 +21,16 @@ class ColumnTarget(Section):
     prob_column: str = Field(description="The target's probability of each logged action, or of every action.")
 
 
-def _kind_of_target(value: Any) -> str:
-    is_column = isinstance(value, ColumnTarget) or (isinstance(value, Mapping) and "prob_column" in value)
-    return "column" if is_column else "policy"
+def _check_target(value: Any) -> Any:
+    """Chooses the kind here, so that a mistake is explained for that kind alone."""
+    if isinstance(value, Mapping) and any("column" in str(key) or str(key).startswith("prob") for key in value):
+        return ColumnTarget.model_validate(value)
+    return value if isinstance(value, ColumnTarget) else PolicySection.model_validate(expand_policy(value))
 
 
 TargetField = Annotated[
-    Annotated[PolicyField, Tag("policy")] | Annotated[ColumnTarget, Tag("column")], Discriminator(_kind_of_target)
+    PolicySection | ColumnTarget,
+    BeforeValidator(_check_target, json_schema_input_type=PolicySection | ColumnTarget | str),
 ]
 
 

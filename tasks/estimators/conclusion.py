@@ -41,9 +41,23 @@ class Conclusion:
         self.diagnostics: dict[str, Any] | None = None
         self.findings = {} if sums["weighted"] is None else self._weighted(sums["weighted"])
         if self.report is not None:
-            self.findings["dm"] = self._direct(self.report)
+            self.findings["dm"] = self._direct()
         if question.bootstrap and sums["weighted"] is not None and self.report is not None:
             self._doubt_tails(sums["weighted"])
+
+    @property
+    def _all_or_nothing(self) -> bool:
+        """Whether every return is 0 or one other value. Only then is the variance as great as the range allows."""
+        returns = moments_of(self.sums, "behavior")
+        widest = (returns.mean - returns.low) * (returns.high - returns.mean)
+        return bool(0 in (returns.low, returns.high) and returns.scatter / returns.count > widest * (1 - 1e-9) > 0)
+
+    def _against_table(self) -> list[str] | None:
+        """The reasons why the model cannot stand alone; None if it is no table."""
+        if self.report is None or self.report["type"] != "tabular":
+            return None
+        facts = self.report, self.sums["survey"], self.question, self.episodes
+        return list(verdict.about_table(*facts, all_or_nothing=self._all_or_nothing))
 
     def _mean(self, term: str) -> Replicates:
         return Replicates.mean(self.sums["totals"][term], self.sums["counts"])
@@ -68,9 +82,6 @@ class Conclusion:
         if self.report is not None:
             estimates |= {"dr": self._mean("dr"), "sndr": Replicates.of(per_step[1], counts).plus(self._mean("start"))}
 
-        returns = moments_of(self.sums, "behavior")
-        widest = (returns.mean - returns.low) * (returns.high - returns.mean)  # The variance if there are two values.
-        two_valued = 0 in (returns.low, returns.high) and returns.scatter / returns.count > widest * (1 - 1e-9) > 0
         whole, faded = (
             describe_weights(w) | self._support(weighted) for w in (weighted["last"], weighted["discounted"])
         )
@@ -78,7 +89,7 @@ class Conclusion:
 
         def reasons(name: str) -> list[str]:
             found = whole if name in ("tis", "sntis") else faded
-            return list(verdict.about_weights(found, self.episodes, all_or_nothing=bool(two_valued)))
+            return list(verdict.about_weights(found, self.episodes, all_or_nothing=self._all_or_nothing))
 
         return {name: self._judge(name, estimate, reasons(name)) for name, estimate in estimates.items()}
 
@@ -92,15 +103,14 @@ class Conclusion:
         wanted, logged = weighted["actions"]
         return {"outside_support": outside or None, "thin_support": wanted[logged == 0].sum() / self.episodes or None}
 
-    def _direct(self, report: dict[str, Any]) -> Finding:
+    def _direct(self) -> Finding:
         """A table with data wherever the target goes stands alone. Any other model needs SNDR to confirm it."""
         estimate, check = self._mean("dm"), self.findings.get("sndr")
-        confirmed = check is not None and not check.reasons
         reasons = [verdict.unconfirmed(has_weights=check is not None)]
         if self.fit is not None and self.fit["shifts"] is not None:
             estimate = replace(estimate, shifts=estimate.shifts + self.fit["shifts"])
-            reasons = list(verdict.about_table(report, self.sums["survey"], self.question, self.episodes))
-        if check is None or not confirmed:
+            reasons = self._against_table() or []
+        if check is None or check.reasons:
             return self._judge("dm", estimate, reasons)
         if not reasons and not any(verdict.contradiction(estimate, check.estimate, "sndr", 1e-3)):
             return self._judge("dm", estimate, [])
@@ -113,8 +123,7 @@ class Conclusion:
         weight, _, tail = weighted["whole"]["sums"].sum(axis=(1, 2))
         if not (share := tail / weight) > 0:
             return
-        is_table = self.fit is not None and self.fit["shifts"] is not None
-        sound = is_table and not any(verdict.about_table(self.report or {}, self.sums["survey"], self.question, 0))
+        sound = self._against_table() == []
         doubt = share * (self.findings["dm"].estimate.stderr if sound else abs(self.findings["dm"].estimate.value) / 4)
         reason = (
             f"With truncation: bootstrap, {share:.0%} of the discounted future lies past the end of the episodes, "

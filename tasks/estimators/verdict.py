@@ -92,7 +92,9 @@ def about_fit(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"The Q-model has not converged. {advice.get(report['type'], endless)}"
 
 
-def about_table(report: Mapping[str, Any], survey: Survey, question: Question, episodes: int) -> Iterator[str]:
+def about_table(
+    report: Mapping[str, Any], survey: Survey, question: Question, episodes: int, *, all_or_nothing: bool
+) -> Iterator[str]:
     """Reasons why a table cannot stand on its own, without weights to confirm it."""
     if (visits := report["visits_without_data"]) > MOST_WITHOUT_DATA:
         yield (
@@ -103,6 +105,8 @@ def about_table(report: Mapping[str, Any], survey: Survey, question: Question, e
         yield f"The value rests on a few logged steps: in effect {report['effective_steps']:.2g}. {_CLOSER}"
     elif report["rewarded_steps"] < FEWEST_REWARDED_STEPS:
         yield _too_few("rewarded steps", report["rewarded_steps"], FEWEST_REWARDED_STEPS)
+    elif all_or_nothing and not survey["cut"] and report["unrewarded_ends"] < FEWEST_REWARDED:
+        yield _too_few("episodes without a reward", report["unrewarded_ends"])
     if not report["target_follows_state"]:
         yield "The target depends on more than the current observation, which is all that the table knows."
     if not question.bootstrap and cut_early(survey, question) > 0.01 * episodes:

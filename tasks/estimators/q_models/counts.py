@@ -25,7 +25,8 @@ class Table:
     def of(keys: Words, sums: Floats) -> "Table":
         mixed = np.zeros(len(keys), np.uint64)
         for column in keys.T:
-            mixed = scramble(mixed ^ column)
+            # A state's key is a scrambled number too, so without the factor, group and state could swap places.
+            mixed = scramble(mixed * np.uint64(3) + column)
         _, first, which = np.unique(mixed, return_index=True, return_inverse=True)
         return Table(keys[first], np.stack([np.bincount(which, column) for column in sums.T], axis=1))
 

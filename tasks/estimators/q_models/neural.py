@@ -68,7 +68,7 @@ def fit_network(sample: Sample, survey: Survey, question: Question, settings: QM
                 loss = torch.nn.functional.mse_loss(student.module(inputs).gather(2, output), goal)
                 optimizer.zero_grad()
                 loss.backward()  # type: ignore[no-untyped-call]
-                torch.nn.utils.clip_grad_norm_(weights, settings.clip_grad_norm, foreach=True)
+                _clip(weights, settings.clip_grad_norm)
                 optimizer.step()
                 total += loss.detach()
             if teacher is not student:
@@ -91,6 +91,12 @@ def fit_network(sample: Sample, survey: Survey, question: Question, settings: QM
     }
     saved = {"scaling": scaling.to_tree(), "pair": student.save(), "scale": lessons.scale}
     return Fit(weights=saved, report=report, shifts=None, survey=survey)
+
+
+def _clip(weights: list[torch.Tensor], limit: float) -> None:
+    """Most gradients are within the limit, and finding that out is cheaper than clipping."""
+    if torch.cat([weight.grad.flatten() for weight in weights if weight.grad is not None]).norm().item() > limit:
+        torch.nn.utils.clip_grad_norm_(weights, limit)
 
 
 def network_function(weights: dict[str, Any], settings: QModel) -> QFunction:

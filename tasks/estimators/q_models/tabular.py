@@ -12,7 +12,7 @@ from ...pulse import pulse
 from ..groups import GROUPS, Words
 from ..question import Question
 from ..survey import Survey, horizon_of
-from .counts import GOES_ON, LOST, MOST_CELLS, Counts
+from .counts import ENDS, GOES_ON, LOST, MOST_CELLS, Counts
 from .transitions import Fit, QFunction, Transitions
 
 _MOST_SWEEPS, _MOST_PRODUCTS = 200_000, 2 * 10**9
@@ -37,7 +37,7 @@ class _Task:
         self.group, self.state = group.astype(np.int64), find_states(self.known, state)
         self.pair = self.state * self.actions + action.astype(np.int64)
         self.next = np.where(outcome == GOES_ON, find_states(self.known, following), self.size - 1)
-        self.goes_on, self.lost = outcome == GOES_ON, outcome == LOST
+        self.goes_on, self.ends, self.lost = outcome == GOES_ON, outcome == ENDS, outcome == LOST
         self.count, self.reward, self.reward_size, self.reward_square, self.starts = counts.moves.sums.T
 
     def by_pair(self, values: Floats) -> Floats:
@@ -151,6 +151,8 @@ def _diagnose(chain: _Chain, later: Floats, starts: Floats, horizon: int | None)
     def effective(total: Floats, square: Floats) -> float:
         return float((weight @ total) ** 2 / max(weight**2 @ square, np.finfo(float).tiny))
 
+    # Exact where the rewards of a move are 0 or one other value, which is where it is used.
+    unpaid = (task.count - task.reward_size**2 / np.maximum(task.reward_square, 1e-300)).round() * task.ends
     error = chain.gamma * task.goes_on * later[chain.next] - chain.q(later).ravel()[task.pair]
     squares = task.reward_square + 2 * error * task.reward + error**2 * task.count
     return {
@@ -159,6 +161,7 @@ def _diagnose(chain: _Chain, later: Floats, starts: Floats, horizon: int | None)
         "visits_without_data": float(visits @ chain.untried),
         "effective_steps": effective(task.count, task.count),
         "rewarded_steps": effective(task.reward_size, task.reward_square),
+        "unrewarded_ends": effective(unpaid, unpaid),
         "target_follows_state": bool(task.variation / steps < 1e-6),
     }
 
