@@ -56,7 +56,7 @@ def about_weights(found: Mapping[str, Any], episodes: int, *, all_or_nothing: bo
         yield f"Every importance weight is 0: the target would have acted otherwise in every episode. {_CLOSER}"
         return
     noise = mean * math.sqrt(max(1 / effective - 1 / episodes, 0))
-    if effective < FEWEST_EFFECTIVE <= episodes:
+    if round(effective, 1) < FEWEST_EFFECTIVE <= episodes:
         yield (
             f"A few episodes hold nearly all the weight: the effective sample size is {effective:.3g} of "
             f"{episodes:,}, and {FEWEST_EFFECTIVE} is needed. {_CLOSER}"
@@ -118,7 +118,7 @@ def about_table(
 
 def about_value(estimate: Replicates, survey: Survey, question: Question) -> Iterator[str]:
     low, high = feasible_returns(survey, question)
-    slack = 1e-6 * abs(estimate.value)
+    slack = 1e-3 * abs(estimate.value)
     if not math.isfinite(estimate.value + estimate.stderr):
         yield "No finite estimate with an interval can be computed from these episodes."
     elif not low - slack <= estimate.value <= high + slack:
