@@ -43,6 +43,7 @@ JOB = """
 datasets:
   sized: {env: CartPole-v1, policy: {factory: "policies:linear", kwargs: {gain: 1}}, episodes: 80, max_steps: 30}
   fixed: {env: CartPole-v1, policy: random, episodes: 20, episodes_per_shard: 10}
+  logged: {source: {path: "log-*.csv", columns: {episode: user, obs: x, action: arm, reward: r}, end: last_row}}
 estimates:
   bolder: {dataset: sized, target: {factory: "policies:linear", kwargs: {gain: 1.2}}, gamma: 0.9, estimators: [pdis]}
 """
@@ -52,6 +53,7 @@ VICTIMS = ("a driver on threads", "a worker", "a driver on threads", "a cluster'
 
 def drive(job: Path, store: Path, address: str | None, ready: Any) -> None:
     warnings.simplefilter("ignore", rb.RollbookWarning)
+    tempfile.tempdir = str(job.parent)  # A killed driver cannot remove its scratch files.
     ready.send(None)
     rb.run(job, store=store, cluster=address)
 
@@ -79,6 +81,9 @@ def assert_close(found: Any, expected: Any) -> None:
 class Trials:
     def __init__(self, folder: Path, exits: ExitStack) -> None:
         (folder / "policies.py").write_text(POLICIES)
+        for day in range(2):  # The user numbered 10 is in both files.
+            lines = (f"{row // 3},{row / 7},{row % 2},{row % 5}\n" for row in range(31 * day, 31 * day + 31))
+            (folder / f"log-{day}.csv").write_text("user,x,arm,r\n" + "".join(lines))
         self.job = folder / "job.yaml"
         self.job.write_text(JOB)
         self.stores = (folder / f"store-{number}" for number in itertools.count())

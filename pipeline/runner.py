@@ -13,7 +13,7 @@ from . import records
 from .graph import Plan
 from .job.job import Job
 from .job.requirements import members
-from .maintenance.repairs import settle_repairs
+from .maintenance.repairs import Repairs
 from .result import Result, strict_json
 from .session import Options, Session
 from .stages.estimates import Estimate
@@ -173,11 +173,12 @@ def _produce(
     sound = {name: producer.produce() for name, producer in producers.items() if name not in errors}
     if sound:
         session.store.create()
+    repairs = Repairs(session.store)
     produced, failures = session.drive(sound)
     session.progress.close()
     manifests = {manifest.name: manifest for group in produced.values() for manifest in group}
     if manifests and not session.options.reprocess:
-        for warning in settle_repairs(session.store, list(manifests.values())):
+        for warning in repairs.settle(list(manifests.values())):
             session.warn(warning)
     for name, manifest in manifests.items():
         for warning in manifest.layout.warnings:

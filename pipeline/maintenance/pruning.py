@@ -68,6 +68,7 @@ def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> dict
         "manifests": [stat for stat in store.objects.list("datasets") if stat.path in old],
         "shards": [stat for stat in matching("shards", r"[^/]+\.zarr\.zip") if stat.path not in needed_paths],
         "damaged": [marker.stat for marker in aside.markers if marker.key not in needed],
-        "temporary": matching("tmp", "[0-9a-f]{32}") + (matching("leases", rf"({dead})\.\d+\.json") if dead else []),
+        "temporary": matching("tmp", "[0-9a-f]{32}|import-[0-9a-f]{32}/.+")
+        + (matching("leases", rf"({dead})\.\d+\.json") if dead else []),
         "cache": matching("derived", r".+\.msgpack") if cache else [],
     }

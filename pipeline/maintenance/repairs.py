@@ -6,7 +6,7 @@ that shard again instead of reporting it. Other files go to `damaged/documents/<
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote
@@ -62,38 +62,45 @@ def set_aside(store: Store, path: str) -> None:
     store.objects.delete(path)
 
 
-def settle_repairs(store: Store, manifests: Sequence[Manifest]) -> list[str]:
-    """Remove the markers that these newly published manifests make good, so that none hides later damage.
+class Repairs:
+    """The repairs that wait for a run. Make this before the run's datasets, and `settle` it after."""
 
-    Returns a warning for each dataset that a repair has changed.
-    """
-    aside = SetAside.read(store)
-    keys = aside.keys
-    remade = {entry.key: entry.digest for manifest in manifests for entry in manifest.entries if entry.key in keys}
-    warnings = [warning for manifest in manifests if remade and (warning := _change(store, manifest, keys))]
-    outdated: set[str] = set()
-    for name, versions in dataset_versions(store).items() if remade else ():
-        with suppress(DamageError):  # Another dataset may share a shard, and has yet to learn its new digest.
-            entries = load_manifest(store, name, versions[-1]).entries
-            outdated |= {entry.key for entry in entries if remade.get(entry.key, entry.digest) != entry.digest}
-    names = {manifest.name for manifest in manifests}
-    for marker in aside.markers:
-        if marker.dataset in names or (marker.key in remade and marker.key not in outdated):
-            store.objects.delete(marker.stat.path)
-    return warnings
+    def __init__(self, store: Store) -> None:
+        self._store, self._aside = store, SetAside.read(store)
+        self._keys = self._aside.keys
+        self._before = dataset_versions(store) if self._keys else {}
 
+    def settle(self, manifests: Sequence[Manifest]) -> list[str]:
+        """Remove the markers that these manifests make good, so that none hides later damage.
 
-def _change(store: Store, manifest: Manifest, keys: set[str]) -> str | None:
-    earlier = [version for version in dataset_versions(store)[manifest.name] if version < manifest.version]
-    try:
-        before = {e.key: e.digest for e in load_manifest(store, manifest.name, earlier[-1]).entries} if earlier else {}
-    except DamageError:
-        return None
-    changed = {e.key for e in manifest.entries if e.key in keys and before.get(e.key, e.digest) != e.digest}
-    if not changed:
-        return None
-    return (
-        f"{manifest.name}: {len(changed)} repaired shard(s) differ from the lost ones, so this is a new version, "
-        f"{manifest.version}, and version {earlier[-1]} can no longer be read. A simulator that does not repeat "
-        "from its seed causes this."
-    )
+        Returns a warning for each dataset that a repair has changed.
+        """
+        remade = {e.key: e.digest for manifest in manifests for e in manifest.entries if e.key in self._keys}
+        done = remade.keys() - self._outdated(remade)
+        names = {manifest.name for manifest in manifests}
+        for marker in self._aside.markers:
+            if marker.dataset in names or marker.key in done:
+                self._store.objects.delete(marker.stat.path)
+        return [warning for manifest in manifests if (warning := self._change(manifest))]
+
+    def _outdated(self, remade: Mapping[str, str]) -> set[str]:
+        """Another dataset may share a shard, and have yet to learn its new digest."""
+        keys: set[str] = set()
+        for name, versions in dataset_versions(self._store).items() if remade else ():
+            with suppress(DamageError):
+                entries = load_manifest(self._store, name, versions[-1]).entries
+                keys |= {entry.key for entry in entries if remade.get(entry.key, entry.digest) != entry.digest}
+        return keys
+
+    def _change(self, manifest: Manifest) -> str | None:
+        if (version := self._before.get(manifest.name, [manifest.version])[-1]) == manifest.version:
+            return None
+        earlier = load_manifest(self._store, manifest.name, version)
+        digests = {entry.digest for entry in manifest.entries}
+        lost = {entry.key for entry in earlier.entries if entry.key in self._keys and entry.digest not in digests}
+        if not lost or earlier.recipe.get("key") != manifest.recipe.get("key"):
+            return None
+        return (
+            f"{manifest.name}: {len(lost)} repaired shard(s) differ from the lost ones, so this is a new version, "
+            f"{manifest.version}, and version {version} can no longer be read."
+        )

@@ -7,7 +7,7 @@ import time
 
 import psutil
 import pytest
-from troubled import attempts, end, is_gone, until, walk, write_job
+from troubled import attempts, end, is_gone, shards, until, walk, write_job
 
 import rollbook as rb
 from rollbook.pipeline import records
@@ -142,3 +142,36 @@ def test_a_record_holds_no_credential():
     assert records.describe({"kwargs": kwargs}) == {
         "kwargs": {"api_key": "(hidden)", "url": "https://(hidden)@host/path?(hidden)", "tokens": 5}
     }
+
+
+def test_watch_takes_up_each_log_once_it_has_settled(cli, folder, write, one_round):
+    def log(name, users, *, age):
+        path = write(name, "user,x,arm,r\n" + "".join(f"{user},0.5,{user % 2},{user}\n" for user in users))
+        os.utime(path, (0, time.time() - age))
+        return str(path)
+
+    source = {"path": "*.csv", "columns": {"episode": "user", "obs": "x", "action": "arm", "reward": "r"}}
+    check = {"dataset": "logs", "metric": "PERFORMANCE/return_mean", "at_least": 0}
+    write_job(folder, {"logs": {"source": source}}, require=[check])
+
+    def seen():
+        status, result = one_round()
+        return status, result["datasets"].get("logs", {}).get("episodes"), result["waiting"]
+
+    first = log("1.csv", range(3), age=0)
+    assert seen() == (3, None, [first])
+    log("1.csv", range(4), age=60)
+    second = log("2.csv", range(4, 6), age=0)
+    assert seen() == (0, 4, [second])
+    log("2.csv", range(4, 8), age=60)
+    assert seen() == (0, 8, [])
+    log("2.csv", range(4, 9), age=0)
+    assert seen() == (0, 8, [second])
+
+    log("2.csv", range(4, 9), age=60)
+    _, expected = one_round()
+    for shard in shards("store"):
+        shard.unlink()
+    cli("verify", "store", "--repair")
+    assert one_round()[1]["datasets"]["logs"]["metrics"] == expected["datasets"]["logs"]["metrics"]
+    assert cli("verify", "store").returncode == 0

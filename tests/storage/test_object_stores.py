@@ -101,6 +101,25 @@ def test_a_job_on_s3_is_the_job_in_a_folder(cli, folder, url, server):
     assert json.loads(cli("prune", url, "--delete", "--json").stdout)["files"] == []
 
 
+def test_workers_use_their_own_keys_and_are_refused_without_any(cli, folder, url, client):
+    job, options = write_job(folder), ("--store", url, "--cluster", client.scheduler.address, "--json")
+    variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+
+    def equip(values):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(values)
+
+    client.run(equip, {})
+    done = cli("run", job, *options)
+    assert (done.returncode, "worker tcp://" in done.stderr, "needs credentials" in done.stderr) == (2, True, True)
+    client.run(equip, variables)
+    try:
+        assert json.loads(cli("run", job, *options).stdout)["datasets"] == rb.run(job)["datasets"]
+    finally:
+        client.run(equip, {})
+
+
 @pytest.mark.parametrize(
     ("location", "unset", "advice"),
     [
