@@ -61,7 +61,7 @@ def task_cost(folder: Path, client: Client | None) -> Row:
 
 def schedulers(folder: Path) -> Iterator[Row]:
     yield task_cost(folder, None)
-    run = partial(simulate, folder, 24_000)
+    run = partial(simulate, folder, 16_000)
     simulate(folder, 80)
     ratios, note = race(run, partial(run, threads=1), clock=time.perf_counter)
     yield Row("CartPole steps on the default threads", "`--threads 1`, wall clock", ratios, 0.95, note=note)

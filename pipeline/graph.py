@@ -112,7 +112,7 @@ def _attempt(work: Work, inputs: Sequence[Done]) -> tuple[Any, bool]:
 
 def unexpected(error: BaseException) -> RunError:
     """An exception that nothing explained, with its whole traceback as text so that it can leave a worker."""
-    return RunError(f"a task failed unexpectedly.\n{''.join(traceback.format_exception(error)).rstrip()}")
+    return RunError(f"it failed unexpectedly.\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
 def reachable(works: Iterable[Work]) -> dict[str, Work]:

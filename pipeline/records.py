@@ -60,8 +60,11 @@ def save_run(
     """`status` is the exit status that the run ends with."""
     versions = {"python": platform.python_version()} | {package: package_version(package) for package in _PACKAGES}
     record = {"id": run_id, "started": started, "ended": now(), "versions": versions, "cluster": describe(cluster)}
-    errors = {"errors": {where: _without_logins(text) for where, text in result["errors"].items()}}
-    record |= {"exit_status": status, "job": describe(job), "result": {**result, **errors}}
+    messages = {
+        "errors": {where: _without_logins(text) for where, text in result["errors"].items()},
+        "warnings": list(map(_without_logins, result["warnings"])),
+    }
+    record |= {"exit_status": status, "job": describe(job), "result": {**result, **messages}}
     store.put_document(f"runs/{run_id}.json", record)
 
 

@@ -7,20 +7,19 @@ import json
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any
-
-import typer
 
 from ...storage import leases
 from ...storage.errors import RollbookError, RunError
 from ...storage.store import Store
 from .. import records
+from ..graph import unexpected
 from ..job.job import load_job
 from ..result import Result
-from ..runner import open_session, producers_for
-from .common import cli_options, emit_result, run_quietly, say
+from ..runner import open_session, producers_for, run_job
+from .common import cli_options, emit_result, say, stdout_to_stderr, terminable
 
 _STOP_SECONDS = 30.0
 
@@ -78,29 +77,34 @@ def submit(request: Request) -> dict[str, Any]:
 
 
 def _serve(request: Request) -> int:
-    started, result, failure = records.now(), None, None
+    """The run itself, in the process that `Request.command` starts. Gives its exit status."""
+    run_id, started = request.run_id or records.new_run_id(), records.now()
     options = cli_options(request.cluster, request.threads)
-    run_id = request.run_id or records.new_run_id()
     options = replace(options, settle=request.settle, run_id=run_id, record_repeats=bool(request.run_id))
-    try:
-        result = run_quietly(request.job, options, request.store)
-        status = 0 if result.passed else 3
-    except RollbookError as error:
-        result, status, failure = error.result, error.exit_status, str(error)
-    except typer.Exit as stop:
-        status, failure = stop.exit_code, "the run was stopped by a signal."
+    with terminable(), stdout_to_stderr(), ExitStack() as exits:
+        try:
+            job, folder = load_job(request.job)
+            result = run_job(job, exits.enter_context(open_session(job, folder, options, request.store)))
+            status = 0 if result.passed else 3
+        except (Exception, KeyboardInterrupt) as cause:
+            error = _explained(cause)
+            result, status = error.result, error.exit_status
+            say(f"error: {error}")
+            if request.run_id and result is None:  # While the lease is held, so that `status` never loses the run.
+                empty = records.empty_result(run_id) | {"errors": {"run": str(error)}}
+                store = Store(str(request.store))
+                records.save_run(store, run_id, job=None, started=started, cluster=None, result=empty, status=status)
+    if request.run_id:
+        leases.revoke(Store(str(request.store)), run_id)
     if result is not None:
         _print(result, request.as_json, is_repeat=result["run"] != run_id)
-    if failure is not None and status < 128:
-        say(f"error: {failure}")
-    if request.run_id and result is None:  # `status` has no other way to learn why.
-        store, empty = Store(str(request.store)), records.empty_result(request.run_id) | {"errors": {"run": failure}}
-        with suppress(RunError):
-            records.save_run(
-                store, request.run_id, job=None, started=started, cluster=None, result=empty, status=status
-            )
-            leases.revoke(store, request.run_id)
     return status
+
+
+def _explained(cause: BaseException) -> RollbookError:
+    if isinstance(cause, KeyboardInterrupt):
+        return RunError("the run was stopped. Finished shards are kept.")
+    return cause if isinstance(cause, RollbookError) else unexpected(cause)
 
 
 def _print(result: Result, as_json: bool, *, is_repeat: bool) -> None:

@@ -5,19 +5,11 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.filesize import decimal
-from rich.text import Text
 
 from .results import show_result
 from .text import plain, table
 
 _LISTED = 20
-
-
-def _line(text: str, style: str = "") -> Text:
-    """Never wrapped, so that a path can be copied or searched for."""
-    line = plain(text, style)
-    line.no_wrap, line.overflow = True, "ignore"
-    return line
 
 
 def show_verification(report: Mapping[str, Any]) -> RenderableType:
@@ -27,7 +19,7 @@ def show_verification(report: Mapping[str, Any]) -> RenderableType:
 def _verification(report: Mapping[str, Any]) -> Iterator[RenderableType]:
     for kind, style in (("damaged", "bold red"), ("pending", "yellow"), ("lost", "dim")):
         for finding in report[kind]:
-            yield _line(f"{kind:<8}{finding['path']}: {finding['problem']}", style)
+            yield plain(f"{kind:<8}{finding['path']}: {finding['problem']}", style)
             if names := finding["datasets"]:
                 yield plain(f"{'':<8}of {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}")
     yield plain(

@@ -138,7 +138,7 @@ def _on_loopback(manager: Any, spec: ClusterFile) -> dict[str, Any]:
     options = dict(spec.options)
     if issubclass(manager, LocalCluster):
         workers = 0 if spec.adapt is not None else spec.scale
-        ours = {"threads_per_worker": 1, "n_workers": workers, "silence_logs": logging.CRITICAL}
+        ours: dict[str, Any] = {"threads_per_worker": 1, "n_workers": workers, "silence_logs": logging.CRITICAL}
         if not options.keys() & {"host", "interface", "protocol"}:
             ours |= {"host": "127.0.0.1", "protocol": "tls" if spec.security else "tcp"}
         if options.setdefault("dashboard_address", None) is None:  # Dask still serves HTTP, and would want port 8787.

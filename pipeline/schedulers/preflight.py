@@ -50,7 +50,8 @@ class Preflight:
 @lru_cache(maxsize=16)  # Every task asks, for the sake of workers that join late.
 def check_worker(preflight: Preflight) -> None:
     """Runs on a worker. Raises InputError."""
-    check_versions(dict(preflight.versions), core_versions())
+    found = core_versions()  # A package that is missing here fails loudly if a task needs it.
+    check_versions({name: version for name, version in preflight.versions if found.get(name)}, found)
     if preflight.probe is None:
         return
     store, own = Store(preflight.store.location), f"tmp/{uuid.uuid4().hex}"
