@@ -13,6 +13,7 @@ from troubled import end, until, walk, write_job
 import rollbook as rb
 from rollbook.pipeline import records
 from rollbook.pipeline.schedulers import cluster as clusters
+from rollbook.pipeline.schedulers import submission
 from rollbook.pipeline.schedulers.preflight import core_versions
 from rollbook.storage.store import Store
 
@@ -125,8 +126,8 @@ def test_a_worker_that_missed_the_first_check_is_checked_by_its_task(run, folder
 
 
 def test_a_worker_with_another_version_of_the_simulator_is_refused(run, folder, monkeypatch):
-    pack = clusters.pack_code
-    monkeypatch.setattr(clusters, "pack_code", lambda code: pack(replace(code, packages={"gymnasium": "0.1"})))
+    pack = submission.pack_code
+    monkeypatch.setattr(submission, "pack_code", lambda code: pack(replace(code, packages={"gymnasium": "0.1"})))
     done = run(write_job(folder))
     assert (done.returncode, "and 0.1 here" in done.stderr) == (2, True)
 
