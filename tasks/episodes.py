@@ -92,7 +92,7 @@ def join(episodes: Iterable[Any], like: Batch | None = None) -> Batch:
     rows = [{**defaults, **item.columns, "length": len(item)} for item in items]
     columns = {}
     for name in dict.fromkeys(name for row in rows for name in row):
-        values = [row.get(name) for row in rows]
+        values: list[Any] = [row.get(name) for row in rows]
         if name.startswith("has.final_"):  # Cutting an episode adds these.
             values = [row.get(name, name.removeprefix("has.") in row) for row in rows]
         elif name.startswith("final_") and any(value is None for value in values):
@@ -126,6 +126,10 @@ def _as_episode(item: Any) -> Episode:
         if name.partition(".")[0] == "obs" and len(values) > item.cursor:
             columns[f"final_{name}"] = np.asarray(values[item.cursor])
     return Episode(columns)
+
+
+def _steps(item: Any) -> int:
+    return int(item.cursor) if _is_buffered(item) else len(_as_episode(item) if isinstance(item, Mapping) else item)
 
 
 def _copy(item: Any) -> Episode:
@@ -169,8 +173,7 @@ class Episodes(MutableSequence[Any]):
         """The sum of the episodes' lengths."""
         if self._items is None:
             return self.data.steps
-        sized = (Episode(dict(item)) if isinstance(item, Mapping) else item for item in self._items)
-        return sum(item.cursor if _is_buffered(item) else len(item) for item in sized)
+        return sum(map(_steps, self._items))
 
     @property
     def buffered(self) -> bool:

@@ -92,7 +92,7 @@ class Loader:
         if self.shuffle:
             np.random.default_rng([self.seed, epoch, 0]).shuffle(order)
         end = 0
-        for block in (self.blocks[place] for place in order):
+        for block in (self.blocks[place] for place in order.tolist()):
             begin, end = end, end + block.steps
             if max(begin, start) < min(end, stop):
                 rows = map_arrays(to_numpy, self.prepare(block.part.read(self.columns, block.episodes)))

@@ -64,8 +64,8 @@ class TorchDataset(IterableDataset[Any]):
         prepare = _Prepare(LearnerConnectorPipeline(listed(connectors)), rl_module)
         blocks = plan_blocks(manifest.parts(store), names, size := int(buffer_mb * 2**20))
         self._loader, self._batch_size = Loader(blocks, names, prepare, size, shuffle, seed), batch_size
-        self._epoch: Any = torch.zeros((), dtype=torch.int64)
-        self._epoch.share_memory_()  # So that persistent workers see it change.
+        epoch: Any = torch.zeros((), dtype=torch.int64)
+        self._epoch = epoch.share_memory_()  # So that persistent workers see it change.
 
     def set_epoch(self, epoch: int) -> None:
         """Call this before each epoch, or all have the same order."""

@@ -66,7 +66,7 @@ class LearnerConnectorPipeline:
         names = [name_of(piece) for piece in self]
         for place, (name, piece) in enumerate(zip(names, self, strict=True)):
             path = f"{prefix}{name}" + (f"_{before + 1}" if (before := names[:place].count(name)) else "")
-            if isinstance(piece, LearnerConnectorPipeline) and type(piece).__call__ is __class__.__call__:  # type: ignore[name-defined]
+            if type(piece) is LearnerConnectorPipeline:
                 yield from piece._leaves(f"{path}/")
             else:
                 yield path, piece
@@ -114,12 +114,12 @@ def name_of(piece: Any) -> str:
     return str(getattr(piece, "__name__", type(piece).__name__))
 
 
-def _checked(piece: Any) -> Piece:
+def _checked(piece: Piece) -> Piece:
     if inspect.isclass(piece):
         raise InputError(f"{piece.__name__} is a class. A piece is an instance of it: {piece.__name__}().")
     if not callable(piece):
         raise InputError(f"a piece must be callable, and this one is a {type(piece).__name__}.")
-    return piece  # type: ignore[no-any-return]
+    return piece
 
 
 def _run(name: str, piece: Piece, batch: Any, given: Mapping[str, Any]) -> Any:

@@ -92,7 +92,7 @@ class ToTensors:
 
         def convert(values: Any) -> Any:
             if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-                values = torch.from_numpy(np.require(values, requirements="CW"))
+                values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
             return values.to(device, dtype if values.is_floating_point() else None) if is_tensor(values) else values
 
         return map_arrays(convert, batch)

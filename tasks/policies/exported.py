@@ -145,6 +145,7 @@ class Exported:
     def _arrays(self, obs: Any) -> list[Array]:
         """An array for each input: a Dict's parts by name, and a Tuple's in order."""
         inputs = self._network.inputs
+        arrays: list[Any]
         if isinstance(obs, Mapping):
             arrays = [obs.get(given.name) for given in inputs]
         else:

@@ -57,6 +57,6 @@ def external_parts(path: Path) -> list[Path]:
 
 
 def statistics_beside(path: Path) -> list[Path]:
-    """Files that look like a model's VecNormalize statistics: beside it, or in a folder named for it."""
-    near = [*path.parent.glob("*.pkl"), *path.with_suffix("").glob("*.pkl")]
+    """Files that look like a model's VecNormalize statistics: beside it, or one folder down as RL Zoo has them."""
+    near = [*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")]
     return sorted(file for file in near if re.search("norm|stats", file.name, re.IGNORECASE))

@@ -75,7 +75,7 @@ class History:
             if not (later := np.flatnonzero(time > 0)).size:
                 continue
             try:
-                values = info_values([infos[row] for row in later], name)
+                values = info_values([infos[row] for row in later.tolist()], name)
             except KeyError:
                 raise InputError(f"a view asks for {name}, which the last step's info lacks.") from None
             if values.shape[1:] != self._rings[name, False].shape[2:]:

@@ -5,7 +5,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,23 @@ from ...storage.errors import InputError
 from ..nested import map_arrays
 
 
+def loaded_torch() -> Any:
+    """torch, or None if nothing has imported it."""
+    if "torch" not in sys.modules:
+        return None
+    import torch  # This waits, if another thread is halfway through importing it.
+
+    return torch
+
+
 def is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    return (torch := loaded_torch()) is not None and isinstance(value, torch.Tensor)
 
 
 def to_numpy(value: Any) -> Array:
     if type(value) is not np.ndarray and is_tensor(value):
         value = value.detach().cpu()
-        value = (value.float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy()
+        value = (value.float() if value.dtype == loaded_torch().bfloat16 else value).numpy()
     return np.asarray(value)
 
 
@@ -32,7 +40,7 @@ def torch_device(name: Any) -> Any:
     import torch
 
     try:
-        return torch.empty(0, device=name).device
+        return torch.empty(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:  # A build without CUDA asserts.
         raise InputError(f"torch cannot use the device {name!r} here: {str(error).splitlines()[0]}") from error
 
@@ -47,12 +55,12 @@ class Model:
     def __init__(self, function: Any, *, method: str | None = None) -> None:
         if not callable(function if method is None else getattr(function, method)):
             raise InputError(f"a policy must be callable, and this one is a {type(function).__name__}.")
-        torch = sys.modules.get("torch")
+        torch = loaded_torch()
         self.is_module = torch is not None and isinstance(function, torch.nn.Module)
         if self.is_module and any(part.training for part in function.modules()):
             function = copy.deepcopy(function)  # Dropout off, and the user's own module untouched.
-            for part in function.modules():
-                part.training = False  # An exported program refuses `eval()`.
+            with suppress(NotImplementedError):  # An exported program stays as it was exported.
+                function.eval()
         self.function, self._call = function, function if method is None else getattr(function, method)
         self.bare_logits = self.is_module or getattr(function, "bare_logits", False) is True
         self.is_recurrent = hasattr(function, "initial_state")
@@ -75,7 +83,7 @@ class Model:
     def turn(self) -> Iterator[None]:
         """Hold this from a call until its output has been copied."""
         with self._lock:
-            if (torch := sys.modules.get("torch")) is None:
+            if (torch := loaded_torch()) is None:
                 yield
                 return
             if torch.get_num_threads() != 1:  # Dask supplies the parallelism.
@@ -112,7 +120,7 @@ class Model:
         return values.clone() if is_tensor(values) else np.array(values)
 
     def _tensor(self, values: Any) -> Any:
-        tensor = sys.modules["torch"].from_numpy(np.array(values, order="C"))
+        tensor = loaded_torch().from_numpy(np.array(values, order="C"))
         if self._weight is None:
             return tensor
         return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)

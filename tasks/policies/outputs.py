@@ -1,6 +1,5 @@
 """Checks what a policy returned, and turns it into a distribution over the action space."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from ...storage.batch import Array, Bools, Floats
 from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, is_continuous, shape_of, show
 from .distributions import Categorical, Choice, Gaussian, Leaf, Normal, Point, Uniform
-from .model import to_numpy
+from .model import loaded_torch, to_numpy
 
 # Loose enough for a float32 softmax over many actions, and for no real mistake.
 _SUM_TOLERANCE = 1e-4
@@ -79,7 +78,7 @@ class Reader:
 
     def _unwrap(self, output: Any, rows: int) -> Any:
         """Anything else as a Categorical, a Gaussian, a Leaf or an array."""
-        if (torch := sys.modules.get("torch")) is not None and isinstance(output, torch.distributions.Distribution):
+        if (torch := loaded_torch()) is not None and isinstance(output, torch.distributions.Distribution):
             return self._from_torch(output, rows)
         is_list = isinstance(output, list | tuple)
         if is_list and self.kind == "MultiDiscrete" and len(output) == self.sizes.size:

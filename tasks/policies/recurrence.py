@@ -1,6 +1,5 @@
 """The state of a recurrent policy, for many episodes at once."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from ...storage.batch import Ints
 from ...storage.errors import InputError
 from ..nested import map_arrays
-from .model import Model, is_tensor
+from .model import Model, is_tensor, loaded_torch
 
 
 class States:
@@ -35,7 +34,7 @@ class States:
                 raise InputError(f"its new state has shape {tuple(new.shape)}, where its initial state has {shape}.")
             # Zeros of a narrow type are a common initial state, and must not round what follows.
             if is_tensor(values):
-                torch = sys.modules["torch"]
+                torch = loaded_torch()
                 new = torch.as_tensor(new, device=values.device)
                 values = values.to(torch.promote_types(values.dtype, new.dtype))
                 new = new.to(values.dtype)

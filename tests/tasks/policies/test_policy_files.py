@@ -11,6 +11,7 @@ import stable_baselines3 as sb3
 import torch
 from scored import assert_ratios_are_one, log_probs, spec_of
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from toys import assert_same_episodes
 
 import rollbook as rb
 from rollbook.storage.spaces import box, discrete
@@ -45,9 +46,9 @@ def predicted(model, env_id, seed, steps, normalize=lambda obs: obs):
 
 def test_a_model_trained_with_vecnormalize_has_the_returns_of_its_own_predict_loop(folder):
     env = VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")] * 4))
-    model = sb3.PPO("MlpPolicy", env, n_steps=64, n_epochs=4, learning_rate=0.01, seed=0, policy_kwargs=SMALL).learn(
-        768
-    )
+    model = sb3.PPO(
+        "MlpPolicy", env, n_steps=64, n_epochs=4, learning_rate=0.01, seed=0, device="cpu", policy_kwargs=SMALL
+    ).learn(768)
     model.save("model.zip")
     env.save("vecnormalize.pkl")
     seeds = list(range(6))
@@ -230,6 +231,16 @@ def test_an_exported_gaussian_scores_its_own_episodes_at_ratio_one(folder, path)
     given = net(torch.from_numpy(batch["obs"]))
     expected = torch.distributions.Normal(given["mean"], given["log_std"].exp()).log_prob(torch.tensor(batch["action"]))
     np.testing.assert_allclose(log_probs(path, batch), expected.detach().ravel(), atol=1e-5)
+
+
+def test_a_policy_file_gives_the_same_episodes_on_a_cluster(folder, client):
+    export(Net(), "net.onnx")
+    assert_same_episodes(*(rb.rollout("CartPole-v1", "net.onnx", episodes=6, cluster=each) for each in (None, client)))
+
+
+def test_a_module_from_an_exported_program_is_a_policy_too(folder):
+    module = torch.export.load(export(Net(), "net.pt2")).module()
+    np.testing.assert_allclose(distribution(module).probs, Net()(torch.from_numpy(OBS)).softmax(1).detach(), atol=1e-6)
 
 
 def test_outputs_that_could_be_misread_must_be_named(folder):
