@@ -6,7 +6,7 @@ import numpy as np
 from harness import Row, race, rate, report
 
 import rollbook as rb
-from rollbook.tasks import connectors
+from rollbook import connectors
 
 WORK = "Frame stack, previous action and reward, GAE"
 LENGTH, FRAMES, GAMMA, LAMBDA = 22, 4, 0.99, 0.95

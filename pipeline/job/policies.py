@@ -77,8 +77,8 @@ class PolicySection(Section):
         path = _existing_file(given, resolver, f"{where}.path")
         if self.normalize is None and (near := files.statistics_beside(path)):
             resolver.warn(
-                f"{where}: {near[0].relative_to(path.parent)} lies beside the model, but is not used. If the model was trained with "
-                "VecNormalize, name that file under `normalize:`; if not, say `normalize: false`."
+                f"{where}: {near[0].relative_to(path.parent)} lies beside the model, but is not used. If the model "
+                "was trained with VecNormalize, name that file under `normalize:`; if not, say `normalize: false`."
             )
         options = {
             "normalize": self.normalize and _existing_file(self.normalize, resolver, f"{where}.normalize"),

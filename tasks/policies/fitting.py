@@ -23,7 +23,8 @@ def check_spaces(label: str, own: Mapping[str, Space], given: Mapping[str, Space
         if name in own and name in given and not _fits(own[name], given[name]):
             raise InputError(
                 f"{label} was made for the {word} space {_show(own[name])}, but here it is {_show(given[name])}. "
-                "Check the environment, and give it the `wrappers` and `action_transform` that the policy trained with."
+                "An environment needs the `wrappers` and `action_transform` that the policy was trained with, and a "
+                "log that lacks some actions needs `action_space`."
             )
 
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from toys import Counter
 
 import rollbook as rb
-from rollbook.tasks import connectors as pieces
+from rollbook import connectors as pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ragged import as_batch, lengths, make_episodes
 
 import rollbook as rb
-from rollbook.tasks import connectors as pieces
+from rollbook import connectors as pieces
 from rollbook.tasks.environments.spaces import describe, stack
 
 share = st.sampled_from([0.0, 0.5, 0.99, 1.0])

@@ -6,11 +6,11 @@ from ragged import as_batch, make_episodes
 
 import rollbook as rb
 from rollbook import LearnerConnectorPipeline as Pipeline
+from rollbook import connectors as pieces
 from rollbook.pipeline.api.common import store_or_temporary
 from rollbook.pipeline.job.base import Section, validate
 from rollbook.pipeline.job.connectors import ConnectorsField, resolve_connectors
 from rollbook.pipeline.references import Resolver
-from rollbook.tasks import connectors as pieces
 from rollbook.tasks.connectors.chain import STEPS_IN, STEPS_OUT
 
 
