@@ -203,6 +203,12 @@ class Comparer:
                 f"{metric} is not defined alike for all of these datasets. Compute it for all of them in one job."
                 for metric in self.sources.unlike_metrics([first, *others])
             ]
+        for manifest in (side.manifests[0] for side in self.sides if not side.is_method and self.sides[1:]):
+            if (starts := self.sources.starts(manifest)) < manifest.episodes:
+                found.append(
+                    f"the {manifest.episodes:,} episodes of {manifest.name} start from only {starts:,} seeds or "
+                    "scenarios, so its intervals say nothing about others."
+                )
         if any(side.is_method for side in self.sides):
             plain = [side.name for side in self.sides if not side.is_method and not side.warnings]
             found += [

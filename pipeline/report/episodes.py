@@ -3,7 +3,6 @@
 import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ def extreme_episodes(sources: Sources, manifest: Manifest, question: Question) -
     high = order[max(len(order) - EACH_END, len(low)) :]
     ends = dict.fromkeys(high[::-1], best if low else "only")
     ends |= dict.fromkeys(reversed(low), worst)
-    columns, episodes = _traced_columns(manifest), []
+    columns, episodes = _traced_columns(manifest, sources.definitions(manifest)), []
     for episode, end in ends.items():
         batch = sources.episode(manifest, episode, [*columns, "seed"])
         episodes.append(
@@ -43,18 +42,20 @@ def extreme_episodes(sources: Sources, manifest: Manifest, question: Question) -
                 "steps": batch.steps,
                 "seed": batch["seed"][0] if "seed" in batch and batch.present("seed")[0] else None,
                 "ending": "terminated" if batch["terminated"][0] else "truncated",
-                "traces": dict(islice(_traces(batch, columns), MAX_SIGNALS)),
+                "traces": dict(_traces(batch, columns)),
             }
         )
-    replay = _replay_command(sources, manifest, order[0])
-    return {"episodes": episodes, "signals": _signals([episode["traces"] for episode in episodes]), "replay": replay}
+    signals = _signals([episode["traces"] for episode in episodes])
+    for about in episodes:
+        about["traces"] = {signal: about["traces"][signal] for signal in signals}
+    return {"episodes": episodes, "signals": signals, "replay": _replay_command(sources, manifest, order[0])}
 
 
 def _signals(traces: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Where every step pays the same, the return is a straight line, so the state is shown first."""
-    rewards = {value for own in traces if "reward" in own for value in own["reward"]["value"]}
-    dull = (_RETURN, "reward", "action") if len(rewards) == 1 else ()
-    return sorted(traces[0], key=lambda signal: signal in dull)
+    """Those that vary come first. Where every step pays the same, the return tells as little as the reward."""
+    flat = {name for name in traces[0] if len(np.unique(np.concatenate([own[name]["value"] for own in traces]))) < 2}
+    dull = flat | ({_RETURN, "action"} if "reward" in flat else set())
+    return sorted(traces[0], key=lambda signal: (signal in flat, signal in dull))[:MAX_SIGNALS]
 
 
 def _replay_command(sources: Sources, manifest: Manifest, episode: int) -> str | None:
@@ -64,14 +65,16 @@ def _replay_command(sources: Sources, manifest: Manifest, episode: int) -> str |
     return shlex.join(["rollbook", "replay", sources.label, manifest.name, "--episode", str(episode), *job])
 
 
-def _traced_columns(manifest: Manifest) -> list[str]:
-    """Those with a few numbers a step, the most telling first."""
+def _traced_columns(manifest: Manifest, metrics: Mapping[str, Any]) -> list[str]:
+    """Those with a few numbers a step, the most telling first: those that the job has metrics of."""
+    measured = {"action", *(column for definition in metrics.values() for column in definition["of"])}
     small = [
         name
         for name, column in manifest.layout.columns.items()
         if dimension(name) != "episode" and not column.is_text and math.prod(column.shape) <= _MAX_ELEMENTS
     ]
-    return [name for root in _FIRST for name in small if name.partition(".")[0] == root][:MAX_SIGNALS]
+    known = [name for root in _FIRST for name in small if name.partition(".")[0] == root]
+    return sorted(known, key=lambda name: name not in measured)[: 2 * MAX_SIGNALS]
 
 
 def _traces(batch: Batch, columns: list[str]) -> Iterator[tuple[str, dict[str, Array]]]:

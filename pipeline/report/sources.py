@@ -92,11 +92,15 @@ class Sources:
         first, *others = map(self.values, manifests)
         return [name for name in first if all(name in other for other in others)]
 
+    def definitions(self, manifest: Manifest) -> Mapping[str, Any]:
+        """What each of the dataset's metrics is computed from, and how."""
+        return dict(self.summary(manifest).get("episode_values", {}).get("metrics", {}))
+
     def unlike_metrics(self, manifests: Iterable[Manifest]) -> list[str]:
         """Names that the datasets' jobs gave to different metrics."""
         definitions: dict[str, set[str]] = {}
         for manifest in manifests:
-            for name, definition in self.summary(manifest).get("episode_values", {}).get("metrics", {}).items():
+            for name, definition in self.definitions(manifest).items():
                 definitions.setdefault(name, set()).add(json.dumps(definition, sort_keys=True))
         return [name for name, kinds in definitions.items() if len(kinds) > 1]
 
@@ -104,6 +108,11 @@ class Sources:
         """The places of the episodes that two datasets began from the same seeds."""
         first, second = self._reset_seeds(a), self._reset_seeds(b)
         return None if first is None or second is None else shared_episodes(first, second)
+
+    def starts(self, manifest: Manifest) -> int:
+        """How many different starts its episodes have, as far as their seeds tell."""
+        seeds = self._reset_seeds(manifest)
+        return manifest.episodes if seeds is None else int(np.count_nonzero(np.diff(np.sort(seeds)))) + 1
 
     def _reset_seeds(self, manifest: Manifest) -> Array | None:
         if manifest.name not in self._seeds:
@@ -124,6 +133,8 @@ def environment(manifest: Manifest) -> str:
         spaces = ", ".join(f"{name} {show(space)}" for name, space in manifest.layout.spaces.items())
         return f"a log with {spaces}" if spaces else "a log"
     settings = {**env.get("kwargs", {}), "wrappers": env.get("wrappers") or None}
+    if isinstance(config := settings.get("config"), Mapping):  # MetaDrive's own drivers are policies, set in there.
+        settings["config"] = {key: value for key, value in config.items() if key != "agent_policy"} or None
     settings["max_steps"] = manifest.recipe.get("max_steps")
     given = [
         f"{key}={json.dumps(value, sort_keys=True)}" for key, value in sorted(settings.items()) if value is not None

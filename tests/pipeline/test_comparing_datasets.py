@@ -105,6 +105,15 @@ def test_a_checkpoint_without_a_number_is_left_out(tmp_path):
     assert ["step=best" in str(w.message) or "one fixed policy" in str(w.message) for w in caught] == [True, True]
 
 
+def test_scenarios_that_repeat_are_paired_with_a_warning(tmp_path):
+    for name, driver in (("a", {}), ("b", {"agent_policy": "IDM"})):
+        recipe = {"env": {"factory": "roads:Roads", "kwargs": {"config": {"map": 1, **driver}}}}
+        put(tmp_path, name, [1, 2, 3, 4], recipe=recipe, seed=np.array([7, 8, 7, 8], np.uint64))
+    with pytest.warns(rb.RollbookWarning) as caught:
+        assert decided(tmp_path, "a", "b")["paired"]
+    assert ["only 2 seeds" in str(warning.message) for warning in caught] == [True, True]
+
+
 def test_one_name_for_two_metrics_gets_a_warning(tmp_path):
     for name, how in (("a", "min"), ("b", "max")):
         metrics = {"push": {"of": "action", "single_episode": how}}

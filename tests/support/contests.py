@@ -44,12 +44,12 @@ def lottery(p, **keys):
     return {"env": {"factory": "contests:Lottery"}, "policy": policy, "episodes": 60, **keys}
 
 
-def put(location, name, returns, *, recipe=None, finished=True):
+def put(location, name, returns, *, recipe=None, finished=True, **columns):
     """Store one-step episodes with these returns. A name's `key=value` parts become its tags."""
     store, count = Store.at(location), len(returns)
     store.create()
     flags = {"terminated": np.full(count, finished), "truncated": np.zeros(count, bool)}
-    batch = rb.Batch({"length": np.ones(count, int), "reward": np.array(returns, float), **flags})
+    batch = rb.Batch({"length": np.ones(count, int), "reward": np.array(returns, float), **flags, **columns})
     [entry] = write_shard(store, f"s{len(store.objects.list('shards'))}", {"": batch}).values()
     tags = dict(part.split("=", 1) for part in name.partition("/")[2].split(",") if "=" in part and "<" not in part)
     publish_manifest(store, Manifest(name, recipe or {"env": {"id": "Made-v0"}}, (entry,), entry.layout, tags))
