@@ -62,7 +62,8 @@ def _status(status: Mapping[str, Any]) -> Iterator[RenderableType]:
     if (result := status["result"]) is not None:
         yield plain(f"From {status['started'][:19]} to {status['ended'][:19]} UTC.\n")
         yield show_result(result)
-        yield from (plain(f"error: {where}: {text}", "red") for where, text in result["errors"].items())
+        for where, text in result["errors"].items():
+            yield plain(f"error: {text if text.startswith(where) else f'{where}: {text}'}", "red")
     else:
         if (done := status["progress"]) and done["expected_episodes"]:
             yield plain(f"{done['episodes']:,} of {done['expected_episodes']:,} episodes, {done['steps']:,} steps.")
