@@ -115,10 +115,12 @@ def test_the_driving_preset_equals_a_plain_loop_with_and_without_a_cluster(
 
     env = {"factory": f"metadrive.envs:{kind}", "kwargs": {"config": config}}
     roads = {"env": env, "policy": "drivers:swerving", "episodes": 3}
-    for store, size, options in [("local", 3, []), ("cluster", 2, ["--cluster", client.scheduler.address])]:
+    ways = [("local", 3, ["--threads", 1]), ("cluster", 2, ["--cluster", client.scheduler.address])]
+    for store, size, options in ways:
         job = {"store": store, "datasets": {"roads": roads | {"episodes_per_shard": size}}, "presets": ["driving"]}
         done = cli("run", write("job.yaml", json.dumps(job)), "--json", *options)
         assert done.returncode == 0, done.stderr
+        assert "retr" not in done.stderr  # No worker crashed on the way.
         result = json.loads(done.stdout)["datasets"]["roads"]
         found = {name.partition("/")[2]: value for name, value in result["metrics"].items()}
         assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-9, abs=1e-12)
