@@ -118,9 +118,13 @@ def _episodes(producer: Producer, session: Session) -> tuple[dict[str, Any], lis
         manifests = [] if missing else _attempt(producer.produce(), session) or []
         counts = {"simulate": missing, "reuse": producer.section.count - missing}
         return {"episodes": "compute" if missing else "reuse", **counts}, manifests
-    _attempt(producer.check([]), session)
-    manifests = _attempt(producer.produce(), session) or []
+    manifests = _attempt(_checked_and_produced(producer), session) or []
     return {"episodes": "reuse" if manifests else "compute"}, manifests
+
+
+def _checked_and_produced(producer: Producer) -> Plan[list[Manifest]]:
+    yield from producer.check([])
+    return (yield from producer.produce())
 
 
 def _attempt(plan: Plan[T], session: Session) -> T | None:
@@ -143,4 +147,4 @@ def show_preview(answer: Mapping[str, Any]) -> RenderableType:
     for name, fate in answer["estimates"].items():
         estimates.add_row(plain(name), fate)
     closing = plain(f"\nThis was a dry run: nothing was written to {answer['store']}.", "dim")
-    return Group(datasets, *(["", estimates] if answer["estimates"] else []), closing)
+    return Group(datasets, Group("", estimates) if answer["estimates"] else Group(), closing)

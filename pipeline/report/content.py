@@ -85,7 +85,7 @@ def _dataset(sources: Sources, manifest: Manifest) -> dict[str, Any]:
     summary = sources.summary(manifest)
     results = {key: summary.get(key, {}) for key in ("metrics", "intervals", "counts")}
     run = sources.runs.get(manifest.name, {}).get("id")
-    return manifest.counts() | results | {"environment": environment(manifest), "recipe": manifest.recipe, "run": run}
+    return manifest.counts() | results | {"environment": environment(manifest), "run": run}
 
 
 def _distributions(sources: Sources, manifests: Sequence[Manifest], metric: str) -> Iterator[tuple[str, Any]]:
@@ -101,7 +101,7 @@ def _distributions(sources: Sources, manifests: Sequence[Manifest], metric: str)
 
 def _bin_edges(values: Floats, bins: int) -> Floats:
     """Whole numbers get bins of a whole width, or some bins would hold more of them than others."""
-    low, high = values.min(), values.max()
+    low, high = float(values.min()), float(values.max())
     if np.isclose(low, high, rtol=1e-9, atol=0):
         return np.array([-0.5, 0.5]) * max(1.0, abs(low) / 1000) + low
     if (values == np.round(values)).all():

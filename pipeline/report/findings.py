@@ -57,8 +57,8 @@ def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict
             f"From {counted(about['units'], leader.unit)}{interval if about['interval'] else ' there is no interval'}."
         ]
     elif close:
-        *first, final = [leader.name, *(close if len(close) < 3 else [f"{len(close)} others"])]
-        headline = f"{', '.join(first)} and {final} are {TOO_CLOSE}"
+        tied = [leader.name, *close] if len(close) < 3 else [leader.name, f"{len(close)} others"]
+        headline = f"{', '.join(tied[:-1])} and {tied[-1]} are {TOO_CLOSE}"
     elif not better:
         headline = f"{leader.name} has the highest {what}"
     else:

@@ -84,7 +84,7 @@ def performance_profile(
     """The [threshold] share of runs that score above each threshold, and its [2, threshold] percentile band."""
 
     def above(*tasks: Floats, axis: int = -1) -> Floats:
-        return np.asarray(sum(np.less.outer(thresholds, task).mean(axis=axis) for task in tasks)) / len(tasks)
+        return np.asarray(np.mean([np.less.outer(thresholds, task).mean(axis=axis) for task in tasks], axis=0))
 
     if min(map(len, scores)) < 2:
         return above(*scores), None
