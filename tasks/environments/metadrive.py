@@ -48,6 +48,8 @@ class MetaDrive(Simulator):
         }
 
     def check(self, *, policy: str | None, seeds: Sequence[int]) -> None:
+        if not self.scenarios:
+            raise InputError(f"MetaDrive's num_scenarios is {self.core.num_scenarios}. Say how many there are.")
         if self.driver and policy:
             raise InputError(
                 f"{policy} would have no effect, since the environment's agent_policy, {self.driver}, does the "

@@ -195,6 +195,7 @@ def test_the_users_open_environment_can_be_borrowed_but_not_joined(metadrive):
         ({"agent_policy": IDM}, {"policy": lambda obs: obs[:, :2]}, "IDMPolicy, does the driving"),
         ({"agent_policy": "IDMPolicy"}, {}, "Write module:name"),
         ({"agent_policy": IDM.lower()}, {}, "Did you mean 'IDMPolicy'"),
+        ({"num_scenarios": -1}, {}, "num_scenarios is -1"),
         ({}, {"seeds": [0]}, "has 7 to 8"),
         ({"trafic_density": 0}, {}, "no option 'trafic_density'. Did you mean 'traffic_density'"),
     ],
