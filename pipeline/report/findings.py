@@ -63,7 +63,7 @@ def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict
         headline = f"{leader.name} has the highest {what}"
     else:
         headline = f"{leader.name} is " + (
-            f"the best of the {len(sides)}" if others[1:] else f"better than {others[0].name}"
+            f"the best of the {len(sides)} compared" if others[1:] else f"better than {others[0].name}"
         )
     places = dict.fromkeys(environment(manifest) for side in sides for manifest in side.manifests)
     return {"headline": headline, "about": " · ".join(places), "lines": lines, "comparison": answer}
