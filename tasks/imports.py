@@ -102,7 +102,8 @@ class _Distinct:
         self._parts: list[Ints] = [np.zeros((0, 2), np.int64)]
 
     def add(self, places: Ints) -> None:
-        self.add_spans(np.stack([ordered := np.sort(places), ordered], axis=1), is_sorted=True)
+        ordered = np.sort(places[np.append(True, places[1:] != places[:-1])] if len(places) else places)
+        self.add_spans(np.stack([ordered, ordered], axis=1), is_sorted=True)
 
     def add_spans(self, spans: Ints, *, is_sorted: bool = False) -> None:
         self._parts.append(_joined(spans) if is_sorted else spans)

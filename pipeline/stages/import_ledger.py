@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ...storage import cache
@@ -43,13 +44,26 @@ class Ledger:
             data = cache.load(store, Ledger.key(manifests))
         except KeyError:
             return None
-        forms = {name: {a: Form.from_json(form) for a, form in own.items()} for name, own in data["forms"].items()}
+        general = [Form.from_json(form) for form in data.pop("general")]
+        forms = {
+            name: {a: replace(general[k], origin=name, first_step=s, newest=t) for a, (k, s, t) in own.items()}
+            for name, own in data["forms"].items()
+        }
         return Ledger(**{**data, "forms": forms})
 
     def save(self, store: Store, manifests: Mapping[str, Manifest]) -> None:
-        forms = {name: {agent: form.to_json() for agent, form in own.items()} for name, own in self.forms.items()}
-        cache.save(store, Ledger.key(manifests), {**vars(self), "forms": forms})
+        general: list[Form] = []
+        latest: dict[str, int] = {}
+        forms: dict[str, dict[str, object]] = {name: {} for name in self.forms}
+        for name, agent, form in ((name, *pair) for name, own in self.forms.items() for pair in own.items()):
+            if agent not in latest or general[latest[agent]].general() != form.general():
+                latest[agent] = len(general)
+                general.append(form)
+            forms[name][agent] = latest[agent], form.first_step, form.newest
+        plain = {name: getattr(self, name) for name in ("numbers", "skipped", "headless", "fault")}
+        cache.save(store, Ledger.key(manifests), plain | {"forms": forms, "general": [f.to_json() for f in general]})
 
+    @cached_property
     def merged(self) -> dict[str, Form]:
         """Each agent's form over all files."""
         agents = sorted({agent for own in self.forms.values() for agent in own})

@@ -146,9 +146,9 @@ class Import:
         reads = yield from self._read(added)
         forms = (before.forms if before else {}) | {name: own for read in reads for name, own in read.forms.items()}
         ledger = Ledger(numbers, {name: forms[name] for name in logs})
-        merged = ledger.merged()
+        merged = ledger.merged
         stale: Stale | None = None
-        if before and all(merged[agent].extends(form) for agent, form in before.merged().items() if agent in merged):
+        if before and all(merged[agent].extends(form) for agent, form in before.merged.items() if agent in merged):
             [stale] = yield [
                 self._work(
                     tasks.find_stale,
@@ -159,7 +159,7 @@ class Import:
                     gone=[self._index(name, digest, numbers) for name, digest in known.items() if name not in kept],
                     kept={name: log.index for name, log in kept.items()},
                     idle=self.settings.idle,
-                    newest=(_newest(before.merged()), _newest(merged)),
+                    newest=(_newest(before.merged), _newest(merged)),
                 )
             ]
         if stale is None or before is None:
@@ -225,7 +225,7 @@ class Import:
 
     def _manifests(self, entries: Mapping[str, Sequence[Entry]], ledger: Ledger) -> dict[str, Manifest]:
         recipe = describe(self.section) | {"key": self._key, "settings": self._settings_key, "files": self._digests}
-        forms, manifests = ledger.merged(), {}
+        forms, manifests = ledger.merged, {}
         for agent, own in entries.items():
             name, form = f"{self.name}/{agent}" if agent else self.name, forms[agent]
             layout = dataset_layout(own, form, self.settings, self._earlier.get(agent))

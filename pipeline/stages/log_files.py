@@ -33,8 +33,8 @@ def find_logs(patterns: Sequence[str], resolver: Resolver, where: str) -> dict[s
         is_absolute = os.path.isabs(os.path.expanduser(pattern))
         for log in logs:  # A file that two patterns or a link lead to is read once.
             found.setdefault(os.path.realpath(log), log if is_absolute else Path(os.path.relpath(log, resolver.folder)))
-    inner = {real for real in found if any(str(parent) in found for parent in Path(real).parents)}
-    names = sorted((name.as_posix() for real, name in found.items() if real not in inner), key=_natural)
+    folders = tuple(os.path.join(real, "") for real in found if os.path.isdir(real))
+    names = sorted((name.as_posix() for real, name in found.items() if not real.startswith(folders)), key=_natural)
     return {name: resolver.path(name) for name in names}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from ..errors import InputError
@@ -9,6 +10,7 @@ from ..layout import TEXT, Column
 from ..spaces import Space
 
 _NEEDED_EVERYWHERE = ("episode", "step", "obs", "action")
+_PASSING = {"bad", "final", "unflagged"}  # These mark some rows, and are never stored.
 _REQUIRED = ("obs", "final_obs", "action", "action_probs")
 
 
@@ -46,6 +48,10 @@ class Form:
         columns = {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in data["columns"].items()}
         return Form(**{**data, "columns": columns, "stacked": tuple(data["stacked"]), "rules": tuple(data["rules"])})
 
+    def general(self) -> tuple[object, ...]:
+        """What most files of a log have in common."""
+        return self.roles, self.columns, self.stacked, self.spaces, self.labels, self.rules, self.skipped
+
     def parts(self, root: str) -> list[str]:
         """The columns that make up `obs`, `action` or the like."""
         return [name for name in self.columns if name.partition(".")[0] == root]
@@ -60,20 +66,26 @@ class Form:
             ordered_by = form.columns.get("step"), "id" in form.columns and form.columns["id"].is_text
             return kept, ordered_by, form.stacked, form.spaces, form.first_step, set(form.skipped)
 
-        respelled = {name.casefold() for name in earlier.columns.keys() - self.columns.keys()}
         return (
             essence(self) == essence(earlier)
-            and not respelled
-            and all(self.columns[name].is_text == column.is_text for name, column in earlier.columns.items())
+            and earlier.columns.keys() - _PASSING <= self.columns.keys()
+            and all(
+                self.columns[name].is_text == column.is_text
+                for name, column in earlier.columns.items()
+                if name not in _PASSING
+            )
         )
 
 
 def merge_forms(forms: Iterable[Form]) -> Form:
     """The form that holds the rows of all these. Names that differ only in case are one column."""
-    merged, *others = forms
-    for form in others:
-        merged = _merge(merged, form)
-    return merged
+    given = list(forms)
+    merged = given[0]
+    for before, form in pairwise(given):
+        if form.general() != before.general():
+            merged = _merge(merged, form)
+    newest = max((form.newest for form in given if form.newest is not None), default=None)
+    return replace(merged, first_step=min(form.first_step for form in given), newest=newest)
 
 
 def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
@@ -116,7 +128,6 @@ def _merge(first: Form, second: Form) -> Form:
             )
             raise InputError(f"{name} must be alike in every row: {clash}.{hint}")
         skipped.setdefault(name, clash)
-    times = [time for time in (first.newest, second.newest) if time is not None]
     return replace(
         first,
         roles={**second.roles, **first.roles},
@@ -125,8 +136,6 @@ def _merge(first: Form, second: Form) -> Form:
         labels={n: list(dict.fromkeys([*first.labels.get(n, ()), *second.labels.get(n, ())])) for n in first.labels},
         rules=tuple(dict.fromkeys(first.rules + second.rules)),
         skipped=skipped,
-        first_step=min(first.first_step, second.first_step),
-        newest=max(times, default=None),
     )
 
 

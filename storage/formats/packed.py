@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..extras import require
 from .cells import from_numpy, present
 from .source import MAX_ITEM_BYTES, Cells, Faults, check_size
+from .text import head
 
 _MAGIC = "BCJNG"  # How base64 spells the start of an LZ4 frame.
 _MAX_OPERATIONS = 200
@@ -27,7 +28,7 @@ _MAX_OPERATIONS = 200
 def is_packed(value: Any) -> bool:
     """Whether a string, or a column's first one, is a compressed array."""
     if isinstance(value, pa.Array):
-        value = next(iter(value.slice(0, 64).drop_null().to_pylist()), None)
+        value = next(iter(head(value, 1)), None)
     return isinstance(value, str) and value.startswith(_MAGIC) and len(value) > 40
 
 

@@ -94,7 +94,7 @@ def _joined(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
             yield release(chunk.agent)
         held.setdefault(chunk.agent, []).append(chunk)
         size += chunk.table.nbytes + 1024 * chunk.table.num_columns
-        if size >= CHUNK_BYTES // 2:
+        if size >= CHUNK_BYTES * 3 // 4:
             yield from map(release, list(held))
             size = 0
     yield from map(release, list(held))

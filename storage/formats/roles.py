@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ..errors import InputError, suggest
@@ -52,6 +53,7 @@ class Match:
         return ", ".join(names if len(names) <= 6 else [*names[:3], f"... {names[-1]} ({len(names)} columns)"])
 
 
+@lru_cache(maxsize=1 << 16)
 def fold(name: str) -> str:
     """A name without the differences that do not count: case, spaces and hyphens."""
     return re.sub(r"^infos[./]", "info.", re.sub(r"[\s_-]+", "_", name.strip()).casefold())
@@ -133,6 +135,8 @@ def _find(wanted: str, folded: Mapping[str, str], role: str, where: str) -> Matc
         return None
     if inside := [name for name, its in folded.items() if its.startswith(f"{key}.")]:
         return Match({name.split(".", key.count(".") + 1)[-1]: name for name in inside})
+    if not set(key) & set("*?#"):
+        return None
     pattern = re.compile(re.escape(key).replace(r"\*", ".*").replace(r"\?", ".").replace(r"\#", r"\d+"))
     fitting = _numbered_order(name for name, its in folded.items() if pattern.fullmatch(its))
     return Match({name: name for name in fitting}, listed=True) if fitting else None

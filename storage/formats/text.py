@@ -26,6 +26,12 @@ _PROBE = 64
 _SPACE = "[ \u00a0\u202f'\u2019]"
 
 
+def head(cells: Cells, count: int) -> list[str]:
+    """The first cells that are not empty."""
+    first: list[str] = cells.drop_null().slice(0, count).to_pylist()
+    return first
+
+
 def trimmed(cells: Cells) -> Cells:
     cells = pc.utf8_trim_whitespace(cells)
     return blank(cells, truth(pc.equal(cells, "")))
@@ -49,7 +55,8 @@ def cast_all(cells: Cells, *kinds: Any) -> Cells | None:
     """The column in the first of these types that fits every cell."""
     for kind in kinds:
         try:
-            cells.slice(0, _PROBE).cast(kind)  # A cast is slow to fail, as it words an error for each cell.
+            for size in (2, 16 * _PROBE):  # A cast is slow to fail, as it words an error for each cell.
+                cells.slice(0, size).cast(kind)
             return cells.cast(kind)
         except pa.ArrowInvalid:
             continue
@@ -117,8 +124,8 @@ def times(cells: Cells, time_format: str | None) -> Cells:
 
 def is_nested(cells: Cells) -> bool:
     """Whether the cells look like lists or mappings."""
-    head = cells.drop_null().slice(0, _PROBE)
-    return bool(matches(head, r"(?s)^\s*([\[(].*[\])]|\{.*\})\s*$").mean() > 0.5) if len(head) else False
+    ends = [cell[:1] + cell[-1:] for cell in map(str.strip, head(cells, 9))]
+    return 2 * sum(pair in ("[]", "()", "{}") for pair in ends) > len(ends)
 
 
 def nested(cells: Cells) -> Cells:

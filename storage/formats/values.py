@@ -90,7 +90,7 @@ class Values:
         return self.numbers(name).cast(pa.float64(), safe=False)
 
     def _flags_or_numbers(self, cells: Cells, words: tuple[str, ...] = ("true", "false", "yes", "no")) -> Cells:
-        if text.among(cells.drop_null().slice(0, 1), words).any():
+        if any(cell.strip().lower() in words for cell in text.head(cells, 1)):
             return text.flags(cells)
         return text.numbers(cells, self.chunk.decimal)
 
@@ -174,7 +174,7 @@ class Values:
 
     def _guess(self, cells: Cells, words: tuple[str, ...]) -> Cells | None:
         """The column as numbers or flags, if that is what most of its cells are."""
-        head = cells.drop_null().slice(0, 256)
+        head = cells.drop_null().slice(0, 64)
         for part in (head, cells):
             read = self._flags_or_numbers(part, words)
             odd = text.unread(part, read)
