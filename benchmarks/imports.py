@@ -45,7 +45,8 @@ def in_a_process(path: Path) -> tuple[float, float]:
     """CPU seconds and peak megabytes. It is started by a small process, as a child inherits its parent's peak."""
     store, peak = path.with_name("store"), path.with_name("peak")
     code = (
-        "import resource, subprocess, sys; subprocess.run([sys.executable, *sys.argv[2:]], check=True, stderr=subprocess.DEVNULL); "
+        "import resource, subprocess, sys; "
+        "subprocess.run([sys.executable, *sys.argv[2:]], check=True, stderr=subprocess.DEVNULL); "
         "open(sys.argv[1], 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))"
     )
     _, seconds, _ = measure_process("-c", code, peak, "-m", "rollbook", "import", path, store, "--threads", 2)

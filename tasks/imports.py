@@ -206,8 +206,7 @@ class Made:
     """A shard in the scratch area, or None if all its episodes were left out. See `Stitched` for the rest."""
 
     entry: Entry | None
-    skipped: Ints
-    headless: Ints
+    noted: dict[str, Ints]
     first_fault: str
 
 
@@ -226,7 +225,7 @@ def stitch_shard(
 
     done = stitch(gather(scratch, pieces, *span, form), form, settings, files)
     if done.batch is None:
-        return Made(None, done.skipped, done.headless, done.first_fault)
+        return Made(None, done.noted, done.first_fault)
     features = {name: rows for name, rows in done.batch.columns.items() if name.partition(".")[0] == "obs"}
     gaps = (name for name, rows in features.items() if rows.dtype.kind == "f" and np.isnan(rows).any())
     warnings = {f"gaps in {name}": f"{name} has empty cells, which a policy is given as NaN." for name in gaps}
@@ -235,7 +234,7 @@ def stitch_shard(
         scratch, shard_index(key), {"places": done.places, "last_time": done.last_time if settings.idle else None}
     )
     pulse(len(done.batch), done.batch.steps)
-    return Made(entry, done.skipped, done.headless, done.first_fault)
+    return Made(entry, done.noted, done.first_fault)
 
 
 def publish_shard(scratch: Store, store: Store, entry: Entry) -> Entry:

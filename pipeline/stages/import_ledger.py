@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ...storage import cache
 from ...storage.batch import Ints
 from ...storage.formats.form import Form, merge_forms
@@ -14,6 +16,7 @@ from ...storage.keys import content_key
 from ...storage.layout import Layout, unify
 from ...storage.manifest import Manifest
 from ...storage.shard import Entry
+from ...storage.spaces import show
 from ...storage.store import Store
 
 
@@ -24,13 +27,12 @@ class Ledger:
     Attributes:
         numbers: A lasting number for each file and folder.
         forms: By file, then by agent.
-        skipped, headless: By agent, the places of bad episodes, and of those that lack their first steps.
+        noted: By agent, the places of episodes that are skipped or incomplete (see `Stitched`).
     """
 
     numbers: dict[str, int] = field(default_factory=dict)
     forms: dict[str, dict[str, Form]] = field(default_factory=dict)
-    skipped: dict[str, Ints] = field(default_factory=dict)
-    headless: dict[str, Ints] = field(default_factory=dict)
+    noted: dict[str, dict[str, Ints]] = field(default_factory=dict)
     fault: str = ""
 
     @staticmethod
@@ -60,8 +62,15 @@ class Ledger:
                 latest[agent] = len(general)
                 general.append(form)
             forms[name][agent] = latest[agent], form.first_step, form.newest
-        plain = {name: getattr(self, name) for name in ("numbers", "skipped", "headless", "fault")}
+        plain = {name: getattr(self, name) for name in ("numbers", "noted", "fault")}
         cache.save(store, Ledger.key(manifests), plain | {"forms": forms, "general": [f.to_json() for f in general]})
+
+    def note(self, agent: str, noted: Mapping[str, Ints]) -> None:
+        own = self.noted.setdefault(agent, {})
+        own |= {kind: np.concatenate([own.get(kind, places[:0]), places]) for kind, places in noted.items()}
+
+    def count(self, agent: str, kind: str) -> int:
+        return len(self.noted.get(agent, {}).get(kind, ()))
 
     @cached_property
     def merged(self) -> dict[str, Form]:
@@ -69,10 +78,10 @@ class Ledger:
         agents = sorted({agent for own in self.forms.values() for agent in own})
         forms = {a: merge_forms(own[a] for own in self.forms.values() if a in own) for a in agents}
         newest = max((form.newest for form in forms.values() if form.newest is not None), default=None)
-        return {agent: replace(form, newest=newest) for agent, form in forms.items()}
+        return {agent: replace(form.completed(), newest=newest) for agent, form in forms.items()}
 
 
-def dataset_layout(entries: Sequence[Entry], form: Form, settings: Settings, previous: Manifest | None) -> Layout:
+def _layout(entries: Sequence[Entry], form: Form, settings: Settings, previous: Manifest | None) -> Layout:
     """Labels keep the codes that they had, and new ones follow in sorted order."""
     layouts = [entry.layout for entry in entries]
     tables: dict[str, tuple[str, ...]] = {}
@@ -90,7 +99,7 @@ def dataset_layout(entries: Sequence[Entry], form: Form, settings: Settings, pre
     return replace(layout, spaces=spaces)
 
 
-def account(form: Form, settings: Settings) -> dict[str, Any]:
+def _account(form: Form, settings: Settings) -> dict[str, Any]:
     """What each column was taken for, and which rule ended episodes."""
     rules = list(filter(None, form.rules))
     by_job = {
@@ -109,9 +118,36 @@ def account(form: Form, settings: Settings) -> dict[str, Any]:
     return {"columns": dict(form.roles), "end": "; otherwise ".join(rules) or "never, as `end` is unfinished"}
 
 
-def cautions(
-    manifest: Manifest, form: Form, settings: Settings, ledger: Ledger, agent: str
-) -> Iterator[tuple[str, str]]:
+def summary(manifest: Manifest, settings: Settings) -> Iterator[str]:
+    """What an import tells the user that it did."""
+    told, space = manifest.layout.notes["import"], manifest.layout.spaces.get("action")
+    yield "columns: " + "; ".join(f"{role} = {given}" for role, given in told["columns"].items())
+    if space is not None:
+        yield f"the action space is {show(space)}" + (
+            "." if settings.action_space else "; `action_space` sets another."
+        )
+    yield f"{manifest.episodes:,} episodes, {manifest.unfinished:,} unfinished. They end {told['end']}."
+
+
+def dataset_manifest(
+    name: str,
+    recipe: Mapping[str, Any],
+    entries: Sequence[Entry],
+    settings: Settings,
+    ledger: Ledger,
+    agent: str,
+    previous: Manifest | None,
+) -> Manifest:
+    """One agent's dataset, with notes on how it was read."""
+    form = ledger.merged[agent]
+    layout = _layout(entries, form, settings, previous)
+    manifest = Manifest(name, recipe, tuple(entries), layout)
+    warnings = {**layout.notes.get("warnings", {}), **dict(_cautions(manifest, form, ledger, agent))}
+    told = _account(form, settings) | {"skipped": ledger.count(agent, "skipped")}
+    return replace(manifest, layout=replace(layout, notes={**layout.notes, "warnings": warnings, "import": told}))
+
+
+def _cautions(manifest: Manifest, form: Form, ledger: Ledger, agent: str) -> Iterator[tuple[str, str]]:
     """The warnings to repeat whenever the dataset is used, each under a name."""
     if manifest.unfinished:
         yield (
@@ -119,15 +155,17 @@ def cautions(
             f"{manifest.unfinished:,} of {manifest.episodes:,} episodes are unfinished. "
             "Metrics and estimates leave them out, which favors short episodes.",
         )
-    if count := len(ledger.headless.get(agent, ())):
+    if count := ledger.count(agent, "headless"):
         yield (
             "headless",
             f"{count:,} episodes begin after step {form.first_step}, so their first steps are missing and they count "
             f"as unfinished. If {form.roles['step']!r} only orders the rows, name it as `columns.time`.",
         )
-    if count := len(ledger.skipped.get(agent, ())):
+    if count := ledger.count(agent, "skipped"):
         what = "1 bad episode was" if count == 1 else f"{count:,} bad episodes were"
         yield "bad episodes", f"{what} skipped. One fault found: {ledger.fault}"
+    if count := ledger.count(agent, "stepless"):
+        yield "stepless", f"{count:,} episodes are left out, as their one row has no action."
     if "episode" not in form.roles and "step" in form.roles and manifest.steps == manifest.episodes:
         yield (
             "no episodes",

@@ -1,18 +1,12 @@
 """Datasets imported from logs. Only new and changed files are read, and those whose episodes they touch."""
 
-import contextlib
 import os
-import shutil
-import tempfile
 import uuid
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.formats.form import Form
@@ -28,7 +22,6 @@ from ...storage.manifest import (
     shard_sizes,
 )
 from ...storage.shard import Entry
-from ...storage.store import Store
 from ...tasks import imports as tasks
 from ...tasks.code import MAX_SHIPPED_BYTES, Code
 from ...tasks.imports import Log, Made, Read, Stale
@@ -38,8 +31,9 @@ from ..job.datasets import DatasetSection
 from ..job.requirements import members
 from ..records import describe
 from ..session import Session
-from .import_ledger import Ledger, account, cautions, dataset_layout
+from .import_ledger import Ledger, dataset_manifest, summary
 from .log_files import find_logs
+from .scratch import Scratch
 
 REVISION = 1  # Raised when the same files and settings would give other episodes.
 
@@ -64,7 +58,7 @@ class Import:
         self._standing: dict[str, list[Entry]] = {}
         self._made: list[tuple[str, Entry]] = []
         self._indexes: list[str] = []
-        self._discard = weakref.finalize(self, lambda: None)
+        self._scratch = Scratch(session.store, shared=session.options.cluster is not None)
 
     def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
         store, resolver = self.session.store, self.session.resolver
@@ -90,7 +84,7 @@ class Import:
         try:
             yield from self._import(Ledger.load(store, self._earlier) if is_whole else None)
         except BaseException:
-            self._discard()
+            self._scratch.discard()
             raise
 
     def produce(self) -> Plan[list[Manifest]]:
@@ -102,15 +96,15 @@ class Import:
         works = [
             Work(
                 entry.key,
-                partial(tasks.publish_shard, self._scratch, store, entry),
+                partial(tasks.publish_shard, self._scratch.store, store, entry),
                 kind=None if entry.key in stored else "import",
             )
             for _, entry in self._made
         ]
         try:
-            *published, _ = yield [*works, self._work(tasks.publish_indexes, self._scratch, store, self._indexes)]
+            *published, _ = yield [*works, self._work(tasks.publish_indexes, self._scratch.store, store, self._indexes)]
         finally:
-            self._discard()
+            self._scratch.discard()
         entries = {agent: list(group) for agent, group in self._standing.items()}
         for (agent, _), entry in zip(self._made, published, strict=True):
             entries.setdefault(agent, []).append(entry)
@@ -153,7 +147,7 @@ class Import:
                 self._work(
                     tasks.find_stale,
                     self.session.store,
-                    self._scratch,
+                    self._scratch.store,
                     {agent: manifest.entries for agent, manifest in self._earlier.items()},
                     added=[log.index for log in added],
                     gone=[self._index(name, digest, numbers) for name, digest in known.items() if name not in kept],
@@ -168,8 +162,8 @@ class Import:
         else:
             reads += yield from self._read([kept[name] for name in stale.reread], only_stale=True)
             self._indexes, self._standing = [log.index for log in added], stale.entries
-            for own, earlier in ((ledger.skipped, before.skipped), (ledger.headless, before.headless)):
-                own |= {agent: places[~tasks.is_among(places, stale.places)] for agent, places in earlier.items()}
+            for agent, noted in before.noted.items():
+                ledger.note(agent, {kind: own[~tasks.is_among(own, stale.places)] for kind, own in noted.items()})
         lineage = content_key(self._key, numbers, stale and Ledger.key(self._earlier))
         fault = yield from self._stitch(reads, merged, ledger, lineage)
         self._ledger = replace(ledger, fault=fault or (before.fault if before else ""))
@@ -194,7 +188,7 @@ class Import:
             files = tuple(file for log in group for file in log.members)
             carrier = Code(self._key, f"datasets.{self.name}.source", None, files=files) if is_carried else None
             works.append(
-                self._work(tasks.read_logs, self._scratch, group, self.settings, carrier, only_stale=only_stale)
+                self._work(tasks.read_logs, self._scratch.store, group, self.settings, carrier, only_stale=only_stale)
             )
         reads: list[Read] = yield works
         return reads
@@ -208,73 +202,32 @@ class Import:
         for agent, form in forms.items():
             pieces = [piece for read in reads for piece in read.pieces if piece.agent == agent]
             for span in cut(pieces) if pieces else ():
-                key, own = (
-                    content_key(lineage, agent, span),
-                    [piece.within(*span) for piece in pieces if piece.blocks(*span)],
-                )
-                works.append(
-                    (agent, self._work(tasks.stitch_shard, self._scratch, key, own, span, form, self.settings, files))
-                )
+                own = [piece.within(*span) for piece in pieces if piece.blocks(*span)]
+                task = partial(tasks.stitch_shard, self._scratch.store, content_key(lineage, agent, span))
+                works.append((agent, self._work(task, own, span, form, self.settings, files)))
         shards: list[Made] = yield [work for _, work in works]
         for (agent, _), made in zip(works, shards, strict=True):
             self._made += [] if made.entry is None else [(agent, made.entry)]
-            for counted, places in ((ledger.skipped, made.skipped), (ledger.headless, made.headless)):
-                counted[agent] = np.concatenate([counted.get(agent, places[:0]), places])
+            ledger.note(agent, made.noted)
         faults = [*(fault for read in reads for fault in read.faults), *(made.first_fault for made in shards)]
         return next(filter(None, faults), "")
 
     def _manifests(self, entries: Mapping[str, Sequence[Entry]], ledger: Ledger) -> dict[str, Manifest]:
         recipe = describe(self.section) | {"key": self._key, "settings": self._settings_key, "files": self._digests}
-        forms, manifests = ledger.merged, {}
+        recipe["agents"], manifests = list(entries), {}
         for agent, own in entries.items():
-            name, form = f"{self.name}/{agent}" if agent else self.name, forms[agent]
-            layout = dataset_layout(own, form, self.settings, self._earlier.get(agent))
-            manifest = Manifest(name, recipe | {"agents": list(entries)}, tuple(own), layout)
-            warnings = {
-                **layout.notes.get("warnings", {}),
-                **dict(cautions(manifest, form, self.settings, ledger, agent)),
-            }
-            told = account(form, self.settings) | {"skipped": len(ledger.skipped.get(agent, ()))}
-            manifests[agent] = replace(
-                manifest, layout=replace(layout, notes={**layout.notes, "warnings": warnings, "import": told})
+            name = f"{self.name}/{agent}" if agent else self.name
+            manifests[agent] = dataset_manifest(
+                name, recipe, own, self.settings, ledger, agent, self._earlier.get(agent)
             )
-            self.session.note(
-                f"{name}: columns: {'; '.join(f'{role} = {given}' for role, given in told['columns'].items())}"
-            )
-            self.session.note(
-                f"{name}: {manifest.episodes:,} episodes, {manifest.unfinished:,} unfinished. They end {told['end']}."
-            )
+            for line in summary(manifests[agent], self.settings):
+                self.session.note(f"{name}: {line}")
         return manifests
 
     @staticmethod
-    def _work(task: object, *args: object, **options: object) -> Work:
+    def _work(task: Callable[..., Any], *args: object, **options: object) -> Work:
         """A work that no other is like, since it reads or writes this import's own scratch area."""
-        assert callable(task)
         return Work(uuid.uuid4().hex, partial(task, *args, **options))
-
-    @cached_property
-    def _scratch(self) -> Store:
-        """On this machine or, for a cluster, in the store's `tmp/`, the one place that all workers reach."""
-        store = self.session.store
-        if self.session.options.cluster is None:
-            scratch, made = Store(tempfile.mkdtemp(prefix="rollbook-import-")), []
-        else:
-            scratch = Store(f"{store.location}/tmp/import-{uuid.uuid4().hex}")
-            made = [folder for folder in (f"{store.location}/tmp", store.location) if not os.path.exists(folder)]
-        self._discard = weakref.finalize(self, _remove, scratch, made)
-        return scratch
-
-
-def _remove(scratch: Store, folders: Sequence[str]) -> None:
-    """Delete a scratch area, and the folders made for it if they are empty."""
-    if "://" in scratch.location:
-        for stat in scratch.objects.list(""):
-            scratch.objects.delete(stat.path)
-        return
-    shutil.rmtree(scratch.location, ignore_errors=True)
-    for folder in folders if not os.path.exists(f"{folders[-1] if folders else ''}/store.json") else ():
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
 
 
 def _recipe(manifests: Mapping[str, Manifest]) -> Mapping[str, Any]:

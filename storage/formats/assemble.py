@@ -89,7 +89,8 @@ class Assembler:
                 following = self._take(f"final_{name}", last)
                 if describe(following).shape != describe(seen[name]).shape or is_text(following) != is_text(seen[name]):
                     raise InputError(
-                        f"{self._form.origin}: {name} is {describe(seen[name])}, but the next one is {describe(following)}."
+                        f"{self._form.origin}: {name} is {describe(seen[name])}, "
+                        f"but the next one is {describe(following)}."
                     )
                 after[name] = pc.coalesce(after[name], following.cast(seen[name].type, safe=False))
         has_final = np.any([present(cells) for cells in after.values()], axis=0)

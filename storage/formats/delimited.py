@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -19,22 +20,21 @@ from .roles import fold, header_names, is_index
 from .source import Chunk, LogFile, Settings
 
 MAX_ROW_BYTES = 4 << 20
+Rows = list[tuple[int, list[str]]]
 _HEAD_BYTES, _TITLE_ROWS = 1 << 20, 50
 
 
 def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     with pa.input_stream(str(file.path)) as stream:
         head = stream.read(_HEAD_BYTES).decode(settings.encoding, errors="replace").removeprefix("\ufeff")
-    if "\0" in head:
+    if head.count("\0") > len(head) // 8:
         raise InputError(f"{file.name} is not {settings.encoding} text. If it is UTF-16, set `encoding: utf-16`.")
     if not head.strip():
         return
     delimiter, lines, header, sample = _find_header(head, settings)
     if "\ufffd" in "".join(header):
         raise _not_text(file, settings, lines)
-    decimal = settings.decimal or text.decimal_mark(sample)
-    if decimal is None and delimiter == ";" and text.decimal_mark([*sample, "0,5"]):
-        decimal = "," if text.matches(pa.array(sample, pa.string()), text.TWO_READINGS).any() else None
+    decimal = settings.decimal or _decimal_mark(file, delimiter, header, sample)
     passed_over: list[int] = []
     misfits: list[Any] = []
 
@@ -85,6 +85,26 @@ def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
             raise
 
 
+def _decimal_mark(file: LogFile, delimiter: str, header: list[str], sample: Rows) -> str | None:
+    """What the first rows show. Where they leave doubt, semicolons mean decimal commas."""
+    cells = [(line, name, cell.strip()) for line, row in sample for name, cell in zip(header, row, strict=False)]
+    marks = text.decimal_marks(cell for _, _, cell in cells)
+    doubts = {
+        mark: next((found for found in cells if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}", found[2])), None)
+        for mark in ".,"
+    }
+    if delimiter == ";" and not marks and doubts["."]:
+        line, name, cell = doubts["."]
+        raise InputError(
+            f"{file.name}, row {line}, column {name.strip()!r}: found {cell!r}, but in a file with semicolons its point "
+            "could be a decimal mark or group thousands. Say which mark is decimal with `decimal`."
+        )
+    if delimiter == ";" and not marks and doubts[","]:
+        return ","
+    is_contradicted = marks == {","} and delimiter == "," and doubts["."]
+    return marks.pop() if len(marks) == 1 and not is_contradicted else None
+
+
 def _not_text(file: LogFile, settings: Settings, row: object) -> InputError:
     return InputError(
         f"{file.name}, row {row}: this is not {settings.encoding} text. Save the file as UTF-8, "
@@ -92,13 +112,13 @@ def _not_text(file: LogFile, settings: Settings, row: object) -> InputError:
     )
 
 
-def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], list[str]]:
-    """The delimiter, the lines up to the end of the header, its names, and some cells below it.
+def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], Rows]:
+    """The delimiter, the lines up to the end of the header, its names, and some numbered rows below it.
 
     The header is the widest row that names the reward. Failing that, it is the first with the most cells.
     """
     wanted = header_names(settings)
-    best: tuple[tuple[bool, int], tuple[str, int, list[str], list[str]]] | None = None
+    best: tuple[tuple[bool, int], tuple[str, int, list[str], Rows]] | None = None
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(head, newline=None), delimiter=delimiter, skipinitialspace=True)
         rows = []
@@ -110,7 +130,7 @@ def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], li
         for place, (line, row) in enumerate(rows[:_TITLE_ROWS]):
             score = (any(fold(cell) in wanted for cell in row), sum(bool(cell.strip()) for cell in row))
             if best is None or score > best[0]:
-                best = score, (delimiter, line, row, [cell for _, below in rows[place + 1 :] for cell in below])
+                best = score, (delimiter, line, row, rows[place + 1 :])
             if score[0] and score[1] > 1:
                 break
     if best is None:

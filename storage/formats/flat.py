@@ -22,25 +22,24 @@ from .source import CHUNK_BYTES, MAX_EPISODE_BYTES, Chunk, LogFile, Settings, ch
 def read_hdf5(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     h5py = require("h5py", "hdf5", "Reading HDF5")
     with h5py.File(file.path, "r") as root:
-        arrays = hdf5_arrays(root, file.path)
+        arrays = dict(hdf5_arrays(root, file.path))
         yield from _episodes(arrays) if "num_episodes" in arrays else _chunks(arrays, settings)
 
 
-def hdf5_arrays(root: Any, path: Path) -> dict[str, Any]:
+def hdf5_arrays(root: Any, path: Path) -> Iterator[tuple[str, Any]]:
     """Every array of an HDF5 file by dotted name, once their sizes are checked. None may lie in another file."""
     h5py = require("h5py", "hdf5", "Reading HDF5")
     links: dict[str, Any] = {}
     root.visititems_links(lambda name, link: links.update({name: link}))
-    arrays = {}
+    total = 0
     for name, link in links.items():
         item = root[name] if isinstance(link, h5py.HardLink) else None
         if item is None or (isinstance(item, h5py.Dataset) and (item.is_virtual or item.external)):
             raise ValueError(f"{name} is a link to data kept elsewhere, which is not followed")
         if isinstance(item, h5py.Dataset) and item.shape is not None:
             check_size(math.prod(item.chunks or item.shape[1:]) * item.dtype.itemsize, f"one block of {name}")
-            arrays[name.replace("/", ".")] = item
-    check_expansion(sum(math.prod(item.shape) * item.dtype.itemsize for item in arrays.values()), path)
-    return arrays
+            check_expansion(total := total + math.prod(item.shape) * item.dtype.itemsize, path)
+            yield name.replace("/", "."), item
 
 
 def read_npz(file: LogFile, settings: Settings) -> Iterator[Chunk]:

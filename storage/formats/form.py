@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from ..errors import InputError
@@ -22,7 +22,8 @@ class Form:
         origin: The first file that has it.
         roles: For each role, the file's columns as text.
         columns: The type of each column that has any value.
-        stacked: The roles whose columns, if all are numbers, make one vector.
+        stacked: For `obs`, `action` or `action_probs` given as several columns, those in order.
+            If all are numbers, they make one vector.
         spaces, labels: What the files declare.
         rules: The ways in which episodes end.
         skipped: Why each column that cannot be stored is left out.
@@ -32,7 +33,7 @@ class Form:
     origin: str
     roles: Mapping[str, str]
     columns: Mapping[str, Column]
-    stacked: tuple[str, ...] = ()
+    stacked: Mapping[str, list[str]] = field(default_factory=dict)
     spaces: Mapping[str, Space] = field(default_factory=dict)
     labels: Mapping[str, list[str]] = field(default_factory=dict)
     rules: tuple[str, ...] = ()
@@ -46,7 +47,7 @@ class Form:
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Form":
         columns = {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in data["columns"].items()}
-        return Form(**{**data, "columns": columns, "stacked": tuple(data["stacked"]), "rules": tuple(data["rules"])})
+        return Form(**{**data, "columns": columns, "rules": tuple(data["rules"])})
 
     def general(self) -> tuple[object, ...]:
         """What most files of a log have in common."""
@@ -54,7 +55,12 @@ class Form:
 
     def parts(self, root: str) -> list[str]:
         """The columns that make up `obs`, `action` or the like."""
-        return [name for name in self.columns if name.partition(".")[0] == root]
+        return self.stacked.get(root) or [name for name in self.columns if name.partition(".")[0] == root]
+
+    def completed(self) -> "Form":
+        """A whole log's form, in which a feature that is empty in every row keeps its place in the vector."""
+        empty = {name: Column("float64") for names in self.stacked.values() for name in names}
+        return replace(self, columns={**empty, **self.columns})
 
     def extends(self, earlier: "Form") -> bool:
         """Whether episodes stored under the `earlier` form would be stored alike under this one."""
@@ -97,23 +103,23 @@ def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
 
 def _merge(first: Form, second: Form) -> Form:
     for role in _NEEDED_EVERYWHERE:
-        if (role in first.roles) != (role in second.roles):
+        if (role in first.roles) != (role in second.roles) and (role != "step" or "episode" in first.roles):
             has, lacks = (first, second) if role in first.roles else (second, first)
             raise InputError(
                 f"{lacks.origin} has no column for the {role}, and {has.origin} has {has.roles[role]!r}. "
                 "The files of one dataset need the same columns."
             )
-    if "action_probs" in {*first.columns, *second.columns} and first.labels.get("action") != second.labels.get(
-        "action"
-    ):
+    has_probs = "action_probs" in first.columns or "action_probs" in second.columns
+    if has_probs and first.labels.get("action") != second.labels.get("action"):
         raise InputError(f"{first.origin} and {second.origin} list the probabilities of different actions.")
-    spelled = spellings(second.columns, first.columns)
-    for root in ("obs", "action"):
-        own, other = set(first.parts(root)), {spelled[name] for name in second.parts(root)}
-        if own and other and own != other and (root in first.stacked or root in own | other):
+    spelled = spellings(second.columns, [*first.columns, *chain(*first.stacked.values())])
+    for role, root in (("obs", "obs"), ("action", "action"), ("probs", "action_probs")):
+        own, other = ([name.casefold() for name in form.parts(root)] for form in (first, second))
+        is_mapping = root not in (*first.stacked, *second.stacked, *own, *other)  # Whose keys may come and go.
+        if own and other and own != other and not is_mapping:
             raise InputError(
-                f"{second.origin} has the {root} columns {second.roles[root]}, but {first.origin} has "
-                f"{first.roles[root]}. The files of one dataset need the same columns."
+                f"{second.origin} has the {role} columns {second.roles[role]}, but {first.origin} has "
+                f"{first.roles[role]}. List those to use, in order, under `columns.{role}`."
             )
     columns, skipped = dict(first.columns), {**second.skipped, **first.skipped}
     for name, column in ((spelled[name], column) for name, column in second.columns.items()):
@@ -134,6 +140,7 @@ def _merge(first: Form, second: Form) -> Form:
         columns={name: column for name, column in columns.items() if name not in skipped},
         spaces={name: space for name, space in first.spaces.items() if second.spaces.get(name) == space},
         labels={n: list(dict.fromkeys([*first.labels.get(n, ()), *second.labels.get(n, ())])) for n in first.labels},
+        stacked={**second.stacked, **first.stacked},
         rules=tuple(dict.fromkeys(first.rules + second.rules)),
         skipped=skipped,
     )

@@ -34,7 +34,7 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
             for name in known.keys() - set(table.column_names):  # A record may leave out an empty key.
                 table = table.append_column(name, pa.nulls(len(table)))
             known |= dict.fromkeys(table.column_names)
-            yield Chunk(table, np.array(numbers))
+            yield Chunk(table.select(list(known)), np.array(numbers), untyped=True)
 
 
 def _blocks(file: LogFile, settings: Settings) -> Iterator[tuple[list[int], list[str]]]:
@@ -98,4 +98,4 @@ def _list_of_rows(file: LogFile, blocks: Iterator[tuple[list[int], list[str]]]) 
     records = json.loads(whole.getvalue())
     if not all(isinstance(record, dict) for record in records):
         raise ValueError("each item of its list must be keys with values")
-    yield Chunk(_from_records(records), np.arange(len(records)) + 1)
+    yield Chunk(_from_records(records), np.arange(len(records)) + 1, untyped=True)

@@ -68,7 +68,7 @@ def read_minari(file: LogFile, settings: Settings) -> Iterator[Chunk]:
 def _check_episode_sizes(path: Path) -> None:
     sizes: dict[str, int] = {}
     with require("h5py", "minari", "Reading Minari datasets").File(path, "r") as root:
-        for name, array in hdf5_arrays(root, path).items():
+        for name, array in hdf5_arrays(root, path):
             episode = name.partition(".")[0]
             sizes[episode] = sizes.get(episode, 0) + array.nbytes
             check_size(sizes[episode], episode, MAX_EPISODE_BYTES)

@@ -11,16 +11,16 @@ Rows keep a stored dataset's column names, and `final_obs` is the observation af
     bad         it has a fault, and its episode is to be skipped
 """
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Bools, Ints
+from ..batch import Bools, Floats
 from ..errors import InputError
 from ..layout import Column
 from ..spaces import leaves, shape_of
@@ -37,17 +37,16 @@ from .cells import (
     reshaped,
     shown,
     to_numpy,
-    truth,
     whole,
 )
 from .form import Form
+from .places import Placer
 from .roles import Match, fold, match_roles
 from .source import MAX_CHOICES, Cells, Chunk, LogFile, Settings, Table
 from .values import Values, as_integers
 
 _STORED_NAMES = re.compile(r"(info|episode|reset_info|report)\..+|applied_action(\..+)?")
 _ROLES = {"obs": "obs", "next_obs": "final_obs", "action": "action", "probs": "action_probs"}
-_SCOPE_SHIFT = 40
 
 
 class RowReader:
@@ -56,7 +55,7 @@ class RowReader:
     def __init__(self, file: LogFile, settings: Settings) -> None:
         self.file, self.settings = file, settings
         self.first_fault = ""
-        self._episodes = 0
+        self._placer = Placer(file, settings)
 
     def read(self, chunk: Chunk) -> Iterator[tuple[str, Table, Form]]:
         """Each agent's rows, with their form."""
@@ -66,7 +65,7 @@ class RowReader:
             roles |= {} if is_empty(values.columns["agent_id"]) else {"agent": Match({"": "agent_id"})}
         columns = self._decisions(values, roles)
         columns |= self._ends(values, roles)
-        columns |= self._positions(values, roles, columns)
+        columns |= self._placer.place(values, roles, columns)
         extras, skipped = _extras(values, roles)
         columns = _as_declared({n: cells for n, cells in (columns | extras).items() if not is_empty(cells)}, chunk)
         if values.faults.first:
@@ -116,56 +115,6 @@ class RowReader:
             flags[lacking] = pc.and_not(done, flags[other]) if other in flags else done
         return flags or {"unflagged": pa.array(np.ones(len(values.chunk.rows), dtype=bool))}
 
-    def _positions(self, values: Values, roles: Mapping[str, Match], known: Mapping[str, Cells]) -> dict[str, Cells]:
-        """Which episode each row belongs to, and where in it."""
-        chunk, count, scope = values.chunk, len(values.chunk.rows), self.file.number
-        columns = {"file": pa.array(np.full(count, self.file.order, np.int32)), "row": pa.array(chunk.rows)}
-        if "episode" in roles:
-            ids = _with_agent_index(values.ids(roles["episode"].column), values, roles)
-            key = places_of(ids)
-            scope = scope if chunk.ids == "local" else self.file.scope
-            columns["id"] = ids
-            if "step" in roles:
-                columns["step"] = values.order(roles["step"].column, counts=True)
-        else:
-            key = self._count_episodes(values, roles, known)
-        if "time" in roles:
-            columns["time"] = values.order(roles["time"].column, counts=False)
-        if "seed" in roles:
-            columns["seed"] = values.numbers(roles["seed"].column).cast(pa.uint64())
-        for role in ("step", "time"):
-            if role in columns:
-                empty = ~present(columns[role]) & ~(truth(known["final"]) if "final" in known else np.False_)
-                values.faults.add(empty, roles[role].column, lambda _: "it is empty, so the row has no order.")
-        if self.settings.end == "idle" and "time" not in columns:
-            if "step" not in columns or columns["step"].type != pa.float64():
-                raise InputError(f"{self.file.name}: `end: {{idle: ...}}` needs each row's time. Set `columns.time`.")
-            columns["time"] = columns["step"]
-        if scope:
-            columns["scope"] = pa.array(np.full(count, scope, np.int32))
-            key = (scope << _SCOPE_SHIFT) | (key & ((1 << _SCOPE_SHIFT) - 1))
-        return columns | {"place": pa.array(key)}
-
-    def _count_episodes(self, values: Values, roles: Mapping[str, Match], known: Mapping[str, Cells]) -> Ints:
-        """Number the episodes of a file that has no ids."""
-        flags = [truth(known[name]) for name in ("terminated", "truncated") if name in known]
-        ends: Bools = np.any(flags, axis=0) if flags else np.ones(len(values.chunk.rows), dtype=bool)
-        if self.settings.ids == "flags" and not flags:
-            raise InputError(f"{self.file.name}: `ids: flags` needs a column for `terminated` or `truncated`.")
-        if "flags" not in (values.chunk.ids, self.settings.ids) and flags:
-            values.faults.add(
-                ~ends,
-                next(roles[role].column for role in ("terminated", "done", "truncated") if role in roles),
-                lambda _: (
-                    "the episode goes on, but with no episode column each row is a whole episode. Name that "
-                    "column with `columns.episode` or, if the rows are in order, set `ids: flags`."
-                ),
-                fatal=True,
-            )
-        numbers: Ints = self._episodes + np.cumsum(ends) - ends
-        self._episodes += int(ends.sum())
-        return numbers
-
     def _form(
         self, chunk: Chunk, roles: Mapping[str, Match], columns: Mapping[str, Cells], skipped: dict[str, str]
     ) -> Form:
@@ -175,48 +124,24 @@ class RowReader:
                 types[name] = describe(cells.flatten() if name.startswith("report.") else cells)
             except TypeError as error:
                 raise InputError(f"{self.file.name}: {name} cannot be read as numbers or text: {error}.") from None
-        named = {role: str(match) for role, match in roles.items() if role != "step" or "episode" in roles}
-        flags = " and ".join(repr(named[role]) for role in ("terminated", "truncated", "done") if role in named)
+        named = {role: str(match) for role, match in roles.items()}
+        flags = " or ".join(repr(named[role]) for role in ("terminated", "truncated", "done") if role in named)
+        listed = (role for role in ("obs", "action", "probs") if role in roles and roles[role].listed)
+        stacked = {_ROLES[r]: [f"{_ROLES[r]}.{key}" for key in _keyed(r, roles, self.file.name)] for r in listed}
         form = Form(
             self.file.name,
             named,
             types,
-            tuple(root for role, root in _ROLES.items() if role in roles and roles[role].listed),
+            stacked,
             chunk.spaces,
             chunk.labels,
-            (chunk.rule or (flags and f"at a row where {flags.replace(' and ', ' or ')} is set"),),
+            (chunk.rule or (flags and f"at a row where {flags} is set"),),
             skipped,
             newest=pc.max(columns["time"]).as_py() if "time" in columns else None,
         )
         if "step" in columns and columns["step"].type == pa.int64():
             return replace(form, first_step=min(pc.min(columns["step"]).as_py(), 1))
         return form
-
-
-def places_of(ids: Cells) -> Ints:
-    """A whole number for each id: itself if it spells one, and otherwise a hash."""
-    if not is_text(ids):
-        return to_numpy(ids)
-    from pandas.util import hash_array
-
-    coded = ids.dictionary_encode()
-    names = coded.dictionary
-    places: Ints = hash_array(names.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
-    if (digits := text.matches(names, r"^(0|-?[1-9]\d{0,18})$")).any():
-        wide = names.filter(digits).cast(pa.decimal128(20))
-        places[digits] = to_numpy(wide.cast(pa.int64(), safe=False))
-    return places[to_numpy(coded.indices)]
-
-
-def _with_agent_index(ids: Cells, values: Values, roles: Mapping[str, Match]) -> Cells:
-    """RLlib gives all agents of an episode one id, even those that share a policy."""
-    if roles["episode"].column != "eps_id" or "agent_index" not in values.columns:
-        return ids
-    index = as_integers(values.numbers("agent_index"))
-    if not (others := to_numpy(index) != 0).any():
-        return ids
-    names = ids.cast(pa.string())
-    return pc.if_else(others, pc.binary_join_element_wise(names, index.cast(pa.string()), "/"), names)
 
 
 def _keyed(role: str, roles: Mapping[str, Match], file: str) -> Mapping[str, str]:
@@ -231,7 +156,8 @@ def _keyed(role: str, roles: Mapping[str, Match], file: str) -> Mapping[str, str
         paired = all(len(names) == 1 for names in by_ending)
         return dict(zip(keys, [names[0] for names in by_ending] if paired else parts.values(), strict=True))
     if role == "probs" and roles[role].listed and all(fold(key) == fold(name) for key, name in parts.items()):
-        stem = re.match(r".*[_. -]|\D*(?=\d*$)", os.path.commonprefix(list(parts)))
+        shared = "".join(same[0] for same in takewhile(lambda at: len(set(at)) == 1, zip(*parts, strict=False)))
+        stem = re.match(r".*[_. -]|\D*(?=\d*$)", shared)
         if stem and (not stem[0][-1:].isalnum() or all(key[stem.end() :].isdigit() for key in parts)):
             return {key[stem.end() :]: name for key, name in parts.items()}
     return parts
@@ -279,10 +205,13 @@ def _log_prob(values: Values, roles: Mapping[str, Match], final: Bools) -> Cells
     return pa.array(logs, mask=np.isnan(logs))
 
 
-def disagree(first: Cells, second: Cells) -> Bools:
-    """Where two log-probabilities differ by more than rounding to three decimals would explain."""
+def disagree(first: Floats, second: Floats) -> Bools:
+    """Where two log-probabilities differ by over 0.1%, and neither probability is the other one rounded."""
     with np.errstate(over="ignore", invalid="ignore"):
-        apart: Bools = (np.abs(first - second) > 1e-3) & (np.abs(np.exp(first) - np.exp(second)) > 1e-3)
+        apart: Bools = np.abs(first - second) > 1e-3
+        one, other = np.exp(first[apart]), np.exp(second[apart])
+        pairs = ((a.round(digits), b) for a, b in ((one, other), (other, one)) for digits in range(2, 9))
+        apart[apart] = ~np.any([np.isclose(a, b, rtol=1e-6, atol=0) for a, b in pairs], axis=0)
     return apart
 
 

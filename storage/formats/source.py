@@ -66,7 +66,7 @@ class Chunk:
         rows: Each row's number in the file, from 1.
         ids: "local" if the episode column only counts through this file, and "flags" if an
             episode runs until a flag is set. Otherwise the job says.
-        untyped: Whether every cell is text that may stand for something else.
+        untyped: Whether text may stand for a number or a flag, as it does in CSV.
         decimal: The decimal mark of such text, if known.
         spaces, labels: What the file says of its own columns.
         rule: How episodes end, if the format has a way of its own.

@@ -26,14 +26,14 @@ class Stitched:
         batch: None if no episode is left.
         places: [episode] see `rows`.
         last_time: [episode] the time of the last row if the `idle` rule decides the end, and otherwise NaN.
-        skipped, headless: The places of bad episodes, and of those whose first steps are not in the log.
+        noted: The places of the episodes that are "skipped" as bad, of the "headless", whose first steps
+            are not in the log, and of the "stepless", which have only a final observation.
     """
 
     batch: Batch | None
     places: Ints
     last_time: Floats
-    skipped: Ints
-    headless: Ints
+    noted: dict[str, Ints]
     first_fault: str
 
 
@@ -41,12 +41,14 @@ def stitch(table: Table, form: Form, settings: Settings, files: Mapping[int, str
     """Make episodes of rows in any order, given all the rows of each. `files` has each file's name."""
     rows = _Ordered(table, form, files, skip=settings.skip_bad_episodes)
     rows.check(settings.length)
+    place = rows.values("place")[rows.first]
     while True:  # Assembling finds faults too, and is done again without the episodes that have them.
         bad = rows.any_in_episode(rows.faults.bad)
         steps = np.flatnonzero(~rows.final & ~bad[rows.episode])
         kept, starts, length = _runs(rows.episode[steps])
+        noted = {"skipped": place[bad], "stepless": place[rows.final[rows.first] & ~bad]}
         if not len(kept):
-            return Stitched(None, kept, np.zeros(0), rows.values("place")[rows.first[bad]], kept, rows.faults.first)
+            return Stitched(None, kept, np.zeros(0), noted, rows.faults.first)
         first, last = steps[starts], steps[starts + length - 1]
         terminated, truncated, last_time = _ends(rows, kept, length, settings, form.newest)
         headless = rows.values("step")[first] > form.first_step if rows.is_counted else np.zeros(len(kept), bool)
@@ -59,10 +61,8 @@ def stitch(table: Table, form: Form, settings: Settings, files: Mapping[int, str
         rows.faults.bad[steps] = found.bad
         rows.faults.first = rows.faults.first or found.first
         if not found.first:
-            place = rows.values("place")
-            return Stitched(
-                batch, place[first], last_time, place[rows.first[bad]], place[first[headless]], rows.faults.first
-            )
+            noted["headless"] = place[kept[headless]]
+            return Stitched(batch, place[kept], last_time, noted, rows.faults.first)
 
 
 def is_idle(last_time: Floats, newest: float | None, idle: float) -> Bools:
@@ -183,7 +183,8 @@ class _Ordered:
 
         def repeated(row: int) -> str:
             what = f"step {at[row]:.0f}" if self.is_counted else "this time"
-            return f"{self._name(row)} has {what} twice, here and at {self.locate(row - 1)}.{self._hint(row)}"
+            hint = self._hint(row) or " If the rows are in order, set `columns: {time: false}`." * (by == "time")
+            return f"{self._name(row)} has {what} twice, here and at {self.locate(row - 1)}.{hint}"
 
         self.faults.add((gap == 0) & ~(self.final & ~np.roll(self.final, 1)), column, repeated)
         if self.is_counted:

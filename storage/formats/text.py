@@ -63,12 +63,11 @@ def cast_all(cells: Cells, *kinds: Any) -> Cells | None:
     return None
 
 
-def decimal_mark(sample: Iterable[str]) -> str | None:
-    """The decimal mark that a file's first cells leave no doubt about."""
+def decimal_marks(sample: Iterable[str]) -> set[str]:
+    """The marks that can only be decimal marks in some of these cells."""
     sure = re.compile(r"[+-]?(?![1-9]\d{0,2}[.,]\d{3}$)[\d.,]*?([.,])\d+([eE][+-]?\d+)?%?")
     found = (sure.fullmatch(cell.strip()) for cell in sample)
-    marks = {match[1] for match in found if match and match[0].count(match[1]) == 1}
-    return marks.pop() if len(marks) == 1 else None
+    return {match[1] for match in found if match and match[0].count(match[1]) == 1}
 
 
 def numbers(cells: Cells, decimal: str | None) -> Cells:

@@ -46,16 +46,17 @@ class Values:
                     raise InputError(f"{file}: two columns are named {name!r}. Rename one.")
                 self.columns |= self._opened(name, cells)
 
+    def _stays_text(self, name: str) -> bool:
+        return fold(name) in self._kept_as_text
+
     def _opened(self, name: str, cells: Cells) -> dict[str, Cells]:
         """Text that holds lists, mappings or compressed arrays, as those."""
-        if not is_text(cells) or fold(name) in self._kept_as_text:
+        if not is_text(cells) or self._stays_text(name) or name in self.chunk.labels:
             return {name: cells}
         if packed.is_packed(cells):
             return {name: packed.unpack_cells(cells, name, self.faults)}
-        if text.is_nested(cells) and not is_text(read := text.nested(cells)):
-            if not text.unread(cells, read).any():
-                return dict(leaf_columns(name, read))
-        return {name: cells}
+        read = text.nested(cells) if text.is_nested(cells) else cells
+        return {name: cells} if is_text(read) or text.unread(cells, read).any() else dict(leaf_columns(name, read))
 
     def _refuse(self, bad: Any, name: str, expected: str, *, fatal: bool = False) -> None:
         cells = self.columns[name]
@@ -113,17 +114,13 @@ class Values:
         if pa.types.is_timestamp(cells.type):
             return seconds(cells)
         head = cells.drop_null().slice(0, 64)
-        if is_text(cells) and (
-            self.settings.time_format or text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any()
-        ):
-            if not (counts and text.cast_all(head, pa.int64())):
-                read = text.times(cells, self.settings.time_format)
-                advice = (
-                    "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
-                )
-                misfit = f"that does not fit the `time_format` {self.settings.time_format!r}."
-                self._refuse(text.unread(cells, read), name, misfit if self.settings.time_format else advice)
-                return read
+        form = self.settings.time_format
+        is_dated = is_text(cells) and (form or text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any())
+        if is_dated and not (counts and text.cast_all(head, pa.int64())):
+            read = text.times(cells, form)
+            advice = "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
+            self._refuse(text.unread(cells, read), name, f"`time_format` is {form!r}." if form else advice)
+            return read
         read = as_integers(self.numbers(name))
         if counts and pa.types.is_integer(read.type) and (pc.max(read).as_py() or 0) < _EPOCH:
             return read.cast(pa.int64())
@@ -150,7 +147,9 @@ class Values:
     def feature(self, name: str, *, label: bool = False) -> Cells:
         """An observation or an action: numbers, an array of them, or text. A `label` may be any word."""
         cells = self.columns[name]
-        if is_text(cells) and fold(name) not in self._kept_as_text and text.is_nested(cells):
+        if is_text(cells) and name in self.chunk.labels:
+            return cells
+        if is_text(cells) and not self._stays_text(name) and text.is_nested(cells):
             read = text.nested(cells)
             self._refuse(
                 text.unread(cells, read) | (present(read) & is_text(read)), name, "expected a list like the others."
@@ -160,13 +159,11 @@ class Values:
             cells, ragged = rectangular(cells)
             self._refuse(ragged, name, f"the other rows have the shape {innermost(cells)[1]}.")
             return cells
-        if fold(name) in self._kept_as_text or not is_text(cells):
+        if self._stays_text(name) or not is_text(cells):
             return self._plain(name, cells)
-        if not self.chunk.untyped:
-            return cells
-        if label and truth(pc.starts_with(cells, "0")).any() and text.matches(pc.unique(cells), r"^0(\d+|x.*)$").any():
-            return text.restored(text.trimmed(cells))
-        read = self._guess(cells, () if label else ("true", "false"))
+        if not self.chunk.untyped and not text.matches(cells.slice(0, 64), r"^-?\d+\.\d+$").any():
+            return cells  # Typed text is taken at its word, unless it is plainly measurements.
+        read = None if label and _is_padded(cells) else self._guess(cells, () if label else ("true", "false"))
         if read is None:
             return text.restored(text.trimmed(cells))
         self._refuse_unread(name, cells, read, " If the column holds labels, list it under `text`.")
@@ -183,7 +180,7 @@ class Values:
         return None if is_empty(read) and not odd.any() and text.among(head, ("none", "-")).any() else read
 
     def _plain(self, name: str, cells: Cells) -> Cells:
-        if fold(name) in self._kept_as_text:
+        if self._stays_text(name):
             return text.restored(text.trimmed(as_integers(cells).cast(pa.string())))
         return seconds(cells) if pa.types.is_timestamp(cells.type) else cells
 
@@ -195,9 +192,9 @@ class Values:
             if ragged.any():
                 raise TypeError(f"its lists differ in length, as at {self.faults.locate(int(np.argmax(ragged)))}")
             return cells
-        if fold(name) in self._kept_as_text or not (is_text(cells) and self.chunk.untyped):
+        if self._stays_text(name) or not (is_text(cells) and self.chunk.untyped):
             return self._plain(name, cells)
-        read = self._guess(cells, ("true", "false", "yes", "no"))
+        read = None if _is_padded(cells) else self._guess(cells, ("true", "false", "yes", "no"))
         return text.restored(text.trimmed(cells)) if read is None or text.unread(cells, read).any() else read
 
 
@@ -208,6 +205,12 @@ def as_integers(cells: Cells) -> Cells:
     values = to_numpy(cells := text.no_nan(cells))
     is_whole = ((values == np.floor(values)) & (np.abs(values) <= _EXACT)).all()
     return blank(pa.array(values.astype(np.int64)), ~present(cells)) if is_whole else cells
+
+
+def _is_padded(cells: Cells) -> bool:
+    """Whether there is a code such as 007, which a number would not spell the same way."""
+    doubtful = pc.and_not(pc.starts_with(cells, "0"), pc.or_(pc.starts_with(cells, "0."), pc.equal(cells, "0")))
+    return bool(truth(doubtful).any() and text.matches(cells.filter(doubtful), r"^0(\d+|x.*)$").any())
 
 
 def _is_counting(cells: Cells) -> bool:

@@ -115,7 +115,7 @@ def test_rllib_episode_chunks_join_without_their_lookback(folder):
     assert (found["obs"], found["final_obs"], found["reward"]) == ([[0], [1], [2]], [[3]], [1, 2, 3])
     assert (found["info.x"], found["reset_info.x"], found["terminated"]) == ([1, 2, 3], [0], [True])
     pq.write_table(pa.table({"item": [chunk(0, 2, 0, b"O")]}), "log.parquet")
-    with pytest.raises(rb.InputError, match="row 1, column 'item'.*plain numbers"):
+    with pytest.raises(rb.InputError, match=r"row 1, column 'item'.*plain numbers"):
         rb.import_logs("log.parquet")
 
 

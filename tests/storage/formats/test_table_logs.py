@@ -64,6 +64,7 @@ SAVED = {
     "epoch.csv": timed("17000000{:02}"),
     "percent.csv": csv_text([[*r[:6], f"{r[6] * 100:g}%", *r[7:]] for r in ROWS]),
     "lines.jsonl": FRAME.to_json(orient="records", lines=True),
+    "quoted.jsonl": FRAME.astype(str).to_json(orient="records", lines=True),
     "records.json": FRAME.to_json(orient="records", indent=2),
     "zipped.csv.gz": gzip.compress(CLEAN.encode()),
     "zipped.jsonl.bz2": bz2.compress(FRAME.to_json(orient="records", lines=True).encode()),
@@ -108,6 +109,8 @@ UNREADABLE = {
     "two rewards": (CLEAN.replace("speed", "reward"), "two columns"),
     "day or month": (timed("01/02/2024 {}:00"), "row 2, column 't'.*time_format"),
     "thousands or decimals": ('action,reward\n1,"1,234"\n', "row 2, column 'reward'.*`decimal`"),
+    "thousands beside semicolons": ("action;reward\n1;7\n1;1.500\n", "row 3, column 'reward'.*`decimal`"),
+    "two small propensities": ("action,reward,prob,log_prob\n0,1,0.33,-1.0986\n0,1,0.0001,-7.5\n", "row 3, column"),
     "not UTF-8": (CLEAN.replace("stay", "arrêt").encode("cp1252"), "row 6.*encoding"),
     "header alone": (csv_text([]), "no episodes"),
     "no episode column": (CLEAN.replace("episode_id", "who"), "row 2, column 'done'.*columns.episode"),
@@ -195,6 +198,24 @@ def test_a_cell_may_hold_a_mapping(folder):
         imported(folder, "obs,action,reward\n\"{'age': 3, 'city': 'Oslo'}\",0,1\n\"{'city': 'Rome', 'age': 4}\",0,1\n")
     )
     assert (found["obs.age"], found["obs.city"]) == ([3, 4], ["Oslo", "Rome"])
+
+
+def test_an_empty_feature_keeps_its_place_and_is_reported(folder):
+    (folder / "log.csv").write_text("obs_0,obs_1,obs_2,action,reward,t,code\n1,,3,0,0,0,007\n")
+    warnings = " ".join(run_source("log.csv")["warnings"])
+    found = contents(rb.open_dataset("store", "log"))
+    np.testing.assert_array_equal(found["obs"], [[1, np.nan, 3]])
+    assert found["info.code"] == ["007"]
+    assert "obs has empty cells" in warnings
+    assert "'t' looks like a step number" in warnings
+
+
+def test_files_must_agree_on_the_order_of_features_unless_it_is_given(write):
+    write("logs/a.csv", "state_x,state_y,action,reward\n1,2,0,0\n")
+    write("logs/b.csv", "STATE_Y,STATE_X,action,reward\n4,3,0,0\n")
+    with pytest.raises(rb.InputError, match=r"b\.csv has the obs columns STATE_Y, STATE_X"):
+        rb.import_logs("logs")
+    assert contents(rb.import_logs("logs", columns={"obs": ["state_x", "state_y"]}))["obs"] == [[1, 2], [3, 4]]
 
 
 def test_numbered_features_keep_their_order(folder):
