@@ -96,7 +96,7 @@ def _decimal_mark(file: LogFile, delimiter: str, header: list[str], sample: Rows
     if delimiter == ";" and not marks and doubts["."]:
         line, name, cell = doubts["."]
         raise InputError(
-            f"{file.name}, row {line}, column {name.strip()!r}: found {cell!r}, but in a file with semicolons its point "
+            f"{file.name}, row {line}, column {name.strip()!r}: found {cell!r}, but beside semicolons its point "
             "could be a decimal mark or group thousands. Say which mark is decimal with `decimal`."
         )
     if delimiter == ";" and not marks and doubts[","]:
