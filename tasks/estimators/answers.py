@@ -84,6 +84,6 @@ def _rank(conclusions: Mapping[str, Conclusion], request: Request) -> dict[str, 
         rankings[target]["tied_with"] = [
             other
             for other, theirs in ranked.items()
-            if other != target and not mine.plus(theirs, -1).excludes_zero(request.confidence, 1e-9 * abs(mine.value))
+            if other != target and not mine.plus(theirs, -1).excludes_zero(request.confidence)
         ]
     return rankings

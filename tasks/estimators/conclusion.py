@@ -8,7 +8,7 @@ import numpy as np
 
 from . import verdict
 from .diagnostics import describe_support, describe_weights
-from .groups import leave_outs
+from .groups import fold_groups, leave_outs
 from .intervals import Replicates
 from .q_models.transitions import Fit
 from .question import MODELLED, Question
@@ -19,6 +19,8 @@ from .weighting import self_normalized
 # Best first. A model that weights have corrected comes before one that they have not.
 PREFERENCE = ("sndr", "dr", "dm", "snpdis", "pdis", "sntis", "tis")
 
+# Stored log-probabilities are rounded, so a target that is the behavior must not seem to differ from it.
+_ROUNDING = 1e-7
 _GIVEN = {"type": "columns", "loss": None, "converged": True}
 
 
@@ -67,7 +69,8 @@ class Conclusion:
         if name in MODELLED and self.report is not None:
             reasons += verdict.about_fit(self.report)
         # Where the data is at fault already, an impossible value is only a symptom.
-        return Finding(estimate, tuple(reasons or verdict.about_value(estimate, self.sums["survey"], self.question)))
+        reasons = reasons or list(verdict.about_value(estimate, self.sums["survey"], self.question))
+        return Finding(replace(estimate, doubt=math.hypot(estimate.doubt, _ROUNDING * estimate.value)), tuple(reasons))
 
     def _weighted(self, weighted: Weighted) -> dict[str, Finding]:
         counts = self.sums["counts"]
@@ -110,6 +113,10 @@ class Conclusion:
         if self.fit is not None and self.fit["shifts"] is not None:
             estimate = replace(estimate, shifts=estimate.shifts + self.fit["shifts"])
             reasons = self._against_table() or []
+        elif self.fit is not None:
+            # The two halves' models differ by the part of their error that is noise.
+            even, odd = fold_groups(self.sums["totals"]["start"], 2) / fold_groups(self.sums["counts"], 2)
+            estimate = replace(estimate, doubt=abs(even - odd) / 2)
         if check is None or check.reasons:
             return self._judge("dm", estimate, reasons)
         if not reasons and not any(verdict.contradiction(estimate, check.estimate, "sndr", 1e-3)):

@@ -28,7 +28,7 @@ _CLOSER = "Collect more episodes, or episodes from a policy closer to the target
 def about_sample(counts: Floats, question: Question) -> Iterator[str]:
     """Reasons that hold for every estimator."""
     if (episodes := int(counts.sum())) < FEWEST_EFFECTIVE:
-        yield f"There are only {episodes} finished episodes, and an interval needs {FEWEST_EFFECTIVE}. Collect more."
+        yield f"An interval needs {FEWEST_EFFECTIVE} finished episodes, and the data has {episodes}. Collect more."
     elif question.unit and episodes**2 / np.square(counts).sum() < FEWEST_GROUPS:
         yield (
             f"The episodes come from too few values of {question.unit}, or mostly from a few. "
@@ -141,6 +141,6 @@ def unconfirmed(*, has_weights: bool) -> str:
     if has_weights:
         return f"Nothing confirms this model: its error shows only against sndr, which is unreliable here. {_CLOSER}"
     return (
-        "Nothing confirms this model, and its interval leaves out the model's own error: that shows only against "
+        "Nothing confirms this model, and its interval leaves out the model's bias: that shows only against "
         "importance weights, which this estimate lacks. Try the target itself before you rely on the number."
     )

@@ -49,6 +49,11 @@ def test_a_job_prints_the_recommended_estimate_and_a_second_run_computes_nothing
     assert "by sndr" in shown.stdout
 
 
+def test_the_behavior_as_its_own_target_gains_nothing(folder):
+    for entry in rb.run(job(100, target=cliff_policy(0.3)))["estimates"]["new"].values():
+        assert entry["delta_interval"][0] < 0 < entry["delta_interval"][1]
+
+
 def test_what_changes_decides_what_is_computed(folder):
     def computed(*args, **changes):
         return rb.run(job(*args, **{"estimators": ["pdis"], **changes}))["work"]["estimate"]["computed"]
@@ -173,3 +178,14 @@ def test_bad_options_are_refused(tmp_path, options, words):
     task, behavior, _ = known_tasks.random_task(0)
     with pytest.raises(rb.InputError, match=words):
         rb.estimate(stored(task.sample(behavior, 5, 0), tmp_path), **{"target": "random", **options})
+
+
+def test_real_logs_give_their_known_estimates(samples):
+    walks = rb.import_logs(samples / "rllib-2.61/old_cliff_eps05.json")
+    found = rb.estimate(walks, CliffPolicy(0.2))
+    assert (found["pdis"]["v_target"], found["snpdis"]["v_target"]) == pytest.approx((-6.735553, -7.721101), abs=1e-5)
+    assert found["dm"]["v_target"] == pytest.approx(solve_cliff(0.2, 0.99).value, abs=0.1)
+
+    shop = rb.estimate(rb.import_logs(samples / "open-bandit/bts_men.csv", action_space={"n": 34}), "random")
+    assert list(shop.to_dict()) == SEVEN
+    assert shop.details["diagnostics"]["effective_sample_size"] == pytest.approx(655.7, abs=0.05)

@@ -106,7 +106,7 @@ def test_a_value_that_the_rewards_rule_out_is_unreliable():
 
 
 def test_few_episodes_are_unreliable():
-    assert all("only 5 finished" in e["reasons"][0] for e in from_columns(batch_of(steady(5, 2)), gamma=1.0).values())
+    assert all("the data has 5" in e["reasons"][0] for e in from_columns(batch_of(steady(5, 2)), gamma=1.0).values())
 
 
 def test_clipping_that_matters_is_unreliable(tmp_path):
