@@ -84,7 +84,7 @@ class EstimateSection(Keyed):
     horizon: Count | None = Field(None, description="The task's time limit, if no logged episode reaches it.")
     confidence: float = Field(0.95, gt=0, lt=1)
     q_model: Annotated[QModelSection, BeforeValidator(_expand_model, json_schema_input_type=QModelSection | str)] = (
-        Field(default_factory=QModelSection)
+        Field(default_factory=lambda: QModelSection.model_validate({}))
     )
     behavior: Literal["logged", "estimate"] = Field("logged", description="Where its probabilities come from.")
     unit: str | None = Field(None, description="A column, such as the user, whose episodes are not independent.")

@@ -8,6 +8,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from ...storage.errors import InputError
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest
 from ...tasks.estimators.answers import Request, answer
@@ -132,6 +133,11 @@ class Estimate:
         result: dict[str, Any] = {"estimates": {}, "estimate_details": {}}
         for member, found in answers["targets"].items():
             details = common | found["details"]
+            if section.horizon not in (None, details["horizon"]):
+                raise InputError(
+                    f"horizon: {section.horizon} is not the time limit of these episodes: some run past it, or they "
+                    "are truncated before it. To value only their first steps, use the connector cut_episodes."
+                )
             if ranking := details["ranking"]:
                 details["ranking"] = ranking | {"tied_with": [full(other) for other in ranking["tied_with"]]}
             result["estimates"][full(member)] = found["estimates"]

@@ -42,7 +42,8 @@ def answer(question: Question, request: Request, models: Models, tallies: Tallie
     """For each target, its "estimates" and their "details"."""
     if not any(sums["counts"].any() for sums in tallies["targets"].values()):
         raise InputError("there are no finished episodes to estimate from.")
-    answers, conclusions = {}, {}
+    answers: dict[str, dict[str, Any]] = {}
+    conclusions = {}
     with np.errstate(all="ignore"):  # Whatever is not finite gets its verdict.
         for target, sums in tallies["targets"].items():
             fit = models["q"].get(target)

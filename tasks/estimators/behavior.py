@@ -98,7 +98,7 @@ def _fit_network(sample: Sample, scaling: Scaling, seed: int) -> dict[str, Any]:
         return -_log_likelihood(pair.module(pair.tensor(inputs[rows])), pair.tensor(action[rows])).mean()
 
     optimizer, best = student.optimizer(_RATE), (np.inf, 0, average.save())
-    with one_thread(), torch.enable_grad():  # type: ignore[no-untyped-call]
+    with one_thread(), torch.enable_grad():
         for turn in range(_ROUNDS):
             for _ in range(_STEPS):
                 optimizer.zero_grad()

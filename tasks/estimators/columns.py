@@ -28,7 +28,7 @@ def finite_column(batch: Batch, name: str) -> Floats:
     """A step column that needs a finite number in every row."""
     require_values(batch, name, "an estimate needs one at every step")
     values = batch[name].astype(np.float64, copy=False)
-    bad = ~np.isfinite(values).reshape(batch.steps, -1).all(axis=1)
+    bad = np.asarray(~np.isfinite(values).reshape(batch.steps, -1).all(axis=1))
     refuse(
         batch, bad, values, f"{name} is {{}}, and an estimate needs a finite number. Correct it, or drop the episode."
     )

@@ -163,6 +163,7 @@ def test_an_absent_value_is_never_read_as_zero(tmp_path):
     ("options", "words"),
     [
         ({"gamma": 1.5}, "gamma: it must be less than or equal to 1"),
+        ({"horizon": 1}, "horizon: 1 is not the time limit"),
         ({"gamma": float("nan")}, "gamma"),
         ({"estimators": ["sndrr"]}, "Did you mean 'sndr'"),
         ({"reward": "rewad"}, "reward: the dataset has no column 'rewad'. Did you mean 'reward'"),

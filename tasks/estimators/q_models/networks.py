@@ -99,7 +99,7 @@ class Pair:
     def predict(self, inputs: Array, half: slice = slice(None)) -> Array:
         """The outputs for [half, row, input], without gradients."""
         with torch.no_grad(), one_thread():
-            blocks = [self.module(block, half) for block in self.tensor(inputs).split(2048, dim=1)]
+            blocks = [self.module(block, half) for block in torch.split(self.tensor(inputs), 2048, dim=1)]
         return np.asarray(torch.cat(blocks, dim=1).cpu().numpy())
 
     def follow(self, other: "Pair", share: float) -> None:

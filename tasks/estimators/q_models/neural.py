@@ -59,10 +59,10 @@ def fit_network(sample: Sample, survey: Survey, question: Question, settings: QM
     wanted = np.clip(5 * lessons.reach / settings.polyak_coef, _FEWEST_UPDATES, _MOST_UPDATES)
     updates, optimizer = settings.n_iters or round(wanted), student.optimizer(settings.lr)
     weights, losses = optimizer.param_groups[0]["params"], []
-    with one_thread(), torch.enable_grad():  # type: ignore[no-untyped-call]
+    with one_thread(), torch.enable_grad():
         for update in range(updates):
             decay(optimizer, settings.lr, update / updates)
-            drawn = (student.tensor(x).split(size, dim=1) for x in lessons.draw(STEPS_PER_UPDATE * size, teacher))
+            drawn = (torch.split(student.tensor(x), size, 1) for x in lessons.draw(STEPS_PER_UPDATE * size, teacher))
             total = torch.zeros((), device=student.device)
             for inputs, output, goal in zip(*drawn, strict=True):
                 loss = torch.nn.functional.mse_loss(student.module(inputs).gather(2, output), goal)

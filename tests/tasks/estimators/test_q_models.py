@@ -97,6 +97,12 @@ def test_truncated_logs_need_no_final_observation_unless_bootstrapped(tmp_path, 
         rb.estimate(data, TablePolicy(target), gamma=0.8, truncation="bootstrap")
 
 
+def test_a_time_limit_that_no_episode_reaches_still_ends_the_value(tmp_path):
+    data = stored(known_tasks.cliff().sample(CliffPolicy(0.5).probs, 50, 0), tmp_path)
+    stuck = rb.estimate(data, TablePolicy(np.eye(4)[[3] * 48]), gamma=1, horizon=500, estimators="dm")
+    assert stuck["dm"]["v_target"] == pytest.approx(-500)
+
+
 def test_unfinished_episodes_help_to_fit(tmp_path):
     broad = replace(known_tasks.cliff(), limit=60).sample(CliffPolicy(0.8).probs, 400, 0)
     broad = broad.select(broad["truncated"])
