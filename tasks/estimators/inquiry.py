@@ -74,9 +74,12 @@ def inquire(
 def _column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = ()) -> str:
     """The stored name of a column that holds one value a row, or else `shape` of them."""
     known = [column for column in layout.columns if not column.startswith("has.") and dimension(column) != "report"]
-    found = next((column for column in (name, f"info.{name}", f"episode.{name}") if column in known), None)
-    if found is None:
+    spellings = name, f"info.{name}", f"episode.{name}"
+    exact = [spelling for spelling in spellings if spelling in known]
+    alike = [column for column in known if column.casefold() in map(str.casefold, spellings)]
+    if not exact and len(alike) != 1:
         raise InputError(f"{key}: the dataset has no column {name!r}. {suggest(name, known)}")
+    found = (exact or alike)[0]
     if layout.columns[found].shape not in ((), shape):
         raise InputError(f"{key}: {found} must hold one value in each row, but it is {layout.columns[found]}.")
     return found

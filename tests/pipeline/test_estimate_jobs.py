@@ -98,7 +98,7 @@ def test_a_job_names_targets_as_members_and_shows_their_ranking(folder):
 def test_columns_stand_in_for_the_target_the_model_and_the_reward(tmp_path):
     episodes = random_episodes(0, 50)
     batch = batch_of(episodes)
-    data = stored(batch.with_columns({"info.cost": batch["reward"], "reward": 0 * batch["reward"]}), tmp_path, 20)
+    data = stored(batch.with_columns({"info.Cost": batch["reward"], "reward": 0 * batch["reward"]}), tmp_path, 20)
     result = rb.estimate(data, gamma=0.9, reward="cost", **COLUMNS)
     expected = {name: terms.mean() for name, terms in by_loops(episodes, 0.9).items()}
     assert {name: entry["v_target"] for name, entry in result.to_dict().items()} == pytest.approx(expected)
