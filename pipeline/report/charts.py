@@ -70,7 +70,10 @@ def intervals(rows: Mapping[str, Mapping[str, Any]], title: str = "", *, shares:
         names.append(
             {"text": text, "font": {"size": 13, "color": color if doubted else _INK}, "bgcolor": "white", **at}
         )
-    x = _title(title) | ({"range": [-0.03, 1.03], "tickformat": ".0%", "dtick": 0.25} if shares else {})
+    x = _title(title)
+    if shares:  # From zero, and up to 100% unless that would hide a rare outcome.
+        top = min(1.5 * max(max(row["interval"] or [1]) for row in rows.values()), 1)
+        x |= {"range": [-0.03 * top, 1.03 * top], "tickformat": ".3~%", "nticks": 6}
     y = {"range": [len(rows) - 0.6, -0.65], "showticklabels": False, "tickvals": list(range(len(rows)))}
     return _figure(data, 44 * len(rows) + (56 if title else 36), x, y, annotations=names)
 

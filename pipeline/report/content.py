@@ -83,7 +83,11 @@ def _rankings(
 
 def _dataset(sources: Sources, manifest: Manifest) -> dict[str, Any]:
     summary = sources.summary(manifest)
-    results = {key: summary.get(key, {}) for key in ("metrics", "intervals", "counts")}
+    counts = {name: summary["counts"][name] for name in sources.series(manifest)}
+    left_out = summary.get("counts", {}).keys() - counts.keys()
+    results = {"counts": counts}
+    for part in ("metrics", "intervals"):
+        results[part] = {key: v for key, v in summary.get(part, {}).items() if key.rpartition("_")[0] not in left_out}
     run = sources.runs.get(manifest.name, {}).get("id")
     return manifest.counts() | results | {"environment": environment(manifest), "run": run}
 

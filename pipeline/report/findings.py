@@ -1,5 +1,6 @@
 """The answers that lead a report: which policy is best, and what each estimate says."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -77,10 +78,14 @@ def estimate_findings(estimates: Mapping[str, Any], details: Mapping[str, Any]) 
             headline = f"The data cannot say what {name} is worth"
             lines = [_as_sentence(reason) for reason in list(reasons)[:2]]
         else:
-            low, high = best["delta_interval"] or (0, 0)
+            # A target that is the behavior policy differs from it by rounding, with an interval narrower still.
+            is_same = math.isclose(best["v_target"], best["v_behavior"], rel_tol=1e-5)
+            low, high = (0, 0) if is_same else best["delta_interval"] or (0, 0)
             above, below = ("better than", "worse than") if about["reward"] == "reward" else ("above", "below")
-            stands = above if low > 0 else below if high < 0 else f"{TOO_CLOSE} with"
-            headline = f"By estimate, {name} is {stands} the policy behind {about['dataset']}"
+            other = f"the policy behind {about['dataset']}"
+            headline = f"By estimate, {name} and {other} are {TOO_CLOSE}"
+            if low > 0 or high < 0:
+                headline = f"By estimate, {name} is {above if low > 0 else below} {other}"
             value = "discounted value" if about["gamma"] < 1 else "value"
             lines = [
                 f"Its {value} is {number(best['v_target'])} ({about['confidence'] * 100:g}% interval "

@@ -67,7 +67,7 @@ def summary(value: Any) -> str:
 
 def breakable(name: str) -> Markup:
     """A name that may wrap between its parts."""
-    return Markup("<wbr>").join(re.split("(?<=[/,[])", printable(name)))
+    return Markup("<wbr>").join(re.split(r"(?<=[/,\[])", printable(name)))
 
 
 def indented(value: Any, most: int = 20_000) -> str:

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..inspection import latest_results
 from ..records import describe, load_run, run_ids
 
 RETURN = "PERFORMANCE/return"
+MAX_GROUPS = 64
 
 
 class Sources:
@@ -65,8 +67,9 @@ class Sources:
         if manifest.name not in self._values:
             summary = self.summary(manifest)
             check_shards(self.store, manifest.entries, self._sizes)
-            found = load_episode_values(self.store, manifest, summary or None)
-            if lost := [name for name in summary.get("counts", ()) if name not in found]:
+            names = self.series(manifest) if summary else None
+            found = load_episode_values(self.store, manifest, summary or None, names)
+            if lost := [name for name in names or () if name not in found]:
                 self.warnings.append(
                     f"{manifest.name}: the values of {', '.join(lost)} were deleted. Run the job again."
                 )
@@ -76,6 +79,21 @@ class Sources:
                 del found[name]
             self._values[manifest.name] = found
         return self._values[manifest.name]
+
+    def series(self, manifest: Manifest) -> list[str]:
+        """The names in its result.
+
+        A metric's groups and labels each take a value for every episode, so too many of them are left out.
+        """
+        series: dict[str, list[str]] = {}
+        for name in self.summary(manifest).get("counts", ()):
+            metric = name if name in self.definitions(manifest) else re.split(r"[\[=]", name)[0]
+            series.setdefault(metric, []).append(name)
+        for metric, names in series.items():
+            if len(names) > MAX_GROUPS + 1:
+                self.warnings.append(f"{metric} has over {MAX_GROUPS} groups or labels, which are left out.")
+                series[metric] = [metric] if metric in names else []
+        return [name for names in series.values() for name in names]
 
     def present(self, manifest: Manifest, metric: str) -> Floats:
         """The values of the episodes that have one."""

@@ -39,11 +39,17 @@ class Difference:
     @property
     def sign(self) -> int:
         """1 or -1 if the whole interval is on that side of zero, or else 0."""
-        return 0 if self.interval is None else int(self.interval[0] > 0) - int(self.interval[1] < 0)
+        if self.interval is None or self._is_rounding:
+            return 0
+        return int(self.interval[0] > 0) - int(self.interval[1] < 0)
+
+    @property
+    def _is_rounding(self) -> bool:
+        return math.isclose(self.a, self.b, rel_tol=1e-12)
 
     def units_needed(self, alpha: float) -> int | None:
         """How many units on each side would detect a difference of the size seen, with chance `POWER`."""
-        if self.sign or self.interval is None or math.isclose(self.a, self.b, rel_tol=1e-9):
+        if self.sign or self.interval is None or self._is_rounding:
             return None
         z = critical(alpha)
         count = self.unit_variance * ((z + special.ndtri(POWER)) / self.value) ** 2

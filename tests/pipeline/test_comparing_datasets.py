@@ -7,7 +7,9 @@ from contests import HOSTILE, lottery, put
 from scipy import stats
 
 import rollbook as rb
-from rollbook.pipeline.report.sides import select
+from rollbook.pipeline.report.comparison import Comparer, Question
+from rollbook.pipeline.report.sides import Side, select
+from rollbook.pipeline.report.sources import Sources
 from rollbook.storage.manifest import Manifest
 
 
@@ -62,6 +64,18 @@ def test_only_the_return_is_called_better_unless_told(store):
 def test_many_policies_widen_each_interval(store):
     expected = stats.ttest_rel(returns(store, "high"), returns(store, "low")).confidence_interval(1 - 0.05 / 3)
     assert decided(store, "low", "high", "apart")["interval"] == pytest.approx(expected)
+
+
+def test_identical_policies_seldom_get_a_verdict_however_many_there_are(tmp_path):
+    put(tmp_path, "any", [0.0])
+    sources, rng, called = Sources(tmp_path), np.random.default_rng(0), []
+    sources.values = lambda manifest: {"PERFORMANCE/return": drawn[manifest.name]}
+    sides = [Side(name, {"": (Manifest.of(name, {}, []),)}) for name in "abcde"]
+    for _ in range(200):
+        drawn = {side.name: rng.normal(size=30) for side in sides}
+        pairs = Comparer(sources, sides, Question()).compare_all()["comparisons"]
+        called.append(any(pair["verdict"] != "too close to call" for pair in pairs))
+    assert np.mean(called) <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / 200)
 
 
 def test_other_environments_compare_with_a_warning(store, cli):

@@ -150,6 +150,16 @@ def test_the_size_does_not_grow_with_the_episodes(folder):
     assert large < 10e6
 
 
+def test_a_group_for_each_episode_does_not_swell_the_page(folder):
+    metrics = {"push": {"of": "action", "by": "seed"}}
+    rb.run({"store": "runs", "datasets": {"a": lottery(0.5, episodes=70)}, "metrics": metrics})
+    content = rb.report("runs")
+    assert [key for key in content["datasets"]["a"]["metrics"] if "push" in key and "mean" in key] == [
+        "PERFORMANCE/push_mean"
+    ]
+    assert "over 64 groups" in content["warnings"][0]
+
+
 def test_a_long_trace_keeps_its_spikes():
     values = np.zeros(100_003)
     values[[777, 100_001]] = 9, -9

@@ -55,6 +55,10 @@ def test_a_sample_with_no_spread_is_not_certain(difference):
     assert difference(np.zeros(1), np.ones(1), alpha=0.05).interval is None
 
 
+def test_rounding_is_no_difference():
+    assert means.paired_difference(np.full(64, 0.3), np.full(64, 0.1 + 0.2), alpha=0.05).sign == 0
+
+
 def test_the_episodes_asked_for_settle_it_four_times_in_five():
     rng = np.random.default_rng(3)
     gaps = stats.zscore(rng.normal(size=100), ddof=1) + 0.12
