@@ -107,7 +107,7 @@ def _bin_edges(values: Floats, bins: int) -> Floats:
     """Whole numbers get bins of a whole width, or some bins would hold more of them than others."""
     low, high = float(values.min()), float(values.max())
     if np.isclose(low, high, rtol=1e-9, atol=0):
-        return np.array([-0.5, 0.5]) * max(1.0, abs(low) / 1000) + low
+        return np.linspace(low - (margin := max(0.5, abs(low) / 1000)), low + margin, 2)
     if (values == np.round(values)).all():
         width = np.ceil((high - low + 1) / bins)
         return np.asarray(low - 0.5 + width * np.arange((high - low) // width + 2))
