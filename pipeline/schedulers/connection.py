@@ -26,6 +26,7 @@ _CONFIG = {
     "distributed.comm.timeouts.connect": "15s",
     "distributed.worker.daemon": False,  # Lets a simulator start processes of its own.
     "distributed.worker.memory.pause": False,  # There is no data to spill, so a paused worker would never resume.
+    "distributed.worker.profile.enabled": False,  # Some engines abort when their frames are sampled.
     "distributed.admin.large-graph-warning-threshold": "1GB",  # Policy files travel in the graph.
 }
 

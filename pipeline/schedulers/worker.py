@@ -1,10 +1,12 @@
 """What a cluster's worker does with one task."""
 
 import faulthandler
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 from distributed import get_worker
 from distributed.worker import thread_state
@@ -45,6 +47,8 @@ def run_task(orders: Orders, key: str, packed: bytes, codes: list[tuple[str, byt
             work = unpack_work(packed, dict(codes))
         except InputError as error:
             raise InputError(f"worker {worker.address}: {error}") from None
+        if orders.needs.processes or "metadrive" in sys.modules:
+            _stop_profiler(worker)
         with ExitStack() as exits:
             pulses = _Pulses(seat, worker.state.tasks.get(thread_state.key))
             if timeout is not None:
@@ -66,6 +70,12 @@ def run_task(orders: Orders, key: str, packed: bytes, codes: list[tuple[str, byt
         if not any(earlier.error for earlier in inputs):
             seat.fail(key, done)
     return done
+
+
+def _stop_profiler(worker: Any) -> None:
+    """It can outlive a frame that it samples, and Panda3D aborts if a frame's locks are freed on another thread."""
+    if (sampling := worker.periodic_callbacks.get("profile")) is not None:
+        worker.loop.add_callback(sampling.stop)
 
 
 class _Pulses:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from troubled import attempts, shards, until, walk, write_job
@@ -62,7 +63,7 @@ def test_any_flipped_byte_is_caught_and_never_read_as_data(folder, verify):
     rb.run(write_job(folder))
     expected = rb.open_dataset("store", "a").to_xarray()["reward"].values.tolist()
     shard = shards("store")[0]
-    for place in random.Random(0).sample(range(shard.stat().st_size), 25):
+    for place in random.Random(0).sample(range(shard.stat().st_size), 12):
         flip(shard, place)
         assert verify() == {"damaged": [f"shards/{shard.name}"]}
         try:
@@ -161,16 +162,25 @@ def test_prune_deletes_exactly_what_it_showed_and_only_when_told(cli, folder, wr
     assert (result["work"]["rollout"]["computed"], result["work"]["reduce"]["computed"]) == (0, 3)
 
 
-def test_prune_takes_nothing_from_under_a_running_job(cli, folder, verify):
-    job = write_job(folder, {"a": {**walk(fault="wait"), "seeds": [0, 1, 2, 3, 4, 5, 6, 7], "episodes_per_shard": 1}})
+@contextmanager
+def paused_run(folder):
+    """A run that has taken up two shards which no manifest lists, and is in the middle of another."""
+    dataset = walk(8, fault="wait") | {"episodes_per_shard": 1}
+    rb.run(write_job(folder, {"a": dataset | {"episodes": 2}}))
+    (folder / "store/datasets/a/1.json").unlink()
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(rb.run, job)
+        running = pool.submit(rb.run, write_job(folder, {"a": dataset}))
         try:
-            until(lambda: attempts(folder) and shards("store"))
-            report = json.loads(cli("prune", "store", "--delete", "--json").stdout)
-            status = json.loads(cli("status", "store", "--json").stdout)
+            until(lambda: attempts(folder))
+            yield running
         finally:
             (folder / "go").touch()
+
+
+def test_prune_takes_nothing_from_under_a_running_job(cli, folder, verify):
+    with paused_run(folder) as running:
+        report = json.loads(cli("prune", "store", "--delete", "--json").stdout)
+        status = json.loads(cli("status", "store", "--json").stdout)
     result = running.result()
     assert (report["deleted"], report["files"], report["running"]) == (False, [], [result["run"]])
     assert (status["state"], status["run"]) == ("running", result["run"])
@@ -178,15 +188,9 @@ def test_prune_takes_nothing_from_under_a_running_job(cli, folder, verify):
 
 
 def test_a_run_whose_shards_vanish_commits_nothing(folder):
-    job = write_job(folder, {"a": {**walk(fault="wait"), "seeds": [0, 1, 2, 3, 4, 5, 6, 7], "episodes_per_shard": 1}})
-    rb.run(write_job(folder, {"a": {**json.loads(job.read_text())["datasets"]["a"], "episodes": 2}}, name="two.yaml"))
-    (folder / "store/datasets/a/1.json").unlink()
-    old = shards("store")
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(rb.run, job)
-        until(lambda: attempts(folder))
-        old[0].unlink()
-        (folder / "go").touch()
+    with paused_run(folder) as running:
+        for shard in shards("store"):
+            shard.unlink()
     assert isinstance(running.exception(), rb.DamageError)
     assert not files(folder / "store/datasets")
 

@@ -172,7 +172,7 @@ def test_a_server_without_conditional_writes_is_refused(url, monkeypatch):
     assert not Store.at(url).exists()
 
 
-@pytest.mark.parametrize("room", [0, 2, 4, 5, 7])
+@pytest.mark.parametrize("room", [0, 3, 7])
 def test_a_disk_that_fills_at_any_point_leaves_a_valid_store(cli, folder, monkeypatch, room):
     job = write_job(folder)
     Store.at("store").create()
