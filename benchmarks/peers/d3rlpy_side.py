@@ -8,12 +8,13 @@ from side import serve
 from workloads import linear_probs
 
 
-def fit(path, gain, truth, tolerance, rate="3e-3", interval="20", batch_size="256"):
+def fit(path, gain, truth, tolerance, seed, rate="1e-3", interval="5", batch_size="64"):
     """Train until four checks in a row are within `tolerance` of the truth. Knowing when to stop favors it.
 
-    Its FQE takes the target's greedy action, so the target here answers with a sampled one.
+    The settings were the quickest of four tried. Its FQE takes the target's greedy action,
+    so the target here answers with a sampled one.
     """
-    data, rng = np.load(path), np.random.default_rng(0)
+    data, rng = np.load(path), np.random.default_rng(int(seed))
     ends = np.zeros((2, len(data["reward"])))
     ends[:, np.cumsum(data["length"]) - 1] = data["terminated"], ~data["terminated"]
     first = data["obs"][np.cumsum(data["length"]) - data["length"]]
@@ -22,7 +23,7 @@ def fit(path, gain, truth, tolerance, rate="3e-3", interval="20", batch_size="25
     def sample(obs):
         return torch.as_tensor(rng.random(len(obs)) < linear_probs(obs.numpy() * std + mean, float(gain))[:, 1]).long()
 
-    d3rlpy.seed(0)
+    d3rlpy.seed(int(seed))
     began = time.process_time()
     dataset = d3rlpy.dataset.MDPDataset((data["obs"] - mean) / std, data["action"], data["reward"] / 100, *ends)
     config = d3rlpy.ope.FQEConfig(

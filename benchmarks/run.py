@@ -1,0 +1,26 @@
+"""Runs every benchmark, or those named, each in a process of its own, and prints one table."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import HEADER
+
+NAMES = (
+    *("rollouts", "peer_rollouts", "metrics", "connectors", "estimates", "peer_estimates"),
+    *("imports", "reports", "startup", "scheduling", "growth", "faults"),
+)
+
+if __name__ == "__main__":
+    print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}\n\n{HEADER}", flush=True)
+    failed = []
+    for name in sys.argv[1:] or NAMES:
+        line = [sys.executable, Path(__file__).with_name(f"{name}.py")]
+        with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+            for row in process.stdout:
+                if row.startswith("|") and row.strip() not in HEADER:
+                    print(row, end="", flush=True)
+        failed += [name] if process.returncode else []
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

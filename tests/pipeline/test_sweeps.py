@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+import rollbook as rb
+
+JOB = """
+    store: runs
+    datasets:
+      tries:
+        env: {id: CartPole-v1, kwargs: {max_episode_steps: "{step}"}}
+        policy:
+          path: mödels [old]/{train_seed}/ckpt_{step}.pt2
+        episodes: 2
+    estimates:
+      same: {dataset: tries, target: random, estimators: pdis}
+"""
+
+
+@pytest.fixture
+def checkpoint(folder):
+    torch = pytest.importorskip("torch")
+
+    def checkpoint(train_seed, step):
+        """It nearly always takes the action `train_seed`."""
+        layer = torch.nn.Linear(4, 2)
+        layer.weight.data.zero_()
+        layer.bias.data = 30.0 * torch.eye(2)[train_seed]
+        path = folder / "mödels [old]" / str(train_seed) / f"ckpt_{step}.pt2"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        program = torch.export.export(layer, (torch.zeros(3, 4),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+        torch.export.save(program, path)
+        return path
+
+    return checkpoint
+
+
+def test_each_checkpoint_is_a_dataset_and_a_bad_one_fails_alone(checkpoint, write, cli):
+    job = write("job.yaml", JOB)
+    assert "no file matches" in cli("run", job).stderr
+    checkpoint(1, 3), checkpoint(0, 2)
+    result = rb.run(job)
+    assert list(result["estimates"]) == ["same/train_seed=0,step=2", "same/train_seed=1,step=3"]
+    for name, entry in result["datasets"].items():
+        assert rb.open_dataset("runs", name)[0]["action"].tolist() == [int(entry["tags"]["train_seed"])] * int(
+            entry["tags"]["step"]
+        )
+
+    checkpoint(0, 10)
+    write("mödels [old]/0/ckpt_4.pt2", "half a file")
+    done = cli("run", job, "--json")
+    result = json.loads(done.stdout)
+    assert done.returncode != 0
+    assert "ckpt_4.pt2" in done.stderr
+    assert list(result["datasets"]) == [f"tries/train_seed={s},step={k}" for s, k in ((0, 2), (0, 10), (1, 3))]
+    assert list(result["errors"]) == ["datasets.tries/train_seed=0,step=4"]
+    assert result["work"]["rollout"] == {"computed": 2, "reused": 4}
