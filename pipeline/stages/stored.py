@@ -1,8 +1,8 @@
 """Datasets as the store already has them, for `reprocess`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ...storage.errors import DamageError, InputError, suggest
+from ...storage.errors import DamageError, InputError, RunError, suggest
 from ...storage.manifest import Manifest, check_shards, dataset_versions, load_manifest
 from ...tasks.policies.policy import PolicySpec
 from ..graph import Plan
@@ -31,7 +31,11 @@ class Stored:
     def produce(self) -> Plan[list[Manifest]]:
         yield []
         store = self._session.store
-        manifests = [load_manifest(store, name, version) for name, version in self._newest.items()]
+        stored = {name: load_manifest(store, name, version) for name, version in self._newest.items()}
+        if not (manifests := [manifest for manifest in stored.values() if _has_its_team(manifest, stored)]):
+            raise RunError("only some of its agents were stored, by a run that was cut short. Run the job again.")
+        for name in sorted(stored.keys() - {manifest.name for manifest in manifests}):
+            self._session.warn(f"{name} is left out, as it is from another run than the other agents' datasets.")
         check_shards(store, (entry for manifest in manifests for entry in manifest.entries))
         lost = SetAside.read(store).manifests
         for manifest in manifests:
@@ -43,3 +47,12 @@ class Stored:
             kind = "import" if "source" in manifest.recipe else "rollout"
             self._session.count(kind, (entry.key for entry in manifest.entries))
         return manifests
+
+
+def _has_its_team(manifest: Manifest, stored: Mapping[str, Manifest]) -> bool:
+    """Agents that were published together share a recipe, which lists them all."""
+    agents = manifest.recipe.get("agents", ())
+    if (own := max((agent for agent in agents if manifest.name.endswith(f"/{agent}")), key=len, default=None)) is None:
+        return True
+    team = (stored.get((manifest.name.removesuffix(own) + agent).removesuffix("/")) for agent in agents)
+    return all(other is not None and other.recipe == manifest.recipe for other in team)

@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from rollbook.pipeline import records
 from rollbook.pipeline.cli import background
 from rollbook.pipeline.session import Options, Session
 from rollbook.storage import leases
+from rollbook.storage.manifest import load_manifest, publish_manifest
 from rollbook.storage.objects import LocalObjects
 from rollbook.storage.store import Store
 
@@ -175,3 +178,14 @@ def test_watch_takes_up_each_log_once_it_has_settled(cli, folder, write, one_rou
     cli("verify", "store", "--repair")
     assert one_round()[1]["datasets"]["logs"]["metrics"] == expected["datasets"]["logs"]["metrics"]
     assert cli("verify", "store").returncode == 0
+
+
+def test_reprocess_leaves_out_an_agent_that_the_newest_run_did_not_have(cli, folder):
+    rb.run(job := write_job(folder), store="other")
+    shutil.copytree("other", "store", ignore=shutil.ignore_patterns("datasets"))
+    store, manifest = Store.at("store"), load_manifest(Store.at("other"), "a")
+    for agents in (["x", "y", "z"], ["x", "y"]):
+        for agent in agents:
+            publish_manifest(store, replace(manifest, name=f"a/{agent}", recipe={"agents": agents}))
+    done = cli("reprocess", job, "--json")
+    assert (list(json.loads(done.stdout)["datasets"]), "a/z is left out" in done.stderr) == (["a/x", "a/y"], True)
