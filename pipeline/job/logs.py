@@ -123,7 +123,7 @@ class SourceSection(Section):
         ]
         | None
     ) = Field(None, description="By default, it follows from each file.")
-    columns: ColumnsSection = ColumnsSection()
+    columns: ColumnsSection | None = None
     ids: Literal["shared", "per_file", "per_folder", "flags"] = Field(
         "shared", description="Where an episode id holds; with `flags`, a flag ends each episode and no id is needed."
     )
@@ -139,14 +139,14 @@ class SourceSection(Section):
 
     def settings(self) -> Settings:
         end = self.end
-        columns = self.columns.model_dump(exclude_none=True)
+        columns = {} if self.columns is None else self.columns.model_dump(exclude_none=True)
         return Settings(
             format=_FORMATS.get(self.format or "", self.format),
             columns=columns | ({"episode": False} if self.ids == "flags" else {}),
             ids=self.ids,
-            end=end and (end.rule or ("length" if end.length else "idle")),
-            length=end and end.length,
-            idle=end and end.idle,
+            end=None if end is None else end.rule or ("length" if end.length else "idle"),
+            length=None if end is None else end.length,
+            idle=None if end is None else end.idle,
             action_space={} if self.action_space is None else self.action_space.model_dump(exclude_none=True),
             text=tuple(self.text),
             decimal=self.decimal,

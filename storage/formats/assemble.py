@@ -181,7 +181,7 @@ class Assembler:
             )
         labels = labels or keys or self._in_order(name, pc.unique(innermost(cells)[0]).drop_null())
         self._put(name, cells, labels)
-        unknown = (self._columns[name] < 0).reshape(len(cells), -1).any(axis=1)
+        unknown = self._columns[name].reshape(len(cells), -1).min(axis=1) < 0
         self._faults.add(
             unknown, self._source(name), lambda row: f"{cells[row].as_py()!r} is not among the actions {labels[:12]}."
         )

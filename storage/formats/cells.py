@@ -113,7 +113,7 @@ def rectangular(cells: Cells) -> tuple[Cells, Bools]:
     ragged = np.zeros(len(cells), dtype=bool)
     while True:
         has = present(cells) & ~ragged
-        flat, shape = (cells if has.all() else unsliced(cells).filter(has)), []
+        flat, shape = (cells if has.all() else unsliced(cells).filter(has)), list[int]()
         while is_list(flat) and len(flat):
             sizes = to_numpy(pc.list_value_length(flat), -1)
             usual = int(sizes[0]) if (sizes == sizes[0]).all() else _commonest(sizes)

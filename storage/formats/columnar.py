@@ -50,7 +50,8 @@ def _chunks(file: LogFile, schema: Any, batches: Iterable[Any]) -> Iterator[Chun
         count += len(batch)
         if schema.names == ["item"]:
             yield from (
-                rllib.episode_chunk(item, file, row) for item, row in zip(batch[0].to_pylist(), rows, strict=True)
+                rllib.episode_chunk(item, file, row)
+                for item, row in zip(batch[0].to_pylist(), rows.tolist(), strict=True)
             )
             continue
         table = _with_tensor_shapes(pa.Table.from_batches([batch]))

@@ -101,7 +101,7 @@ def unpack_cells(cells: Cells, name: str, faults: Faults) -> Cells:
     """A column with one compressed array in each cell."""
     arrays: list[Array] = []
     has, size = present(cells), 0
-    for row, cell in zip(np.flatnonzero(has), cells.drop_null().to_pylist(), strict=True):
+    for row, cell in zip(np.flatnonzero(has).tolist(), cells.drop_null().to_pylist(), strict=True):
         try:
             arrays.append(unpack(cell))
             check_size(size := size + arrays[-1].nbytes, "a run of compressed arrays", 4 * MAX_ITEM_BYTES)

@@ -169,8 +169,7 @@ def _is_given(action: Cells, rewarded: Bools) -> Bools:
         return given if rewarded.all() else given & (rewarded | ~text.among(action, ("", "na", "nan", "null")))
     if is_empty(action) or pa.types.is_binary(action.type) or describe(action).is_text:
         return given
-    finite: Bools = np.isfinite(to_numpy(action)).reshape(len(action), -1).all(axis=1)
-    return given & finite
+    return given & np.asarray(np.isfinite(to_numpy(action)).reshape(len(action), -1).all(axis=1))
 
 
 def _as_choices(action: Cells, settings: Settings) -> Cells:
