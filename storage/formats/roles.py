@@ -94,9 +94,17 @@ def match_roles(names: Sequence[str], settings: Settings, where: str) -> dict[st
                 f"{where}: no column is named as the {role} usually is. Name it with `columns: {{{role}: ...}}`. "
                 f"{suggest(role, names, most=30)}"
             )
-    if "obs" not in found:
-        found.pop("next_obs", None)
+    is_guess = "obs" in settings.columns and "next_obs" not in settings.columns
+    if "next_obs" in found and ("obs" not in found or (is_guess and not _follows(found["next_obs"], found["obs"]))):
+        del found["next_obs"]
     return {role: found[role] for role in USUAL if role in found}
+
+
+def _follows(after: Match, obs: Match) -> bool:
+    """Whether columns are named as the next values of the observation's, as `next_x` is of `x`."""
+    later = [fold(name) for name in after.parts.values()]
+    is_named = all(any(name.endswith(fold(own)) for name in later) for own in obs.parts.values())
+    return is_named and len(later) == len(obs.parts) and after.listed == obs.listed
 
 
 def _is_wanted(role: str, found: Mapping[str, Match], settings: Settings) -> bool:

@@ -93,6 +93,11 @@ def test_estimates(samples, path, target, pdis, snpdis):
     assert (found["pdis"]["v_target"], found["snpdis"]["v_target"]) == pytest.approx((pdis, snpdis), rel=1e-6)
 
 
+def test_the_behaviors_own_value(samples):
+    data = rb.import_logs(samples / "rllib-2.61/old_cartpole_compressed.json")
+    assert rb.estimate(data, target_a, estimators=["pdis"])["pdis"]["v_behavior"] == pytest.approx(25.305329)
+
+
 def test_the_manuals_bandit_job_on_the_real_log(samples, folder):
     source = {"path": samples / "open-bandit/bts_men.csv", "action_space": {"n": 34}}
     uniform = {"dataset": "log", "target": "random", "gamma": 1, "estimators": ["pdis", "snpdis"]}

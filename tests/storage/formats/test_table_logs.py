@@ -218,6 +218,13 @@ def test_files_must_agree_on_the_order_of_features_unless_it_is_given(write):
     assert contents(rb.import_logs("logs", columns={"obs": ["state_x", "state_y"]}))["obs"] == [[1, 2], [3, 4]]
 
 
+def test_next_observations_are_guessed_only_for_the_features_that_they_follow(folder):
+    content = "age,size,state_a,state_b,next_state_b,next_state_a,action,reward\n1,2,3,4,6,5,0,0\n"
+    assert contents(imported(folder, content))["final_obs"] == [[5, 6]]
+    assert contents(imported(folder, content, columns={"obs": ["state_b", "state_a"]}))["final_obs"] == [[6, 5]]
+    assert "final_obs" not in contents(imported(folder, content, columns={"obs": ["age", "size"]}))
+
+
 def test_numbered_features_keep_their_order(folder):
     assert contents(imported(folder, "s10,s2,s1,action,reward\n10,2,1,0,0\n", columns={"obs": "s*"}))["obs"] == [
         [1, 2, 10]
