@@ -50,9 +50,9 @@ def local_cluster(workers: int) -> LocalCluster:
 
 def task_cost(folder: Path, client: Client | None) -> Row:
     def plan() -> Plan[None]:
-        yield [merge_tree(max, [Work(f"{next(_numbers):032x}", int) for _ in range(1024)])]
+        yield [merge_tree(max, [Work(f"{next(_numbers):032x}", int) for _ in range(512)])]
 
-    tasks = 1024 + 128 + 16 + 2 + 1
+    tasks = 512 + 64 + 8 + 1
     with Session(Store.at(folder / "none"), folder, Options(client)) as session:
         session.finish(plan())
         costs = tuple(1000 * seconds(lambda: session.finish(plan())) / tasks for _ in range(3))

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from typing import Any
 
 from ...storage.errors import RunError
@@ -64,6 +65,8 @@ class Threads:
 
         fates, interrupted = Fates(groups), threading.Event()
         outcomes: dict[str, Done] = {}
+        # Writing one shard beside the next one's loop loses more to the GIL than it gains.
+        turn = threading.Lock()
 
         def attempt(work: Work, *inputs: Done) -> Done:
             def on_pulse(episodes: int, steps: int) -> None:
@@ -72,7 +75,7 @@ class Threads:
                 listener(episodes, steps)
 
             try:
-                with listening(on_pulse):
+                with turn if work.kind == "rollout" else nullcontext(), listening(on_pulse):
                     on_pulse(0, 0)
                     done = perform(work, *inputs, retries=needs.retries)
             except Stopped:
