@@ -14,7 +14,7 @@ CHUNK_BYTES = 1 << 20
 MAX_ARRAY_BYTES = 16 << 30
 
 # Zarr can name any installed codec, and some of those unpickle. Only these are ever run.
-_CODECS = frozenset({"bytes", "vlen-utf8", "zstd", "crc32c"})
+_CODECS = frozenset({"bytes", "vlen-utf8", "blosc", "zstd", "crc32c"})
 
 
 def array_name(column: str) -> str:
@@ -31,19 +31,22 @@ def dimension_names(column: str, ndim: int) -> list[str]:
 def encode(column: str, values: Array, labels: tuple[str, ...] | None) -> dict[str, bytes]:
     """Compress a column into checksummed chunks, split along the first axis."""
     import zarr
-    from zarr.codecs import Crc32cCodec, ZstdCodec
+    from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
     is_text = values.dtype.kind in "TU"
     row_shape = [max(size, 1) for size in values.shape[1:]]
     most_rows = max(CHUNK_BYTES // (values.itemsize * math.prod(row_shape)), 1)
     rows = max(len(values), 1)
+    # With their bytes shuffled, wide numbers come out smaller than by zstd, and three times as fast.
+    is_wide = values.itemsize > 1 and not is_text
+    compressor = BloscCodec(cname="lz4", shuffle="shuffle", typesize=values.itemsize) if is_wide else ZstdCodec(level=1)
     members: dict[str, Any] = {}
     array = zarr.create_array(
         zarr.storage.MemoryStore(members),
         shape=values.shape,
         dtype=str if is_text else values.dtype,
         chunks=(math.ceil(rows / math.ceil(rows / most_rows)), *row_shape),
-        compressors=[ZstdCodec(level=1), Crc32cCodec()],
+        compressors=[compressor, Crc32cCodec()],
         dimension_names=dimension_names(column, values.ndim),
         attributes={} if labels is None else {"labels": list(labels)},
         # A reader could not tell a chunk left out as empty from one that was lost.

@@ -1,5 +1,6 @@
 """Collects values in the order that a rollout makes them, and lays them out by episode once."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,8 +37,7 @@ class Columns:
                 return
         pieces.append((rows, values))
         if len(pieces) > _MOST_PIECES:
-            joined = np.concatenate([r for r, _ in pieces]), np.concatenate([v for _, v in pieces])
-            self._joined.setdefault(name, []).append(joined)
+            self._joined.setdefault(name, []).append(_join(pieces))
             pieces.clear()
 
     def add_values(self, name: str, rows: Ints, values: Sequence[Any]) -> None:
@@ -88,15 +88,17 @@ class Columns:
             pieces = self._joined.pop(name, []) + self._pieces.pop(name)
             dtype = np.result_type(*{values.dtype for _, values in pieces})
             column = np.zeros((len(places), *pieces[0][1].shape[1:]), dtype)
-            present = np.full(len(places), sum(len(rows) for rows, _ in pieces) == len(places))
-            partial = not present.all()
-            if column.nbytes < 8 << 20:
-                pieces = [(np.concatenate([r for r, _ in pieces]), np.concatenate([v for _, v in pieces]))]
+            partial = sum(len(rows) for rows, _ in pieces) < len(places)
+            present = np.full(len(places), not partial)
+            if column.nbytes < 1024 * len(pieces):  # Placing so small a piece costs more than joining it.
+                pieces = [_join(pieces)]
+            target = _as_items(column)
             while pieces:  # Freeing each piece as it is placed halves the peak for images.
                 rows, values = pieces.pop()
-                _put_rows(column, places[rows], values)
+                where = places.take(rows)
+                target[where] = _as_items(np.ascontiguousarray(values, dtype))
                 if partial:
-                    present[places[rows]] = True
+                    present[where] = True
             if dtype.kind == "T":
                 column, table = encode_text(column, present)
                 labels |= {} if table is None else {name: table}
@@ -104,12 +106,16 @@ class Columns:
         return columns, labels
 
 
-def _put_rows(column: Array, places: Ints, values: Array) -> None:
-    if column.ndim > 1 and column.size and column.dtype == values.dtype and column.dtype.kind != "T":
-        whole_row = f"V{column[0].nbytes}"  # NumPy scatters single items several times faster than rows.
-        column = column.reshape(len(column), -1).view(whole_row)[:, 0]
-        values = np.ascontiguousarray(values).reshape(len(values), -1).view(whole_row)[:, 0]
-    column[places] = values
+def _join(pieces: Sequence[tuple[Ints, Array]]) -> tuple[Ints, Array]:
+    return np.concatenate([rows for rows, _ in pieces]), np.concatenate([values for _, values in pieces])
+
+
+def _as_items(values: Array) -> Array:
+    """A view with each row as one item, which NumPy scatters several times faster."""
+    size = math.prod(values.shape[1:])
+    if values.ndim == 1 or not size or values.dtype.kind == "T":
+        return values
+    return values.reshape(len(values), size).view(f"V{size * values.itemsize}")[:, 0]
 
 
 class Tape:
@@ -122,14 +128,15 @@ class Tape:
 
     def __init__(self) -> None:
         self.steps, self.episodes = Columns(), Columns()
-        self._order = Columns()
+        self._episode_of_row, self._time_of_row = bytearray(), bytearray()  # Growing arrays of int64.
         self._count = 0
 
     def add_step(self, episode: Ints, time: Ints, columns: Mapping[str, Array]) -> Ints:
         """Record step `time` of each `episode`, and return the rows that those steps got."""
         rows = np.arange(self._count, self._count + len(episode))
         self._count += len(episode)
-        self._order.add("when", rows, (episode << 32) | time)
+        self._episode_of_row += episode.astype(np.int64, copy=False).tobytes()
+        self._time_of_row += time.astype(np.int64, copy=False).tobytes()
         for name, values in columns.items():
             self.steps.add(name, rows, values)
         return rows
@@ -140,10 +147,11 @@ class Tape:
 
     def finish(self, spaces: Mapping[str, Space]) -> Batch:
         """All that was recorded. Every episode from 0 to the last must have a step."""
-        when = self._order.finish(np.arange(self._count))[0]["when"]
-        episode, time = when >> 32, when & 0xFFFFFFFF
+        episode = np.frombuffer(self._episode_of_row, np.int64)
         length = np.bincount(episode)
-        steps, step_labels = self.steps.finish((np.cumsum(length) - length)[episode] + time)
+        places = (np.cumsum(length) - length).take(episode)
+        places += np.frombuffer(self._time_of_row, np.int64)
+        steps, step_labels = self.steps.finish(places)
         episodes, episode_labels = self.episodes.finish(np.arange(len(length)))
         applied = [name for name in steps if name.startswith("applied_")]
         if all(np.array_equal(steps[name], steps[name.removeprefix("applied_")]) for name in applied):
@@ -160,4 +168,6 @@ def round_log_prob(log_prob: Array) -> Array:
     """
     dropped = np.uint64(52 - _LOG_PROB_BITS)
     bits = np.ascontiguousarray(log_prob, dtype=np.float64).view(np.uint64)
-    return ((bits + (np.uint64(1) << (dropped - np.uint64(1)))) >> dropped << dropped).view(np.float64)
+    rounded: Array = bits + (np.uint64(1) << (dropped - np.uint64(1)))
+    rounded &= ~np.uint64(0) << dropped
+    return rounded.view(np.float64)
