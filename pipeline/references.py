@@ -8,7 +8,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,24 @@ from ..storage.errors import InputError, suggest
 from ..storage.keys import content_key, file_digest
 from ..storage.store import Store
 from ..tasks.code import Code, File, LocalPath
+from ..tasks.modules import Module
 from .sources import Imports, find_imports, package_version
 
 REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 _PATH_ARGUMENT = re.compile("path|file|dir|folder|root|weights|checkpoint|ckpt")
+_IMPORTABLE = re.compile(r"([^\W\d][\w.]*):[\w.]+|[^\W\d]\w*(\.\w+)+")
 _NOT_SIMULATORS = frozenset({"numpy", "torch", "scipy", "pandas", "pytest", "typing_extensions"})
 _REMEMBERED_BYTES = 1 << 20
+
+
+@dataclass
+class _Reached:
+    """What a factory's arguments lead to."""
+
+    files: list[File] = field(default_factory=list)
+    modules: dict[str, Module] = field(default_factory=dict)
+    live: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,15 +58,14 @@ class Resolver:
         files: list[File] = []
         for pattern in depends_on:
             exact = self.path(pattern)
-            matches = (
-                [exact]
-                if exact.exists()
-                else sorted(glob(os.path.join(escape(str(self.folder)), pattern), recursive=True))
-            )
-            if not matches:
+            if not (matches := [exact] if exact.exists() else self._matches(pattern)):
                 raise InputError(f"{where}.depends_on: nothing matches {exact}.")
-            files += (file for match in matches for file in self.files(Path(match)))
+            files += (file for match in matches for file in self.files(match))
         return replace(self, live_key=live_key, depends_on=tuple(files))
+
+    def _matches(self, pattern: str | Path) -> list[Path]:
+        found = glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True)
+        return [self.path(match) for match in sorted(found)]
 
     def path(self, path: str | Path) -> Path:
         return Path(os.path.normpath(self.folder / os.path.expanduser(path)))
@@ -86,6 +96,8 @@ class Resolver:
             uses: More modules that count as imported.
         """
         is_reference = isinstance(target, str)
+        if is_reference and (file := re.fullmatch(r"(?:\./)?(.+)\.py:(.+)", target)):
+            raise InputError(f"{where}: {target!r} names a file. Write {file[1].replace('/', '.')}:{file[2]}.")
         if is_reference and not REFERENCE.fullmatch(target):
             raise InputError(f"{where}: {target!r} is not a reference. Write module:name, such as policies:linear.")
         roots = [*([target.partition(":")[0]] if is_reference else []), *uses]
@@ -93,9 +105,12 @@ class Resolver:
         packages = (
             imports.packages - _NOT_SIMULATORS if simulator else imports.packages & {r.split(".")[0] for r in roots}
         )
-        files: list[File] = []
-        live = [] if is_reference and not target.startswith("__main__:") else [target]
-        arguments, described = self._arguments(kwargs, "", files, live)
+        reached = _Reached(live=not is_reference or target.startswith("__main__:"))
+        arguments, described = self._arguments(kwargs, "", reached)
+        imports.modules |= reached.modules
+        files, live = reached.files, reached.live
+        if not (live or files or self.depends_on):
+            self._warn_of_uncounted(imports.weights)
         name = target if is_reference else getattr(target, "__qualname__", type(target).__name__)
         versions = {package: package_version(package) for package in packages}
         key = content_key(
@@ -118,6 +133,7 @@ class Resolver:
             found = find_imports(root, self.folder)
             imports.modules |= found.modules
             imports.packages |= found.packages
+            imports.weights |= found.weights
             top = root.partition(".")[0]
             if top not in {*found.modules, *found.packages, "rollbook", "__main__", *sys.stdlib_module_names}:
                 local = [path.stem for path in self.folder.glob("*.py")]
@@ -125,39 +141,74 @@ class Resolver:
                 raise InputError(f"{where}: there is no module {top!r} in {self.folder}, and none is installed.{near}")
         return imports
 
-    def _arguments(self, value: Any, name: str, files: list[File], live: list[Any]) -> tuple[Any, Any]:
-        """The value with its paths marked, and its description for a key. Fills `files` and `live`."""
+    def _warn_of_uncounted(self, weights: Iterable[str]) -> None:
+        """Weights that code names by itself are not counted, as the code may be writing them."""
+        for name in sorted(weights):
+            if os.path.isfile(self.path(name)):
+                self.warn(
+                    f"your code names {name}, and a change to that file would go unnoticed. "
+                    "Pass it under kwargs, or list it under depends_on."
+                )
+
+    def _arguments(self, value: Any, name: str, reached: _Reached) -> tuple[Any, Any]:
+        """The value with its paths marked, and its description for a key. Fills `reached`."""
         if type(value) is dict:
-            pairs = {key: self._arguments(item, str(key), files, live) for key, item in value.items()}
-            return {key: pair[0] for key, pair in pairs.items()}, {repr(key): pair[1] for key, pair in pairs.items()}
+            pairs = {key: self._arguments(item, str(key), reached) for key, item in value.items()}
+            texts = {repr(key): pair[1] for key, pair in pairs.items()}
+            # The order of keywords means nothing, but code may loop over a mapping that it is given.
+            return {key: pair[0] for key, pair in pairs.items()}, {"items": list(texts.items())} if name else texts
         if type(value) in (list, tuple):
-            items = [self._arguments(item, name, files, live) for item in value]
+            items = [self._arguments(item, name, reached) for item in value]
             return type(value)(item for item, _ in items), [text for _, text in items]
-        if isinstance(value, str | Path) and str(value).strip("./\\ ~") and os.path.exists(path := self.path(value)):
-            found = list(self.files(path))
-            files += found
-            content = [(os.path.relpath(file.path, path), file.digest) for file in found]
-            # A bare word such as `easy` may be no path at all, even if a folder has that name.
-            if isinstance(value, Path) or re.search(r"[./\\]", value) or _PATH_ARGUMENT.search(name):
-                return LocalPath(str(path)), {"name": path.name, "content": content}
-            return value, {"name": value, "content": content}
-        if value is None or isinstance(value, str | int | float):
+        if isinstance(value, str | Path):
+            return self._text_argument(value, name, reached)
+        if value is None or isinstance(value, int | float):
             return value, value
-        if isinstance(value, Path | datetime.date):
+        if isinstance(value, datetime.date):
             return value, str(value)
-        live.append(value)
+        reached.live = True
         return value, None
+
+    def _text_argument(self, value: str | Path, name: str, reached: _Reached) -> tuple[Any, Any]:
+        text, path = str(value), self.path(value)
+        # A bare word such as `easy` may be no path at all, even if a folder has that name.
+        is_path = isinstance(value, Path) or bool(re.search(r"[./\\]", text) or _PATH_ARGUMENT.search(name))
+        if not text.strip("./\\ ~*"):
+            if text in (".", "./", "..", "../") and _PATH_ARGUMENT.search(name) and not self.depends_on:
+                self.warn(
+                    f"`{name}: {text}` holds the job itself, so changes in it go unnoticed. "
+                    "List the files that your code reads under depends_on."
+                )
+            return value, text
+        if exists := os.path.exists(path):
+            matches = [path]
+        elif is_path and text.isprintable():  # A pattern, or a name that a loader adds a suffix to.
+            matches = self._matches(text) or self._matches(f"{escape(text)}.*")
+        else:
+            matches = []
+        if not exists and (importable := _IMPORTABLE.fullmatch(text)):
+            reached.modules |= find_imports(importable[1] or text, self.folder).modules
+        if not matches:
+            return value, text
+        found = [file for match in matches for file in self.files(match)]
+        reached.files += found
+        content = [(os.path.relpath(file.path, path), file.digest) for file in found]
+        if is_path:
+            return LocalPath(str(path)) if exists else value, {"name": path.name, "content": content}
+        return value, {"name": text, "content": content}
 
     def files(self, path: Path) -> Iterator[File]:
         """A file, or those below a folder apart from hidden ones, bytecode and stores."""
         if path.is_file():
             yield self.file(path)
-        for parent, folders, names in os.walk(path):
-            is_store = ("store.json" in names and "shards" in folders) or os.path.realpath(
-                parent
-            ) == self.store.location
-            folders[:] = [] if is_store else sorted(f for f in folders if f[0] != "." and f != "__pycache__")
-            visible = (Path(parent, name) for name in sorted(names) if name[0] != "." and not is_store)
+        for parent, folders, names in os.walk(path, followlinks=True):
+            real = os.path.realpath(parent)
+            is_loop = os.path.islink(parent) and any(real == os.path.realpath(up) for up in Path(parent).parents)
+            if is_loop or real == self.store.location or ("store.json" in names and "shards" in folders):
+                folders.clear()
+                continue
+            folders[:] = sorted(f for f in folders if f[0] != "." and f != "__pycache__")
+            visible = (Path(parent, name) for name in sorted(names) if name[0] != ".")
             yield from (self.file(file) for file in visible if file.is_file())
 
     def file(self, path: Path) -> File:

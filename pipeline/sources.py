@@ -4,6 +4,7 @@ import ast
 import importlib.metadata
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 import warnings
@@ -16,18 +17,21 @@ from pathlib import Path
 from ..tasks.modules import FINDER, Module
 
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
+_QUOTED_REFERENCE = re.compile(r"([^\W\d][\w.]*):[\w./-]+")
+_WEIGHTS = re.compile(r"[\w ./~=-]+\.(pt2?|pth|ckpt|onnx|safetensors|zip|pkl|joblib|np[yz]|h5|keras)")
 
 
 @dataclass
 class Imports:
-    """The user's modules by name, and the installed top-level packages that they import."""
+    """The user's modules by name, the installed top-level packages that they import, and weights that they name."""
 
     modules: dict[str, Module] = field(default_factory=dict)
     packages: set[str] = field(default_factory=set)
+    weights: set[str] = field(default_factory=set)
 
 
 def find_imports(name: str, folder: Path) -> Imports:
-    """Follow every import statement from module `name`, looking in `folder` first.
+    """Follow every import and quoted `module:name` from module `name`, looking in `folder` first.
 
     A module is the user's unless it is Rollbook's, Python's, or installed by copying.
     """
@@ -50,7 +54,10 @@ def find_imports(name: str, folder: Path) -> Imports:
                 found.packages.add(parts[0])
                 continue
             module = found.modules[dotted] = Module(dotted, path, Path(path).read_bytes() if spec.origin else b"")
-            pending += _imported_names(module)
+            for node in _nodes(module):
+                pending += _imported_names(node, module)
+                if _WEIGHTS.fullmatch(text := _text(node)):
+                    found.weights.add(text)
     return found
 
 
@@ -73,22 +80,37 @@ def _is_installed(path: str) -> bool:
     return bool(_INSTALLED.intersection(Path(path).parts)) or path.startswith(sysconfig.get_path("stdlib"))
 
 
-def _imported_names(module: Module) -> Iterator[str]:
+def _nodes(module: Module) -> Iterator[ast.AST]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(module.source)
+            return ast.walk(ast.parse(module.source))
     except (SyntaxError, ValueError):  # Importing it will say so, with the line.
-        return
+        return iter(())
+
+
+def _text(node: ast.AST) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _imported_names(node: ast.AST, module: Module) -> list[str]:
+    match node:
+        case ast.Import(names):
+            return [alias.name for alias in names]
+        case ast.ImportFrom(source, names, level):
+            bases = _absolute("." * level + (source or ""), module)
+            return [*bases, *(f"{base}.{alias.name}" for base in bases for alias in names if alias.name != "*")]
+        case ast.Call(ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"), [name, *_]):
+            return _absolute(text, module) if (text := _text(name)) else []
+    # As in `gymnasium.register(entry_point="my_envs.maze:Maze")`.
+    return [quoted[1]] if (quoted := _QUOTED_REFERENCE.fullmatch(_text(node))) else []
+
+
+def _absolute(name: str, module: Module) -> list[str]:
     package = module.name if module.path.endswith("__init__.py") else module.name.rpartition(".")[0]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            try:
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            except ImportError:
-                continue
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names if alias.name != "*"))
+    try:
+        return [importlib.util.resolve_name(name, package)]
+    except ImportError:
+        return []
 
 
 @cache

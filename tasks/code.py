@@ -102,6 +102,7 @@ class Code:
         """`prepare(self.build())`, done once a process. `prepare` is a named function."""
         name = (self.token, prepare.__qualname__)
         with _LOCK:
+            self._activate()  # What was built earlier may still import, and another job may have run since.
             value: T = _shared.pop(name) if name in _shared else prepare(self.build())
             _shared[name] = value
             if len(_shared) > _KEPT_OBJECTS:
@@ -135,9 +136,13 @@ class Code:
             )
         return _write_mirror(self.token, self.contents)
 
+    def _activate(self) -> None:
+        sources = {module.path for module in self.modules}
+        activate(self.modules, {f.path: f.digest for f in self.files if f.path not in sources}, self.locate)
+
     @contextlib.contextmanager
     def _surroundings(self) -> Iterator[None]:
-        activate(self.modules, self.locate)
+        self._activate()
         with contextlib.ExitStack() as stack:
             if self.folder is not None and os.path.isdir(folder := self.locate(self.folder)):
                 stack.enter_context(contextlib.chdir(folder))

@@ -4,9 +4,11 @@ Python's own import would not do. It keeps an edited module's old code for the l
 process, trusts bytecode when an edit keeps the size and the second, and needs the file to exist.
 """
 
+import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
@@ -26,53 +28,80 @@ class Module:
 
 
 class _Loader(SourceLoader):
-    def __init__(self, path: str, source: bytes) -> None:
-        self._path, self._source = path, source
+    def __init__(self, module: Module) -> None:
+        self.module, self.made = module, time.time()
 
     def get_filename(self, name: str) -> str:
-        return self._path
+        return self.module.path
 
     def get_data(self, path: str) -> bytes:
-        if path == self._path:
-            return self._source
+        if path == self.module.path:
+            return self.module.source
         with open(path, "rb") as file:  # A package's data, through `pkgutil.get_data`.
             return file.read()
 
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        FINDER.awaited.discard(self.module.name)
+
 
 class _Finder(MetaPathFinder):
+    """Serves each awaited module once, so that the user's own `importlib.reload` reads the file."""
+
     def __init__(self) -> None:
         self.modules: dict[str, Module] = {}
+        self.awaited: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if (module := self.modules.get(name)) is None:
+        if name not in self.awaited:
             return None
-        return spec_from_file_location(name, module.path, loader=_Loader(module.path, module.source))
+        module = self.modules[name]
+        return spec_from_file_location(name, module.path, loader=_Loader(module))
 
 
 FINDER = _Finder()
+_digests: dict[str, str] = {}
 
 
-def activate(modules: Iterable[Module], locate: Callable[[str], str]) -> None:
-    """Make `import` give these modules, placed where `locate` says. The caller holds a lock."""
+def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callable[[str], str]) -> None:
+    """Make `import` give these modules, placed where `locate` says. The caller holds a lock.
+
+    Args:
+        files: The digests, by path, of the files that the modules may read and keep.
+    """
     wanted = {m.name: Module(m.name, locate(m.path), m.source) for m in modules}
-    if any(_is_stale(module) for module in wanted.values()):
-        # Any of the others may hold a name that it imported from the stale one.
-        for name in {*FINDER.modules, *wanted}:
-            sys.modules.pop(name, None)
+    if not wanted:
+        return
+    changed = {path: digest for path, digest in files.items() if _digests.get(path) != digest}
+    written = (math.inf if path in _digests else _written(locate(path)) for path in changed)
+    newest = max(written, default=0.0)
     FINDER.modules.update(wanted)
+    _digests.update(changed)
+    if any(_imported(module) < newest for module in wanted.values()):
+        # Any of the others may hold a name that it imported from the stale one.
+        for name in FINDER.modules:
+            sys.modules.pop(name, None)
+        FINDER.awaited.update(FINDER.modules)
+    FINDER.awaited.update(wanted.keys() - sys.modules.keys())
     if FINDER not in sys.meta_path:
         sys.meta_path.insert(0, FINDER)
 
 
-def _is_stale(module: Module) -> bool:
-    """Whether this process has imported something other than this source under its name."""
+def _imported(module: Module) -> float:
+    """The earliest that this process can have imported it: inf if it has not, -inf if it imported something else."""
     if (loaded := sys.modules.get(module.name)) is None:
-        return False
-    if module.name in FINDER.modules:
-        return FINDER.modules[module.name] != module
+        return math.inf
+    if isinstance(loader := getattr(loaded, "__loader__", None), _Loader):
+        return loader.made if loader.module == module else -math.inf
     if getattr(loaded, "__file__", None) is None:
-        return os.path.dirname(module.path) not in getattr(loaded, "__path__", ())
-    try:  # The user imported it. That copy is good if the file is older than this process.
-        return loaded.__file__ != module.path or os.stat(module.path).st_ctime > psutil.Process().create_time()
+        return math.inf if os.path.dirname(module.path) in getattr(loaded, "__path__", ()) else -math.inf
+    # The user imported it. That copy is good if the file is older than this process.
+    started: float = psutil.Process().create_time()
+    return started if loaded.__file__ == module.path and _written(module.path) < started else -math.inf
+
+
+def _written(path: str) -> float:
+    try:
+        return os.stat(path).st_ctime
     except OSError:
-        return True
+        return math.inf

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from ...storage.errors import InputError, suggest
@@ -11,6 +12,13 @@ from ...storage.errors import InputError, suggest
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
+
+
+class _Constructor(SafeConstructor):
+    """Leaves `2024-01-01` as text, which it is in YAML 1.2 and may be in a name or a path."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 def read_yaml(path: Path) -> Any:
@@ -26,7 +34,9 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
     try:
         _check_expanded_size(data, path)
-        return YAML(typ="safe", pure=True).load(data)
+        reader = YAML(typ="safe", pure=True)
+        reader.Constructor = _Constructor
+        return reader.load(data)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise InputError(f"{path}, line {line}: this is not valid YAML: {error.problem}.") from None
