@@ -44,7 +44,7 @@ def encode(column: str, values: Array, labels: tuple[str, ...] | None) -> dict[s
     array = zarr.create_array(
         zarr.storage.MemoryStore(members),
         shape=values.shape,
-        dtype=str if is_text else values.dtype,
+        dtype=str if is_text else values.dtype.name,  # By name, since Zarr refuses aliases such as `ulonglong`.
         chunks=(math.ceil(rows / math.ceil(rows / most_rows)), *row_shape),
         compressors=[compressor, Crc32cCodec()],
         dimension_names=dimension_names(column, values.ndim),

@@ -71,7 +71,13 @@ def _openings(recipe: Recipe) -> list[_Opening]:
             )
         spaces, seed = simulator.spaces, seed if recipe.seeds else simulator.reset_seed(0, seed)
         with _first_reset(seed) as where:
-            first, info = simulator.env.reset(seed=seed)
+            answer = simulator.env.reset(seed=seed)
+            if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping | None)):
+                raise InputError(
+                    f"{recipe.environment.code.label}: Gymnasium's reset returns (obs, info), and this one does not. "
+                    "The shimmy package adapts older Gym environments."
+                )
+            first, info = answer
             return [_Opening(recipe.policy, spaces, stack(spaces["obs"], "obs", [first]), [info], where)]
 
 

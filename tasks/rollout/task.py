@@ -24,7 +24,6 @@ from .recipe import Recipe
 from .reporters import MetricRegistry
 
 # Two Python loops on two threads only slow each other down, and would share any global state.
-# Compressing and writing a shard happen outside the lock, beside the next shard's loop.
 _SIMULATING = threading.Lock()
 
 _GLOBAL_GENERATOR = (

@@ -219,3 +219,17 @@ def test_the_cliff_solver_and_rollouts_agree(epsilon, value, std, length):
     data = rb.rollout(CliffWalkingWall, CliffPolicy(epsilon), episodes=400, episodes_per_shard=400)
     returns = [episode["reward"] @ 0.99 ** np.arange(episode["length"]) for episode in data]
     assert np.mean(returns) == pytest.approx(exact.value, abs=4 * std / 20 + 1e-9)
+
+
+def test_a_64_bit_id_in_an_info_is_kept_exactly():
+    data = rb.rollout(partial(Counter, info=lambda seed, t: {"id": 2**63 + 1}), "random", episodes=1)
+    assert data[0]["info.id"].tolist() == [2**63 + 1] * 3
+
+
+def test_an_old_gym_environment_is_refused_with_advice():
+    class Old(Counter):
+        def reset(self, seed=None):
+            return super().reset(seed=seed)[0]
+
+    with pytest.raises(rb.InputError, match="shimmy"):
+        rb.rollout(Old, "random", episodes=1)
