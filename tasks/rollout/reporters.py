@@ -67,9 +67,9 @@ class MetricCore:
         self._home = _running() or MetricRegistry()
         self._home._admit(self, is_new=True)
 
-    def report(self, metric_value: Any) -> None:
+    def report(self, value: Any) -> None:
         """Buffer a copy of a value."""
-        (_running() or self._home)._receive(self, _copied(metric_value))
+        (_running() or self._home)._receive(self, _copied(value))
 
     def _buffers(self) -> dict[str, list[Any]]:
         """Those of the registry that its reports have gone to."""
@@ -88,12 +88,12 @@ class MetricReporter(MetricCore):
         """{"SCOPE/name": value} for the episode so far, or {} if nothing was reported."""
         return self._episode_metric()
 
-    def get_multi_ep_metric(self, episodic_metrics: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    def get_multi_ep_metric(self, episodic: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         """From {"SCOPE/name": [one value an episode]} to {"SCOPE/name_key": value}."""
-        if self._key not in episodic_metrics:
+        if self._key not in episodic:
             warnings.warn(f"{self._key} is not among the episodes' metrics.", RollbookWarning, stacklevel=2)
             return {}
-        return _summary(self, episodic_metrics[self._key])
+        return _summary(self, episodic[self._key])
 
     def reset_episode(self) -> None:
         """Clear the buffer."""
@@ -193,6 +193,14 @@ def direct_reports(finder: Finder) -> Iterator[None]:
         yield
     finally:
         _finders.reset(token)
+
+
+@contextmanager
+def unheard_reports(why: str) -> Iterator[dict[str, str]]:
+    """For a rollout that cannot record reports: warnings by topic, with one once a reporter is made or used."""
+    found: dict[str, str] = {}
+    with direct_reports(lambda: found.update(reporters=f"the environment's reporters are not recorded: {why}")):
+        yield found
 
 
 def aggregators_of(reporter: MetricCore) -> tuple[Any, tuple[Any, ...]]:

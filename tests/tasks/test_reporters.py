@@ -14,11 +14,11 @@ def test_a_reporter_works_alone():
     reporter = MetricReporter("speed", MetricScope.DEBUG, lambda v: v[-1], lambda v: {"low": min(v), "n": len(v)})
     assert reporter.get_episode_metric() == {}
     reporter.report(1)
-    reporter.report(2.5)
+    reporter.report(value=2.5)
     assert reporter.get_episode_metric() == {"DEBUG/speed": 2.5}
     assert reporter.get_multi_ep_metric({"DEBUG/speed": [3, 1]}) == {"DEBUG/speed_low": 1, "DEBUG/speed_n": 2}
     with pytest.warns(rb.RollbookWarning, match="DEBUG/speed"):
-        assert reporter.get_multi_ep_metric({"DEBUG/other": [1]}) == {}
+        assert reporter.get_multi_ep_metric(episodic={"DEBUG/other": [1]}) == {}
     reporter.reset_episode()
     assert reporter.get_episode_metric() == {}
     assert [name for name in vars(rb.MetricCore) if not name.startswith("_")] == ["report"]
