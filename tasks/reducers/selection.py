@@ -91,6 +91,9 @@ class Selection:
         for name in (column, column.removeprefix("applied_")):  # An action that nothing changed is stored once.
             if self._leaves(name):
                 return name
+        # A table's columns keep their header's spelling, whose case must not change a result.
+        if len(alike := [name for name in self._columns if name.casefold() == column.casefold()]) == 1:
+            return alike[0]
         missing = f"{where}: {self.manifest.name} has no column {column!r}"
         if why := self._layout.notes.get("skipped", {}).get(column):
             raise InputError(f"{missing}, which is not stored because {why}.")

@@ -288,3 +288,10 @@ def test_the_table_shows_vectors_and_histograms(tmp_path):
     assert ["#3", "5", "-1.572", "to", "11.57", "8"] in lines  # Student's t for 2 degrees of freedom is 4.303.
     assert ["2", "more", "in", "--json"] in lines
     assert "PERFORMANCE/v: histogram 0 |" in text
+
+
+def test_a_headers_case_changes_no_result():
+    import pandas as pd
+
+    data = rb.from_dataframe(pd.DataFrame({"action": [0, 1], "reward": [0.0, 1.0], "Speed": [2.0, 5.0]}))
+    assert rb.reduce(data, {"speed": {"of": "info.speed"}}).summary["PERFORMANCE/speed_mean"] == 3.5
