@@ -120,12 +120,28 @@ def _as_episode(item: Any) -> Episode:
             f"an episode is a dict of columns or has `buffers` and `cursor`, and this is a {type(item).__name__}."
         )
     columns = {"length": item.cursor}
-    for name, values in item.buffers.items():
+    for name, values in buffer_columns(item).items():
         is_flag = name in ("terminated", "truncated")
         columns[name] = np.ravel(values)[: item.cursor][-1] if is_flag else np.asarray(values[: item.cursor])
         if name.partition(".")[0] == "obs" and len(values) > item.cursor:
             columns[f"final_{name}"] = np.asarray(values[item.cursor])
     return Episode(columns)
+
+
+def buffer_columns(trajectory: Any) -> dict[str, Any]:
+    """Its `buffers`, with dicts of columns and dict observations opened into dotted names."""
+
+    def opened(name: str, rows: Any) -> dict[str, Any]:
+        if isinstance(rows, Mapping):
+            parts = dict(rows)
+        elif name.partition(".")[0] == "obs" and len(rows) and isinstance(rows[0], Mapping):
+            filled = [row for row in rows[: trajectory.cursor + 1] if row is not None]
+            parts = {key: [row[key] for row in filled] for key in rows[0]}
+        else:
+            return {name: rows}
+        return {leaf: values for key, part in parts.items() for leaf, values in opened(f"{name}.{key}", part).items()}
+
+    return {leaf: values for name, rows in trajectory.buffers.items() for leaf, values in opened(name, rows).items()}
 
 
 def _steps(item: Any) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from ..storage.batch import Array, Batch, Bools, Ints, dimension
 from ..storage.errors import InputError, suggest
 from ..storage.spaces import Space, nest
-from .episodes import Episodes
+from .episodes import Episodes, buffer_columns
 
 MAX_VIEW_STEPS = 4096
 
@@ -220,8 +220,11 @@ def _from_buffers(view: ViewRequirement, column: str, trajectories: Episodes, is
     steps, leaves = view.steps(time), {}
     # Buffers are often allocated ahead, so what lies past the cursor is never read.
     has_newest = column.partition(".")[0] == "obs" or not (is_training or column.partition(".")[0] in _OUTCOMES)
-    for name in leaf_names(column, trajectories[0].buffers):
-        parts = [np.asarray(each.buffers[name][: each.cursor + has_newest]) for each in trajectories]
+    buffers = [buffer_columns(trajectory) for trajectory in trajectories]
+    for name in leaf_names(column, buffers[0]):
+        if lacking := [place for place, columns in enumerate(buffers) if name not in columns]:
+            raise InputError(f"trajectory {lacking[0]} has no {name!r} in its buffers, and the first has.")
+        parts = [np.asarray(each[name][: cursor + has_newest]) for each, cursor in zip(buffers, cursors, strict=True)]
         sizes = np.array([len(part) for part in parts])
         if (short := np.flatnonzero(sizes < cursors + (not is_training and view.offsets.max() == 0))).size:
             raise InputError(

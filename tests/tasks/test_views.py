@@ -153,3 +153,14 @@ def test_inference_refuses_what_is_not_known_yet(view, message):
 def test_a_wrong_view_is_refused_when_it_is_made(options):
     with pytest.raises(rb.InputError, match=next(iter(options))):
         View(**options)
+
+
+@pytest.mark.parametrize("obs", [{"at": {"x": [1, 2, 3, 9]}}, [{"at": {"x": x}} for x in (1, 2, 3)] + [None]])
+def test_a_trajectorys_dict_observations_keep_their_nesting(obs):
+    trajectory = SimpleNamespace(buffers={"obs": obs}, cursor=2)
+    assert view_of(View("obs", "-3:0"), [trajectory], False)["at"]["x"].tolist() == [[0, 1, 2, 3]]
+    assert view_of(View("obs.at.x", 1), [trajectory], True).tolist() == [2, 3]
+    batch = rb.LearnerConnectorPipeline([rb.connectors.AddNextObservations()])(episodes=[trajectory])
+    assert batch["next_obs"]["at"]["x"].tolist() == [2, 3]
+    with pytest.raises(rb.InputError, match=r"trajectory 1 has no 'obs\.at\.x'"):
+        view_of(View("obs"), [trajectory, SimpleNamespace(buffers={}, cursor=0)], False)
