@@ -36,9 +36,15 @@ class FlattenObservationsSection(Section):
 
 
 class NormalizeObservationsSection(Section):
-    mean: float | list[Any] | dict[str, Any]
-    std: float | list[Any] | dict[str, Any]
+    mean: float | list[Any] | dict[str, Any] | None = None
+    std: float | list[Any] | dict[str, Any] | None = None
     clip: Annotated[float, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.mean is None) != (self.std is None):
+            raise ValueError("give both mean and std, or neither to use the dataset's.")
+        return self
 
 
 class PieceSection(Section):
@@ -57,7 +63,7 @@ class PieceSection(Section):
     def _one_kind(self) -> Self:
         if len(self.model_fields_set - {"kwargs"}) != 1 or (self.kwargs and self.factory is None):
             raise ValueError("each item of the list is one piece: a name with its options, or `factory` and `kwargs`.")
-        if built_in := self._built_in():
+        if (built_in := self._built_in()) and self.normalize_observations is None:
             NAMED[built_in[0]][0](**built_in[1])  # It checks its own arguments.
         return self
 

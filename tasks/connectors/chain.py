@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ...storage.batch import Batch
 from ...storage.errors import InputError, suggest
 from ..episodes import Episodes
+from ..nested import map_arrays
 
 Piece: TypeAlias = Callable[..., Any]
 
@@ -135,10 +134,17 @@ def _run(name: str, piece: Piece, batch: Any, given: Mapping[str, Any]) -> Any:
         episodes[:], result = list(result), None
     batch = batch if result is None else result
     if episodes.steps != steps and isinstance(batch, Mapping):
-        stale = [key for key, rows in batch.items() if isinstance(rows, np.ndarray) and rows.shape[:1] == (steps,)]
+        stale = [key for key, rows in batch.items() if _has_rows(rows, steps)]
         if stale:
             raise InputError(
                 f"{name} changed the episodes from {steps:,} steps to {episodes.steps:,}, so the batch's "
                 f"{stale[0]!r} no longer matches them. Put it before the pieces that fill the batch."
             )
     return batch
+
+
+def _has_rows(value: Any, count: int) -> bool:
+    """Whether it is, or holds, an array or a tensor of that many rows."""
+    sizes: list[Any] = []
+    map_arrays(lambda leaf: sizes.extend(getattr(leaf, "shape", ())[:1]), value)
+    return count in sizes

@@ -91,6 +91,22 @@ class Spread:
         return np.asarray(np.sqrt(self.scatter / max(self.count, 1)))
 
 
+def spreads_of(batch: Batch, *, flatten: bool = False) -> dict[str, Spread]:
+    """Of each observation column that holds amounts."""
+    columns = {"obs": flat_observations(batch)} if flatten else {name: batch[name] for name in _amounts(batch)}
+    for name, rows in columns.items():
+        if (bad := np.flatnonzero(~np.isfinite(rows).all(axis=tuple(range(1, rows.ndim))) & batch.present(name))).size:
+            raise InputError(f"{name} is NaN or infinite at {batch.locate(bad[0])}, so it has no mean to normalize by.")
+    return {name: Spread.of(rows[batch.present(name)]) for name, rows in columns.items()}
+
+
+def merge_spreads(parts: Iterable[Mapping[str, Spread]]) -> dict[str, Spread]:
+    merged: dict[str, Spread] = {}
+    for part in parts:
+        merged |= {name: merged.get(name, Spread()).merge(spread) for name, spread in part.items()}
+    return merged
+
+
 @dataclass(eq=False)
 class NormalizeObservations:
     """Makes observations (obs - mean) / std, within ±`clip`. A feature whose std is 0 is only shifted.
@@ -106,10 +122,7 @@ class NormalizeObservations:
     def fit(cls, dataset: Any, *, flatten: bool = False, clip: float | None = None) -> "NormalizeObservations":
         """Use a dataset's statistics, read a shard at a time. With `flatten`, to follow FlattenObservations."""
         batches: Iterable[Batch] = dataset.batches(["obs"]) if hasattr(dataset, "batches") else [Episodes(dataset).data]
-        spreads: dict[str, Spread] = {}
-        for batch in batches:
-            columns = {"obs": flat_observations(batch)} if flatten else {n: batch[n] for n in _amounts(batch)}
-            spreads = {name: spreads.get(name, Spread()).merge(Spread.of(rows)) for name, rows in columns.items()}
+        spreads = merge_spreads(spreads_of(batch, flatten=flatten) for batch in batches)
         if not spreads:
             raise InputError("these observations are all discrete. Flatten them first, and fit with flatten=True.")
         return cls({name: s.mean for name, s in spreads.items()}, {name: s.std for name, s in spreads.items()}, clip)

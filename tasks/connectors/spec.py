@@ -1,13 +1,14 @@
 """An estimate's connectors, as they travel to a task."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...storage.batch import Batch, dimension
 from ...storage.errors import InputError, RollbookError, RunError
+from ...storage.keys import content_key
 from ..code import Code, user_traceback
 from ..episodes import Episodes
 from .chain import LearnerConnectorPipeline, Piece
@@ -44,6 +45,21 @@ class ConnectorSpec:
 
     def __bool__(self) -> bool:
         return bool(self.pieces)
+
+    def unfitted(self) -> int | None:
+        """The place of the first piece that still needs the dataset's statistics."""
+        names = [not isinstance(p, Code) and "mean" not in p[1] and p[0] for p in self.pieces]
+        return names.index("normalize_observations") if "normalize_observations" in names else None
+
+    def before(self, place: int) -> "ConnectorSpec":
+        return ConnectorSpec(content_key(self.key, place), self.pieces[:place])
+
+    def fitted(self, place: int, arguments: dict[str, Any]) -> "ConnectorSpec":
+        """With more arguments, which must be JSON, for the built-in piece at `place`."""
+        piece = self.pieces[place]
+        assert not isinstance(piece, Code)
+        pieces = (*self.pieces[:place], (piece[0], piece[1] | arguments), *self.pieces[place + 1 :])
+        return replace(self, key=content_key(self.key, arguments), pieces=pieces)
 
     def columns(self, wanted: Iterable[str]) -> list[str] | None:
         """What to read so that `wanted` are there afterwards. None means all, for the user's own pieces."""

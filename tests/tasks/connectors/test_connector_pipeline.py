@@ -143,3 +143,19 @@ def test_a_filter_may_leave_nothing(batch, folder):
 def test_wrong_connectors_in_a_job_are_refused(batch, folder, connectors, message):
     with pytest.raises(rb.InputError, match=message):
         resolved(connectors, folder).apply(batch)
+
+
+def nest_rewards(episodes, batch):
+    batch["kept"] = {"inner": episodes.data["reward"]}
+
+
+@pytest.mark.parametrize("early", [[nest_rewards], [pieces.AddColumns(), pieces.ToTensors()]])
+def test_nested_arrays_and_tensors_cannot_go_stale_either(batch, early):
+    with pytest.raises(rb.InputError, match="from 9 steps to 5"):
+        Pipeline([*early, pieces.CutEpisodes(2)])(episodes=batch)
+
+
+def test_statistics_are_not_taken_over_a_nan():
+    episodes = [{"obs": np.array([[0.0, 1.0], [2.0, np.nan]]), "reward": np.zeros(2)}]
+    with pytest.raises(rb.InputError, match="obs is NaN or infinite at episode 0, step 1"):
+        pieces.NormalizeObservations.fit(episodes)
