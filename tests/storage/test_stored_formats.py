@@ -44,7 +44,7 @@ def test_format_1_rollouts_open_whole(released):
 
 def test_format_1_logs_open_whole(released):
     log = rb.open_dataset(released, "logged").load()
-    assert log["episode.id"].tolist() == ["u1", "u2", "u3"]
+    assert [log.labels["episode.id"][code] for code in log["episode.id"]] == ["u1", "u2", "u3"]
     assert (log["reward"].tolist(), log.finished.tolist()) == ([1, 2, 4, 8], [True, True, False])
     assert log["obs"].ravel().tolist() == [0.5, 1.5, 2.5, 3.5]
     assert [log.labels["action"][code] for code in log["action"]] == ["left", "right", "right", "left"]
