@@ -29,6 +29,7 @@ from .storage.errors import RunError as RunError
 from .tasks.connectors.chain import LearnerConnectorPipeline as LearnerConnectorPipeline
 from .tasks.policies.distributions import Categorical as Categorical
 from .tasks.policies.distributions import Gaussian as Gaussian
+from .tasks.policies.mask_wrapper import ActionMaskInfo as ActionMaskInfo
 from .tasks.rollout.callbacks import DefaultCallbacks as DefaultCallbacks
 from .tasks.rollout.reporters import MetricCore as MetricCore
 from .tasks.rollout.reporters import MetricReporter as MetricReporter

@@ -23,6 +23,7 @@ from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
 from ..references import Resolver
 from ..session import Session
+from .connectors import fit_connectors
 
 
 def question_of(section: EstimateSection, resolver: Resolver, where: str) -> Question:
@@ -64,10 +65,11 @@ class Estimate:
         request = Request(section.estimators and list(dict.fromkeys(section.estimators)), section.confidence)
         one_step = manifest.steps == manifest.episodes
         inquiry = inquire(self._question, self._members, request, manifest.layout, one_step=one_step)
-        asked = derived_key(identity([inquiry.question, inquiry.targets, self._connectors]))
+        connectors = yield from fit_connectors(self._connectors, manifest, store)
+        asked = derived_key(identity([inquiry.question, inquiry.targets, connectors]))
         # An episode's number decides its group, so it is part of each shard's key.
         sources = {
-            content_key(asked, part.identity(), part.first): Source(part, manifest.layout.spaces, self._connectors)
+            content_key(asked, part.identity(), part.first): Source(part, manifest.layout.spaces, connectors)
             for part in manifest.parts(store)
         }
         scorings, fits = self._fits(inquiry, sources)

@@ -26,6 +26,7 @@ from ..policies.policy import Policy
 from ..pulse import pulse
 from .loop import NO_TIME_LIMIT
 from .recipe import Recipe
+from .reporters import unheard_reports
 from .seeding import noise, noise_streams, reset_seeds
 from .tape import Columns, Tape
 
@@ -54,8 +55,10 @@ def native_spaces(env: Any) -> dict[str, Any]:
 def run_native(recipe: Recipe, episodes: range) -> tuple[Batch, Notes]:
     # Idle slots are still simulated at the end, so each should have several episodes to run.
     width = min(recipe.num_envs or min(MAX_WIDTH, max(len(episodes) // 16, 32)), len(episodes))
-    with closing(make_native(recipe, width)) as env:
-        return _NativeLoop(recipe, episodes, env).run()
+    why = "vectorization: native cannot tell which episode a report is from. Remove it, or put the values in info."
+    with unheard_reports(why) as warnings, closing(make_native(recipe, width)) as env:
+        batch, notes = _NativeLoop(recipe, episodes, env).run()
+    return batch, {**notes, "warnings": {**notes["warnings"], **warnings}}
 
 
 class _NativeLoop:
