@@ -114,7 +114,7 @@ def _as_episode(item: Any) -> Episode:
     if isinstance(item, Episode):
         return item
     if isinstance(item, Mapping):
-        return Episode(dict(item))
+        return _from_columns(item)
     if not _is_buffered(item):
         raise InputError(
             f"an episode is a dict of columns or has `buffers` and `cursor`, and this is a {type(item).__name__}."
@@ -125,6 +125,17 @@ def _as_episode(item: Any) -> Episode:
         columns[name] = np.ravel(values)[: item.cursor][-1] if is_flag else np.asarray(values[: item.cursor])
         if name.partition(".")[0] == "obs" and len(values) > item.cursor:
             columns[f"final_{name}"] = np.asarray(values[item.cursor])
+    return Episode(columns)
+
+
+def _from_columns(given: Mapping[str, Any]) -> Episode:
+    """End flags may come for each step, and observations may include the final one."""
+    columns, steps = dict(given), len(Episode(dict(given)))
+    for name, values in given.items():
+        if name in ("terminated", "truncated") and np.ndim(values):
+            columns[name] = np.ravel(values)[-1]
+        elif name.partition(".")[0] == "obs" and len(values) == steps + 1 and f"final_{name}" not in given:
+            columns[name], columns[f"final_{name}"] = values[:-1], values[-1]
     return Episode(columns)
 
 

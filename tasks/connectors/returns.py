@@ -12,6 +12,8 @@ from ..episodes import Episodes
 from ..policies.model import Model, to_numpy
 from ..views import ViewRequirement, known_final, leaf_names, take_views, views_of
 
+_OTHER_FLAGS = ("done", "dones", "terminal", "terminals", "terminateds", "terminations")
+
 
 def steps_left(batch: Batch) -> Ints:
     """[step] how many steps of its episode follow."""
@@ -88,7 +90,7 @@ class AddNStepReturns:
         total = reward.copy()
         for ahead in range(1, min(self.n, data.length.max(initial=0))):
             total[:-ahead] += np.where(left[:-ahead] >= ahead, self.gamma**ahead * reward[ahead:], 0.0)
-        stops = (left < self.n) & data["terminated"][data.owner]
+        stops = (left < self.n) & _terminated(data)[data.owner]
         batch["n_step_return"] = total
         batch["n_step_discount"] = np.where(stops, 0.0, self.gamma ** np.minimum(left + 1, self.n))
         batch |= take_views({"n_step_obs": ViewRequirement("obs", self.n, "tile")}, data, data.owner, data.time)
@@ -120,11 +122,19 @@ class GeneralizedAdvantageEstimation:
         value, following = _values(critic, data, data.owner, data.time), np.zeros(data.steps)
         following[:-1] = value[1:]
         following[data.last_row] = 0.0
-        open_ended = np.flatnonzero(~data["terminated"])
+        open_ended = np.flatnonzero(~_terminated(data))
         known_final(data, leaf_names("obs", data.columns)[0], open_ended)
         following[data.last_row[open_ended]] = _values(critic, data, open_ended, data.length[open_ended])
         advantage = discounted_sums(data["reward"] + self.gamma * following - value, data, self.gamma * self.lambda_)
         batch |= {"value": value, "advantage": advantage, "value_target": advantage + value}
+
+
+def _terminated(data: Batch) -> Array:
+    """Flags under another tool's name would go unread, and a terminal state would be bootstrapped."""
+    other = next((name for name in _OTHER_FLAGS if name in data), None)
+    if other and not data.finished.any():
+        raise InputError(f"these episodes have {other!r}, but their ends are read from 'terminated' and 'truncated'.")
+    return data["terminated"]
 
 
 def _values(critic: Model, data: Batch, owner: Ints, time: Ints) -> Floats:

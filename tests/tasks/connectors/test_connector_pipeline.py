@@ -159,3 +159,17 @@ def test_statistics_are_not_taken_over_a_nan():
     episodes = [{"obs": np.array([[0.0, 1.0], [2.0, np.nan]]), "reward": np.zeros(2)}]
     with pytest.raises(rb.InputError, match="obs is NaN or infinite at episode 0, step 1"):
         pieces.NormalizeObservations.fit(episodes)
+
+
+def test_an_episode_may_have_flags_for_each_step_and_its_final_observation_last():
+    ended = {"obs": [1.0, 2.0, 3.0], "reward": [1.0, 1.0], "terminated": [False, True]}
+    cut = {"obs": [4.0, 5.0], "reward": [1.0], "truncated": [True]}
+    advantages = pieces.GeneralizedAdvantageEstimation(lambda obs: obs, gamma=1, lambda_=1)
+    result = Pipeline([pieces.AddNextObservations(), advantages])(episodes=[ended, cut])
+    assert (result["next_obs"].tolist(), result["value_target"].tolist()) == ([2, 3, 5], [2, 1, 6])
+
+
+@pytest.mark.parametrize("piece", [pieces.AddNStepReturns(2), pieces.GeneralizedAdvantageEstimation(lambda obs: obs)])
+def test_flags_under_another_name_are_not_bootstrapped_over(piece):
+    with pytest.raises(rb.InputError, match="have 'dones', but"):
+        Pipeline([piece])(episodes=[{"obs": [1.0, 2.0], "reward": [1.0], "dones": [True]}])
