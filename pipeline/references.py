@@ -3,11 +3,13 @@
 import datetime
 import hashlib
 import os
+import pkgutil
 import re
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from glob import escape, glob
 from pathlib import Path
@@ -105,7 +107,7 @@ class Resolver:
         packages = (
             imports.packages - _NOT_SIMULATORS if simulator else imports.packages & {r.split(".")[0] for r in roots}
         )
-        reached = _Reached(live=not is_reference or target.startswith("__main__:"))
+        reached = _Reached(live=not is_reference or "__main__" in roots)
         arguments, described = self._arguments(kwargs, "", reached)
         imports.modules |= reached.modules
         files, live = reached.files, reached.live
@@ -124,6 +126,9 @@ class Resolver:
         sources = (self.file(Path(module.path)) for module in imports.modules.values() if os.path.exists(module.path))
         needed = tuple({file.path: file for file in (*files, *self.depends_on, *sources)}.values())
         modules = tuple(imports.modules.values())
+        if is_reference and target.startswith("__main__:"):
+            with suppress(AttributeError):  # Loading it will say so.
+                target = pkgutil.resolve_name(target)  # A worker's `__main__` is not this one.
         code = Code(key, f"{where} ({name})", target, arguments, str(self.folder), modules, needed, versions)
         return code if live else replace(code, token=content_key(key, str(self.folder)))
 

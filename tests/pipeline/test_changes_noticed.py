@@ -2,7 +2,9 @@
 
 import importlib
 import os
+import sys
 
+import gymnasium
 import pytest
 
 import rollbook as rb
@@ -115,3 +117,17 @@ def test_a_date_is_a_name(write):
 def test_a_file_in_place_of_a_module_is_told_its_reference(folder):
     with pytest.raises(rb.InputError, match=r"Write agents\.acts:make\."):
         rb.rollout("CartPole-v1", {"factory": "agents/acts.py:make"}, episodes=1)
+
+
+def test_an_entry_point_in_the_script_is_live(folder, monkeypatch):
+    gymnasium.register("Script-v0", entry_point="__main__:Once")
+    for reward in (1, 2):
+        exec(ENVIRONMENT.format(reward), defined := {})
+        monkeypatch.setattr(sys.modules["__main__"], "Once", defined["Once"], raising=False)
+        assert rb.rollout("Script-v0", "random", episodes=1, store="runs")[0]["reward"].tolist() == [reward]
+
+
+def test_a_reference_into_the_script_reaches_workers(folder, monkeypatch, client):
+    monkeypatch.setattr(sys.modules["__main__"], "make", lambda: lambda obs: [1] * len(obs), raising=False)
+    data = rb.rollout("CartPole-v1", {"factory": "__main__:make"}, episodes=1, cluster=client)
+    assert set(data[0]["action"]) == {1}
