@@ -3,7 +3,7 @@
 import bisect
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, SupportsIndex
 
 from ..storage.batch import Array, Batch, with_companions
 from ..storage.errors import InputError, suggest
@@ -54,6 +54,11 @@ class Dataset:
         return self._manifest.episodes
 
     def __getitem__(self, episode: int) -> dict[str, Array]:
+        if not isinstance(episode, SupportsIndex):
+            raise TypeError(
+                f"a dataset is indexed by one episode's number, as in data[3]['reward'], but was given {episode!r}. "
+                "For whole columns, use to_xarray() or to_pandas()."
+            )
         if not -len(self) <= operator.index(episode) < len(self):
             raise IndexError(f"{self.name} has {len(self):,} episodes, so there is no episode {episode}.")
         return read_episode(self._parts, episode % len(self)).episode(0)

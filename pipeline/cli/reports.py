@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +22,7 @@ BoundsOption = Annotated[
 
 
 def compare(
+    context: typer.Context,
     store: StoreArgument,
     datasets: Annotated[list[str], typer.Argument(metavar="A B [...]", help="Datasets, or sweeps for methods.")],
     metric: MetricOption = "return",
@@ -38,21 +39,12 @@ def compare(
     from ..report.terminal import show_comparison
 
     with _warnings_said():
-        answer = reports.compare(
-            store,
-            *datasets,
-            metric=metric,
-            better=better,
-            confidence=confidence,
-            unit=unit,
-            step=step,
-            task=task,
-            bounds=dict(map(_task_bounds, bounds or ())),
-        )
+        answer = reports.compare(store, *datasets, **_question(context))
     emit(answer.to_dict(), as_json, show_comparison)
 
 
 def report(
+    context: typer.Context,
     store: StoreArgument,
     datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = "report.html",
@@ -71,19 +63,7 @@ def report(
     from ..report.terminal import show_report
 
     with _warnings_said():
-        answer = reports.report(
-            store,
-            *datasets or (),
-            output=output,
-            tensorboard=tensorboard,
-            metric=metric,
-            better=better,
-            confidence=confidence,
-            unit=unit,
-            step=step,
-            task=task,
-            bounds=dict(map(_task_bounds, bounds or ())),
-        )
+        answer = reports.report(store, *datasets or (), output=output, tensorboard=tensorboard, **_question(context))
     emit(answer.to_dict(), as_json, show_report)
 
 
@@ -118,6 +98,12 @@ def replay(
     emit(answer.to_dict(), as_json, show_replay)
     if not answer["matches"]:
         raise typer.Exit(1)
+
+
+def _question(context: typer.Context) -> dict[str, Any]:
+    """The options that `compare` and `report` share, as their functions take them."""
+    options = {name: context.params[name] for name in ("metric", "better", "confidence", "unit", "step", "task")}
+    return options | {"bounds": dict(map(_task_bounds, context.params["bounds"] or ()))}
 
 
 def _task_bounds(text: str) -> tuple[str, tuple[float, float]]:

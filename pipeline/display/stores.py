@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from ...storage.batch import dimension
 from .metrics import show_dataset
-from .text import plain, table
+from .text import counted, plain, table
 
 
 def show_listing(listing: Mapping[str, Any]) -> RenderableType:
@@ -22,7 +22,7 @@ def show_listing(listing: Mapping[str, Any]) -> RenderableType:
 
 def show_description(dataset: Mapping[str, Any]) -> RenderableType:
     title = f"{dataset['name']} (version {dataset['version']})"
-    heading = plain(f"{title}: {dataset['episodes']:,} episodes, {dataset['steps']:,} steps", "bold")
+    heading = plain(f"{title}: {counted(dataset['episodes'], 'episode')}, {counted(dataset['steps'], 'step')}", "bold")
     columns = table(["column", "one row a", "type", "shape"], [])
     for name, column in dataset["columns"].items():
         kind = f"{len(column['labels']):,} labels" if "labels" in column else column["dtype"]

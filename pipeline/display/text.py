@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from rich.table import Table
@@ -29,6 +30,18 @@ def number(value: Any, digits: int = 4) -> str:
     if not isinstance(value, int | float) or not math.isfinite(value):
         return str(value)
     return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:.{digits}g}"
+
+
+def span(interval: Sequence[float] | None, digits: int = 4) -> str:
+    """Both ends, with more digits if it takes more to tell them apart."""
+    if interval is None or None in interval:
+        return "-"
+    digits = next((d for d in range(digits, 10) if number(interval[0], d) != number(interval[1], d)), digits)
+    return f"{number(interval[0], digits)} to {number(interval[1], digits)}"
+
+
+def counted(count: int, unit: str) -> str:
+    return f"{count:,} {unit}{'' if count == 1 else 's'}"
 
 
 def table(left: list[str], right: list[str]) -> Table:

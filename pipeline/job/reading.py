@@ -39,7 +39,8 @@ def read_yaml(path: Path) -> Any:
         return reader.load(data)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise InputError(f"{path}, line {line}: this is not valid YAML: {error.problem}.") from None
+        hint = " It holds no-break spaces, as pasted text may: retype them." if "\xa0".encode() in data else ""
+        raise InputError(f"{path}, line {line}: this is not valid YAML: {error.problem}.{hint}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{path} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..display.text import number, printable
-from .wording import counted, percent, span
+from ..display.text import counted, number, printable, span
+from .wording import percent
 
 Figure: TypeAlias = dict[str, Any]
 

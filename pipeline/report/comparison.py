@@ -13,6 +13,7 @@ from ...storage.manifest import Manifest
 from ...tasks.reducers import comparison as means
 from ...tasks.reducers import comparison_across_tasks as across
 from ...tasks.reducers.comparison import Difference
+from ..display.text import number
 from ..result import strict_json
 from .sides import Side
 from .sources import RETURN, Sources, environment
@@ -111,6 +112,8 @@ class Comparer:
         for name in others:
             rows[name] = self._row(self._difference(a, b, name, alpha / len(others)), name, alpha / len(others))
         words = sentence(a, b, metric, rows[metric], self.question.confidence)
+        if main.paired and main.interval and main.units[0] < max(len(self._units(a)), len(self._units(b))):
+            words += f" On those shared episodes, {b.name} has {number(main.b)} and {a.name} {number(main.a)}."
         return {"a": a.name, "b": b.name, "verdict": rows[metric]["verdict"], "sentence": words, "metrics": rows}
 
     def value(self, side: Side) -> float:
@@ -192,6 +195,9 @@ class Comparer:
 
     def _warnings(self) -> list[str]:
         found = [warning for side in self.sides for warning in side.warnings]
+        for side in self.sides:
+            if old := [manifest.name for manifest in side.manifests if self.sources.left_behind(manifest)]:
+                found.append(f"{side.name} counts {', '.join(old[:3])}, which the last run of its sweep did not have.")
         for runs in zip(*(side.tasks.values() for side in self.sides), strict=True):
             first, *others = chain.from_iterable(runs)
             if odd := next((other for other in others if environment(other) != environment(first)), None):

@@ -53,7 +53,7 @@ def gather(
         "written": now(),
         "metric": question.metric,
         "findings": findings,
-        "require": [check for run in runs for check in run["result"]["require"]],
+        "require": [check for run in runs for check in sources.checks(run, covered)],
         "datasets": {manifest.name: _dataset(sources, manifest) for manifest in manifests},
         "detailed": [manifest.name for manifest in detailed],
         "distributions": dict(_distributions(sources, measured, question.metric)),

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...storage.manifest import Manifest
-from ..display.text import number
+from ..display.text import counted, number, span
 from .comparison import Comparer, Question
 from .sides import Roles, Side, family, resolve_side, step_number
 from .sources import Sources, environment
-from .wording import TOO_CLOSE, counted, short, signed, span
+from .wording import TOO_CLOSE, short, signed
 
 
 def contender(manifest: Manifest, roles: Roles) -> str:
@@ -44,11 +44,16 @@ def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict
     """The leader against each of the others. It was picked after the fact, so all pairs count as tried."""
     comparer = Comparer(sources, sides, question)
     better, what = question.direction(question.metric), short(question.metric)
-    leader, *others = sorted(sides, key=comparer.value, reverse=better != "lower")
+    ranked = sorted(sides, key=comparer.value, reverse=better != "lower")
+    # A single episode, as of a smoke test, can tie with anything, and would hide the answer for the rest.
+    lone = [s for s in ranked if not s.is_method and len(sources.present(s.manifests[0], question.metric)) == 1]
+    lone = lone if len(sides) - len(lone) > 1 else []
+    leader, *others = [side for side in ranked if side not in lone]
     answer = comparer.answer([comparer.compare(other, leader) for other in others])
-    answer["sides"] = {side.name: answer["sides"][side.name] for side in (leader, *others)}
+    answer["sides"] = {side.name: answer["sides"][side.name] for side in (leader, *others, *lone)}
     close = [pair["a"] for pair in answer["comparisons"] if pair["verdict"] == TOO_CLOSE]
     lines = [pair["sentence"] for pair in answer["comparisons"]]
+    lines += [f"{side.name} has a single episode, too few to rank." for side in lone]
     if not others:
         about = answer["sides"][leader.name]
         statistic = "an interquartile mean scaled" if comparer.across_tasks else "a mean"
@@ -64,7 +69,7 @@ def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict
         headline = f"{leader.name} has the highest {what}"
     else:
         headline = f"{leader.name} is " + (
-            f"the best of the {len(sides)} compared" if others[1:] else f"better than {others[0].name}"
+            f"the best of the {len(others) + 1} compared" if others[1:] else f"better than {others[0].name}"
         )
     places = dict.fromkeys(environment(manifest) for side in sides for manifest in side.manifests)
     return {"headline": headline, "about": " · ".join(places), "lines": lines, "comparison": answer}

@@ -13,10 +13,10 @@ import jinja2
 from markupsafe import Markup
 
 from ...storage.errors import InputError
-from ..display.text import number, printable
+from ..display.text import counted, number, printable, span
 from ..outputs import replacing
 from . import charts
-from .wording import counted, percent, short, signed, span
+from .wording import percent, short, signed
 
 _SCOPES = ("PERFORMANCE", "SAFETY", "STATISTIC", "DEBUG")
 

@@ -3,7 +3,7 @@
 import datetime
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from ...tasks.reducers.stored import load_episode_values
 from ..dataset import read_episode
 from ..inspection import latest_results
 from ..records import describe, load_run, run_ids
+from .sides import family
 
 RETURN = "PERFORMANCE/return"
 MAX_GROUPS = 64
@@ -57,6 +58,25 @@ class Sources:
                     found.setdefault(name, run)
         return found
 
+    def checks(self, run: Mapping[str, Any], covered: Container[str]) -> Iterator[Mapping[str, Any]]:
+        """A run's `require:` outcomes, without those on results that were since replaced."""
+        result = run["result"]
+        for check in result["require"]:
+            owner = check["check"].partition(": ")[0]
+            on_estimate = owner in result["estimates"]
+            dataset = result["estimate_details"][owner]["dataset"] if on_estimate else owner
+            replaced = on_estimate and self.results["estimates"].get(owner) != result["estimates"][owner]
+            if dataset not in result["datasets"] or (
+                dataset in covered and self.runs.get(dataset) is run and not replaced
+            ):
+                yield check
+
+    def left_behind(self, manifest: Manifest) -> bool:
+        """Whether its sweep has since run without it, as when its checkpoint was deleted."""
+        own = self.runs.get(manifest.name)
+        fellows = (run for name, run in self.runs.items() if family(self.manifests[name]) == family(manifest))
+        return own is not None and bool(manifest.tags) and any(run["id"] > own["id"] for run in fellows)
+
     def computed_at(self, manifest: Manifest) -> float:
         """When the dataset's result was recorded, in seconds since 1970."""
         run = self.runs.get(manifest.name)
@@ -69,7 +89,8 @@ class Sources:
             check_shards(self.store, manifest.entries, self._sizes)
             names = self.series(manifest) if summary else None
             found = load_episode_values(self.store, manifest, summary or None, names)
-            if lost := [name for name in names or () if name not in found]:
+            numeric = {key.rpartition("_")[0] for key in summary.get("metrics", ())}  # Labels have only their shares.
+            if lost := [name for name in names or () if name in numeric and name not in found]:
                 self.warnings.append(
                     f"{manifest.name}: the values of {', '.join(lost)} were deleted. Run the job again."
                 )

@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from ..display.text import number, plain, table
-from .wording import counted, percent, signed, span
+from ..display.text import counted, number, plain, span, table
+from .wording import percent, signed
 
 
 def show_comparison(answer: Mapping[str, Any]) -> RenderableType:

@@ -1,20 +1,12 @@
 """A comparison's outcome in plain words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from ..display.text import number
+from ..display.text import counted, number, span
 from .sides import Side
 
 TOO_CLOSE = "too close to call"
-
-
-def span(interval: Sequence[float] | None) -> str:
-    """Both ends, with enough digits to tell them apart."""
-    if interval is None or None in interval:
-        return "-"
-    digits = next((d for d in range(4, 10) if number(interval[0], d) != number(interval[1], d)), 4)
-    return f"{number(interval[0], digits)} to {number(interval[1], digits)}"
 
 
 def signed(value: float | None) -> str:
@@ -28,10 +20,6 @@ def percent(share: float | None) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
-
-
-def counted(count: int, unit: str) -> str:
-    return f"{count:,} {unit}{'' if count == 1 else 's'}"
 
 
 def short(metric: str) -> str:

@@ -116,7 +116,8 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
 
 def test_odd_stores_render_and_names_stay_text(opened):
     name = "<b>x<a href='y'>z &amp; <img src=x>"
-    put("runs", name, [4.0])
+    put("runs", name, [3.0, 5.0])
+    put("runs", "single", [4.0])
     put("runs", "plain", [1.0, 2.0, 2.5])
     put("runs", "open", [1.0, 2.0], finished=False)
     for seed in range(2):

@@ -1,0 +1,62 @@
+"""Reports and comparisons speak of a store as it is now, whatever ran before."""
+
+import numpy as np
+import pytest
+from contests import lottery, put
+
+import rollbook as rb
+from rollbook.pipeline.records import load_run, run_ids
+from rollbook.storage.store import Store
+
+pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+
+
+def test_a_check_on_replaced_episodes_is_not_shown(folder):
+    require = [{"dataset": name, "metric": "STATISTIC/length_mean", "at_least": 5} for name in "ab"]
+    rb.run({"store": "runs", "datasets": {name: lottery(0.5, episodes=4) for name in "ab"}, "require": require})
+    assert [check["check"][0] for check in rb.report("runs", "a")["require"]] == ["a"]
+    rb.rollout(**lottery(0.5, episodes=4, max_steps=2), store="runs", name="a")
+    assert [check["check"][0] for check in rb.report("runs")["require"]] == ["b"]
+
+
+def test_going_back_to_an_earlier_job_brings_its_results_back(folder):
+    for p in (0.4, 0.6, 0.4):
+        estimate = {"dataset": "a", "target": lottery(p)["policy"], "estimators": ["pdis"]}
+        result = rb.run({"store": "runs", "datasets": {"a": lottery(0.5)}, "estimates": {"e": estimate}})
+    assert rb.report("runs")["estimates"] == result["estimates"]
+
+
+def test_a_metric_of_labels_is_not_called_deleted(folder):
+    metrics = {"weather": {"of": "info.weather", "single_episode": "last"}}
+    rb.run({"store": "runs", "datasets": {"a": lottery(0.5, episodes=8)}, "metrics": metrics})
+    assert rb.report("runs")["warnings"] == []
+
+
+def test_a_checkpoint_that_left_its_sweep_is_warned_of(folder):
+    for name in ("ppo/seed=0,step=9", "ppo/seed=1,step=9", "fixed"):
+        put("runs", name, [1.0, 2.0])
+    rb.reprocess({"store": "runs", "datasets": {"ppo": lottery(0)}})
+    assert not any("last run" in warning for warning in rb.compare("runs", "fixed", "ppo")["warnings"])
+
+    store = Store.at("runs")
+    later = load_run(store, run_ids(store)[-1])
+    del later["result"]["datasets"]["ppo/seed=1,step=9"]
+    store.put_document("runs/9999.json", later | {"id": "9999"})
+    assert "counts ppo/seed=1,step=9, which the last run" in rb.compare("runs", "fixed", "ppo")["warnings"][0]
+
+
+def test_a_single_episode_does_not_hide_the_answer(folder):
+    for name, returns in {"low": [1, 2, 1, 2], "high": [8, 9, 8, 9], "smoke": [20]}.items():
+        put("runs", name, returns)
+    [finding] = rb.report("runs")["findings"]
+    assert finding["headline"] == "high is better than low"
+    assert finding["lines"][-1] == "smoke has a single episode, too few to rank."
+
+
+def test_a_difference_over_shared_episodes_gives_their_means(folder):
+    put("runs", "long", [1, 2, 3, 50], seed=np.arange(4, dtype="u8"))
+    put("runs", "short", [2, 4, 6], seed=np.arange(3, dtype="u8"))
+    [pair] = rb.compare("runs", "long", "short")["comparisons"]
+    assert pair["sentence"].endswith("On those shared episodes, short has 4 and long 2.")
+    with pytest.raises(TypeError, match="to_pandas"):
+        rb.open_dataset("runs", "long")["reward"]
