@@ -13,6 +13,7 @@ from ...storage.shard import shard_path
 from ...storage.store import Store
 from ..job.requirements import members
 from ..records import new_run_id
+from .deletions import deleted_manifests, note_dropped
 from .repairs import SetAside
 
 
@@ -30,28 +31,32 @@ def prune_store(
         if delete:
             exits.callback(leases.Lease(store, f"prune-{new_run_id()}", lambda: {"kind": "prune"}).release)
         running = [h.id for h in leases.holders(store) if h.about["kind"] == "run" and h.is_live]
-        unneeded = _unneeded(store, keep, drop, cache)
+        dropped, unneeded = _unneeded(store, keep, drop, cache)
         if delete and not running:
             for stats in unneeded.values():  # Manifests go first, so that none ever lists a deleted shard.
                 for stat in stats:
                     store.objects.delete(stat.path)
+            if dropped:  # Last, since a full disk has room only now.
+                note_dropped(store, dropped)
     files = [{"kind": kind, "path": s.path, "bytes": s.size} for kind, stats in unneeded.items() for s in stats]
     files = [] if running else files
     size = sum(stat.size for stats in unneeded.values() for stat in stats if not running)
     return {"deleted": delete and not running, "running": running, "bytes": size, "files": files}
 
 
-def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> dict[str, list[Stat]]:
+def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> tuple[set[str], dict[str, list[Stat]]]:
+    """The datasets to drop, with their members, and the files to remove."""
     versions, aside = dataset_versions(store), SetAside.read(store)
-    known: dict[str, Any] = aside.manifests | versions
+    absent = deleted_manifests(store) | aside.manifests
+    known: dict[str, Any] = absent | versions
     for name in drop:
         if not members(known, name):
             raise InputError(f"--drop: {store.location} has no dataset {name!r}. {suggest(name, known)}")
     dropped = {member for name in drop for member in members(known, name)}
-    for name, version in aside.manifests.items():
+    for name, version in absent.items():
         if name not in dropped and version > max(versions.get(name, [0])):
             raise DamageError(
-                f"the newest manifest of {name} was set aside, so the shards that it needs are unknown. "
+                f"the newest manifest of {name} is missing or was set aside, so the shards that it needs are unknown. "
                 f"Run its job first, or give it up with --drop {name}."
             )
     kept = {(name, number) for name, numbers in versions.items() if name not in dropped for number in numbers[-keep:]}
@@ -64,7 +69,7 @@ def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> dict
         """Only names that Rollbook gives, since a store may share its folder with the user's files."""
         return [stat for stat in store.objects.list(folder) if re.fullmatch(f"{folder}/{pattern}", stat.path)]
 
-    return {
+    return dropped, {
         "manifests": [stat for stat in store.objects.list("datasets") if stat.path in old],
         "shards": [stat for stat in matching("shards", r"[^/]+\.zarr\.zip") if stat.path not in needed_paths],
         "damaged": [marker.stat for marker in aside.markers if marker.key not in needed],

@@ -12,6 +12,7 @@ from ...storage.errors import DamageError
 from ...storage.manifest import dataset_versions, load_manifest, manifest_folder, shard_sizes
 from ...storage.shard import describe_shard, shard_path
 from ...storage.store import Store
+from .deletions import deleted_manifests
 from .repairs import SetAside, set_aside
 
 _BLOCK_BYTES = 16 << 20
@@ -50,6 +51,9 @@ def verify_store(store: Store, *, repair: bool = False) -> dict[str, Any]:
     versions = dataset_versions(store)  # Before the shards are listed: a manifest is published after its shards.
     uses = _uses(store, versions, findings)
     findings.damaged += _damaged_documents(store)
+    for name, version in deleted_manifests(store).items():
+        if version > aside.manifests.get(name, 0):
+            findings.damaged.append(_finding(f"{manifest_folder(name)}/{version}.json", "it is missing", [name]))
     for name, version in aside.manifests.items():
         if version > max(versions.get(name, [0])):
             findings.pending.append(_finding(f"{manifest_folder(name)}/{version}.json", "it was set aside", [name]))
@@ -85,8 +89,8 @@ def _uses(store: Store, versions: Mapping[str, list[int]], findings: Findings) -
 
 
 def _damaged_documents(store: Store) -> Iterator[dict[str, Any]]:
-    for stat in (*store.objects.list("plans"), *store.objects.list("runs")):
-        if re.fullmatch(r"plans/\w+/\d+\.json|runs/\d{8}T[^/]+\.json", stat.path):
+    for stat in (*store.objects.list("plans"), *store.objects.list("runs"), *store.objects.list("dropped")):
+        if re.fullmatch(r"plans/\w+/\d+\.json|(runs|dropped)/\d{8}T[^/]+\.json", stat.path):
             try:
                 store.get_document(stat.path)
             except DamageError:

@@ -7,6 +7,7 @@ from ...storage.manifest import Manifest, check_shards, dataset_versions, load_m
 from ...tasks.policies.policy import PolicySpec
 from ..graph import Plan
 from ..job.requirements import members
+from ..maintenance.deletions import deleted_manifests
 from ..maintenance.repairs import SetAside
 from ..session import Session
 
@@ -37,11 +38,11 @@ class Stored:
         for name in sorted(stored.keys() - {manifest.name for manifest in manifests}):
             self._session.warn(f"{name} is left out, as it is from another run than the other agents' datasets.")
         check_shards(store, (entry for manifest in manifests for entry in manifest.entries))
-        lost = SetAside.read(store).manifests
+        lost = deleted_manifests(store, stored.keys()) | SetAside.read(store).manifests
         for manifest in manifests:
             if lost.get(manifest.name, 0) > manifest.version:
                 raise DamageError(
-                    f"version {lost[manifest.name]} of {manifest.name} was damaged and has been set aside. "
+                    f"version {lost[manifest.name]} of {manifest.name} is missing, or was damaged and set aside. "
                     "`rollbook run` makes it again."
                 )
             kind = "import" if "source" in manifest.recipe else "rollout"

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import threading
@@ -33,6 +34,12 @@ def verify(cli):
         return {kind: [f["path"] for f in report[kind]] for kind in ("damaged", "pending", "lost") if report[kind]}
 
     return verify
+
+
+def unpublish(folder):
+    """Leave the store as a run does that is killed after its last shard."""
+    for name in ("datasets", "runs"):
+        shutil.rmtree(folder / "store" / name)
 
 
 def files(folder):
@@ -122,9 +129,32 @@ def test_a_lost_manifest_does_not_pass_for_the_smaller_version_before_it(cli, fo
     assert verify() == {}
 
 
+@pytest.mark.parametrize("sizes", [[12], [8, 12]])
+def test_a_deleted_manifest_is_noticed_and_its_shards_are_kept(cli, folder, verify, sizes):
+    for size in sizes:
+        expected = rb.run(job := write_job(folder, {"a": walk(size)}))["datasets"]
+    (folder / "store" / (path := f"datasets/a/{len(sizes)}.json")).unlink()
+    assert cli("reprocess", job).returncode == (1 if sizes[1:] else 2)
+    assert cli("prune", "store", "--delete").returncode == 1
+    assert verify() == verify("--repair") == {"damaged": [path]}
+    assert verify() == {"pending": [path]}
+    result = rb.run(job)
+    assert (result["datasets"], result["work"]["rollout"]["computed"], verify()) == (expected, 0, {})
+
+
+def test_a_dropped_dataset_is_not_missed_until_it_has_been_made_again(cli, folder, verify):
+    rb.run(write_job(folder, {"a": walk(4)}))
+    rb.run(job := write_job(folder, {"a": walk(8)}))
+    assert (cli("prune", "store", "--delete", "--drop", "a").returncode, verify()) == (0, {})
+    assert (rb.run(job)["datasets"]["a"]["version"], verify()) == (1, {})
+    (folder / "store/datasets/a/1.json").unlink()
+    assert verify() == {"damaged": ["datasets/a/1.json"]}
+    assert (cli("prune", "store", "--delete", "--drop", "a").returncode, verify(), shards("store")) == (0, {}, [])
+
+
 def test_a_damaged_shard_that_no_manifest_lists_yet_is_repaired(cli, folder, verify):
     expected = rb.run(job := write_job(folder))["datasets"]
-    (folder / "store/datasets/a/1.json").unlink()
+    unpublish(folder)
     os.truncate(shard := shards("store")[0], 300)
     assert cli("run", job).returncode == 1
     assert verify("--repair") == {"damaged": [f"shards/{shard.name}"]}
@@ -167,7 +197,7 @@ def paused_run(folder):
     """A run that has taken up two shards which no manifest lists, and is in the middle of another."""
     dataset = walk(8, fault="wait") | {"episodes_per_shard": 1}
     rb.run(write_job(folder, {"a": dataset | {"episodes": 2}}))
-    (folder / "store/datasets/a/1.json").unlink()
+    unpublish(folder)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(rb.run, write_job(folder, {"a": dataset}))
         try:
