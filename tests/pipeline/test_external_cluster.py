@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -18,11 +19,14 @@ from rollbook.pipeline.schedulers.preflight import core_versions
 from rollbook.storage.store import Store
 
 POLICY = """
-import numpy as np, helper
+import pathlib
+import numpy as np
+from parts import helper
 
 def constant(weights):
-    action = int(open(weights).read()) * helper.SCALE
-    return lambda obs: np.full(len(obs), action)
+    action = int(open(weights).read()) + helper.SHIFT + int(open("tables/at_load.txt").read())
+    later = pathlib.Path(__file__).parent / "tables/later.txt"
+    return lambda obs: np.full(len(obs), (action + int(later.read_text())) % 2)
 """
 
 WHERE = """
@@ -35,7 +39,24 @@ def make():
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def screen(tmp_path_factory):
+    """A folder, and a command prefix under which a process finds it empty. No prefix where that is not allowed."""
+    folder = tmp_path_factory.mktemp("private")
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', folder]
+    is_allowed = shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
+    return folder, prefix if is_allowed else []
+
+
+@pytest.fixture
+def private(screen, site, folder):
+    """A job's folder that the workers cannot see, where the system allows that."""
+    (own := screen[0] / folder.name).mkdir()
+    assert set(site[1].run(os.path.exists, str(own)).values()) == {not screen[1]}
+    return own
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, screen):
     """A scheduler, a plain worker and one with a GPU. Gives the keys of a cluster file, and a client."""
     home, temporary = tmp_path_factory.mktemp("site"), Security.temporary()
     (cert := home / "cert.pem").write_text(temporary.tls_ca_file)
@@ -44,7 +65,7 @@ def site(tmp_path_factory):
     shared += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", home / "scheduler.json"]
 
     def start(*arguments):
-        line = [sys.executable, "-m", "dask", *arguments, *shared]
+        line = [*screen[1], sys.executable, "-m", "dask", *arguments, *shared]
         return subprocess.Popen(line, cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     worker = ["worker", "--nthreads", "1", "--no-nanny", "--name"]
@@ -73,19 +94,45 @@ def run(cli, write, site):
     return run
 
 
-def test_modules_and_files_reach_the_workers_and_edits_take_effect(run, folder, write):
-    write("policies.py", POLICY)
-    job = write_job(
-        folder, {"a": walk() | {"policy": {"factory": "policies:constant", "kwargs": {"weights": "w.txt"}}}}
-    )
-    for weight, scale in [(1, 0), (1, 1), (0, 1)]:
-        write("w.txt", str(weight))
-        write("helper.py", f"SCALE = {scale}")
-        done = run(job)
+def test_modules_and_files_reach_the_workers_and_edits_take_effect(run, private, write):
+    write(private / "policies.py", POLICY)
+    policy = {"factory": "policies:constant", "kwargs": {"weights": "w.txt"}}
+    job = write_job(private, {"a": walk(8) | {"policy": policy, "depends_on": ["tables"]}})
+    texts = {"w.txt": "{}", "parts/helper.py": "SHIFT = {}", "tables/at_load.txt": "{}", "tables/later.txt": "{}"}
+    for edits in range(len(texts) + 1):  # Each edit turns the action over.
+        for number, (name, text) in enumerate(texts.items()):
+            write(private / name, text.format(int(number < edits)))
+        done = run(job, "--store", "store")
         assert done.returncode == 0, done.stderr
-        assert set(rb.open_dataset("store", "a").load()["action"]) == {weight * scale}
-        local = rb.run(job, store="local")["datasets"]
-        assert json.loads(done.stdout)["datasets"]["a"]["metrics"] == local["a"]["metrics"]
+        assert set(rb.open_dataset("store", "a").load()["action"]) == {edits % 2}
+    local = rb.run(job, store="local")["datasets"]
+    assert json.loads(done.stdout)["datasets"]["a"]["metrics"] == local["a"]["metrics"]
+
+
+def test_logs_reach_the_workers_as_they_grow_and_change(run, private, write):
+    source = {"path": "logs/*.csv", "columns": {"episode": "user", "step": "t", "action": "arm", "reward": "r"}}
+    job = write_job(private, {"a": {"source": source}})
+    for name, rows, rewards in [
+        ("1.csv", "a,0,0,1\nb,0,1,2\n", [[1], [2]]),
+        ("2.csv", "b,1,0,3\nc,0,1,4\n", [[1], [2, 3], [4]]),
+        ("1.csv", "a,0,0,5\nb,0,1,2\n", [[2, 3], [4], [5]]),
+    ]:
+        write(private / "logs" / name, "user,t,arm,r\n" + rows)
+        done = run(job, "--store", "store")
+        assert done.returncode == 0, done.stderr
+        assert sorted(episode["reward"].tolist() for episode in rb.open_dataset("store", "a")) == rewards
+
+
+def test_a_store_or_a_large_file_that_the_workers_cannot_see_is_named(run, private, screen, write, monkeypatch):
+    if not screen[1]:
+        pytest.skip("needs a mount namespace")
+    job = write_job(private)
+    done = run(job)
+    assert (done.returncode, "does not see the store" in done.stderr) == (2, True)
+    assert not (private / "store/shards").exists()
+    monkeypatch.setattr("rollbook.tasks.code.MAX_SHIPPED_BYTES", 0)
+    done = run(job, "--store", "store")
+    assert (done.returncode, "walks.py, which has changed" in done.stderr) == (1, True)
 
 
 def test_a_run_records_its_cluster_and_leaves_nothing_on_it(run, folder, site):
