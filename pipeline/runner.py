@@ -137,14 +137,16 @@ def run_job(job: Job, session: Session) -> Result:
 
 
 def _how_it_went(session: Session) -> dict[str, Any]:
-    if causes := [cause for causes in session.retried.values() for cause in causes]:
+    retries = sum(map(len, session.retried.values()))
+    # The error of a task that never succeeded already says how often it was tried.
+    if causes := [cause for key, causes in session.retried.items() if key not in session.failed for cause in causes]:
         lines = causes[0].splitlines()
         cause = lines[0] if len(lines) == 1 or "Traceback" not in causes[0] else f"{lines[0]} {lines[-1]}"
         session.warn(f"{len(causes):,} {'retry' if len(causes) == 1 else 'retries'} after: {cause}")
     if session.waiting:
         more = f" and {len(session.waiting) - 1:,} more" if len(session.waiting) > 1 else ""
         session.note(f"left for the next round, as it may still be being written: {session.waiting[0]}{more}")
-    return {"work": session.work(), "retries": len(causes), "warnings": session.warnings, "waiting": session.waiting}
+    return {"work": session.work(), "retries": retries, "warnings": session.warnings, "waiting": session.waiting}
 
 
 def _record(job: Job, session: Session, result: dict[str, Any], status: int) -> None:
@@ -183,7 +185,18 @@ def _produce(
     for name, manifest in manifests.items():
         for warning in manifest.layout.warnings:
             session.warn(f"{name}: {warning}")
-    return manifests, {f"datasets.{name}": error for name, error in (errors | failures).items()}
+    errors |= failures
+    return manifests, {f"datasets.{name}": _as_member(name, error, manifests) for name, error in errors.items()}
+
+
+def _as_member(name: str, error: RollbookError, made: Mapping[str, Manifest]) -> RollbookError:
+    """If other checkpoints of its sweep ran, the job is sound, and a bad one is a failure of the run."""
+    sweep, _, member = name.partition("/")
+    if not (member and isinstance(error, InputError) and members(made, sweep)):
+        return error
+    failure = RunError(str(error))
+    failure.__cause__ = error.__cause__
+    return failure
 
 
 def _merge(result: dict[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> None:

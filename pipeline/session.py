@@ -71,6 +71,7 @@ class Session:
         self.warnings: list[str] = []
         self.waiting: list[str] = []
         self.retried: dict[str, tuple[str, ...]] = {}
+        self.failed: set[str] = set()
         self._began, self._exits, self._leased = time.time(), ExitStack(), False
         self._first_step: float | None = None
         self._notes: set[str] = set()
@@ -195,6 +196,7 @@ class Session:
             outcomes |= self.scheduler.execute(pending, self._on_pulse, self.needs)
         for done in outcomes.values():
             self.retried |= done.retried
+        self.failed |= {key for key, done in outcomes.items() if done.error}
         computed = frozenset[str]().union(*(done.computed for done in outcomes.values()))
         replies: list[list[Any] | RollbookError] = []
         for group in groups:

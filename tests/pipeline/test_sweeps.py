@@ -1,8 +1,11 @@
 import json
+import os
+import time
 
 import pytest
 
 import rollbook as rb
+from rollbook.pipeline.cli import background
 
 JOB = """
     store: runs
@@ -50,8 +53,33 @@ def test_each_checkpoint_is_a_dataset_and_a_bad_one_fails_alone(checkpoint, writ
     write("mödels [old]/0/ckpt_4.pt2", "half a file")
     done = cli("run", job, "--json")
     result = json.loads(done.stdout)
-    assert done.returncode != 0
+    assert done.returncode == cli("status", "runs").returncode == 1
     assert "ckpt_4.pt2" in done.stderr
     assert list(result["datasets"]) == [f"tries/train_seed={s},step={k}" for s, k in ((0, 2), (0, 10), (1, 3))]
     assert list(result["errors"]) == ["datasets.tries/train_seed=0,step=4"]
     assert result["work"]["rollout"] == {"computed": 2, "reused": 4}
+
+
+def test_a_sweep_of_nothing_but_bad_checkpoints_is_bad_input(write, cli):
+    pytest.importorskip("torch")
+    write("mödels [old]/0/ckpt_4.pt2", "half a file")
+    assert cli("run", write("job.yaml", JOB)).returncode == 2
+
+
+def test_watch_leaves_a_checkpoint_that_is_being_written_for_the_next_round(checkpoint, write, cli, monkeypatch):
+    monkeypatch.setattr(background, "run_round", background._serve)
+    job = write("job.yaml", JOB)
+
+    def seen(*settled):
+        for path in settled:
+            os.utime(path, (0, time.time() - 7200))
+        done = cli("watch", job, "--rounds", 1, "--settle", "1h", "--json")
+        result = json.loads(done.stdout)
+        steps = {name.rpartition("=")[2]: entry["steps"] for name, entry in result["datasets"].items()}
+        return done.returncode, steps, result["waiting"], result["work"]["rollout"]["computed"]
+
+    first = checkpoint(0, 2)
+    assert seen() == (0, {}, [str(first)], 0)
+    second = write("mödels [old]/0/ckpt_3.pt2", "half a file")
+    assert seen(first) == (0, {"2": 4}, [str(second)], 2)
+    assert seen(checkpoint(0, 3)) == (0, {"2": 4, "3": 6}, [], 2)

@@ -59,6 +59,7 @@ def test_a_lasting_failure_stops_only_its_own_dataset(folder, cluster):
     with pytest.raises(rb.RunError, match=r"(?s)datasets\.a.*seed 7.*dropped out.*tried 2 times") as failure:
         rb.run(write_job(folder, {"a": walk(fault="raise"), "b": walk()}, retries=1), cluster=cluster)
     assert (list(failure.value.result["datasets"]), failure.value.result["retries"], attempts(folder)) == (["b"], 1, 2)
+    assert failure.value.result["warnings"] == []
 
 
 def test_an_unexpected_exception_fails_its_own_plan_with_a_traceback(folder, cluster):
