@@ -10,7 +10,7 @@ import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
@@ -77,8 +77,13 @@ class MetricCore:
         return (running if running and running.reporters.get(self._key) is self else self._home)._buffers
 
     def _episode_metric(self) -> dict[str, Any]:
-        values = self._buffers().get(self._key)
-        return {self._key: single_episode.apply(self._single, list(values))} if values else {}
+        values = self._buffers().get(self._key, [])
+        if not (stated := [place for place, value in enumerate(values) if value is not None]):
+            return {}
+        if callable(self._single):
+            return {self._key: self._single(list(values))}
+        with _naming(self._key, self._single):
+            return {self._key: single_episode.apply(self._single, [values[at] for at in stated], np.array(stated))}
 
 
 class MetricReporter(MetricCore):
@@ -218,8 +223,19 @@ def _inside_reset() -> bool:
 
 
 def _summary(reporter: MetricCore, values: Sequence[Any]) -> dict[str, Any]:
-    parts = (multi_episode.apply(aggregator, values) for aggregator in reporter._multi)
-    return {f"{reporter._key}_{key}": value for part in parts for key, value in part.items()}
+    results: dict[str, Any] = {}
+    for aggregator in reporter._multi:
+        with nullcontext() if callable(aggregator) else _naming(reporter._key, aggregator):
+            results |= multi_episode.apply(aggregator, values)
+    return {f"{reporter._key}_{key}": value for key, value in results.items()}
+
+
+@contextmanager
+def _naming(key: str, built_in: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise InputError(f"reporter {key}: {built_in} needs numbers, or vectors of one shape: {error}") from None
 
 
 def _copied(value: Any) -> Any:

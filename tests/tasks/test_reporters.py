@@ -238,3 +238,23 @@ def test_a_report_is_discounted_by_its_step(folder):
 def test_text_reports_are_labels(folder):
     entry, batch = reporting(lambda env: "odd" if env.time % 2 else "even", "last")
     assert entry["metrics"]["PERFORMANCE/x=odd_mean"] == pytest.approx((batch.length % 2).mean())
+
+
+def test_none_is_no_value_outside_a_rollout_too():
+    reporter = MetricReporter("gap", single_ep_aggregator="mean")
+    reporter.report(None)
+    assert reporter.get_episode_metric() == {}
+    reporter.report(2)
+    reporter.report(3)
+    assert reporter.get_episode_metric() == {"PERFORMANCE/gap": 2.5}
+
+
+@pytest.mark.parametrize("values", [["left"], [[1], [1, 2]], [{"a": 1}]])
+def test_a_built_in_names_the_reporter_whose_values_it_cannot_take(values):
+    reporter = MetricReporter("odd")
+    for value in values:
+        reporter.report(value)
+    with pytest.raises(rb.InputError, match="PERFORMANCE/odd: mean needs numbers"):
+        reporter.get_episode_metric()
+    with pytest.raises(rb.InputError, match="PERFORMANCE/odd: mean needs numbers"):
+        reporter.get_multi_ep_metric({"PERFORMANCE/odd": values})
