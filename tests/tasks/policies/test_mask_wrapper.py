@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import rollbook as rb
-from rollbook.tasks.policies.mask_wrapper import ActionMaskInfo
 
 
 class Picking(gymnasium.Env):
@@ -25,7 +24,8 @@ class Picking(gymnasium.Env):
 
 def test_an_action_masks_method_masks_acting_and_scoring():
     policy = {"factory": "random", "action_mask": "info.action_mask"}
-    data = rb.rollout(lambda: ActionMaskInfo(gymnasium.Wrapper(Picking())), policy, episodes=6)
+    env = {"factory": lambda: gymnasium.Wrapper(Picking()), "wrappers": ["rollbook:ActionMaskInfo"]}
+    data = rb.rollout(env, policy, episodes=6)
     batch = data.load()
     assert np.sort(batch["action"].reshape(6, 3)).tolist() == [[0, 1, 2]] * 6
     np.testing.assert_allclose(np.exp(batch["log_prob"]), [1 / 3, 1 / 2, 1] * 6, rtol=1e-6)
@@ -35,4 +35,4 @@ def test_an_action_masks_method_masks_acting_and_scoring():
 
 def test_an_environment_without_the_method_is_refused():
     with pytest.raises(rb.InputError, match="needs an action_masks"):
-        ActionMaskInfo(gymnasium.make("CartPole-v1"))
+        rb.ActionMaskInfo(gymnasium.make("CartPole-v1"))
