@@ -31,6 +31,8 @@ class Reader:
         self.space, self.labels, self.bare_logits, self.greedy, self.live = space, labels, bare_logits, greedy, live
         self.kind, self.shape, self.continuous = space["type"], shape_of(space), is_continuous(space)
         self.low, self.high = bounds(space)
+        # Where the labels are numbers, such as item ids, a number from the policy is a label and not a code.
+        self.numbered = labels is not None and all(label.removeprefix("-").isdecimal() for label in labels)
         if self.kind != "Box":
             self.start, self.sizes = self.low.astype(np.int64), (self.high - self.low + 1).astype(np.int64)
             self.n = int(self.sizes.max())
@@ -47,7 +49,9 @@ class Reader:
             return self._settled(output)
         if self.bare_logits and self.kind in ("Discrete", "MultiDiscrete") and output.shape == (rows, self.sizes.sum()):
             return self._choice(Categorical(logits=output), rows, allowed)
-        if self.labels is not None and output.dtype.kind in "OUT":
+        if self.numbered and output.dtype.kind == "f" and np.isfinite(output).all() and not (output % 1).any():
+            output = output.astype(np.int64)
+        if self.labels is not None and output.dtype.kind in ("OUTiu" if self.numbered else "OUT"):
             chosen = self._shaped(output, (rows,), "actions").astype(object).astype(str)
             names = np.union1d(chosen, self.labels).tolist()
             return self._labelled(Categorical(probs=chosen[:, None] == np.array(names)), names, rows, allowed)

@@ -45,7 +45,10 @@ def repeats_warning(shards: Sample, *, simulated: bool) -> str | None:
     count = sum(size for _, size in shards)
     notable = _NOTABLE_SHARE * count
     # Most datasets are cleared here, by their cheapest columns.
-    if count - len(np.unique(_each(shards, ["final_obs"], _fingerprints))) < notable:
+    if (
+        count - len(np.unique(_each(shards, ["final_obs"] if simulated else ["final_obs", "reward"], _fingerprints)))
+        < notable
+    ):
         return None
     log_prob = _each(shards, ["log_prob"], _log_prob)
     hashes = _simulated_repeats(shards, log_prob) if simulated else _logged_repeats(shards, log_prob, notable)

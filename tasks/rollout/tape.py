@@ -58,7 +58,7 @@ class Columns:
         except (ValueError, TypeError, RuntimeError):
             array = np.empty(0, dtype=object)
         if array.dtype.kind in "biuf":
-            self.add(name, rows, array)
+            self.add(name, rows, array if array.itemsize <= 8 else array.astype(np.float64))
         elif all(isinstance(value, str) for value in values) or (len(values) == 1 and array.dtype.kind == "U"):
             self.add(name, rows, array.astype(np.dtypes.StringDType()))
         elif len(values) > 1:

@@ -221,9 +221,10 @@ def test_the_cliff_solver_and_rollouts_agree(epsilon, value, std, length):
     assert np.mean(returns) == pytest.approx(exact.value, abs=4 * std / 20 + 1e-9)
 
 
-def test_a_64_bit_id_in_an_info_is_kept_exactly():
-    data = rb.rollout(partial(Counter, info=lambda seed, t: {"id": 2**63 + 1}), "random", episodes=1)
-    assert data[0]["info.id"].tolist() == [2**63 + 1] * 3
+@pytest.mark.parametrize("value", [2**63 + 1, np.longlong(-1), np.longdouble(0.5), np.float16(0.5)])
+def test_an_info_of_any_number_type_is_kept(value):
+    data = rb.rollout(partial(Counter, info=lambda seed, t: {"x": value}), "random", episodes=1)
+    assert data[0]["info.x"].tolist() == [value] * 3
 
 
 def test_an_old_gym_environment_is_refused_with_advice():

@@ -237,3 +237,10 @@ def test_a_module_on_cuda_equals_the_cpu():
     for scored in (policy, on_gpu):  # cuDNN may multiply in TF32, which has 10 bits.
         np.testing.assert_allclose(log_probs(scored, data.load()), data.load()["log_prob"], atol=5e-3)
     assert not next(policy.parameters()).is_cuda
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_number_from_a_policy_is_a_label_where_the_labels_are_numbers(dtype):
+    batch = log({}, {"action": ("1", "0")})
+    [(_, distribution)] = score(spec_of(lambda obs: np.ones(len(obs), dtype)), batch)
+    assert distribution.probs.tolist() == [[1, 0]] * batch.steps
