@@ -136,9 +136,13 @@ class Code:
             )
         return _write_mirror(self.token, self.contents)
 
-    def _activate(self) -> None:
+    @cached_property
+    def _data_digests(self) -> dict[str, str]:
         sources = {module.path for module in self.modules}
-        activate(self.modules, {f.path: f.digest for f in self.files if f.path not in sources}, self.locate)
+        return {file.path: file.digest for file in self.files if file.path not in sources}
+
+    def _activate(self) -> None:
+        activate(self.modules, self._data_digests, self.locate)
 
     @contextlib.contextmanager
     def _surroundings(self) -> Iterator[None]:

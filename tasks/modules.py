@@ -72,7 +72,7 @@ def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callab
     wanted = {m.name: Module(m.name, locate(m.path), m.source) for m in modules}
     if not wanted:
         return
-    changed = {path: digest for path, digest in files.items() if _digests.get(path) != digest}
+    changed = {} if files.items() <= _digests.items() else dict(files.items() - _digests.items())
     written = (math.inf if path in _digests else _written(locate(path)) for path in changed)
     newest = max(written, default=0.0)
     FINDER.modules.update(wanted)

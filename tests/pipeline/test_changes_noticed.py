@@ -114,6 +114,11 @@ def test_a_date_is_a_name(write):
     assert list(rb.run(job)["datasets"]) == ["2024-01-02"]
 
 
+def test_pasted_spaces_are_named(write):
+    with pytest.raises(rb.InputError, match="line 2.*no-break spaces"):
+        rb.run(write("job.yaml", "store:\xa0runs\ndatasets: {}"))
+
+
 def test_a_file_in_place_of_a_module_is_told_its_reference(folder):
     with pytest.raises(rb.InputError, match=r"Write agents\.acts:make\."):
         rb.rollout("CartPole-v1", {"factory": "agents/acts.py:make"}, episodes=1)
