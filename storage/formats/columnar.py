@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 
 from . import rllib
 from .cells import is_empty, is_list, rectangular, reshaped, whole
-from .source import CHUNK_BYTES, Chunk, LogFile, Settings, Table, check_size
+from .source import CHUNK_BYTES, Chunk, LogFile, Settings, Table, check_expansion, check_size
 
 MAX_ROWS = 2**32
 METADATA_KEY = b"rollbook"
@@ -18,16 +19,36 @@ METADATA_KEY = b"rollbook"
 
 def read_parquet(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     with pq.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False) as parquet:
-        if parquet.metadata.num_rows > MAX_ROWS:
-            raise ValueError(f"it declares {parquet.metadata.num_rows:,} rows, above the limit of {MAX_ROWS:,}")
-        row_bytes = 1.0
-        for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
-            # A run of equal values takes almost no room in the file, so values are counted as well as bytes.
-            values = sum(group.column(number).num_values for number in range(group.num_columns))
-            row_bytes = max(row_bytes, max(group.total_byte_size, 8 * values) / max(group.num_rows, 1))
-        check_size(row_bytes, "one row")
+        row_bytes = _checked_row_bytes(parquet, file.path)
         batches = parquet.iter_batches(max(int(CHUNK_BYTES / row_bytes), 1), use_threads=False)
         yield from _chunks(file, parquet.schema_arrow, batches)
+
+
+def _checked_row_bytes(parquet: Any, path: Path) -> float:
+    """About how much one row takes once read. Refuses sizes in the footer that pass a limit."""
+    if parquet.metadata.num_rows > MAX_ROWS:
+        raise ValueError(f"it declares {parquet.metadata.num_rows:,} rows, above the limit of {MAX_ROWS:,}")
+    row_bytes, total = max(sum(map(_width, parquet.schema_arrow.types)), 1.0), 0
+    for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+        columns = [group.column(number) for number in range(group.num_columns)]
+        # A run of equal values takes almost no room in the file, so values are counted as well as bytes.
+        values = sum(column.num_values for column in columns)
+        size = max(group.total_byte_size, sum(column.total_uncompressed_size for column in columns))
+        row_bytes = max(row_bytes, max(size, 8 * values) / max(group.num_rows, 1))
+        total += max(size, values, group.num_rows)
+    check_size(row_bytes, "one row")
+    check_expansion(total, path)
+    return row_bytes
+
+
+def _width(kind: Any) -> float:
+    """The bytes that a type sets aside for each cell, even for an empty one."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _width(kind.storage_type)
+    if kind.num_fields:
+        return float(getattr(kind, "list_size", 1) * sum(_width(kind.field(k).type) for k in range(kind.num_fields)))
+    is_fixed = pa.types.is_fixed_size_binary(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return float(kind.byte_width if is_fixed else 1)
 
 
 def read_arrow(file: LogFile, settings: Settings) -> Iterator[Chunk]:
