@@ -163,7 +163,7 @@ def arrow_type(column: Column) -> Any:
 def leaf_columns(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
     """A column in plain types: one for each key of a mapping, and a timestamp for any kind of time."""
     if isinstance(cells, pa.ChunkedArray):
-        cells = cells.combine_chunks()
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()  # Combining always copies.
     kind = cells.type
     if isinstance(kind, pa.FixedShapeTensorType):
         yield name, reshaped(cells.storage, kind.shape)

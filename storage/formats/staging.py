@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..batch import Array, Ints
 from ..errors import InputError
 from ..store import Store
-from .cells import arrow_type, to_numpy, whole
+from .cells import arrow_type, whole
 from .form import Form, spellings
 from .source import MAX_EPISODE_BYTES, Table
 
@@ -72,21 +72,22 @@ def is_run(rows: Ints) -> bool:
 
 def set_aside(scratch: Store, agent: str, tables: Sequence[Table]) -> Piece:
     """Sort tables that share a schema, and write them as one piece."""
-    table = whole(pa.concat_tables(tables))
-    order = stable_order(to_numpy(table["place"].chunk(0)))
-    table = table if is_run(order) else table.take(order)
-    place = to_numpy(table["place"].chunk(0))
-    size = max(len(table) * _BLOCK_BYTES // table.nbytes, 1)
-    blocks = [batch.serialize() for batch in table.to_batches(size)]
+    table = pa.concat_tables(tables)
+    place = table["place"].to_numpy()
+    if (place[1:] < place[:-1]).any():
+        order = stable_order(place)
+        table, place = whole(table).take(order), place[order]
+    batches = [batch for batch in table.to_batches(max(len(table) * _BLOCK_BYTES // table.nbytes, 1)) if len(batch)]
+    blocks = [batch.serialize() for batch in batches]
     path = f"pieces/{uuid.uuid4().hex}"
     scratch.objects.create(path, b"".join(blocks), durable=False)
-    starts = np.arange(0, len(table), size)
+    edges = np.cumsum([0, *map(len, batches)])
     return Piece(
         agent,
         path,
         table.schema.serialize().to_pybytes(),
-        place[starts],
-        place[np.minimum(starts + size, len(table)) - 1],
+        place[edges[:-1]],
+        place[edges[1:] - 1],
         np.cumsum([0, *map(len, blocks)]),
         place[np.linspace(0, len(table) - 1, min(_SAMPLES, len(table))).astype(np.int64)],
     )
