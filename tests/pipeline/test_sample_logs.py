@@ -101,5 +101,7 @@ def test_the_behaviors_own_value(samples):
 def test_the_manuals_bandit_job_on_the_real_log(samples, folder):
     source = {"path": samples / "open-bandit/bts_men.csv", "action_space": {"n": 34}}
     uniform = {"dataset": "log", "target": "random", "gamma": 1, "estimators": ["pdis", "snpdis"]}
-    found = run(folder, source, estimates={"uniform": uniform})["estimates"]["uniform"]
+    result = run(folder, source, estimates={"uniform": uniform})
+    found, weights = result["estimates"]["uniform"], result["estimate_details"]["uniform"]["diagnostics"]
+    assert weights["effective_sample_size"] == pytest.approx(655.7, abs=0.05)
     assert (found["pdis"]["v_target"], found["snpdis"]["v_target"]) == pytest.approx((0.0030086, 0.0031894), abs=5e-8)
