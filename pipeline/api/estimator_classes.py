@@ -22,6 +22,7 @@ from ...tasks.estimators.shards import Models, merge_shards, tally_source
 from ..dataset import Dataset, unwrap
 from ..job.base import validate
 from ..job.estimates import EstimateSection
+from ..job.policies import expand_policy
 from ..references import Resolver
 from ..stages.estimates import question_of
 
@@ -39,10 +40,18 @@ class _Held:
 class _Estimator:
     name: ClassVar[str]
 
-    def __init__(self, policy: Any, gamma: float = 0.99, q_model_config: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        policy: Any,
+        gamma: float = 0.99,
+        q_model_config: Mapping[str, Any] | None = None,
+        *,
+        epsilon_greedy: float = 0,
+    ) -> None:
         self.policy, self.gamma = policy, gamma
         seed, q_model = _translate(q_model_config or {})
-        options = {"dataset": "", "target": policy, "gamma": gamma, "q_model": q_model, "seed": seed}
+        target = {**expand_policy(policy), "epsilon": epsilon_greedy} if epsilon_greedy else policy
+        options = {"dataset": "", "target": target, "gamma": gamma, "q_model": q_model, "seed": seed}
         section, where = validate(EstimateSection, options), type(self).__name__
         # No store is made there, so none remembers the hashes of a policy's files.
         self._resolver = Resolver(Path.cwd(), Store(str(Path.cwd() / ".rollbook-none")))
@@ -71,9 +80,11 @@ class _Estimator:
         self._trained_on, self._fits = batches, {"": fit}
         return {"loss": fit["report"]["loss"]}
 
-    def estimate(self, batch: Batch | Dataset) -> dict[str, Any]:
+    def estimate(self, batch: Batch | Dataset, split_batch_by_episode: bool = True) -> dict[str, Any]:
         """`v_target`, `v_behavior`, the `_std` of each, `v_gain` and `v_delta`. Warns if they are unreliable."""
         inquiry = self._inquire(batch)
+        if not split_batch_by_episode and batch.steps != len(batch):
+            raise InputError("split_batch_by_episode=False is for one-step episodes, and these are longer.")
         if inquiry.fitted and not self._fits:
             raise InputError(f"{type(self).__name__} has no Q-model yet. Call train(batch) first.")
         models = Models(q=self._fits, behavior=None)

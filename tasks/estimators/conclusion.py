@@ -42,6 +42,8 @@ class Conclusion:
         self.behavior = self._mean("behavior")
         self.diagnostics: dict[str, Any] | None = None
         self.findings = {} if sums["weighted"] is None else self._weighted(sums["weighted"])
+        if "sndr" in self.findings:
+            self._doubt_weights()
         if self.report is not None:
             self.findings["dm"] = self._direct()
         if question.bootstrap and sums["weighted"] is not None and self.report is not None:
@@ -105,6 +107,17 @@ class Conclusion:
         # Without the behavior's other probabilities, only actions that the data never holds can be found.
         wanted, logged = weighted["actions"]
         return {"outside_support": outside or None, "thin_support": wanted[logged == 0].sum() / self.episodes or None}
+
+    def _doubt_weights(self) -> None:
+        """Wrong probabilities spoil every weighted estimate, but for those that correct a table which stands alone."""
+        plain, corrected = self.findings["snpdis"], self.findings["sndr"]
+        if plain.reasons or corrected.reasons:
+            return
+        reasons = tuple(verdict.mismatch(plain.estimate, corrected.estimate))
+        spared = MODELLED if self._against_table() == [] else ()
+        for name, found in self.findings.items():
+            if name not in spared:
+                self.findings[name] = replace(found, reasons=found.reasons + reasons)
 
     def _direct(self) -> Finding:
         """A table with data wherever the target goes stands alone. Any other model needs SNDR to confirm it."""

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 from ...storage.batch import dimension
 from ...storage.errors import InputError, suggest
+from ...storage.formats.roles import fold
 from ...storage.layout import Layout
 from .answers import Request
 from .question import MODELLED, Question, Target
 from .shards import BEHAVIOR, NO_PROBABILITIES
 
+# Where an import stores the column that it took for a role.
+_STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}
 _ONE_PROBABILITY = (
     "a Q-model needs the target's probability of every action, and prob_column has only the logged one's. "
     "Give the target as a policy, or give q_model a q_column and a v_column."
@@ -48,6 +51,7 @@ def inquire(
         unit=question.unit and _column(layout, question.unit, "unit"),
         horizon=question.horizon or layout.notes.get("limits", {}).get("max_steps"),
         q_model=settings,
+        observed="obs" in layout.spaces,
     )
     if "action" not in layout.spaces and (question.estimate_behavior or any(t.policy for t in targets.values())):
         raise InputError("this dataset has no actions, so no policy can be scored on it.")
@@ -74,9 +78,11 @@ def inquire(
 def _column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = ()) -> str:
     """The stored name of a column that holds one value a row, or else `shape` of them."""
     known = [column for column in layout.columns if not column.startswith("has.") and dimension(column) != "report"]
-    spellings = name, f"info.{name}", f"episode.{name}"
+    spellings = name, f"info.{name}", f"episode.{name}", f"obs.{name}"
     exact = [spelling for spelling in spellings if spelling in known]
-    alike = [column for column in known if column.casefold() in map(str.casefold, spellings)]
+    alike = [column for column in known if fold(column) in map(fold, spellings)]
+    roles = layout.notes.get("import", {}).get("columns", {})
+    alike = alike or [own for role, own in _STORED.items() if own in known and fold(roles.get(role, "")) == fold(name)]
     if not exact and len(alike) != 1:
         raise InputError(f"{key}: the dataset has no column {name!r}. {suggest(name, known)}")
     found = (exact or alike)[0]

@@ -85,6 +85,7 @@ class Question:
         horizon: The task's time limit, if it is known before the episodes are read.
         estimate_behavior: Fit the behavior's probabilities, in place of reading `log_prob`.
         q_model: None if no Q is wanted.
+        observed: Whether the data has observations.
     """
 
     gamma: float
@@ -96,6 +97,7 @@ class Question:
     estimate_behavior: bool = False
     q_model: QModel | None = None
     seed: int = 0
+    observed: bool = True
 
     @property
     def fits_q(self) -> bool:

@@ -107,6 +107,12 @@ def about_table(
         yield _too_few("rewarded steps", report["rewarded_steps"], FEWEST_REWARDED_STEPS)
     elif all_or_nothing and not survey["cut"] and report["unrewarded_ends"] < FEWEST_REWARDED:
         yield _too_few("episodes without a reward", report["unrewarded_ends"])
+    if not question.observed:
+        yield (
+            "The data has no observations, so the model cannot tell an action's effect from that of the situations "
+            "in which it was chosen. Name what the behavior saw with `columns.obs` or, if it saw nothing, set "
+            "behavior: estimate."
+        )
     if not report["target_follows_state"]:
         yield "The target depends on more than the current observation, which is all that the table knows."
     if not question.bootstrap and cut_early(survey, question) > 0.01 * episodes:
@@ -134,6 +140,16 @@ def contradiction(direct: Replicates, check: Replicates, name: str, tolerance: f
         yield (
             f"The model's value, {direct.value:.4g}, contradicts the {check.value:.4g} of {name}, which does not "
             f"depend on the model being right. Use {name}."
+        )
+
+
+def mismatch(plain: Replicates, corrected: Replicates) -> Iterator[str]:
+    """With the right probabilities SNPDIS and SNDR estimate one number, however poor the model is."""
+    if plain.plus(corrected, -1).excludes_zero(SURE, 0.02 * max(abs(plain.value), abs(corrected.value))):
+        yield (
+            f"The weights give {plain.value:.4g} alone and {corrected.value:.4g} with the Q-model, which chance does "
+            "not explain. Check that the behavior's probabilities are those with which the actions were chosen, "
+            "and that any v_column is the target's expectation of Q."
         )
 
 
