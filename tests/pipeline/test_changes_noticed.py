@@ -115,7 +115,7 @@ def test_a_date_is_a_name(write):
 
 
 def test_pasted_spaces_are_named(write):
-    with pytest.raises(rb.InputError, match="line 2.*no-break spaces"):
+    with pytest.raises(rb.InputError, match=r"line 2.*no-break spaces"):
         rb.run(write("job.yaml", "store:\xa0runs\ndatasets: {}"))
 
 
