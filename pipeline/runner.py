@@ -1,6 +1,6 @@
 """Brings a store up to date with a job: check, produce, then reduce and estimate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -85,12 +85,22 @@ def producers_for(job: Job, session: Session) -> dict[str, Producer]:
 
             for member, (section, tags) in expand_sweep(name, dataset, session.resolver, session.is_settled).items():
                 try:
-                    producers[member] = Simulation(member, section, session, tags)
+                    simulation = Simulation(member, section, session, tags)
                 except InputError as error:
                     if member == name:
                         raise
                     producers[member] = Refused(error)
+                    continue
+                if not [path for path in _policy_files(simulation.recipe) if not session.is_settled(path)]:
+                    producers[member] = simulation
     return producers
+
+
+def _policy_files(recipe: "Recipe") -> Iterator[str]:
+    """What a trainer may still be writing: all that the policies read, apart from their source."""
+    for code in (policy.code for policy in recipe.all_policies if policy.code):
+        sources = {module.path for module in code.modules}
+        yield from (file.path for file in code.files if file.path not in sources)
 
 
 def run_job(job: Job, session: Session) -> Result:

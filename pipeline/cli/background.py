@@ -19,7 +19,7 @@ from ..graph import unexpected
 from ..job.job import load_job
 from ..result import Result
 from ..runner import open_session, producers_for, run_job
-from .common import cli_options, emit_result, say, stdout_to_stderr, terminable
+from .common import cli_options, emit_result, say, show_crashes, stdout_to_stderr, terminable
 
 _STOP_SECONDS = 30.0
 
@@ -81,6 +81,7 @@ def _serve(request: Request) -> int:
     run_id, started = request.run_id or records.new_run_id(), records.now()
     options = cli_options(request.cluster, request.threads)
     options = replace(options, settle=request.settle, run_id=run_id, record_repeats=bool(request.run_id))
+    show_crashes()
     with terminable(), stdout_to_stderr(), ExitStack() as exits:
         try:
             job, folder = load_job(request.job)
@@ -90,10 +91,12 @@ def _serve(request: Request) -> int:
             error = _explained(cause)
             result, status = error.result, error.exit_status
             say(f"error: {error}")
+            empty = records.empty_result(run_id) | {"errors": {"run": str(error)}}
             if request.run_id and result is None:  # While the lease is held, so that `status` never loses the run.
-                empty = records.empty_result(run_id) | {"errors": {"run": str(error)}}
                 store = Store(str(request.store))
                 records.save_run(store, run_id, job=None, started=started, cluster=None, result=empty, status=status)
+            if request.as_json and result is None:
+                result = Result(empty)
     if request.run_id:
         leases.revoke(Store(str(request.store)), run_id)
     if result is not None:

@@ -1,6 +1,7 @@
 """Options and output that commands share. Results go to stdout, and all else to stderr."""
 
 import contextlib
+import faulthandler
 import json
 import os
 import signal
@@ -67,6 +68,12 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+def show_crashes() -> None:
+    """On threads a simulator's segmentation fault ends this process. Have it say where."""
+    if not faulthandler.is_enabled():
+        faulthandler.enable(file=2, all_threads=False)
+
+
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which ends a run as Ctrl-C does."""
 
@@ -89,7 +96,7 @@ def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> N
     try:
         result = run_quietly(job, options, store)
     except RollbookError as error:
-        if error.result is not None and error.result["datasets"]:
+        if error.result is not None and (as_json or error.result["datasets"]):
             emit_result(error.result, as_json)
         raise
     emit_result(result, as_json)
@@ -102,6 +109,7 @@ def run_quietly(job: Any, options: "Options", store: str | None) -> "Result":
     from ..runner import open_session, run_job
 
     checked, folder = load_job(job)
+    show_crashes()
     try:
         with terminable(), stdout_to_stderr(), open_session(checked, folder, options, store) as session:
             return run_job(checked, session)

@@ -62,6 +62,13 @@ def test_a_lasting_failure_stops_only_its_own_dataset(folder, cluster):
     assert failure.value.result["warnings"] == []
 
 
+def test_json_gives_the_errors_even_if_nothing_finished(cli, folder):
+    done = cli("run", write_job(folder, {"a": walk(fault="raise")}), "--json")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["datasets"], result["retries"], "warning" in done.stderr) == (1, {}, 2, False)
+    assert "dropped out" in result["errors"]["datasets.a"]
+
+
 def test_an_unexpected_exception_fails_its_own_plan_with_a_traceback(folder, cluster):
     def plan(key, call):
         below = Work(key, call)

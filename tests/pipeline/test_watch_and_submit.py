@@ -33,19 +33,18 @@ def one_round(cli, monkeypatch):
     return one_round
 
 
-def test_watch_outlives_a_crash_and_a_broken_job_and_stops_on_sigterm(folder):
-    write_job(folder, {"a": walk(fault="crash", times=1)})
+def test_watch_outlives_a_crash_and_stops_on_sigterm(folder):
+    write_job(folder, {"a": walk(fault="segfault", times=1)})
     log, line = folder / "log", [sys.executable, "-m", "rollbook", "watch", "job.yaml", "--every", "0.1s", "--json"]
     with log.open("w") as file:
         watch = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=file, text=True)
     try:
-        assert json.loads(watch.stdout.readline())["datasets"]["a"]["episodes"] == 12
-        assert "round 1 died of signal 9" in log.read_text()
-        (folder / "job.yaml").write_text("datasets: [")
-        until(lambda: "ended with status 2" in log.read_text())
+        until(lambda: attempts(folder) == 2)  # The second round has read the job, so this edit is for the third.
         write_job(folder, {"b": walk(fault="hang")})
-        before = attempts(folder)
-        until(lambda: attempts(folder) > before)
+        assert json.loads(watch.stdout.readline())["datasets"]["a"]["episodes"] == 12
+        assert f"round 1 died of signal {signal.SIGSEGV:d}" in log.read_text()
+        assert "in misbehave" in log.read_text()
+        until(lambda: attempts(folder) == 3)
         [driver] = psutil.Process(watch.pid).children()
         watch.send_signal(signal.SIGTERM)
         assert watch.wait(60) == 0
@@ -54,6 +53,34 @@ def test_watch_outlives_a_crash_and_a_broken_job_and_stops_on_sigterm(folder):
     assert is_gone(driver)
     assert "Traceback" not in log.read_text()
     assert len(leases.holders(Store.at("store"))) == 1  # That of the round that crashed.
+
+
+def test_watch_outlives_a_broken_job_and_prints_a_line_for_each_round(cli, folder, monkeypatch):
+    texts = iter(["datasets: [", write_job(folder).read_text()])
+
+    def edited_round(request):
+        (folder / "job.yaml").write_text(next(texts))
+        return background._serve(request)
+
+    monkeypatch.setattr(background, "run_round", edited_round)
+    done = cli("watch", "job.yaml", "--every", "0.01s", "--rounds", 2, "--json")
+    broken, mended = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, "round 1 ended with status 2" in done.stderr) == (0, True)
+    assert (broken["datasets"], "not valid YAML" in broken["errors"]["run"]) == ({}, True)
+    assert (mended["datasets"]["a"]["episodes"], mended["errors"]) == (12, {})
+
+
+def test_watch_waits_for_a_factorys_weights_but_not_for_its_source(folder, write, one_round):
+    write(
+        "acts.py", "def make(weights):\n    action = int(open(weights).read())\n    return lambda o: [action] * len(o)"
+    )
+    weights = write("w.txt", "0")
+    write_job(folder, {"a": walk(4) | {"policy": {"factory": "acts:make", "kwargs": {"weights": "w.txt"}}}})
+    status, result = one_round()
+    assert (status, result["datasets"], result["waiting"]) == (0, {}, [str(weights)])
+    os.utime(write("w.txt", "01"), (0, time.time() - 60))
+    assert one_round()[1]["waiting"] == []
+    assert set(rb.open_dataset("store", "a").load()["action"]) == {1}
 
 
 def test_rounds_with_nothing_new_read_no_shard_and_add_no_file(folder, one_round, monkeypatch):

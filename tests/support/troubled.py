@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 SIMULATOR = '''
-import ctypes, os, pathlib, random, time
+import ctypes, os, pathlib, random, resource, time
 import gymnasium, numpy as np
 
 class Walk(gymnasium.Env):
@@ -42,6 +42,9 @@ class Walk(gymnasium.Env):
             raise ConnectionError("the engine dropped out")
         if self.fault == "crash":
             os.kill(os.getpid(), 9)
+        if self.fault == "segfault":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.string_at(0)
         if self.fault == "hold the GIL":
             ctypes.PyDLL(None).sleep(600)
         while not tally.with_name("go").exists():
