@@ -20,6 +20,7 @@ METADATA_KEY = b"rollbook"
 def read_parquet(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     with pq.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False) as parquet:
         row_bytes = _checked_row_bytes(parquet, file.path)
+        row_bytes += _text_bytes(parquet)
         batches = parquet.iter_batches(max(int(CHUNK_BYTES / row_bytes), 1), use_threads=False)
         yield from _chunks(file, parquet.schema_arrow, batches)
 
@@ -39,6 +40,13 @@ def _checked_row_bytes(parquet: Any, path: Path) -> float:
     check_size(row_bytes, "one row")
     check_expansion(total, path)
     return row_bytes
+
+
+def _text_bytes(parquet: Any) -> float:
+    """The text in an early row. The footer counts a repeated text once, however long it is."""
+    texts = [column.path for column in parquet.schema if column.physical_type == "BYTE_ARRAY"]
+    first = next(parquet.iter_batches(8, columns=texts, use_threads=False), None) if texts else None
+    return float(first.nbytes / len(first)) if first else 0.0
 
 
 def _width(kind: Any) -> float:

@@ -66,7 +66,7 @@ def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
                 rows += np.searchsorted(np.array(passed_over) - np.arange(len(passed_over)), rows, "right")
                 count += len(batch)
                 table = pa.Table.from_batches([batch]).rename_columns(header)
-                yield _without_empty_rows(Chunk(table, rows, untyped=True, decimal=decimal))
+                yield _without_headers(_without_empty_rows(Chunk(table, rows, untyped=True, decimal=decimal)))
     except pa.ArrowInvalid as error:
         if misfits:
             row = misfits[0]
@@ -136,6 +136,17 @@ def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], Ro
     if best is None:
         raise ValueError("it has no header")
     return best[1]
+
+
+def _without_headers(chunk: Chunk) -> Chunk:
+    """Appending to a file, or joining files, repeats the header."""
+    repeats = np.full(len(chunk.rows), not all(map(is_index, chunk.table.column_names)))
+    for name, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
+        if not repeats.any():
+            return chunk
+        if not is_index(name):
+            repeats &= truth(pc.equal(pc.utf8_trim(column.chunk(0), " \t\ufeff"), name.strip()))
+    return replace(chunk, table=chunk.table.filter(~repeats), rows=chunk.rows[~repeats])
 
 
 def _without_empty_rows(chunk: Chunk) -> Chunk:

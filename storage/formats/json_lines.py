@@ -23,7 +23,9 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     blocks = chain([first], blocks)
     if first[1][0].lstrip().startswith("["):
         yield from _list_of_rows(file, blocks)
-    elif rllib.is_batch(_parse(file, first[0][0], first[1][0])):
+    elif _is_by_column(record := _parse(file, first[0][0], first[1][0])):
+        raise ValueError('it holds a table column by column. Save it with `to_json(orient="records", lines=True)`')
+    elif rllib.is_batch(record):
         for numbers, lines in blocks:
             for number, line in zip(numbers, lines, strict=True):
                 yield from rllib.batch_chunks(_parse(file, number, line), file, number)
@@ -35,6 +37,11 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
                 table = table.append_column(name, pa.nulls(len(table)))
             known |= dict.fromkeys(table.column_names)
             yield Chunk(table.select(list(known)), np.array(numbers), untyped=True)
+
+
+def _is_by_column(record: dict[str, Any]) -> bool:
+    """Whether it is a whole table, as pandas writes one by default. A row's reward is never a mapping."""
+    return bool(record) and all(isinstance(v, dict) and all(map(str.isdecimal, v)) for v in record.values())
 
 
 def _blocks(file: LogFile, settings: Settings) -> Iterator[tuple[list[int], list[str]]]:

@@ -101,7 +101,11 @@ def _behavior(batch: Batch, question: Question, model: dict[str, Any] | str | No
     """[step] the behavior's log-probabilities, or why there are none."""
     if model is not None:
         return model if isinstance(model, str) else estimated_log_prob(model, batch, question)
-    return behavior_log_prob(batch) if _is_whole(batch, "log_prob") else NO_PROBABILITIES
+    if "log_prob" not in batch:
+        return NO_PROBABILITIES
+    if not (present := batch.present("log_prob")).all():
+        return f"at {batch.locate(int(present.argmin()))}, {NO_PROBABILITIES}"
+    return behavior_log_prob(batch)
 
 
 def _given_values(batch: Batch, question: Question) -> Values | None:
@@ -115,7 +119,7 @@ def merge_shards(*parts: Tallies) -> Tallies:
     filled = [part["targets"] for part in parts if part["targets"]]
     return Tallies(
         targets={name: reduce(merge_tallies, (part[name] for part in filled)) for name in (filled or [{}])[0]},
-        unweighted={name: reason for part in parts for name, reason in part["unweighted"].items()},
+        unweighted={name: reason for part in parts[::-1] for name, reason in part["unweighted"].items()},
         steps_in=sum(part["steps_in"] for part in parts),
         steps_out=sum(part["steps_out"] for part in parts),
     )

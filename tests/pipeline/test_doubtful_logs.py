@@ -69,3 +69,22 @@ def test_rllibs_options_for_bandits(log):
     assert estimator.estimate(data, split_batch_by_episode=False)["v_target"] == pytest.approx(expected)
     with pytest.raises(rb.InputError, match="one-step"):
         estimator.estimate(rb.from_dataframe(log.assign(episode=log.index // 2), columns={"obs": "segment"}), False)
+
+
+def test_one_missing_probability_is_located(log):
+    log.loc[7, "prob"] = None
+    with pytest.raises(rb.InputError, match="at episode 7, step 0, the data lacks"):
+        estimate(log, {}, estimators=["pdis"])
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_a_header_that_appending_repeats_is_no_row(log, folder, index):
+    for part in (log[:5], log[5:9]):
+        part.to_csv(folder / "log.csv", mode="a", index=index)
+    np.testing.assert_array_equal(rb.import_logs(folder / "log.csv").load()["reward"], log.reward[:9])
+
+
+def test_json_saved_column_by_column_says_how_to_save_it(log, folder):
+    log[:5].to_json(folder / "log.json")
+    with pytest.raises(rb.InputError, match='orient="records"'):
+        rb.import_logs(folder / "log.json")

@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollbook as rb
+from rollbook.storage.formats.columnar import read_parquet
+from rollbook.storage.formats.source import CHUNK_BYTES, LogFile, Settings
 
 STEP = {"action": [0], "reward": [1.0]}
 
@@ -34,3 +36,11 @@ def test_a_small_file_of_very_many_rows_is_refused(folder, unread, monkeypatch):
     pq.write_table(table, folder / "log.parquet", compression="zstd", use_dictionary=False)
     with pytest.raises(rb.InputError, match=r"log.parquet.*the file declares 16,7\d\d,\d+ bytes"):
         rb.import_logs(folder / "log.parquet")
+
+
+def test_a_long_text_in_every_row_is_read_a_few_megabytes_at_a_time(folder):
+    config = pa.DictionaryArray.from_arrays(np.zeros(400, np.int32), ["x" * 100_000])
+    pq.write_table(pa.table({"reward": np.ones(400), "config": config}), folder / "log.parquet", store_schema=False)
+    chunks = list(read_parquet(LogFile("log", folder / "log.parquet"), Settings()))
+    assert sum(len(chunk.rows) for chunk in chunks) == 400
+    assert max(chunk.table.nbytes for chunk in chunks) < 1.1 * CHUNK_BYTES
