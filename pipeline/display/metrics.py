@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 
-from .text import number, plain, table
+from .text import counted, number, plain, table
 
 _COLUMNS = ("std", "min", "max")
 _FORMS = ((False, 4, _COLUMNS), (True, 4, _COLUMNS), (True, 4, _COLUMNS[1:]), (True, 3, _COLUMNS[1:]), (True, 4, ()))
@@ -19,7 +19,8 @@ _BARS = " ▁▂▃▄▅▆▇█"
 
 def show_dataset(name: str, dataset: Mapping[str, Any]) -> Iterator[RenderableType]:
     unfinished = f" ({dataset['unfinished']:,} unfinished)" if dataset["unfinished"] else ""
-    yield plain(f"{name}: {dataset['episodes']:,} episodes{unfinished}, {dataset['steps']:,} steps", "bold")
+    episodes, steps = counted(dataset["episodes"], "episode"), counted(dataset["steps"], "step")
+    yield plain(f"{name}: {episodes}{unfinished}, {steps}", "bold")
     if headline := dataset.get("headline"):
         yield plain(", ".join(f"{short} {number(value, 3)}" for short, value in headline.items()), "bold")
     values, families = _by_series(dataset), _families(dataset)
@@ -91,7 +92,7 @@ def _count(dataset: Mapping[str, Any], series: str, metric: str) -> str:
     """Shown where a series does not rest on every step of every finished episode."""
     episodes, steps = dataset["counts"][series], dataset.get("value_counts", {}).get(series)
     if steps is not None:
-        return f" (n={episodes:,}; {steps:,} steps)"
+        return f" (n={episodes:,}; {counted(steps, 'step')})"
     is_label = series.removeprefix(metric).startswith("=")
     return "" if is_label or episodes == dataset["episodes"] - dataset["unfinished"] else f" (n={episodes:,})"
 

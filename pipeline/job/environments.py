@@ -1,6 +1,7 @@
 """`env:`."""
 
 import copy
+import pkgutil
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -102,7 +103,10 @@ class EnvironmentSection(Section):
         registration = {"registration": [entry, spec.kwargs, spec.max_episode_steps, *spec.additional_wrappers]}
         code = resolver.code("gymnasium:make", kwargs | registration, where, simulator=True, uses=uses)
         arguments = {key: value for key, value in (code.kwargs or {}).items() if key not in registration}
-        return replace(code, label=label, kwargs=arguments | {"id": copy.copy(spec)})
+        shipped = copy.copy(spec)
+        if str(entry).startswith("__main__:"):  # A worker has a `__main__` of its own.
+            shipped.entry_point = pkgutil.resolve_name(str(entry))
+        return replace(code, label=label, kwargs=arguments | {"id": shipped})
 
 
 def _expand(value: Any) -> Any:

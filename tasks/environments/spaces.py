@@ -89,5 +89,4 @@ def unstack(batch: Any) -> Sequence[Any]:
         return [dict(zip(batch, row, strict=True)) for row in zip(*map(unstack, batch.values()), strict=True)]
     if isinstance(batch, tuple):
         return list(zip(*map(unstack, batch), strict=True))
-    # Environments check and index with a Python int faster than with NumPy's.
-    return batch.tolist() if batch.ndim == 1 and batch.dtype == np.int64 else list(batch)
+    return list(batch)

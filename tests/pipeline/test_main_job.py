@@ -4,9 +4,10 @@ import sys
 from pathlib import Path
 
 import dask
+import gymnasium as gym
 import numpy as np
 import pytest
-from toys import assert_same_episodes
+from toys import Counter, assert_same_episodes
 
 import rollbook as rb
 
@@ -211,7 +212,7 @@ def test_heavy_libraries_load_only_when_needed(job):
 
     assert not loaded("--help") & {"numpy", "dask", "torch"}
     assert loaded("run", job()) & {"zarr", "torch"} == {"zarr"}
-    assert not loaded("run", job()) & {"torch", "zarr", "scipy", "distributed", "duckdb", "pandas"}
+    assert not loaded("run", job()) & {"torch", "zarr", "scipy", "distributed", "pyarrow", "pandas"}
 
 
 def test_evaluate_needs_no_job_file(cli, folder):
@@ -219,3 +220,9 @@ def test_evaluate_needs_no_job_file(cli, folder):
     [dataset] = json.loads(done.stdout)["datasets"].values()
     assert (dataset["steps"], dataset["metrics"]["STATISTIC/truncation_rate_mean"]) == (15, 1)
     assert not list(folder.iterdir())
+
+
+def test_an_environment_registered_from_a_script_reaches_workers(client, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "Scripted", Counter, raising=False)
+    monkeypatch.setitem(gym.registry, "Scripted-v0", gym.envs.registration.EnvSpec("Scripted-v0", "__main__:Scripted"))
+    assert rb.rollout("Scripted-v0", "random", episodes=1, cluster=client)[0]["reward"].tolist() == [1, 2, 3]
