@@ -82,6 +82,8 @@ def repeated_run(store: Store, job: BaseModel, result: Mapping[str, Any]) -> str
         with suppress(DamageError):
             if (record := load_run(store, run_id))["job"] == described:
                 return run_id if _findings(record["result"]) == _findings(result) else None
+            if record["result"]["datasets"].keys() & result["datasets"].keys():
+                return None  # Reports show a dataset's last run, which is now another job's.
     return None
 
 

@@ -100,6 +100,17 @@ def test_rounds_with_nothing_new_read_no_shard_and_add_no_file(folder, one_round
     assert len(records.run_ids(Store.at("store"))) == 2
 
 
+def test_a_job_that_is_edited_back_is_recorded_again(folder, one_round):
+    write_job(folder)
+    first = one_round()[1]["run"]
+    rb.run(write_job(folder, {"b": walk()}, name="other.yaml"))
+    assert one_round()[1]["run"] == first
+    write_job(folder, metrics={"best": {"of": "reward", "single_episode": "max"}})
+    one_round()
+    write_job(folder)
+    assert one_round()[1]["run"] == records.run_ids(Store.at("store"))[-1] != first
+
+
 def test_a_failure_that_repeats_is_recorded_once(folder, one_round):
     write_job(folder, {"a": walk(fault="raise") | {"episodes_per_shard": 12}}, retries=0)
     assert [one_round()[0] for _ in range(3)] == [1, 1, 1]
