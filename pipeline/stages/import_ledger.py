@@ -126,7 +126,8 @@ def summary(manifest: Manifest, settings: Settings) -> Iterator[str]:
         yield f"the action space is {show(space)}" + (
             "." if settings.action_space else "; `action_space` sets another."
         )
-    yield f"{manifest.episodes:,} episodes, {manifest.unfinished:,} unfinished. They end {told['end']}."
+    episodes = f"{manifest.episodes:,} episode{'s' * (manifest.episodes != 1)}"
+    yield f"{episodes}, {manifest.unfinished:,} unfinished. They end {told['end']}."
 
 
 def dataset_manifest(

@@ -81,6 +81,12 @@ class Import:
         is_whole = bool(entries) and not any(entry.key in set_aside for entry in entries)
         if is_whole and _recipe(self._earlier)["key"] == self._key:
             return
+        if gone := [name for name in (_recipe(self._earlier)["files"] if entries else ()) if name not in self._paths]:
+            which = f"{gone[0]} is" if len(gone) == 1 else f"{gone[0]} and {len(gone) - 1:,} more are"
+            self.session.warn(
+                f"{self.name}: {which} no longer among the logs, so the dataset loses those rows. "
+                "Its earlier version keeps them until `rollbook prune` deletes it."
+            )
         try:
             yield from self._import(Ledger.load(store, self._earlier) if is_whole else None)
         except BaseException:

@@ -88,3 +88,13 @@ def test_json_saved_column_by_column_says_how_to_save_it(log, folder):
     log[:5].to_json(folder / "log.json")
     with pytest.raises(rb.InputError, match='orient="records"'):
         rb.import_logs(folder / "log.json")
+
+
+def test_a_removed_file_is_warned_of(log, folder):
+    job = {"store": "store", "datasets": {"log": {"source": "*.csv"}}}
+    log[:5].to_csv(folder / "1.csv")
+    log[5:9].to_csv(folder / "2.csv")
+    rb.run(job)
+    (folder / "1.csv").unlink()
+    with pytest.warns(rb.RollbookWarning, match="1.csv is no longer among the logs"):
+        assert rb.run(job)["datasets"]["log"]["episodes"] == 4
