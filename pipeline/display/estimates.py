@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.padding import Padding
 
-from .text import number, plain, table
+from .text import number, plain, span, table
 
 
 def show_estimates(result: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -28,12 +28,8 @@ def _digits(entry: Mapping[str, Any]) -> int:
     return min(max(math.ceil(math.log10(abs(entry["v_target"]) / entry["stderr"])) + 1, 4), 6)
 
 
-def _span(interval: Sequence[float] | None, digits: int = 4) -> str:
-    return "-" if interval is None else f"{number(interval[0], digits)} to {number(interval[1], digits)}"
-
-
 def _value(entry: Mapping[str, Any]) -> tuple[str, str]:
-    return number(entry["v_target"], _digits(entry)), _span(entry["interval"], _digits(entry))
+    return number(entry["v_target"], _digits(entry)), span(entry["interval"], _digits(entry))
 
 
 def _show_estimate(name: str, entries: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -54,7 +50,7 @@ def _show_estimate(name: str, entries: Mapping[str, Any], details: Mapping[str, 
         entry = entries[estimator]
         trusted = entry["verdict"] == "trusted"
         verdict = plain(entry["verdict"] + (", biased" if entry.get("biased") else ""), "green" if trusted else "red")
-        figures = (*_value(entry), _span(entry.get("delta_interval"), 3))
+        figures = (*_value(entry), span(entry.get("delta_interval"), 3))
         rows.add_row(plain(estimator), verdict, *(plain(text, "" if trusted else "dim") for text in figures))
     yield rows
     yield from _grouped((reason, e) for e, entry in entries.items() for reason in entry["reasons"])
