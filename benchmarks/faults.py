@@ -88,14 +88,15 @@ class Trials:
         self.job.write_text(JOB)
         self.stores = (folder / f"store-{number}" for number in itertools.count())
         self.expected = outcome(self.job, next(self.stores))
-        self.client = exits.enter_context(forked_cluster())
+        self.cluster = exits.enter_context(ExitStack())
+        self.client = self.cluster.enter_context(forked_cluster())
         self.seconds: dict[str | None, float] = {}  # An undisturbed run's, on the cluster and on threads.
 
     def trial(self, victim: str, share: float) -> int | None:
         """Kill once `share` of a run has passed. Gives the shards stored by then; None if the run ended first."""
         store, context = next(self.stores), multiprocessing.get_context("forkserver")
-        address = None if "threads" in victim else self.client.scheduler.address
-        workers = self.workers() if address else []
+        workers = [] if "threads" in victim else self.workers()
+        address = self.client.scheduler.address if workers else None
         heard, ready = context.Pipe(duplex=False)
         driver = context.Process(target=drive, args=(self.job, store, address, ready))
         driver.start()
@@ -118,8 +119,13 @@ class Trials:
 
     def workers(self) -> list[int]:
         """Their process ids, once the one killed last has been replaced."""
+        deadline = time.monotonic() + 20
         while len(pids := self.client.run(os.getpid, on_error="ignore")) < 2:
             time.sleep(0.05)
+            if time.monotonic() > deadline:  # Now and then Dask's nanny gives up on replacing a worker.
+                self.cluster.close()
+                self.client = self.cluster.enter_context(forked_cluster())
+                return self.workers()
         return sorted(pids.values())
 
     def check(self, path: Path) -> None:

@@ -70,7 +70,7 @@ def schedulers(folder: Path) -> Iterator[Row]:
         for client in (pair, single):
             simulate(folder, 80, cluster=client)
         ratios, note = race(partial(run, cluster=pair), partial(run, cluster=single), clock=time.perf_counter)
-    yield Row("CartPole steps on two worker processes", "one, after start-up, wall clock", ratios, note=note)
+    yield Row("CartPole steps on two worker processes", "one, after start-up, wall clock", ratios, 1.8, note=note)
 
 
 def idle_round(folder: Path) -> Iterator[Row]:
@@ -115,7 +115,7 @@ def one_new_log(folder: Path) -> Iterator[Row]:
     note = (
         f"imports {work['import']['computed']} shard(s) and reuses {work['import']['reused']}; first run {first:.1f} s"
     )
-    yield Row("One new log file among 100", "the first run, CPU time", tuple(shares), at_most=0.02, note=note)
+    yield Row("One new log file among 100", "the first run, CPU time", tuple(shares), at_most=0.015, note=note)
 
 
 class Planned(BaseException):
