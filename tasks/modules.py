@@ -61,6 +61,7 @@ class _Finder(MetaPathFinder):
 
 FINDER = _Finder()
 _digests: dict[str, str] = {}
+_families: dict[frozenset[str], set[str]] = {}  # Modules that were activated together, and their files.
 
 
 def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callable[[str], str]) -> None:
@@ -75,13 +76,16 @@ def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callab
     changed = {} if files.items() <= _digests.items() else dict(files.items() - _digests.items())
     written = (math.inf if path in _digests else _written(locate(path)) for path in changed)
     newest = max(written, default=0.0)
+    stale = wanted.keys() if any(_imported(module) < newest for module in wanted.values()) else set[str]()
+    rewritten = changed.keys() & _digests.keys()
+    # Others go too if they may hold a name from a stale module, or something read from a rewritten file.
+    tied = (names for names, paths in _families.items() if names & stale or paths & rewritten)
+    for name in set(stale).union(*tied):
+        sys.modules.pop(name, None)
+        FINDER.awaited.add(name)
     FINDER.modules.update(wanted)
     _digests.update(changed)
-    if any(_imported(module) < newest for module in wanted.values()):
-        # Any of the others may hold a name that it imported from the stale one.
-        for name in FINDER.modules:
-            sys.modules.pop(name, None)
-        FINDER.awaited.update(FINDER.modules)
+    _families.setdefault(frozenset(wanted), set()).update(files)
     FINDER.awaited.update(wanted.keys() - sys.modules.keys())
     if FINDER not in sys.meta_path:
         sys.meta_path.insert(0, FINDER)

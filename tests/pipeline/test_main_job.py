@@ -226,3 +226,16 @@ def test_an_environment_registered_from_a_script_reaches_workers(client, monkeyp
     monkeypatch.setattr(sys.modules["__main__"], "Scripted", Counter, raising=False)
     monkeypatch.setitem(gym.registry, "Scripted-v0", gym.envs.registration.EnvSpec("Scripted-v0", "__main__:Scripted"))
     assert rb.rollout("Scripted-v0", "random", episodes=1, cluster=client)[0]["reward"].tolist() == [1, 2, 3]
+
+
+def test_an_edit_reloads_the_modules_that_share_it_and_no_others(write):
+    write("apart.py", "def make():\n    return lambda obs: [0] * len(obs)")
+    for name in ("first", "second"):
+        write(f"{name}.py", "from common import ACTION\ndef make():\n    return lambda obs: [ACTION] * len(obs)")
+    rb.rollout(Counter, "apart:make", episodes=1)
+    apart = sys.modules["apart"]
+    for action in (0, 1):
+        write("common.py", f"ACTION = {action}")
+        for name in ("first", "second"):
+            assert set(rb.rollout(Counter, f"{name}:make", episodes=1)[0]["action"]) == {action}
+    assert sys.modules["apart"] is apart
