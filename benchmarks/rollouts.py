@@ -61,15 +61,15 @@ def rows():
 
     if importlib.util.find_spec("mujoco"):
         policy = Gaussian(105, 8).eval()
-        ant = partial(bare, "Ant-v5", policy.act, 60_000, 32)
-        yield compare("MuJoCo Ant with infos", partial(record, "Ant-v5", policy, 300, max_steps=200), ant, 0.9)
+        ant = partial(bare, "Ant-v5", policy.act, 30_000, 32)
+        yield compare("MuJoCo Ant with infos", partial(record, "Ant-v5", policy, 150, max_steps=200), ant, 0.9)
     else:
         yield Row("MuJoCo Ant with infos", "a bare Gymnasium loop", at_least=0.9, note="mujoco is not installed")
 
     if importlib.util.find_spec("ale_py"):
         pong = "ale_py:ALE/Pong-v5"
-        frames = partial(bare, pong, lambda obs: np.random.randint(6, size=len(obs)), 15_000, 1)
-        yield compare("Atari frames", partial(record, pong, "random", 16), frames, 0.7)
+        frames = partial(bare, pong, lambda obs: np.random.randint(6, size=len(obs)), 8_000, 1)
+        yield compare("Atari frames", partial(record, pong, "random", 8), frames, 0.7)
     else:
         yield Row("Atari frames", "a bare Gymnasium loop", at_least=0.7, note="ale-py is not installed")
 

@@ -28,7 +28,7 @@ def dimension_names(column: str, ndim: int) -> list[str]:
     return [f"{name}:row" if kind == "report" else kind, *(f"{name}:{axis}" for axis in range(1, ndim))]
 
 
-def encode(column: str, values: Array, labels: tuple[str, ...] | None) -> dict[str, bytes]:
+def encode(column: str, values: Array, labels: tuple[str, ...] | None) -> dict[str, memoryview]:
     """Compress a column into checksummed chunks, split along the first axis."""
     import zarr
     from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
@@ -53,7 +53,7 @@ def encode(column: str, values: Array, labels: tuple[str, ...] | None) -> dict[s
         config={"write_empty_chunks": True},
     )
     array[...] = values.astype(np.dtypes.StringDType()) if is_text else values
-    return {path: bytes(members[path].to_bytes()) for path in sorted(members)}
+    return {path: members[path].as_numpy_array().data for path in sorted(members)}
 
 
 def decode(member: Callable[[str], bytes], rows: slice = slice(None)) -> Array:

@@ -14,6 +14,7 @@ from ...tasks.rollout.task import Produced
 MAX_SHARDS = 100_000
 SHARD_BYTES = 64 << 20
 SHARD_SECONDS = 16.0
+_SET_UP_SECONDS = 0.1
 
 
 class ShardPlan:
@@ -65,8 +66,10 @@ def largest_shard(pilot: Produced, episodes: int, *, timed: bool) -> int:
     most = SHARD_BYTES * episodes / size
     if timed and pilot.run_seconds:
         seconds = max(SHARD_SECONDS, 10 * pilot.start_seconds)
+        # Part of a quick pilot's time is set-up, which does not grow with a shard.
+        taken = max(pilot.run_seconds - _SET_UP_SECONDS, pilot.run_seconds / 4)
         # A power of two, so that the noise in a timing seldom changes the plan.
-        most = min(most, 2 ** round(math.log2(seconds * episodes / pilot.run_seconds)))
+        most = min(most, 2 ** round(math.log2(seconds * episodes / taken)))
     return max(int(most), 1)
 
 

@@ -7,6 +7,7 @@ import math
 import time as clock
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from .reporters import MetricRegistry, direct_reports
 from .seeding import noise, noise_streams
 from .tape import Tape
 
-MAX_WIDTH = 256
+MAX_WIDTH = 768
 _BUILD_SECONDS = 2.0
 
 NO_TIME_LIMIT = (
@@ -151,7 +152,8 @@ class _Loop:
                 if self.reports:
                     registry = self.simulators[slot].reporters
                     self.reports.add(episode, registry, registry.stop_recording())
-        refilled, idle = np.split(rows, [len(self.episodes) - self.started])
+        waiting = len(self.episodes) - self.started
+        refilled, idle = rows[:waiting], rows[waiting:]
         if len(refilled):
             self.episode[refilled] = np.arange(self.started, self.started + len(refilled))
             self.time[refilled] = 0
@@ -234,12 +236,13 @@ class _Loop:
 
 
 def _transpose(results: Sequence[Any], expected: str) -> tuple[Sequence[Any], ...]:
-    parts = tuple(zip(*results, strict=True)) if isinstance(results[0], tuple | list) else ()
-    if len(parts) != expected.count(",") + 1:
+    count = expected.count(",") + 1
+    if not isinstance(results[0], tuple | list) or set(map(len, results)) != {count}:
         raise ValueError(
             f"Gymnasium's interface returns ({expected}). The shimmy package adapts older Gym environments."
         )
-    return parts
+    # `zip(*results)` would make an iterator for each, and so many objects set off the garbage collector.
+    return tuple(list(map(itemgetter(part), results)) for part in range(count))
 
 
 def _scalars(values: Sequence[Any], dtype: Any) -> Array:

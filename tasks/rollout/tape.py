@@ -128,15 +128,15 @@ class Tape:
 
     def __init__(self) -> None:
         self.steps, self.episodes = Columns(), Columns()
-        self._episode_of_row, self._time_of_row = bytearray(), bytearray()  # Growing arrays of int64.
+        self._episode_of_row, self._time_of_row = bytearray(), bytearray()  # Growing arrays of int32.
         self._count = 0
 
     def add_step(self, episode: Ints, time: Ints, columns: Mapping[str, Array]) -> Ints:
         """Record step `time` of each `episode`, and return the rows that those steps got."""
         rows = np.arange(self._count, self._count + len(episode))
         self._count += len(episode)
-        self._episode_of_row += episode.astype(np.int64, copy=False).tobytes()
-        self._time_of_row += time.astype(np.int64, copy=False).tobytes()
+        self._episode_of_row += episode.astype(np.int32).tobytes()
+        self._time_of_row += time.astype(np.int32).tobytes()
         for name, values in columns.items():
             self.steps.add(name, rows, values)
         return rows
@@ -147,10 +147,10 @@ class Tape:
 
     def finish(self, spaces: Mapping[str, Space]) -> Batch:
         """All that was recorded. Every episode from 0 to the last must have a step."""
-        episode = np.frombuffer(self._episode_of_row, np.int64)
+        episode = np.frombuffer(self._episode_of_row, np.int32)
         length = np.bincount(episode)
         places = (np.cumsum(length) - length).take(episode)
-        places += np.frombuffer(self._time_of_row, np.int64)
+        places += np.frombuffer(self._time_of_row, np.int32)
         steps, step_labels = self.steps.finish(places)
         episodes, episode_labels = self.episodes.finish(np.arange(len(length)))
         applied = [name for name in steps if name.startswith("applied_")]
