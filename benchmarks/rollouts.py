@@ -45,8 +45,8 @@ class Gaussian(torch.nn.Module):
         return np.clip(mean + 0.3 * np.random.standard_normal(mean.shape), -1, 1)
 
 
-def compare(work, ours, theirs, target):
-    ratios, note = race(ours, theirs)
+def compare(work, ours, theirs, target, rounds=3):
+    ratios, note = race(ours, theirs, rounds=rounds)
     return Row(work, "a bare Gymnasium loop", ratios, at_least=target, note=f"steps: {note}")
 
 
@@ -57,7 +57,9 @@ def rows():
     plain = partial(bare, "CartPole-v1", act, 1_000_000, 256)
     yield compare("Recorded rollouts, CartPole, 64x64 MLP", partial(cartpole, 45_000), plain, 1.0)
     native = partial(bare, "CartPole-v1", act, 1_000_000, 1024, "vector_entry_point")
-    yield compare("The same, native environments", partial(cartpole, 45_000, vectorization="native"), native, 0.75)
+    yield compare(
+        "The same, native environments", partial(cartpole, 45_000, vectorization="native"), native, 0.75, rounds=9
+    )
 
     if importlib.util.find_spec("mujoco"):
         policy = Gaussian(105, 8).eval()

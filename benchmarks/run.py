@@ -13,12 +13,15 @@ NAMES = (
     *("imports", "reports", "startup", "scheduling", "growth", "faults"),
 )
 
+# As the peers get. Idle BLAS threads spin, and would be charged to whichever side had woken them.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}\n\n{HEADER}", flush=True)
     failed = []
     for name in sys.argv[1:] or NAMES:
         line = [sys.executable, Path(__file__).with_name(f"{name}.py")]
-        with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=os.environ | ONE_THREAD) as process:
             for row in process.stdout:
                 if row.startswith("|") and row.strip() not in HEADER:
                     print(row, end="", flush=True)

@@ -28,7 +28,7 @@ from .reporters import MetricRegistry, direct_reports
 from .seeding import noise, noise_streams
 from .tape import Tape
 
-MAX_WIDTH = 768
+MAX_WIDTH = 256
 _BUILD_SECONDS = 2.0
 
 NO_TIME_LIMIT = (
