@@ -1,3 +1,5 @@
+import importlib.util
+
 """How a job's `env` becomes an environment."""
 
 import sys
@@ -39,6 +41,7 @@ def test_an_unknown_id_in_a_module_gets_the_nearest_name(write, name):
         rb.rollout(f"my_toys:{name}", "random", episodes=1)
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("icu_sepsis"), reason="needs icu-sepsis")
 def test_an_id_in_a_package_counts_that_packages_version(folder, monkeypatch):
     def version():
         return rb.rollout("icu_sepsis:Sepsis/ICU-Sepsis-v2", "random", episodes=1, store="store").version
