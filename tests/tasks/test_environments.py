@@ -1,7 +1,7 @@
-import importlib.util
 
 """How a job's `env` becomes an environment."""
 
+import importlib.util
 import sys
 import warnings
 
