@@ -1,4 +1,3 @@
-
 """How a job's `env` becomes an environment."""
 
 import importlib.util
