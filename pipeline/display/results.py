@@ -1,10 +1,9 @@
 """A whole result for a terminal."""
 
-import io
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 
 from .estimates import show_estimates
 from .metrics import show_dataset
@@ -13,11 +12,6 @@ from .text import plain
 
 def show_result(result: Mapping[str, Any]) -> RenderableType:
     return Group(*_sections(result))
-
-
-def result_text(result: Mapping[str, Any]) -> str:
-    Console(file=(file := io.StringIO()), width=110, force_jupyter=False, color_system=None).print(show_result(result))
-    return "\n".join(line.rstrip() for line in file.getvalue().splitlines()).strip()
 
 
 def _sections(result: Mapping[str, Any]) -> Iterator[RenderableType]:

@@ -1,24 +1,17 @@
 """Splits episodes into groups that are independent of each other, for intervals and cross-fitting."""
 
-from typing import TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
 from ...storage.batch import Array, Batch, Floats, Ints, dimension
 from ...storage.errors import InputError
-
-Words: TypeAlias = NDArray[np.uint64]
+from ..rollout.seeding import GOLDEN, Words, mix
 
 GROUPS = 20
 
 
 def scramble(words: Array) -> Words:
     """The output function of SplitMix64 (Steele, Lea and Flood, 2014): near inputs give unrelated outputs."""
-    mixed = words.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+    return mix(words.astype(np.uint64) + GOLDEN)
 
 
 def step_noise(episode: Ints, time: Ints, seed: int, width: int) -> Floats:

@@ -10,11 +10,11 @@ from ...storage.batch import Floats, Ints
 
 Words = NDArray[np.uint64]
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _STEP_SHIFT = np.uint64(24)  # Leaves room for 16 million numbers a step.
 
 
-def _mix(words: Words) -> Words:
+def mix(words: Words) -> Words:
     """The SplitMix64 finalizer (Steele, Lea and Flood, 2014)."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -22,7 +22,7 @@ def _mix(words: Words) -> Words:
 
 
 def _keys(seed: int, count: int) -> Words:
-    return _mix(_mix(np.array([seed], dtype=np.uint64)) + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
+    return mix(mix(np.array([seed], dtype=np.uint64)) + np.arange(1, count + 1, dtype=np.uint64) * GOLDEN)
 
 
 def reset_seeds(seed: int, episodes: Ints) -> Words:
@@ -30,17 +30,17 @@ def reset_seeds(seed: int, episodes: Ints) -> Words:
     half, mask = np.uint64(16), np.uint64(0xFFFF)
     left, right = episodes.astype(np.uint64) >> half, episodes.astype(np.uint64) & mask
     for key in _keys(seed, 4):
-        left, right = right, left ^ (_mix(right + key) & mask)
+        left, right = right, left ^ (mix(right + key) & mask)
     return np.asarray((left << half) | right)
 
 
 def noise_streams(seed: int, episodes: Ints, stream: int = 0) -> Words:
     """Each episode's key for `noise`. Agents in one episode take different values of `stream`."""
-    return _mix(_keys(seed, 5 + stream)[-1] + episodes.astype(np.uint64) * _GOLDEN)
+    return mix(_keys(seed, 5 + stream)[-1] + episodes.astype(np.uint64) * GOLDEN)
 
 
 def noise(streams: Words, time: Ints, size: int) -> Floats:
     """[episode, size] uniform numbers strictly between 0 and 1, for one step of each episode."""
     counter: Words = (time.astype(np.uint64) << _STEP_SHIFT)[:, None] + np.arange(1, size + 1, dtype=np.uint64)
-    bits = _mix(np.add(streams[:, None], counter * _GOLDEN)) >> np.uint64(12)
+    bits = mix(np.add(streams[:, None], counter * GOLDEN)) >> np.uint64(12)
     return (bits.view(np.int64) + 0.5) * 2.0**-52

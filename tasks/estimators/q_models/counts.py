@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....storage.batch import Array, Floats
-from ..groups import Words, scramble
+from ...rollout.seeding import Words
+from ..groups import scramble
 from ..question import Unsupported
 from .transitions import Transitions
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from ....storage.batch import Array, Bools, Floats, Ints
 from ...pulse import pulse
-from ..groups import GROUPS, Words
+from ...rollout.seeding import Words
+from ..groups import GROUPS
 from ..question import Question
 from ..survey import Survey, horizon_of
 from .counts import ENDS, GOES_ON, LOST, MOST_CELLS, Counts

@@ -11,8 +11,9 @@ import numpy as np
 from ....storage.batch import Array, Batch, Bools, Floats, Ints
 from ....storage.spaces import Space, leaves
 from ...connectors.observations import flat_observations
+from ...rollout.seeding import Words
 from ..columns import action_index
-from ..groups import Words, scramble
+from ..groups import scramble
 from ..scores import Scores
 from ..survey import Survey
 
