@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import sysconfig
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from ..tasks.modules import FINDER, Module
 
+_INVALIDATING = threading.Lock()  # Two threads would both delete the same entry of Python's path cache.
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 _QUOTED_REFERENCE = re.compile(r"([^\W\d][\w.]*):[\w./-]+")
 _WEIGHTS = re.compile(r"[\w ./~=-]+\.(pt2?|pth|ckpt|onnx|safetensors|zip|pkl|joblib|np[yz]|h5|keras)")
@@ -35,7 +37,8 @@ def find_imports(name: str, folder: Path) -> Imports:
 
     A module is the user's unless it is Rollbook's, Python's, or installed by copying.
     """
-    importlib.invalidate_caches()
+    with _INVALIDATING:
+        importlib.invalidate_caches()
     found, seen, pending = Imports(), set(), [name]
     while pending:
         parts = pending.pop().split(".")
