@@ -19,9 +19,10 @@ from ...policies.model import torch_device
 from ..question import QModel
 
 _SEEDING = threading.Lock()  # A user's module draws its first weights from torch's global generator.
+_BLOCK = 512  # Rows at a time, so that a layer's outputs stay in the cache.
 
 
-class _Perceptrons(nn.Module):
+class Perceptrons(nn.Module):
     """Two ReLU networks that start at 0. One batched product serves both, since small layers cost mostly overhead."""
 
     def __init__(self, sizes: list[int], rng: np.random.Generator) -> None:
@@ -43,6 +44,27 @@ class _Perceptrons(nn.Module):
                 weight, bias = weight[half], bias[half]
             inputs = torch.baddbmm(bias, inputs.relu_() if place else inputs, weight)
         return inputs
+
+    @torch.no_grad()
+    def features(self, inputs: Array) -> Array:
+        """[2, row, feature] what the last layer is given, and a 1 for its bias."""
+        last = self.layers[-1][0]
+        found = np.ones((2, inputs.shape[1], last.shape[1] + 1), np.float32)
+        for start in range(0, inputs.shape[1], _BLOCK):
+            values = torch.from_numpy(inputs[:, start : start + _BLOCK]).to(last.device)
+            for weight, bias in self.layers[:-1]:
+                values = torch.baddbmm(bias, values, weight).relu_()
+            found[:, start : start + _BLOCK, :-1] = values.cpu().numpy()
+        return found
+
+    def last_layer(self) -> Array:
+        """[2, feature, output] a copy of its weights, then its bias."""
+        return np.asarray(torch.cat(self.layers[-1], dim=1).detach().cpu().numpy())
+
+    @torch.no_grad()
+    def set_last_layer(self, weights: Array) -> None:
+        for parameter, values in zip(self.layers[-1], (weights[:, :-1], weights[:, -1:]), strict=True):
+            parameter.copy_(torch.from_numpy(values))
 
 
 class _Copies(nn.Module):
@@ -78,7 +100,7 @@ class Pair:
     def __init__(self, settings: QModel, inputs: int, outputs: int, seed: int) -> None:
         self.device, self.sizes = torch_device(settings.device), (inputs, outputs)
         self.module: nn.Module = (
-            _Perceptrons([inputs, *settings.hidden_sizes, outputs], np.random.default_rng(seed))
+            Perceptrons([inputs, *settings.hidden_sizes, outputs], np.random.default_rng(seed))
             if settings.module is None
             else _Copies(settings.module, inputs, outputs, seed)
         ).to(self.device)
@@ -99,7 +121,7 @@ class Pair:
     def predict(self, inputs: Array, half: slice = slice(None)) -> Array:
         """The outputs for [half, row, input], without gradients."""
         with torch.no_grad(), one_thread():
-            blocks = [self.module(block, half) for block in torch.split(self.tensor(inputs), 2048, dim=1)]
+            blocks = [self.module(block, half) for block in torch.split(self.tensor(inputs), _BLOCK, dim=1)]
         return np.asarray(torch.cat(blocks, dim=1).cpu().numpy())
 
     def follow(self, other: "Pair", share: float) -> None:
@@ -111,11 +133,6 @@ class Pair:
     def optimizer(self, rate: float) -> torch.optim.Optimizer:
         trained = [weight for weight in self.module.parameters() if weight.requires_grad]
         return torch.optim.Adam(trained, lr=rate, fused=True)
-
-
-def decay(optimizer: torch.optim.Optimizer, rate: float, progress: float) -> None:
-    """Hold the rate for the first half of a fit, then lower it to 0."""
-    optimizer.param_groups[0]["lr"] = rate * min(1.0, 2 * (1 - progress))
 
 
 @contextmanager

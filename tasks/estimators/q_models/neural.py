@@ -1,4 +1,8 @@
-"""Fitted Q evaluation with a network. Importing this loads torch."""
+"""Fitted Q evaluation with a network. Importing this loads torch.
+
+Value moves back one step with each Bellman backup, so a fit needs several times as many as a value has steps.
+Where it can, an update makes a few on the last layer alone, by least squares, before Adam trains all layers.
+"""
 
 from typing import Any
 
@@ -8,89 +12,84 @@ import torch
 from ....storage.batch import Array, Ints
 from ...pulse import pulse
 from ..question import QModel, Question
-from ..survey import Survey, feasible_returns
-from .networks import Pair, decay, one_thread
-from .sample import Sample, Scaling, reach_of, usable
+from ..survey import Survey
+from .lessons import Lesson, Syllabus
+from .networks import Pair, Perceptrons, one_thread
+from .sample import Sample, Scaling
 from .transitions import WHOLE, Fit, QFunction, Transitions
 
 STEPS_PER_UPDATE = 20
 _FEWEST_UPDATES, _MOST_UPDATES = 100, 2500
-
-
-class _Lessons:
-    """Draws steps from each half of a sample, with the values that Q should give them, in units of `scale`."""
-
-    def __init__(self, sample: Sample, survey: Survey, question: Question) -> None:
-        self.scaling = Scaling.of(sample, survey, question)
-        self.sample = usable(sample, self.scaling)
-        self.gamma, self.rng = question.gamma, np.random.default_rng([question.seed, 1])
-        self.halves = [np.flatnonzero(self.sample["half"] == half) for half in (0, 1)]
-        self.listed = sample["action"].ndim == 1
-        self.reach = reach_of(survey, question)
-        self.scale = float(np.sqrt(np.square(sample["reward"]).mean()) or 1.0) * self.reach
-        self.bounds = np.array(feasible_returns(survey, question)) / self.scale
-
-    def draw(self, size: int, teacher: Pair) -> tuple[Array, Array, Array]:
-        """[2, size, ...] inputs, which output each is about, and what that output should be."""
-        rows = np.array([half[self.rng.integers(len(half), size=size)] for half in self.halves])
-        scaling, step = self.scaling, {name: values.take(rows, axis=0) for name, values in self.sample.items()}
-        time = step["time"]
-        if scaling.horizon:
-            # What a step leads to does not depend on the clock, so it teaches about times that the data lacks.
-            moved = (self.rng.random(rows.shape) < 0.25) & ~step["lost"]
-            time = np.where(moved, self.rng.integers(scaling.horizon, size=rows.shape), time)
-        here, there = scaling.states(step["state"], time), scaling.states(step["next"], time + 1)
-        if self.listed:
-            output, later = step["action"], np.einsum("hra,hra->hr", teacher.predict(there), step["target"])
-        else:
-            drawn = step["target"][:, :, self.rng.integers(step["target"].shape[2]), None]
-            here = scaling.with_actions(here, step["action"][:, :, None])[:, :, 0]
-            output, later = np.zeros_like(rows), teacher.predict(scaling.with_actions(there, drawn)[:, :, 0])[..., 0]
-        later = np.clip(later, *self.bounds) * scaling.continues(step["ends"], time)
-        return here, output[..., None], (step["reward"] / self.scale + self.gamma * later)[..., None]
+_BACKUPS, _RIDGE, _ROWS_A_WEIGHT = 5, 0.1, 8
 
 
 def fit_network(sample: Sample, survey: Survey, question: Question, settings: QModel) -> Fit:
-    lessons = _Lessons(sample, survey, question)
-    scaling, size = lessons.scaling, settings.minibatch_size
-    sizes = scaling.state.shape[1] + 1 + scaling.action.shape[1], sample["target"].shape[1] if lessons.listed else 1
-    student = Pair(settings, *sizes, question.seed)
+    syllabus, rows = Syllabus(sample, survey, question), STEPS_PER_UPDATE * settings.minibatch_size
+    student = Pair(settings, *syllabus.sizes, question.seed)
     teacher = student if settings.polyak_coef == 1 else Pair.load(settings, student.save())
-    wanted = np.clip(5 * lessons.reach / settings.polyak_coef, _FEWEST_UPDATES, _MOST_UPDATES)
-    updates, optimizer = settings.n_iters or round(wanted), student.optimizer(settings.lr)
-    weights, losses = optimizer.param_groups[0]["params"], []
+    own = student.module if teacher is student and isinstance(student.module, Perceptrons) else None
+    solved = own if own is not None and own.last_layer()[0].size * _ROWS_A_WEIGHT <= rows else None
+    wanted = 5 * syllabus.reach / (settings.polyak_coef if solved is None else _BACKUPS)
+    updates = settings.n_iters or round(np.clip(wanted, _FEWEST_UPDATES, _MOST_UPDATES))
+    optimizer, losses = student.optimizer(settings.lr), []
     with one_thread(), torch.enable_grad():
         for update in range(updates):
-            decay(optimizer, settings.lr, update / updates)
-            drawn = (torch.split(student.tensor(x), size, 1) for x in lessons.draw(STEPS_PER_UPDATE * size, teacher))
-            total = torch.zeros((), device=student.device)
-            for inputs, output, goal in zip(*drawn, strict=True):
-                loss = torch.nn.functional.mse_loss(student.module(inputs).gather(2, output), goal)
-                optimizer.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
-                _clip(weights, settings.clip_grad_norm)
-                optimizer.step()
-                total += loss.detach()
+            pace = min(1.0, 2 * (1 - update / updates))  # Falling over the second half, it averages out the noise.
+            optimizer.param_groups[0]["lr"] = settings.lr * pace
+            lesson = syllabus.draw(rows)
+            later = teacher.predict(lesson.there) if solved is None else _back_up(solved, lesson, _RIDGE / pace)
+            loss = _train(student, optimizer, lesson, lesson.goals(later), settings)
             if teacher is not student:
                 teacher.follow(student, settings.polyak_coef)
-            losses.append(total.item() / STEPS_PER_UPDATE * lessons.scale**2)
+            losses.append(loss * syllabus.scale**2)
             pulse()
             if not losses[-1] >= settings.min_loss_threshold:  # NaN stops it too.
                 break
 
     # A fit that stopped early still rises or falls at each update, by the mean of its errors.
-    inputs, output, goal = lessons.draw(16384, student)
-    error = goal - np.take_along_axis(student.predict(inputs), output, axis=2)
+    lesson = syllabus.draw(16384)
+    fitted = np.take_along_axis(student.predict(lesson.here), lesson.output[..., None], axis=2)[..., 0]
+    error = (lesson.goals(student.predict(lesson.there)) - fitted).astype(np.float64)
     drift, noise = abs(error.mean()), error.std() / np.sqrt(error.size)
     report = {
         "type": "neural",
-        "loss": float(np.square(error).mean() * lessons.scale**2),
-        "converged": bool(drift <= 0.05 / lessons.reach + 3 * noise),
+        "loss": float(np.square(error).mean() * syllabus.scale**2),
+        "converged": bool(drift <= 0.05 / syllabus.reach + 3 * noise),
         "n_iters": len(losses),
         "losses": [float(part.mean()) for part in np.array_split(losses, min(len(losses), 50))],
     }
-    saved = {"scaling": scaling.to_tree(), "pair": student.save(), "scale": lessons.scale}
+    saved = {"scaling": syllabus.scaling.to_tree(), "pair": student.save(), "scale": syllabus.scale}
     return Fit(weights=saved, report=report, shifts=None, survey=survey)
+
+
+def _back_up(networks: Perceptrons, lesson: Lesson, ridge: float) -> Array:
+    """Fit the last layer to its own goals several times over. Returns its outputs for `lesson.there`."""
+    here, there, weights = networks.features(lesson.here), networks.features(lesson.there), networks.last_layer()
+    taken = lesson.output[..., None] == np.arange(weights.shape[2])
+    rows = ((features[mask] for mask in masks.T) for features, masks in zip(here, taken, strict=True))
+    gram = np.array([[x.T @ x for x in by_output] for by_output in rows], np.float64)
+    # The ridge shrinks each change and not the weights, so it adds no bias. A rare action's is no stronger.
+    damping = ridge * np.einsum("haii->ha", gram) / here.shape[2] + 1e-6
+    inverse = np.linalg.inv(gram + damping[..., None, None] * np.eye(here.shape[2])).astype(np.float32)
+    for _ in range(_BACKUPS):
+        errors = taken * (lesson.goals(there @ weights)[..., None] - here @ weights)
+        weights += np.einsum("haij,haj->hia", inverse, errors.swapaxes(1, 2) @ here)
+    networks.set_last_layer(weights)
+    return np.asarray(there @ weights)
+
+
+def _train(pair: Pair, optimizer: torch.optim.Optimizer, lesson: Lesson, goals: Array, settings: QModel) -> float:
+    """Take one update's Adam steps, and return their mean loss."""
+    columns = lesson.here, lesson.output[..., None], goals[..., None]
+    total = torch.zeros((), device=pair.device)
+    for inputs, output, goal in zip(*(pair.tensor(x).split(settings.minibatch_size, 1) for x in columns), strict=True):
+        loss = torch.nn.functional.mse_loss(pair.module(inputs).gather(2, output), goal)
+        optimizer.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        _clip(optimizer.param_groups[0]["params"], settings.clip_grad_norm)
+        optimizer.step()
+        total += loss.detach()
+    return total.item() / STEPS_PER_UPDATE
 
 
 def _clip(weights: list[torch.Tensor], limit: float) -> None:

@@ -163,11 +163,26 @@ def test_the_sample_is_bounded_and_the_same_for_any_shards(tmp_path, monkeypatch
 
 def test_a_fit_that_stops_early_is_unreliable(tmp_path):
     data = stored(known_tasks.cliff().sample(CliffPolicy(0.3).probs, 300, 0), tmp_path)
-    for q_model, updates in (({"n_iters": 3}, 3), ({"min_loss_threshold": 1e9}, 1)):
+    for q_model, updates in (({"n_iters": 3, "polyak_coef": 0.9}, 3), ({"min_loss_threshold": 1e9}, 1)):
         result = rb.estimate(data, CliffPolicy(0.3), q_model=q_model)
         assert result.details["q_model"]["n_iters"] == updates
         assert all("not converged" in " ".join(result[name]["reasons"]) for name in ("dm", "dr", "sndr"))
         assert result.details["recommended"] == "snpdis"
+
+
+@pytest.mark.parametrize("share", [0.3, 0.02], ids=["common", "rare"])
+def test_a_short_fit_carries_value_back_over_many_steps_whatever_the_actions_share(tmp_path, share):
+    # Only the last action pays. One Bellman backup an update would reach 64% of its value.
+    rng, behavior = np.random.default_rng(0), np.tile([(1 - share) / 2, (1 - share) / 2, share], (4, 1))
+    moves = rng.dirichlet(np.ones(4), (4, 3))
+    task = known_tasks.Task(
+        moves, np.ones_like(moves) * [[0], [0], [1]], np.zeros(4, bool), np.full(4, 0.25), 0.975, 100
+    )
+    data, target = stored(task.sample(behavior, 200, 0), tmp_path), np.eye(3)[[2] * 4]
+    options = {"gamma": 0.975, "truncation": "bootstrap", "estimators": "dm", "q_model": {"n_iters": 40}}
+    result = rb.estimate(data, TablePolicy(target), **options)
+    assert result["dm"]["v_target"] == pytest.approx(1 / (1 - 0.975), rel=0.03)
+    assert result.details["q_model"]["converged"]
 
 
 def test_each_setting_and_the_seed_change_the_fit_and_nothing_else_does(tmp_path):
