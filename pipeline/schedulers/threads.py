@@ -1,12 +1,14 @@
 """The default: Dask's local scheduler, on threads of the driver's process."""
 
 import ctypes
+import queue
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ...storage.errors import RunError
@@ -18,31 +20,43 @@ _GRACE_SECONDS = 1.0
 
 
 class _Daemons:
-    """Runs each call on a thread that Python's exit does not wait for, as it would for a pool's."""
+    """A pool whose threads Python's exit does not wait for. It starts one only when all are busy."""
 
-    def __init__(self) -> None:
-        self._running: set[threading.Thread] = set()
+    def __init__(self, size: int) -> None:
+        self._size, self._threads, self._lock = size, list[threading.Thread](), threading.Lock()
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+        self._unanswered = 0
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
-        future: Future[Any] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(function(*arguments))
-            except BaseException as error:
-                future.set_exception(error)
-            self._running.discard(thread)
-
-        self._running.add(thread := threading.Thread(target=run, name="rollbook-task", daemon=True))
-        thread.start()
+        with self._lock:
+            if not self._size:
+                raise Stopped
+            self._calls.put((future := Future[Any](), partial(function, *arguments)))
+            self._unanswered += 1
+            if len(self._threads) < min(self._unanswered, self._size):
+                self._threads.append(threading.Thread(target=self._serve, name="rollbook-task", daemon=True))
+                self._threads[-1].start()
         return future
 
-    def abandon(self) -> None:
+    def _serve(self) -> None:
+        with suppress(Stopped):
+            for future, call in iter(self._calls.get, None):
+                try:
+                    answer = partial(future.set_result, call())
+                except BaseException as error:
+                    answer = partial(future.set_exception, error)
+                with self._lock:
+                    self._unanswered -= 1
+                answer()
+
+    def abandon(self, deadline: float) -> None:
         """Give tasks a moment to reach a pulse, then interrupt any that loop in Python without one."""
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for thread in list(self._running):
-            if thread.is_alive():
-                thread.join(max(deadline - time.monotonic(), 0))
+        with self._lock:
+            self._size = 0
+        for _ in self._threads:
+            self._calls.put(None)
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
             if thread.is_alive():  # In a notebook it would go on, and keep every later simulator waiting.
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Stopped))
 
@@ -65,8 +79,9 @@ class Threads:
 
         fates, interrupted = Fates(groups), threading.Event()
         outcomes: dict[str, Done] = {}
-        # Writing one shard beside the next one's loop loses more to the GIL than it gains.
-        turn = threading.Lock()
+        # Rollouts get one thread. Writing one shard beside the next one's loop loses more to the GIL than it
+        # gains, and each thread that has held a shard keeps that much memory from the system.
+        pool, lane = _Daemons(self._threads), _Daemons(1)
 
         def attempt(work: Work, *inputs: Done) -> Done:
             def on_pulse(episodes: int, steps: int) -> None:
@@ -75,7 +90,7 @@ class Threads:
                 listener(episodes, steps)
 
             try:
-                with turn if work.kind == "rollout" else nullcontext(), listening(on_pulse):
+                with listening(on_pulse):
                     on_pulse(0, 0)
                     done = perform(work, *inputs, retries=needs.retries)
             except Stopped:
@@ -85,14 +100,19 @@ class Threads:
                 fates.fail(work.key)
             return done
 
-        graph, pool = dask_graph(fates.works, lambda work: (attempt, work)), _Daemons()
+        def in_lane(work: Work, *inputs: Done) -> Any:
+            return lane.submit(attempt, work, *inputs).result()
+
+        graph = dask_graph(fates.works, lambda work: (in_lane if work.kind == "rollout" else attempt, work))
         # The tasks already fill the cores. One BLAS thread also rounds as a cluster's workers do.
         with threadpool_limits(1, user_api="blas"):
             try:
                 results = get_async(pool.submit, self._threads, graph, fates.roots, chunksize=1)
             finally:
                 interrupted.set()
-                pool.abandon()
+                deadline = time.monotonic() + _GRACE_SECONDS
+                lane.abandon(deadline)
+                pool.abandon(deadline)
         return outcomes | {key: done for key, done in zip(fates.roots, results, strict=True) if not done.error}
 
     def close(self) -> None:

@@ -76,7 +76,7 @@ BUILT_IN: dict[str, Aggregator] = {
     "all": lambda s: np.logical_and.reduceat(s.values != 0, s.starts, axis=0),
     "count": lambda s: s.sizes,
     "rms": lambda s: np.sqrt(s.average(s.floats**2)),
-    "abs_max": lambda s: np.maximum.reduceat(np.abs(s.floats), s.starts, axis=0),
+    "abs_max": lambda s: np.maximum.reduceat(np.abs(s.values if s.values.dtype.kind == "f" else s.floats), s.starts),
     "median": lambda s: _quantile(s, 0.5),
 }
 NAMES = (*BUILT_IN, "p90", "discounted_sum")

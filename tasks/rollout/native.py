@@ -30,7 +30,7 @@ from .reporters import unheard_reports
 from .seeding import noise, noise_streams, reset_seeds
 from .tape import Columns, Tape
 
-MAX_WIDTH = 2048
+MAX_WIDTH = 8192
 _IDLE = -1
 
 
@@ -54,7 +54,7 @@ def native_spaces(env: Any) -> dict[str, Any]:
 
 def run_native(recipe: Recipe, episodes: range) -> tuple[Batch, Notes]:
     # Idle slots are still simulated at the end, so each should have several episodes to run.
-    width = min(recipe.num_envs or min(MAX_WIDTH, max(len(episodes) // 16, 32)), len(episodes))
+    width = min(recipe.num_envs or min(MAX_WIDTH, max(len(episodes) // 8, 32)), len(episodes))
     why = "vectorization: native cannot tell which episode a report is from. Remove it, or put the values in info."
     with unheard_reports(why) as warnings, closing(make_native(recipe, width)) as env:
         batch, notes = _NativeLoop(recipe, episodes, env).run()

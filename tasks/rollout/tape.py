@@ -11,6 +11,7 @@ from ...storage.layout import encode_text
 from ...storage.spaces import Space
 
 _MOST_PIECES = 2048  # A small array costs over 100 bytes, so long episodes join theirs now and then.
+_SMALL_BYTES = 1024
 _LOG_PROB_BITS = 30
 
 
@@ -36,7 +37,7 @@ class Columns:
                 self.skip(name, "it is sometimes text and sometimes a number")
                 return
         pieces.append((rows, values))
-        if len(pieces) > _MOST_PIECES:
+        if len(pieces) > _MOST_PIECES and values.nbytes < _SMALL_BYTES:
             self._joined.setdefault(name, []).append(_join(pieces))
             pieces.clear()
 
@@ -90,7 +91,7 @@ class Columns:
             column = np.zeros((len(places), *pieces[0][1].shape[1:]), dtype)
             partial = sum(len(rows) for rows, _ in pieces) < len(places)
             present = np.full(len(places), not partial)
-            if column.nbytes < 1024 * len(pieces):  # Placing so small a piece costs more than joining it.
+            if column.nbytes < _SMALL_BYTES * len(pieces):  # Placing so small a piece costs more than joining it.
                 pieces = [_join(pieces)]
             target = _as_items(column)
             while pieces:  # Freeing each piece as it is placed halves the peak for images.

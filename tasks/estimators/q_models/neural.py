@@ -81,8 +81,8 @@ def _back_up(networks: Perceptrons, lesson: Lesson, ridge: float) -> Array:
 def _train(pair: Pair, optimizer: torch.optim.Optimizer, lesson: Lesson, goals: Array, settings: QModel) -> float:
     """Take one update's Adam steps, and return their mean loss."""
     columns = lesson.here, lesson.output[..., None], goals[..., None]
-    total = torch.zeros((), device=pair.device)
-    for inputs, output, goal in zip(*(pair.tensor(x).split(settings.minibatch_size, 1) for x in columns), strict=True):
+    size, total = settings.minibatch_size, torch.zeros((), device=pair.device)
+    for inputs, output, goal in zip(*(torch.split(pair.tensor(x), size, 1) for x in columns), strict=True):
         loss = torch.nn.functional.mse_loss(pair.module(inputs).gather(2, output), goal)
         optimizer.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
