@@ -48,7 +48,7 @@ class Dataset:
     @property
     def labels(self) -> Mapping[str, tuple[str, ...]]:
         """For each column of codes, the text that each code stands for."""
-        return {name: c.labels for name, c in self._manifest.layout.columns.items() if c.labels is not None}
+        return self._manifest.layout.labels
 
     def __len__(self) -> int:
         return self._manifest.episodes
@@ -96,13 +96,8 @@ class Dataset:
 
         if per not in ("step", "episode"):
             raise InputError(f'per must be "step" or "episode", but it is {per!r}.')
-        names = (
-            default_columns(self._manifest.layout, per)
-            if columns is None
-            else [columns]
-            if isinstance(columns, str)
-            else list(columns)
-        )
+        given = default_columns(self._manifest.layout, per) if columns is None else columns
+        names = [given] if isinstance(given, str) else list(given)
         return dataset_frame(self.load(names), names, per)
 
     def __repr__(self) -> str:

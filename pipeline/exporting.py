@@ -12,7 +12,7 @@ import numpy as np
 from ..storage.errors import InputError, RunError, suggest
 from ..storage.formats import tables
 from ..storage.formats.source import Table, is_dataset_folder
-from ..storage.spaces import Space, children, is_continuous
+from ..storage.spaces import Space, is_continuous, map_leaves
 from .dataset import Dataset, unwrap
 
 _FORMATS = ("parquet", "csv", "zarr", "minari")
@@ -58,15 +58,12 @@ def _write(data: Dataset, draft: Path, format: str, metrics: Any, path: Path) ->
         from ..storage.formats.minari import write_minari
         from ..tasks.environments.spaces import rebuild
 
-        spaces = {name: rebuild(_bounded(space)) for name, space in layout.spaces.items()}
+        spaces = {name: rebuild(map_leaves(space, name, _bounded)) for name, space in layout.spaces.items()}
         write_minari(draft, layout, data.batches(), spaces=spaces, dataset_id=_minari_id(path))
 
 
-def _bounded(space: Space) -> Space:
+def _bounded(name: str, space: Space) -> Space:
     """Gymnasium needs bounds on a Box of integers, where a log gives none."""
-    if (parts := children(space)) is not None:
-        inner = {key: _bounded(part) for key, part in parts}
-        return {**space, "spaces": inner if space["type"] == "Dict" else list(inner.values())}
     if space["type"] != "Box" or is_continuous(space) or space["low"] is not None:
         return space
     limits = np.iinfo(np.uint8 if space["dtype"] == "bool" else space["dtype"])
@@ -86,6 +83,9 @@ def _metric_tables(data: Dataset, metrics: Any) -> Iterator[Table]:
         for name in (name for name in ("episode.id", "seed", "terminated", "truncated") if name in batch):
             columns[name] = tables.column_cells(batch[name], batch.labels.get(name), batch.columns.get(f"has.{name}"))
         for name, variable in metrics.data_vars.items():
-            values = variable.values[batch.index]
-            columns[name] = tables.column_cells(values, None, ~np.isnan(values).reshape(len(values), -1).all(axis=1))
+            if (values := variable.values[batch.index]).dtype == object:  # Labels, with NaN where absent.
+                columns[name] = pa.array(values, pa.string(), from_pandas=True)
+            else:
+                absent = np.isnan(values).reshape(len(values), -1).all(axis=1)
+                columns[name] = tables.column_cells(values, None, ~absent)
         yield pa.table(columns)

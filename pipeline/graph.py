@@ -7,6 +7,7 @@ Dask graph however many datasets and estimates share it.
 
 import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -48,6 +49,16 @@ class Work:
         except KeyError:
             pass
         return cache.save(self.cache, self.key, self.call(*inputs)), True
+
+    def stored(self) -> "Done | None":
+        """Its outcome, if the cache has that."""
+        if self.cache is not None:
+            with suppress(KeyError):
+                return Done(self.sent(cache.load(self.cache, self.key)))
+        return None
+
+    def sent(self, value: Any) -> Any:
+        return value if self.send is None else self.send(value)
 
     def alone(self) -> "Work":
         """What travels to a worker: this work without the graph below it."""
@@ -103,7 +114,7 @@ def perform(work: Work, *inputs: Done, retries: int = 0, crashes: Sequence[str] 
 def _attempt(work: Work, inputs: Sequence[Done]) -> tuple[Any, bool]:
     try:
         value, fresh = work.fetch(*(done.value for done in inputs))
-        return value if work.send is None else work.send(value), fresh
+        return work.sent(value), fresh
     except RollbookError:
         raise
     except (Exception, SystemExit) as error:

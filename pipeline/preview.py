@@ -12,16 +12,15 @@ from typing import Any, TypeVar
 
 from rich.console import Group, RenderableType
 
-from ..storage import cache
 from ..storage.errors import RollbookError
 from ..storage.manifest import Manifest
+from ..storage.names import belongs
 from ..storage.objects import Objects, Stat
 from ..storage.store import Store
 from ..tasks.pulse import Listener
 from .display.text import plain, table
 from .graph import Done, Plan, Work
 from .job.job import Job
-from .job.requirements import members
 from .runner import Producer, open_session, producers_for
 from .schedulers.base import Needs
 from .session import Options, Session
@@ -70,20 +69,10 @@ class _StoredOnly:
         return {}
 
     def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
-        return {work.key: _stored(work) for group in groups for work in group}
+        return {work.key: work.stored() or Done(error=_WouldCompute()) for group in groups for work in group}
 
     def close(self) -> None:
         pass
-
-
-def _stored(work: Work) -> Done:
-    if work.cache is not None:
-        try:
-            value = cache.load(work.cache, work.key)
-        except KeyError:
-            return Done(error=_WouldCompute())
-        return Done(value if work.send is None else work.send(value))
-    return Done(error=_WouldCompute())
 
 
 def preview(job: Job, folder: Path, options: Options, store: str | None = None) -> dict[str, Any]:
@@ -104,8 +93,8 @@ def _fates(job: Job, session: Session) -> dict[str, Any]:
         answer["datasets"][name] = episodes | {"metrics": _fate(summaries, session)}
         for label, estimate in estimates.items():
             wanted = estimate.section.dataset
-            if members({name: None}, wanted) or members({wanted: None}, name):
-                used = [manifest for manifest in manifests if members({manifest.name: None}, wanted)]
+            if belongs(name, wanted) or belongs(wanted, name):
+                used = [manifest for manifest in manifests if belongs(manifest.name, wanted)]
                 plans = [estimate.estimate(manifest, label + manifest.name.removeprefix(wanted)) for manifest in used]
                 answer["estimates"][label + name[len(wanted) :]] = _fate(plans, session)
     return answer

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from ..storage.errors import DamageError
 from ..storage.store import Store
 from .result import strict_json
-from .sources import package_version
+from .source_code import package_version
 
 _LOOK_BACK = 50
 _PACKAGES = ("rollbook", "numpy", "scipy", "zarr", "dask", "gymnasium", "torch")

@@ -21,7 +21,7 @@ from ..storage.keys import content_key, file_digest
 from ..storage.store import Store
 from ..tasks.code import Code, File, LocalPath
 from ..tasks.modules import Module
-from .sources import Imports, find_imports, package_version
+from .source_code import Imports, find_imports, package_version
 
 REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 

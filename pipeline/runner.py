@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ..storage.errors import InputError, RollbookError, RunError, suggest
 from ..storage.manifest import Manifest
+from ..storage.names import belongs, members
 from ..storage.store import Store
 from ..tasks.policies.policy import PolicySpec
 from . import records
 from .graph import Plan
 from .job.job import Job
-from .job.requirements import members
 from .maintenance.repairs import Repairs
 from .result import Result, strict_json
 from .session import Options, Session
@@ -135,10 +135,9 @@ def run_job(job: Job, session: Session) -> Result:
         except InputError as error:
             errors[f"require.{number}"] = error
     result["errors"] = {where: str(error) for where, error in errors.items()}
+    checked = 0 if Result(result).passed else 3
     try:
-        _record(
-            job, session, result, _combined(errors, None).exit_status if errors else 0 if Result(result).passed else 3
-        )
+        _record(job, session, result, _combined(errors, None).exit_status if errors else checked)
     except RunError as error:  # A full disk must not hide the result, or an earlier failure.
         errors["record"] = error
     if errors:
@@ -176,7 +175,7 @@ def _produce(
     producers: Mapping[str, Producer], estimates: Mapping[str, Estimate], session: Session
 ) -> tuple[dict[str, Manifest], dict[str, RollbookError]]:
     def targets(name: str) -> list[PolicySpec]:
-        return [t for e in estimates.values() if members({name: None}, e.section.dataset) for t in e.targets]
+        return [t for e in estimates.values() if belongs(name, e.section.dataset) for t in e.targets]
 
     _, errors = session.drive({name: producer.check(targets(name)) for name, producer in producers.items()})
     # One bad checkpoint must not stop the others, but any other bad input stops the job here.

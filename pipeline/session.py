@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from ..storage import cache, leases
+from ..storage import leases
 from ..storage.errors import InputError, RollbookError
 from ..storage.store import Store
 from . import records
 from .display.progress import Progress
 from .display.text import printable
-from .graph import Done, Plan, Work, reachable
+from .graph import Plan, Work, reachable
 from .references import Resolver
 from .schedulers.base import Needs, Scheduler
 from .schedulers.choice import start_scheduler
@@ -183,14 +183,8 @@ class Session:
 
     def _stage(self, groups: Sequence[Sequence[Work]]) -> list[list[Any] | RollbookError]:
         """Each group's values, or its first failure."""
-        outcomes: dict[str, Done] = {}
-        for work in (work for group in groups for work in group):
-            if work.cache is not None and work.needs:  # A stored answer spares the whole graph below it.
-                try:
-                    value = cache.load(work.cache, work.key)
-                except KeyError:
-                    continue
-                outcomes[work.key] = Done(value if work.send is None else work.send(value))
+        # A stored answer spares the whole graph below it.
+        outcomes = {w.key: done for group in groups for w in group if w.needs and (done := w.stored())}
         pending = [[work for work in group if work.key not in outcomes] for group in groups]
         if any(pending):
             outcomes |= self.scheduler.execute(pending, self._on_pulse, self.needs)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..storage.errors import InputError
+from ..storage.names import natural_order
 from .job.datasets import DatasetSection
 from .references import Resolver
 
@@ -42,7 +43,7 @@ def _matches(pattern: str, resolver: Resolver) -> list[dict[str, str]]:
     expression = re.compile("".join(re.escape(text) + group for text, group in zip(texts, [*groups, ""], strict=True)))
     paths = glob.glob("*".join(map(glob.escape, texts)), root_dir=resolver.folder)
     found = [match.groupdict() for path in paths if (match := expression.fullmatch(Path(path).as_posix()))]
-    return sorted(found, key=lambda captures: [[p.zfill(24) for p in re.split(r"(\d+)", v)] for v in captures.values()])
+    return sorted(found, key=lambda captures: list(map(natural_order, captures.values())))
 
 
 def _fill(value: Any, captures: Mapping[str, str]) -> Any:

@@ -21,9 +21,14 @@ _EPISODE_COLUMNS = frozenset(
 )
 
 
+def root_of(name: str) -> str:
+    """What a column is part of: `obs` for `obs.lidar`."""
+    return name.partition(".")[0]
+
+
 def dimension(name: str) -> str:
     """What a column has one row for: "episode", "step", or "report" for a reporter's values."""
-    root = name.removeprefix("has.").partition(".")[0]
+    root = root_of(name.removeprefix("has."))
     if root in _EPISODE_COLUMNS:
         return "episode"
     return "report" if root == "report" else "step"

@@ -1,12 +1,13 @@
 """Which columns a shard or a dataset has, and how differing shards read as one dataset."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .batch import Array, Batch, Bools, dimension
+from .batch import Array, Batch, Bools, dimension, root_of
 from .errors import InputError
 from .spaces import Space
 
@@ -35,6 +36,10 @@ class Column:
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
         return np.dtypes.StringDType() if self.dtype == TEXT else np.dtype(self.dtype)
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape) * self.numpy_dtype.itemsize
 
     @property
     def is_text(self) -> bool:
@@ -97,6 +102,11 @@ class Layout:
         return Layout(columns, data["spaces"], data["notes"])
 
     @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """For each column of codes, the text of each code."""
+        return {name: column.labels for name, column in self.columns.items() if column.labels is not None}
+
+    @property
     def warnings(self) -> list[str]:
         """What the user should hear whenever these episodes are used."""
         skipped = self.notes.get("skipped", {})
@@ -150,7 +160,7 @@ def unify(layouts: Iterable[Layout], *, labels: Mapping[str, tuple[str, ...]] | 
                 columns[name] = wider
                 continue
             clash = f"it is {columns[name]} in some episodes and {column} in others"
-            if name.partition(".")[0] in _REQUIRED:
+            if root_of(name) in _REQUIRED:
                 raise InputError(f"{name} cannot be stored: {clash}.")
             notes.setdefault("skipped", {}).setdefault(name, clash)
     for name in notes.get("skipped", {}):

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import math
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -56,7 +55,7 @@ class Entry:
     def memory_bytes(self) -> int:
         """The size of all its columns once read."""
         columns = self.layout.columns.items()
-        return sum(self.rows(name) * math.prod(c.shape) * c.numpy_dtype.itemsize for name, c in columns)
+        return sum(self.rows(name) * c.row_bytes for name, c in columns)
 
 
 def shard_path(key: str) -> str:

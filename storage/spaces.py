@@ -12,7 +12,7 @@ A space is one of:
 A Box's bound is one number or a flat list, with null for no bound.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -79,6 +79,14 @@ def leaves(space: Space, name: str) -> dict[str, Space]:
     if (parts := children(space)) is None:
         return {name: space}
     return {path: leaf for key, part in parts for path, leaf in leaves(part, f"{name}.{key}").items()}
+
+
+def map_leaves(space: Space, name: str, change: Callable[[str, Space], Space]) -> Space:
+    """The space with `change(column name, leaf)` in place of each leaf."""
+    if (parts := children(space)) is None:
+        return change(name, space)
+    inner = {key: map_leaves(part, f"{name}.{key}", change) for key, part in parts}
+    return {**space, "spaces": inner if space["type"] == "Dict" else list(inner.values())}
 
 
 def flatten(space: Space, name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage.batch import Array, Batch, Ints, dimension, ragged_rows
+from ..storage.batch import Array, Batch, Ints, dimension, ragged_rows, root_of
 from ..storage.errors import InputError
 from ..storage.spaces import Space
 
@@ -23,7 +23,7 @@ def cut(batch: Batch, start: Ints, stop: Ints) -> Batch:
             columns[name] = values[rows]
         elif "reset_info" not in name or not start.any():
             columns[name] = values
-    for name in (name for name in batch.columns if name.partition(".")[0] == "obs" and early.any()):
+    for name in (name for name in batch.columns if root_of(name) == "obs" and early.any()):
         final, obs = f"final_{name}", batch[name]
         columns[final] = batch[final].copy() if final in batch else np.zeros((len(batch), *obs.shape[1:]), obs.dtype)
         columns[final][early] = obs[(batch.first_row + stop)[early]]
@@ -123,7 +123,7 @@ def _as_episode(item: Any) -> Episode:
     for name, values in buffer_columns(item).items():
         is_flag = name in ("terminated", "truncated")
         columns[name] = np.ravel(values)[: item.cursor][-1] if is_flag else np.asarray(values[: item.cursor])
-        if name.partition(".")[0] == "obs" and len(values) > item.cursor:
+        if root_of(name) == "obs" and len(values) > item.cursor:
             columns[f"final_{name}"] = np.asarray(values[item.cursor])
     return Episode(columns)
 
@@ -134,7 +134,7 @@ def _from_columns(given: Mapping[str, Any]) -> Episode:
     for name, values in given.items():
         if name in ("terminated", "truncated") and np.ndim(values):
             columns[name] = np.ravel(values)[-1]
-        elif name.partition(".")[0] == "obs" and len(values) == steps + 1 and f"final_{name}" not in given:
+        elif root_of(name) == "obs" and len(values) == steps + 1 and f"final_{name}" not in given:
             columns[name], columns[f"final_{name}"] = values[:-1], values[-1]
     return Episode(columns)
 
@@ -145,7 +145,7 @@ def buffer_columns(trajectory: Any) -> dict[str, Any]:
     def opened(name: str, rows: Any) -> dict[str, Any]:
         if isinstance(rows, Mapping):
             parts = dict(rows)
-        elif name.partition(".")[0] == "obs" and len(rows) and isinstance(rows[0], Mapping):
+        elif root_of(name) == "obs" and len(rows) and isinstance(rows[0], Mapping):
             filled = [row for row in rows[: trajectory.cursor + 1] if row is not None]
             parts = {key: [row[key] for row in filled] for key in rows[0]}
         else:

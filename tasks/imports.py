@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..storage import cache
-from ..storage.batch import Bools, Ints
+from ..storage.batch import Bools, Ints, root_of
 from ..storage.errors import RunError
 from ..storage.formats.form import Form, merge_forms
 from ..storage.formats.source import LogFile, Settings
@@ -60,7 +60,7 @@ def read_logs(
     size = 0
 
     def release(agents: Sequence[str]) -> None:
-        done.pieces.extend(staging.set_aside(scratch, agent, held.pop(agent)) for agent in agents)
+        done.pieces.extend(staging.write_piece(scratch, agent, held.pop(agent)) for agent in agents)
 
     for log in logs:
         located = str(log.file.path) if carrier is None else carrier.locate(str(log.file.path))
@@ -226,7 +226,7 @@ def stitch_shard(
     done = stitch(gather(scratch, pieces, *span, form), form, settings, files)
     if done.batch is None:
         return Made(None, done.noted, done.first_fault)
-    features = {name: rows for name, rows in done.batch.columns.items() if name.partition(".")[0] == "obs"}
+    features = {name: rows for name, rows in done.batch.columns.items() if root_of(name) == "obs"}
     gaps = (name for name, rows in features.items() if rows.dtype.kind == "f" and np.isnan(rows).any())
     warnings = {f"gaps in {name}": f"{name} has empty cells, which a policy is given as NaN." for name in gaps}
     entry = write_shard(scratch, key, {"": done.batch}, {"skipped": form.skipped, "warnings": warnings})[""]

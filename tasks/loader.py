@@ -5,7 +5,6 @@ and each reader takes an equal stretch of that line, so readers need not talk to
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -36,7 +35,7 @@ def plan_blocks(parts: Sequence[Part], columns: Sequence[str] | None, buffer_byt
         known = part.layout.columns
         names = known if columns is None else with_companions(columns, known)
         stepwise = (known[name] for name in names if dimension(name) == "step")
-        step_bytes = sum(math.prod(column.shape) * column.numpy_dtype.itemsize for column in stepwise)
+        step_bytes = sum(column.row_bytes for column in stepwise)
         most = max(buffer_bytes // _BLOCKS_A_BUFFER // max(step_bytes, 1), 1)
         if part.entry.steps <= most:
             blocks.append(Block(part, slice(None), part.entry.steps))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..storage.batch import Array, Batch, Bools, Ints, dimension
+from ..storage.batch import Array, Batch, Bools, Ints, dimension, root_of
 from ..storage.errors import InputError, suggest
 from ..storage.spaces import Space, nest
 from .episodes import Episodes, buffer_columns
@@ -90,7 +90,7 @@ class ViewRequirement:
     def check_causal(self, key: str) -> None:
         """Refuse a view that no policy could be given at the moment it acts."""
         column, latest = self.data_col or key, int(self.offsets.max())
-        is_outcome = column.partition(".")[0] in _OUTCOMES
+        is_outcome = root_of(column) in _OUTCOMES
         if latest > 0 or (dimension(column) != "step" and not is_outcome):
             fault = (
                 f"{column!r} at {latest:+d}, which lies in the future"
@@ -168,7 +168,7 @@ def _take(view: ViewRequirement, batch: Batch, name: str, owner: Ints, time: Int
         absent = ~batch.present(name)[source] & (~outside | (view.fill_mode == "tile"))
         if absent.any():
             raise InputError(f"{name} has no value at {batch.locate(rows[absent][0])}, and a view asks for it.")
-    if name.partition(".")[0] == "obs" and (beyond := steps > last).any():
+    if root_of(name) == "obs" and (beyond := steps > last).any():
         episodes = np.broadcast_to(owner[:, None], steps.shape)
         beyond[beyond] = known_final(batch, name, episodes[beyond])
         if beyond.any():
@@ -219,7 +219,7 @@ def _from_buffers(view: ViewRequirement, column: str, trajectories: Episodes, is
     time = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner] if is_training else cursors
     steps, leaves = view.steps(time), {}
     # Buffers are often allocated ahead, so what lies past the cursor is never read.
-    has_newest = column.partition(".")[0] == "obs" or not (is_training or column.partition(".")[0] in _OUTCOMES)
+    has_newest = root_of(column) == "obs" or not (is_training or root_of(column) in _OUTCOMES)
     buffers = [buffer_columns(trajectory) for trajectory in trajectories]
     for name in leaf_names(column, buffers[0]):
         if lacking := [place for place, columns in enumerate(buffers) if name not in columns]:

@@ -69,16 +69,19 @@ def rollout(
 def produce_dataset(
     section: Mapping[str, Any], store: str | Path | None, name: str, cluster: Any, threads: int | None
 ) -> Any:
-    """Run a job of one dataset. Gives it, or a dict by member if it has agents or checkpoints."""
+    """Run a job of one dataset."""
     opened = store_or_temporary(store)
     result = run({"store": opened.location, "datasets": {name: section}}, cluster=cluster, threads=threads)
-    datasets = {
-        full: Dataset(opened, load_manifest(opened, full, entry["version"]))
+    return datasets_of(result, opened, name)
+
+
+def datasets_of(result: Result, store: Store, name: str) -> Any:
+    """The dataset `name` that a job made, or a dict by member if it has agents or checkpoints."""
+    found = {
+        full[len(name) + 1 :]: Dataset(store, load_manifest(store, full, entry["version"]))
         for full, entry in result["datasets"].items()
     }
-    return (
-        datasets[name] if name in datasets else {full.removeprefix(f"{name}/"): data for full, data in datasets.items()}
-    )
+    return found.get("", found)
 
 
 def open_dataset(store: str | Path, name: str, *, version: int | None = None) -> Dataset:

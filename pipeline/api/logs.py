@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...storage.errors import InputError
-from ...storage.manifest import load_manifest
 from ..dataset import Dataset
 from ..job.base import validate
 from ..job.job import Job
 from ..runner import open_session, run_job
 from .common import python_options, store_or_temporary
-from .jobs import produce_dataset
+from .jobs import datasets_of, produce_dataset
 
 if TYPE_CHECKING:
     from ...storage.formats.source import Table
@@ -93,11 +92,7 @@ def _import_table(
         with pa.ipc.new_file(os.path.join(folder, label), table.schema) as writer:
             writer.write_table(table)
         with open_session(job, Path(folder), python_options(cluster, threads)) as session:
-            made = run_job(job, session)["datasets"]
-    found = {
-        full[len(name) + 1 :]: Dataset(opened, load_manifest(opened, full, made[full]["version"])) for full in made
-    }
-    return found.get("", found)
+            return datasets_of(run_job(job, session), opened, name)
 
 
 def export(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
-from ..report.comparison import Comparer, Question, full_metric_name
+from ..report.comparison import Comparer, Criterion, full_metric_name
 from ..report.sides import Roles, resolve_side, select
 from ..report.sources import RETURN, Sources
 from ..result import Comparison, Replay, Report
@@ -39,7 +39,7 @@ def compare(
     sources = Sources(store)
     sides = [resolve_side(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
     name = full_metric_name(metric, sources, [manifest for side in sides for manifest in side.manifests])
-    answer = Comparer(sources, sides, Question(name, better, confidence, bounds or {})).compare_all()
+    answer = Comparer(sources, sides, Criterion(name, better, confidence, bounds or {})).compare_all()
     return Comparison(_warned(answer, sources))
 
 
@@ -70,7 +70,7 @@ def report(
     named = {manifest.name: manifest for name in datasets for manifest in select(name, sources.manifests)}
     manifests = list((named or sources.manifests).values())
     events = [] if tensorboard is None else write_events(sources, manifests, Path(tensorboard).expanduser(), roles)
-    content = gather(sources, manifests, datasets, Question(metric, better, confidence, bounds or {}), roles)
+    content = gather(sources, manifests, datasets, Criterion(metric, better, confidence, bounds or {}), roles)
     content = _warned(content, sources) | {"output": str(output), "tensorboard": events}
     write_page(content, Path(output).expanduser())
     return Report(content)
@@ -111,10 +111,10 @@ def replay(
     if worst is None:
         episodes = np.ravel(np.asarray(episode)).tolist()
     else:
-        question = Question(full_metric_name(metric, sources, [manifest]), better)
-        if question.direction(question.metric) is None:
-            raise InputError(f"say which end of {question.metric} is the worst, with --better higher or lower.")
-        episodes = question.ranked(sources.values(manifest)[question.metric])[:worst].tolist()
+        criterion = Criterion(full_metric_name(metric, sources, [manifest]), better)
+        if criterion.direction(criterion.metric) is None:
+            raise InputError(f"say which end of {criterion.metric} is the worst, with --better higher or lower.")
+        episodes = criterion.ranked(sources.values(manifest)[criterion.metric])[:worst].tolist()
     path = None if video is None else Path(video).expanduser()
     return Replay(replays.replay_episodes(sources, manifest, spec, episodes, tolerance=tolerance, video=path))
 

@@ -79,13 +79,9 @@ def check_name(name: str) -> str:
 
 def listed(value: Any) -> Any:
     """Lets one item stand for a list of one."""
-    return (
-        value.tolist()
-        if isinstance(value, np.ndarray)
-        else list(value)
-        if isinstance(value, list | tuple | range)
-        else [value]
-    )
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _seconds(value: Any) -> Any:

@@ -13,7 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 from ...storage.errors import InputError, suggest
 from ...storage.extras import require
 from ..references import REFERENCE, Resolver
-from ..sources import find_imports
+from ..source_code import find_imports
 from .base import Reference, Section
 
 if TYPE_CHECKING:

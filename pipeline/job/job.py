@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...storage.errors import InputError, suggest
+from ...storage.names import family
 from .base import Name, Seconds, Section, Strings, validate
 from .datasets import DatasetSection
 from .estimates import EstimateSection
@@ -45,7 +46,7 @@ class Job(Section):
             *((f"require.{k}.estimate", check.estimate, self.estimates) for k, check in enumerate(self.require)),
         ]
         for where, name, known in uses:
-            if name is not None and name.partition("/")[0] not in known:
+            if name is not None and family(name) not in known:
                 raise ValueError(f"{where}: the job has no {name!r}. {suggest(name, known)}")
         return self
 

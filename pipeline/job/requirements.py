@@ -6,12 +6,8 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from ...storage.errors import InputError, suggest
+from ...storage.names import members
 from .base import Section
-
-
-def members(results: Mapping[str, Any], name: str) -> list[str]:
-    """The results that `name` stands for: itself, or its agents, checkpoints or targets."""
-    return [result for result in results if result == name or result.startswith(f"{name}/")]
 
 
 class Requirement(Section):

@@ -8,10 +8,10 @@ from typing import Any
 from ...storage import leases
 from ...storage.errors import DamageError, InputError, suggest
 from ...storage.manifest import dataset_versions, load_manifest, manifest_folder
+from ...storage.names import members
 from ...storage.objects import Stat
 from ...storage.shard import shard_path
 from ...storage.store import Store
-from ..job.requirements import members
 from ..records import new_run_id
 from .deletions import deleted_manifests, note_dropped
 from .repairs import SetAside

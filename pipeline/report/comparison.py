@@ -24,7 +24,7 @@ _PROFILE_POINTS = 51
 
 
 @dataclass(frozen=True)
-class Question:
+class Criterion:
     """What decides a comparison.
 
     Attributes:
@@ -68,9 +68,9 @@ class Comparer:
     all hold together. The other metrics' intervals form a second such family.
     """
 
-    def __init__(self, sources: Sources, sides: Sequence[Side], question: Question) -> None:
-        self.sources, self.sides, self.question = sources, sides, question
-        self.alpha, self.pairs = 1 - question.confidence, max(len(sides) * (len(sides) - 1) // 2, 1)
+    def __init__(self, sources: Sources, sides: Sequence[Side], criterion: Criterion) -> None:
+        self.sources, self.sides, self.criterion = sources, sides, criterion
+        self.alpha, self.pairs = 1 - criterion.confidence, max(len(sides) * (len(sides) - 1) // 2, 1)
         self.tasks = list(sides[0].tasks)
         self.across_tasks = any(len(side.tasks) > 1 for side in sides)
         if self.across_tasks and (odd := next((s for s in sides if list(s.tasks) != self.tasks), None)):
@@ -82,17 +82,17 @@ class Comparer:
     def compare_all(self) -> dict[str, Any]:
         if len(self.sides) > MAX_SIDES:
             raise InputError(f"{len(self.sides)} datasets are more than the {MAX_SIDES} that one comparison takes.")
-        metric = self.question.metric
+        metric = self.criterion.metric
         shared = [] if self.across_tasks else self.sources.shared_metrics(m for s in self.sides for m in s.manifests)
         others = [name for name in shared if name != metric]
         return self.answer([self.compare(a, b, others) for a, b in combinations(self.sides, 2)])
 
     def answer(self, comparisons: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        metric = self.question.metric
+        metric = self.criterion.metric
         data = {
             "metric": metric,
-            "better": self.question.direction(metric),
-            "confidence": self.question.confidence,
+            "better": self.criterion.direction(metric),
+            "confidence": self.criterion.confidence,
             "pairs": self.pairs,
             "statistic": "interquartile mean" if self.across_tasks else "mean",
             "bounds": self.bounds,
@@ -103,7 +103,7 @@ class Comparer:
         return dict(strict_json(data))
 
     def compare(self, a: Side, b: Side, others: Sequence[str] = ()) -> dict[str, Any]:
-        metric, alpha = self.question.metric, self.alpha / self.pairs
+        metric, alpha = self.criterion.metric, self.alpha / self.pairs
         if self.across_tasks:
             main = across.aggregate_difference(self._aggregate(a), self._aggregate(b), alpha=alpha)
         else:
@@ -111,7 +111,7 @@ class Comparer:
         rows = {metric: self._row(main, metric, alpha)}
         for name in others:
             rows[name] = self._row(self._difference(a, b, name, alpha / len(others)), name, alpha / len(others))
-        words = sentence(a, b, metric, rows[metric], self.question.confidence)
+        words = sentence(a, b, metric, rows[metric], self.criterion.confidence)
         if main.paired and main.interval and main.units[0] < max(len(self._units(a)), len(self._units(b))):
             words += f" On those shared episodes, {b.name} has {number(main.b)} and {a.name} {number(main.a)}."
         return {"a": a.name, "b": b.name, "verdict": rows[metric]["verdict"], "sentence": words, "metrics": rows}
@@ -140,7 +140,7 @@ class Comparer:
 
     def _units(self, side: Side, metric: str | None = None) -> Floats:
         """One value for each independent unit: a run's mean, or an episode's value."""
-        values = [self.sources.present(manifest, metric or self.question.metric) for manifest in side.manifests]
+        values = [self.sources.present(manifest, metric or self.criterion.metric) for manifest in side.manifests]
         return np.array([run.mean() for run in values]) if side.is_method else values[0]
 
     def _difference(self, a: Side, b: Side, metric: str, alpha: float) -> Difference:
@@ -155,7 +155,7 @@ class Comparer:
         return means.independent_difference(first, second, alpha=alpha)
 
     def _row(self, difference: Difference, metric: str, alpha: float) -> dict[str, Any]:
-        better = self.question.direction(metric)
+        better = self.criterion.direction(metric)
         below, above = {"higher": ("worse", "better"), "lower": ("better", "worse"), None: ("lower", "higher")}[better]
         needed = difference.units_needed(alpha)
         return {
@@ -171,18 +171,18 @@ class Comparer:
         }
 
     def _scores(self, side: Side) -> dict[str, Floats]:
-        mean = {m.name: self.sources.present(m, self.question.metric).mean() for m in side.manifests}
+        mean = {m.name: self.sources.present(m, self.criterion.metric).mean() for m in side.manifests}
         return {task: np.array([mean[run.name] for run in runs]) for task, runs in side.tasks.items()}
 
     def _bounds(self) -> dict[str, tuple[float, float]]:
-        for task, (low, high) in self.question.bounds.items():
+        for task, (low, high) in self.criterion.bounds.items():
             if task not in self.tasks:
                 raise InputError(f"bounds: there is no task {task!r}. {suggest(task, self.tasks)}")
             if not -np.inf < low < high < np.inf:
                 raise InputError(f"bounds: the first number for {task} must be below the second, and both finite.")
         scores = [self._scores(side) for side in self.sides]
         seen = {task: np.concatenate([side[task] for side in scores]) for task in self.tasks}
-        return {task: self.question.bounds.get(task, (runs.min(), runs.max())) for task, runs in seen.items()}
+        return {task: self.criterion.bounds.get(task, (runs.min(), runs.max())) for task, runs in seen.items()}
 
     def _aggregate(self, side: Side) -> across.Aggregate:
         if side.name not in self._aggregates:

@@ -12,7 +12,7 @@ from ...storage.manifest import Manifest
 from ...tasks.reducers.comparison import mean_interval
 from ..records import now
 from ..result import strict_json
-from .comparison import Question, full_metric_name
+from .comparison import Criterion, full_metric_name
 from .episodes import extreme_episodes
 from .findings import contender, contests, estimate_findings, ranking
 from .sides import Roles, Side, step_number
@@ -26,13 +26,13 @@ MAX_BINS = 40
 
 
 def gather(
-    sources: Sources, manifests: Sequence[Manifest], names: Sequence[str], question: Question, roles: Roles
+    sources: Sources, manifests: Sequence[Manifest], names: Sequence[str], criterion: Criterion, roles: Roles
 ) -> dict[str, Any]:
     """`names` are those that the user gave, if any, and `manifests` all that the report covers."""
     groups = contests(manifests, names, roles)
     last = [manifest for group in groups for side in group for manifest in side.manifests]
-    question = replace(question, metric=full_metric_name(question.metric, sources, last))
-    findings, warnings = _rankings(sources, groups, question)
+    criterion = replace(criterion, metric=full_metric_name(criterion.metric, sources, last))
+    findings, warnings = _rankings(sources, groups, criterion)
     covered = {manifest.name for manifest in manifests}
     details = {
         n: about for n, about in sources.results.get("estimate_details", {}).items() if about["dataset"] in covered
@@ -44,24 +44,24 @@ def gather(
     in_turn = chain.from_iterable(zip_longest(*(side.manifests for group in groups for side in group)))
     chosen = [manifest.name for manifest in in_turn if manifest][:MAX_DETAILED]
     detailed = [manifest for manifest in last if manifest.name in chosen]
-    measured = [manifest for manifest in detailed if question.metric in sources.values(manifest)]
+    measured = [manifest for manifest in detailed if criterion.metric in sources.values(manifest)]
     runs = list({run["id"]: run for m in manifests if (run := sources.runs.get(m.name))}.values())
     for run in runs:
         warnings += [*run["result"].get("warnings", ()), *(f"{k}: {v}" for k, v in run["result"]["errors"].items())]
     content = {
         "store": sources.label,
         "written": now(),
-        "metric": question.metric,
+        "metric": criterion.metric,
         "findings": findings,
         "require": [check for run in runs for check in sources.checks(run, covered)],
         "datasets": {manifest.name: _dataset(sources, manifest) for manifest in manifests},
         "detailed": [manifest.name for manifest in detailed],
-        "distributions": dict(_distributions(sources, measured, question.metric)),
+        "distributions": dict(_distributions(sources, measured, criterion.metric)),
         "rates": _rates(sources, detailed),
-        "curves": _curves(sources, manifests, question.metric, roles),
+        "curves": _curves(sources, manifests, criterion.metric, roles),
         "estimates": estimates,
         "estimate_details": details,
-        "extremes": {manifest.name: extreme_episodes(sources, manifest, question) for manifest in measured},
+        "extremes": {manifest.name: extreme_episodes(sources, manifest, criterion) for manifest in measured},
         "runs": [{key: value for key, value in run.items() if key != "result"} for run in runs],
         "warnings": warnings,
     }
@@ -69,14 +69,14 @@ def gather(
 
 
 def _rankings(
-    sources: Sources, groups: Sequence[Sequence[Side]], question: Question
+    sources: Sources, groups: Sequence[Sequence[Side]], criterion: Criterion
 ) -> tuple[list[dict[str, Any]], list[str]]:
     findings, warnings = [], []
     for group in groups:
-        lacking = {s.name: m.name for s in group for m in s.manifests if question.metric not in sources.values(m)}
-        warnings += [f"{name} has no finished episode with a {short(question.metric)}." for name in lacking.values()]
+        lacking = {s.name: m.name for s in group for m in s.manifests if criterion.metric not in sources.values(m)}
+        warnings += [f"{name} has no finished episode with a {short(criterion.metric)}." for name in lacking.values()]
         if sides := [side for side in group if side.name not in lacking]:
-            findings.append(ranking(sources, sides, question))
+            findings.append(ranking(sources, sides, criterion))
             warnings += findings[-1]["comparison"]["warnings"]
     return findings, warnings
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Floats, dimension
+from ...storage.batch import Array, Batch, Floats, dimension, root_of
 from ...storage.manifest import Manifest
 from ..frames import elements
-from .comparison import Question
+from .comparison import Criterion
 from .replays import is_self_contained, replay_obstacle
 from .sources import Sources
 
@@ -22,10 +22,10 @@ _RETURN = "return so far"
 _FIRST = ("reward", "action", "report", "info", "obs")
 
 
-def extreme_episodes(sources: Sources, manifest: Manifest, question: Question) -> dict[str, Any]:
-    values = sources.values(manifest)[question.metric]
-    order = question.ranked(values).tolist()
-    worst, best = ("worst", "best") if question.direction(question.metric) else ("lowest", "highest")
+def extreme_episodes(sources: Sources, manifest: Manifest, criterion: Criterion) -> dict[str, Any]:
+    values = sources.values(manifest)[criterion.metric]
+    order = criterion.ranked(values).tolist()
+    worst, best = ("worst", "best") if criterion.direction(criterion.metric) else ("lowest", "highest")
     low = order[: min(EACH_END, len(order) // 2)]
     high = order[max(len(order) - EACH_END, len(low)) :]
     ends = dict.fromkeys(high[::-1], best if low else "only")
@@ -73,7 +73,7 @@ def _traced_columns(manifest: Manifest, metrics: Mapping[str, Any]) -> list[str]
         for name, column in manifest.layout.columns.items()
         if dimension(name) != "episode" and not column.is_text and math.prod(column.shape) <= _MAX_ELEMENTS
     ]
-    known = [name for root in _FIRST for name in small if name.partition(".")[0] == root]
+    known = [name for root in _FIRST for name in small if root_of(name) == root]
     return sorted(known, key=lambda name: name not in measured)[: 2 * MAX_SIGNALS]
 
 

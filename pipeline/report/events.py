@@ -6,6 +6,7 @@ from typing import Any
 
 from ...storage.extras import require
 from ...storage.manifest import Manifest, manifest_folder
+from ...storage.names import family
 from ..outputs import replacing
 from .sides import Roles, step_number, training_runs
 from .sources import Sources
@@ -47,7 +48,7 @@ def _scalars(values: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
 
 def _estimates(sources: Sources, manifest: Manifest) -> Iterator[tuple[str, float]]:
     """Only trusted ones, since a point on a curve carries no verdict."""
-    member = manifest.name[len(manifest.name.partition("/")[0]) :]
+    member = manifest.name[len(family(manifest.name)) :]
     for name, about in sources.results.get("estimate_details", {}).items():
         if about["dataset"] == manifest.name:
             for estimator, estimate in sources.results["estimates"][name].items():

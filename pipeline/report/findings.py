@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...storage.manifest import Manifest
+from ...storage.names import family
 from ..display.text import counted, number, span
-from .comparison import Comparer, Question
-from .sides import Roles, Side, family, resolve_side, step_number
+from .comparison import Comparer, Criterion
+from .sides import Roles, Side, resolve_side, step_number
 from .sources import Sources, environment
 from .wording import TOO_CLOSE, short, signed
 
@@ -18,7 +19,7 @@ def contender(manifest: Manifest, roles: Roles) -> str:
     found = roles.of(manifest.tags)
     varying = found.unit, found.task, None if step_number(manifest, found.step) is None else found.step
     parts = [f"{key}={value}" for key, value in manifest.tags.items() if key not in varying]
-    return "/".join(filter(None, [family(manifest), ",".join(parts), _agent(manifest)]))
+    return "/".join(filter(None, [family(manifest.name), ",".join(parts), _agent(manifest)]))
 
 
 def _agent(manifest: Manifest) -> str:
@@ -40,13 +41,13 @@ def contests(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) 
     return list(groups.values())
 
 
-def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict[str, Any]:
+def ranking(sources: Sources, sides: Sequence[Side], criterion: Criterion) -> dict[str, Any]:
     """The leader against each of the others. It was picked after the fact, so all pairs count as tried."""
-    comparer = Comparer(sources, sides, question)
-    better, what = question.direction(question.metric), short(question.metric)
+    comparer = Comparer(sources, sides, criterion)
+    better, what = criterion.direction(criterion.metric), short(criterion.metric)
     ranked = sorted(sides, key=comparer.value, reverse=better != "lower")
     # A single episode, as of a smoke test, can tie with anything, and would hide the answer for the rest.
-    lone = [s for s in ranked if not s.is_method and len(sources.present(s.manifests[0], question.metric)) == 1]
+    lone = [s for s in ranked if not s.is_method and len(sources.present(s.manifests[0], criterion.metric)) == 1]
     lone = lone if len(sides) - len(lone) > 1 else []
     leader, *others = [side for side in ranked if side not in lone]
     answer = comparer.answer([comparer.compare(other, leader) for other in others])
@@ -58,7 +59,7 @@ def ranking(sources: Sources, sides: Sequence[Side], question: Question) -> dict
         about = answer["sides"][leader.name]
         statistic = "an interquartile mean scaled" if comparer.across_tasks else "a mean"
         headline = f"{leader.name} has {statistic} {what} of {number(about['value'])}"
-        interval = f", its {question.confidence * 100:g}% interval is {span(about['interval'])}"
+        interval = f", its {criterion.confidence * 100:g}% interval is {span(about['interval'])}"
         lines = [
             f"From {counted(about['units'], leader.unit)}{interval if about['interval'] else ' there is no interval'}."
         ]

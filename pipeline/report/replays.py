@@ -10,6 +10,7 @@ import gymnasium
 
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
+from ...storage.names import family
 from ...tasks.environments.metadrive import is_metadrive
 from ...tasks.environments.simulator import EnvironmentSpec
 from ...tasks.rollout.replay import replay_episode
@@ -19,7 +20,6 @@ from ..job.job import load_job
 from ..references import Resolver
 from ..result import strict_json
 from ..sweeps import expand_sweep
-from .sides import family
 from .sources import Sources, is_native
 from .video import check_video_path, recording
 
@@ -59,7 +59,7 @@ def find_environment(sources: Sources, manifest: Manifest, job: Any, env: Any) -
     folder = Path.cwd()
     if env is None and job is not None:
         checked, folder = load_job(job)
-        root, declared = family(manifest), checked.datasets
+        root, declared = family(manifest.name), checked.datasets
         sections = expand_sweep(root, declared[root], Resolver(folder, sources.store)) if root in declared else {}
         if manifest.name not in sections or sections[manifest.name][0].env is None:
             raise InputError(f"the job simulates no {manifest.name!r}. {suggest(manifest.name, sections or declared)}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
+from ...storage.names import family
 
 _STEP = re.compile(r"(\w+_)?((time)?steps?|checkpoint|ckpt|epochs?|iter(ations?)?|updates?|frames?)", re.IGNORECASE)
 _UNIT = re.compile(r"\w*seed\w*|run|trial|replicate", re.IGNORECASE)
@@ -61,18 +62,15 @@ def select(name: str, manifests: Mapping[str, Manifest]) -> list[Manifest]:
     A name that has been both a dataset and a sweep stands for whichever comes first in `manifests`.
     """
     root, *parts = re.split("[/,]", name)
-    found = [m for m in manifests.values() if family(m) == root and set(parts) <= set(re.split("[/,]", m.name)[1:])]
+    found = [
+        m for m in manifests.values() if family(m.name) == root and set(parts) <= set(re.split("[/,]", m.name)[1:])
+    ]
     if name in manifests and (parts or found[0].name == name):
         return [manifests[name]]
     if not (found := [manifest for manifest in found if manifest.name != name]):
-        known = {*manifests, *map(family, manifests.values())}
+        known = {*manifests, *map(family, manifests)}
         raise InputError(f"the store has no dataset {name!r}. {suggest(name, known)}")
     return found
-
-
-def family(manifest: Manifest) -> str:
-    """The name that the job gave to a dataset and its fellow members."""
-    return manifest.name.partition("/")[0]
 
 
 def step_number(manifest: Manifest, tag: str | None) -> int | None:
@@ -88,7 +86,7 @@ def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[M
         tag, name = roles.of(manifest.tags).step, manifest.name
         if (step := step_number(manifest, tag)) is not None:
             kept = ",".join(f"{key}={value}" for key, value in manifest.tags.items() if key != tag)
-            name = "/".join(filter(None, [family(manifest), kept, *name.split("/")[2:]]))
+            name = "/".join(filter(None, [family(manifest.name), kept, *name.split("/")[2:]]))
         runs.setdefault(name, []).append((step or 0, manifest))
     return {name: [manifest for _, manifest in sorted(run, key=lambda pair: pair[0])] for name, run in runs.items()}
 

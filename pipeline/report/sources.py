@@ -13,6 +13,7 @@ import numpy as np
 from ...storage.batch import Array, Batch, Floats, Ints
 from ...storage.errors import InputError
 from ...storage.manifest import Manifest, check_shards, dataset_versions, load_manifest, shard_sizes
+from ...storage.names import family
 from ...storage.spaces import show
 from ...storage.store import Store
 from ...tasks.reducers.comparison import shared_episodes
@@ -20,7 +21,6 @@ from ...tasks.reducers.stored import load_episode_values
 from ..dataset import read_episode
 from ..inspection import latest_results
 from ..records import describe, load_run, run_ids
-from .sides import family
 
 RETURN = "PERFORMANCE/return"
 MAX_GROUPS = 64
@@ -74,7 +74,7 @@ class Sources:
     def left_behind(self, manifest: Manifest) -> bool:
         """Whether its sweep has since run without it, as when its checkpoint was deleted."""
         own = self.runs.get(manifest.name)
-        fellows = (run for name, run in self.runs.items() if family(self.manifests[name]) == family(manifest))
+        fellows = (run for name, run in self.runs.items() if family(name) == family(manifest.name))
         return own is not None and bool(manifest.tags) and any(run["id"] > own["id"] for run in fellows)
 
     def computed_at(self, manifest: Manifest) -> float:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from ...storage.errors import InputError, RollbookError
 from ...storage.keys import code_digest
 from ...storage.store import Store
-from ..sources import package_version
+from ..source_code import package_version
 
 
 def core_versions() -> dict[str, str | None]:

@@ -13,7 +13,7 @@ import cloudpickle
 from ...storage.errors import InputError
 from ...tasks.code import Code
 from ..graph import Work
-from ..sources import package_version
+from ..source_code import package_version
 from .preflight import check_versions
 
 

@@ -49,12 +49,13 @@ class _Daemons:
                     self._unanswered -= 1
                 answer()
 
-    def abandon(self, deadline: float) -> None:
+    def abandon(self) -> None:
         """Give tasks a moment to reach a pulse, then interrupt any that loop in Python without one."""
         with self._lock:
             self._size = 0
         for _ in self._threads:
             self._calls.put(None)
+        deadline = time.monotonic() + _GRACE_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
             if thread.is_alive():  # In a notebook it would go on, and keep every later simulator waiting.
@@ -110,9 +111,8 @@ class Threads:
                 results = get_async(pool.submit, self._threads, graph, fates.roots, chunksize=1)
             finally:
                 interrupted.set()
-                deadline = time.monotonic() + _GRACE_SECONDS
-                lane.abandon(deadline)
-                pool.abandon(deadline)
+                lane.abandon()  # First, since the pool's threads wait for it.
+                pool.abandon()
         return outcomes | {key: done for key, done in zip(fates.roots, results, strict=True) if not done.error}
 
     def close(self) -> None:

@@ -11,12 +11,13 @@ from ...storage.errors import InputError
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest
 from ...storage.store import Store
-from ...tasks.connectors.observations import Spread, merge_spreads, spreads_of
+from ...tasks.connectors.observations import merge_spreads, spreads_of
 from ...tasks.connectors.spec import ConnectorSpec
 from ...tasks.estimators.question import Source
+from ...tasks.reducers.multi_episode import Moments
 from ..graph import Plan, Work, merge_tree
 
-_Spreads = Mapping[str, Sequence[Any]]  # Each column's `Spread` as a tuple, which a store can keep.
+_Spreads = Mapping[str, Sequence[Any]]  # Each column's `Moments` as a tuple, which a store can keep.
 
 
 def fit_connectors(connectors: ConnectorSpec, manifest: Manifest, store: Store) -> Plan[ConnectorSpec]:
@@ -44,12 +45,12 @@ def _measure(source: Source) -> _Spreads:
 
 
 def _merge(*parts: _Spreads) -> _Spreads:
-    merged = merge_spreads({name: Spread(*fields) for name, fields in part.items()} for part in parts)
+    merged = merge_spreads({name: Moments(*fields) for name, fields in part.items()} for part in parts)
     return {name: astuple(spread) for name, spread in merged.items()}
 
 
 def _statistics(merged: _Spreads) -> dict[str, Any]:
-    if not (spreads := {name: Spread(*fields) for name, fields in merged.items()}):
+    if not (spreads := {name: Moments(*fields) for name, fields in merged.items()}):
         raise InputError(
             "normalize_observations found no amounts in any finished episode. If the observations are all "
             "discrete, put flatten_observations before it."

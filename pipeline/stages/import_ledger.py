@@ -18,6 +18,7 @@ from ...storage.manifest import Manifest
 from ...storage.shard import Entry
 from ...storage.spaces import show
 from ...storage.store import Store
+from ..display.text import counted
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,7 @@ def _layout(entries: Sequence[Entry], form: Form, settings: Settings, previous: 
     for name in (name for name in tables if name.startswith("final_obs")):
         tables[name] = tables[name.removeprefix("final_")]
     layout = unify(layouts, labels=tables)
-    labels = {name: column.labels for name, column in layout.columns.items() if column.labels is not None}
-    spaces = {name: join_spaces([part.spaces[name] for part in layouts], name, labels) for name in layout.spaces}
+    spaces = {name: join_spaces([part.spaces[name] for part in layouts], name, layout.labels) for name in layout.spaces}
     return replace(layout, spaces=spaces)
 
 
@@ -126,8 +126,7 @@ def summary(manifest: Manifest, settings: Settings) -> Iterator[str]:
         yield f"the action space is {show(space)}" + (
             "." if settings.action_space else "; `action_space` sets another."
         )
-    episodes = f"{manifest.episodes:,} episode{'s' * (manifest.episodes != 1)}"
-    yield f"{episodes}, {manifest.unfinished:,} unfinished. They end {told['end']}."
+    yield f"{counted(manifest.episodes, 'episode')}, {manifest.unfinished:,} unfinished. They end {told['end']}."
 
 
 def dataset_manifest(
@@ -159,14 +158,14 @@ def _cautions(manifest: Manifest, form: Form, ledger: Ledger, agent: str) -> Ite
     if count := ledger.count(agent, "headless"):
         yield (
             "headless",
-            f"{count:,} episodes begin after step {form.first_step}, so their first steps are missing and they count "
-            f"as unfinished. If {form.roles['step']!r} only orders the rows, name it as `columns.time`.",
+            f"{counted(count, 'episode')} began after step {form.first_step}. With its first steps missing, an episode "
+            f"counts as unfinished. If {form.roles['step']!r} only orders the rows, name it as `columns.time`.",
         )
     if count := ledger.count(agent, "skipped"):
         what = "1 bad episode was" if count == 1 else f"{count:,} bad episodes were"
         yield "bad episodes", f"{what} skipped. One fault found: {ledger.fault}"
     if count := ledger.count(agent, "stepless"):
-        yield "stepless", f"{count:,} episodes are left out, as their one row has no action."
+        yield "stepless", f"an episode whose one row has no action is left out, and this log has {count:,}."
     if "episode" not in form.roles and "step" in form.roles and manifest.steps == manifest.episodes:
         yield (
             "no episodes",

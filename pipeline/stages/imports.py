@@ -21,6 +21,7 @@ from ...storage.manifest import (
     set_aside_keys,
     shard_sizes,
 )
+from ...storage.names import members
 from ...storage.shard import Entry
 from ...tasks import imports as tasks
 from ...tasks.code import MAX_SHIPPED_BYTES, Code
@@ -28,7 +29,6 @@ from ...tasks.imports import Log, Made, Read, Stale
 from ...tasks.policies.policy import PolicySpec
 from ..graph import Plan, Work
 from ..job.datasets import DatasetSection
-from ..job.requirements import members
 from ..records import describe
 from ..session import Session
 from .import_ledger import Ledger, dataset_manifest, summary

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...storage.errors import InputError
 from ...storage.formats.source import is_dataset_folder
+from ...storage.names import natural_order
 from ..references import Resolver
 
 _LOG_NAME = re.compile(r"(?i).*\.(csv|tsv|jsonl?|ndjson|parquet|pq|arrow|feather|h5|hdf5|npz)(\.(gz|bz2|zst))?")
@@ -34,7 +35,7 @@ def find_logs(patterns: Sequence[str], resolver: Resolver, where: str) -> dict[s
         for log in logs:  # A file that two patterns or a link lead to is read once.
             found.setdefault(os.path.realpath(log), log if is_absolute else Path(os.path.relpath(log, resolver.folder)))
     folders = tuple(os.path.join(real, "") for real in found if os.path.isdir(real))
-    names = sorted((name.as_posix() for real, name in found.items() if not real.startswith(folders)), key=_natural)
+    names = sorted((name.as_posix() for real, name in found.items() if not real.startswith(folders)), key=natural_order)
     return {name: resolver.path(name) for name in names}
 
 
@@ -48,7 +49,3 @@ def _logs_at(path: Path) -> Iterator[Path]:
             is_hidden = child.name.startswith((".", "_", "~$")) or child.name in _NOT_LOGS
             if not is_hidden and (child.is_dir() or _LOG_NAME.fullmatch(child.name)):
                 yield from _logs_at(child)
-
-
-def _natural(name: str) -> list[tuple[str, int, str]]:
-    return [(text, int(digits or -1), digits) for text, digits in re.findall(r"([^0-9]*)([0-9]*)", name)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ...storage.errors import InputError, suggest
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest
+from ...storage.names import belongs, family
 from ...tasks.reducers import repeats
 from ...tasks.reducers.episodes import reduce_shard
 from ...tasks.reducers.metric import Metric
@@ -18,7 +19,6 @@ from ...tasks.reducers.summary import summarize
 from ..graph import Plan, Work, nothing
 from ..job.datasets import DatasetSection
 from ..job.metrics import MetricSection
-from ..job.requirements import members
 from ..session import Session
 from .metric_hooks import add_reported, add_train_result
 
@@ -53,7 +53,7 @@ class Metrics:
 
     def _select(self, manifest: Manifest) -> Selection:
         def applies(datasets: Sequence[str] | None) -> bool:
-            return datasets is None or any(members({manifest.name: None}, dataset) for dataset in datasets)
+            return datasets is None or any(belongs(manifest.name, dataset) for dataset in datasets)
 
         declared = {
             f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].datasets)
@@ -90,7 +90,7 @@ class Metrics:
         if "callbacks" in manifest.layout.notes:
             custom = ((key, value) for key, value in entry["metrics"].items() if key.startswith(CUSTOM))
             entry["custom_metrics"] = {key.removeprefix(CUSTOM): value for key, value in custom}
-            section = self._datasets.get(manifest.name.partition("/")[0])
+            section = self._datasets.get(family(manifest.name))
             yield from add_train_result(entry, manifest, recipe, section, session)
         return entry | {"episode_values": locator(metrics)}
 

@@ -1,7 +1,6 @@
 """Simulated datasets: a pilot shard sizes the rest, and only missing shards are made."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,13 +16,13 @@ from ...storage.manifest import (
     set_aside_keys,
     shard_sizes,
 )
+from ...storage.names import members, natural_order
 from ...storage.shard import Entry
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard
 from ..graph import Plan, Work
 from ..job.datasets import DatasetSection
-from ..job.requirements import members
 from ..records import describe
 from ..references import Resolver
 from ..session import Session
@@ -72,7 +71,7 @@ class Simulation:
         for entry in (entry for shard in shards for entry in shard.values()):
             groups.setdefault(entry.group, []).append(entry)
         check_shards(store, (entry for entries in groups.values() for entry in entries))
-        agents = sorted(groups, key=lambda agent: re.sub(r"\d+", lambda number: number[0].zfill(24), agent))
+        agents = sorted(groups, key=natural_order)
         recipe = {"key": self.recipe.key, **describe(self.section), "episodes": count}
         recipe |= {} if "" in groups else {"agents": agents}
         for option in ("num_envs", "episodes_per_shard"):  # These change no episode, so they make no new version.

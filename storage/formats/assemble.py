@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Array, Batch, Bools, Floats, Ints, dimension
+from ..batch import Array, Batch, Bools, Floats, Ints, dimension, root_of
 from ..errors import InputError
 from ..layout import MAX_LABELS
 from ..spaces import Space, bounds, is_continuous, leaves, shape_of, show
@@ -38,7 +38,7 @@ class Assembler:
         if self._form.parts("action"):
             self._actions()
         for name in self._form.columns:
-            root = name.partition(".")[0]
+            root = root_of(name)
             if root == "report":
                 self._put(name, (lists := self._take(name)).flatten())
                 self._columns[f"count.{name}"] = to_numpy(pc.list_value_length(lists)).astype(np.int32)

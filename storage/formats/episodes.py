@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..batch import dimension
+from ..batch import dimension, root_of
 from .cells import blank, from_numpy, from_python, grouped, leaf_columns, unsliced
 from .roles import USUAL, fold
 from .source import Cells, Table
@@ -31,7 +31,7 @@ def episode_table(episode: Mapping[str, Any], name: object, *, first_step: int =
     every = np.zeros(steps, np.int64)
     columns = {"episode": pa.repeat(name, steps), "step": pa.array(first_step + np.arange(steps))}
     for key, value in found.items():
-        root = key.partition(".")[0]
+        root = root_of(key)
         if root in ("has", "count", "length") or value is None:
             continue
         has = found.get(f"has.{key}")

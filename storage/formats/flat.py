@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from ..batch import Array
+from ..batch import Array, root_of
 from ..extras import require
 from .cells import from_numpy
 from .episodes import episode_table
@@ -93,7 +93,7 @@ def _chunks(arrays: Mapping[str, Any], settings: Settings) -> Iterator[Chunk]:
     count = next(rewards, Counter(lengths.values()).most_common(1)[0][0])
     needed = {"episode_starts", "episode_terminals", *" ".join(USUAL.values()).split()}
     for name, length in lengths.items():
-        if length != count and fold(name.partition(".")[0]) in needed:
+        if length != count and fold(root_of(name)) in needed:
             raise ValueError(f"{name} has {length:,} rows, but there are {count:,} rewards")
     columns = {name: arrays[name] for name, length in lengths.items() if length == count}
     row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in columns.values())

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any
 
+from ..batch import root_of
 from ..errors import InputError
 from ..layout import TEXT, Column
 from ..spaces import Space
@@ -55,7 +56,7 @@ class Form:
 
     def parts(self, root: str) -> list[str]:
         """The columns that make up `obs`, `action` or the like."""
-        return self.stacked.get(root) or [name for name in self.columns if name.partition(".")[0] == root]
+        return self.stacked.get(root) or [name for name in self.columns if root_of(name) == root]
 
     def completed(self) -> "Form":
         """A whole log's form, in which a feature that is empty in every row keeps its place in the vector."""
@@ -128,7 +129,7 @@ def _merge(first: Form, second: Form) -> Form:
             columns[name] = wider
             continue
         clash = f"it is {column} in {second.origin}, but {earlier} earlier in {first.origin}"
-        if name.partition(".")[0] in _REQUIRED:
+        if root_of(name) in _REQUIRED:
             hint = (
                 " To read a column as text everywhere, list it under `text`." if column.shape == earlier.shape else ""
             )

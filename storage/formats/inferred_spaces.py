@@ -7,7 +7,7 @@ import numpy as np
 
 from ..batch import Array
 from ..errors import InputError
-from ..spaces import Space, box, children, discrete
+from ..spaces import Space, box, discrete, leaves, map_leaves
 from .source import MAX_CHOICES
 
 
@@ -61,12 +61,14 @@ def declared_action_space(
 
 def join_spaces(spaces: Sequence[Space], name: str, labels: Mapping[str, Sequence[str]]) -> Space:
     """The space that holds those of all shards. `labels` are the whole dataset's."""
+    by_shard = [leaves(space, name) for space in spaces]
+    return map_leaves(spaces[0], name, lambda leaf, _: _joined([shard[leaf] for shard in by_shard], labels.get(leaf)))
+
+
+def _joined(spaces: Sequence[Space], labels: Sequence[str] | None) -> Space:
     first = spaces[0]
-    if (parts := children(first)) is not None:
-        joined = {key: join_spaces([s["spaces"][key] for s in spaces], f"{name}.{key}", labels) for key, _ in parts}
-        return {**first, "spaces": joined if first["type"] == "Dict" else list(joined.values())}
-    if first["type"] == "Discrete" and name in labels:
-        return {**first, "n": len(labels[name])}
+    if first["type"] == "Discrete" and labels is not None:
+        return {**first, "n": len(labels)}
     if all(space == first for space in spaces) or any(space["type"] != "Discrete" for space in spaces):
         return next((space for space in spaces if space["type"] != "Discrete"), first)
     low, high = min(space["start"] for space in spaces), max(space["start"] + space["n"] - 1 for space in spaces)

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from ..batch import Array, Batch, dimension
+from ..batch import Array, Batch, dimension, root_of
 from ..errors import InputError
 from ..extras import require
 from ..layout import Layout
@@ -17,6 +17,7 @@ from ..spaces import Space, box, discrete, nest
 from .episodes import episode_table
 from .flat import hdf5_arrays
 from .source import MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_size
+from .tables import declared
 
 # The group of each episode's infos, and the key of the metadata, for what Minari has no place for.
 _OURS = "rollbook"
@@ -113,9 +114,7 @@ def write_minari(
     storage = storage_class.new(
         path.absolute() / "data", spaces["obs"], spaces["action"], data_format="hdf5", jpeg_encoding=False
     )
-    labels = {name: list(column.labels) for name, column in layout.columns.items() if column.labels is not None}
-    ours = {"spaces": layout.spaces, "labels": labels}
-    storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, _OURS: ours})
+    storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, _OURS: declared(layout)})
     for batch in batches:
         episodes = (_fields(batch.select([place])) for place in range(len(batch)))
         storage.update_episodes(minari.data_collector.EpisodeBuffer(**fields) for fields in episodes)
@@ -126,7 +125,7 @@ def _fields(episode: Batch) -> dict[str, Any]:
     observations, infos = {}, {}
     extras: dict[str, Array] = {}
     for name, values in episode.columns.items():
-        root = name.partition(".")[0]
+        root = root_of(name)
         if root == "obs":
             known = f"final_{name}" in episode and episode.present(f"final_{name}")[0]
             observations[name] = np.concatenate([values, episode[f"final_{name}"] if known else values[-1:]])

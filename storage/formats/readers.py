@@ -74,7 +74,7 @@ def detect_format(file: LogFile) -> str:
         raise ValueError(next(iter(_REFUSED.values())))
     if kind := next((kind for start, kind in _SIGNATURES.items() if head.startswith(start)), _SUFFIXES.get(suffix)):
         return kind
-    named_json = {".json", ".jsonl", ".ndjson"} & set(file.path.name.lower().replace(".", " .").split()[-2:])
+    named_json = {".json", ".jsonl", ".ndjson"} & {ending.lower() for ending in file.path.suffixes[-2:]}
     return "json" if named_json or head.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"{") else "csv"
 
 

@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Bools, Floats
+from ..batch import Bools, Floats, root_of
 from ..errors import InputError
 from ..layout import Column
 from ..spaces import leaves, shape_of
@@ -90,7 +90,7 @@ class RowReader:
                     cells = cells if cells.type == pa.float32() else cells.cast(pa.float64(), safe=False)
                 columns[f"{root}.{key}" if key else root] = cells
         reward = values.floats(source := roles["reward"].column)
-        actions = [name for name in columns if name.partition(".")[0] == "action"]
+        actions = [name for name in columns if root_of(name) == "action"]
         acted = [_is_given(columns[name], present(reward)) for name in actions] or [present(reward)]
         final = ~np.any(acted, axis=0) & (to_numpy(reward) == 0) & ("episode" in roles or self.settings.ids == "flags")
         for name, given, original in zip(

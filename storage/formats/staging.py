@@ -70,7 +70,7 @@ def is_run(rows: Ints) -> bool:
     return len(rows) > 0 and bool((np.diff(rows) == 1).all())
 
 
-def set_aside(scratch: Store, agent: str, tables: Sequence[Table]) -> Piece:
+def write_piece(scratch: Store, agent: str, tables: Sequence[Table]) -> Piece:
     """Sort tables that share a schema, and write them as one piece."""
     table = pa.concat_tables(tables)
     place = table["place"].to_numpy()

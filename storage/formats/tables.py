@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ..batch import Array, Batch, Bools, dimension
+from ..batch import Array, Batch, Bools, dimension, root_of
 from ..layout import Layout
 from . import text
 from .cells import from_numpy, grouped, is_list, is_text, present, rectangular, to_numpy
@@ -25,8 +25,7 @@ _MAX_SPREAD = 1000
 
 def declared(layout: Layout) -> dict[str, Any]:
     """What a table's cells cannot say of a dataset."""
-    labels = {name: list(column.labels) for name, column in layout.columns.items() if column.labels is not None}
-    return {"spaces": layout.spaces, "labels": labels}
+    return {"spaces": layout.spaces, "labels": {name: list(table) for name, table in layout.labels.items()}}
 
 
 def column_cells(values: Array, labels: tuple[str, ...] | None = None, has: Bools | None = None) -> Cells:
@@ -44,7 +43,7 @@ def step_table(batch: Batch) -> Table:
     is_last = batch.time == batch.length[batch.owner] - 1
     columns = {"episode": pa.array(batch.index[batch.owner]), "step": pa.array(batch.time)}
     names = [name for name in batch.columns if name != "length" and not name.startswith(("has.", "count."))]
-    for name in sorted(names, key=lambda name: (*_FIRST, root := name.partition(".")[0]).index(root)):
+    for name in sorted(names, key=lambda name: (*_FIRST, root := root_of(name)).index(root)):
         if name in ("terminated", "truncated"):
             columns[name] = pa.array(batch[name][batch.owner] & is_last)
             continue

@@ -49,9 +49,7 @@ def read_zarr(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         return arrays.decode(lambda member: (folder / member).read_bytes(), rows)
 
     length = read("length").astype(np.int64)
-    step_bytes = sum(
-        math.prod(c.shape) * c.numpy_dtype.itemsize for n, c in layout.columns.items() if dimension(n) == "step"
-    )
+    step_bytes = sum(c.row_bytes for n, c in layout.columns.items() if dimension(n) == "step")
     check_size(int(length.max(initial=0)) * step_bytes, "one episode", MAX_EPISODE_BYTES)
     ends = np.cumsum(length)
     firsts = np.flatnonzero(np.diff((ends - length) * step_bytes // CHUNK_BYTES, prepend=-1)).tolist()
@@ -62,6 +60,5 @@ def read_zarr(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         for name, start in reported.items():
             reported[name] += int(columns[f"count.{name}"].sum())
             columns[name] = read(name, slice(start, reported[name]))
-        labels = {name: column.labels for name, column in layout.columns.items() if column.labels is not None}
-        table = step_table(Batch(columns, labels, layout.spaces, np.arange(first, stop)))
+        table = step_table(Batch(columns, layout.labels, layout.spaces, np.arange(first, stop)))
         yield Chunk(table, spans["step"].start + 1 + np.arange(len(table)), ids="local", **declared(layout))

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Floats
+from ...storage.batch import Array, Batch, root_of
 from ...storage.errors import InputError
-from ...storage.spaces import Space, bounds, box, children, leaves, shape_of
+from ...storage.spaces import Space, bounds, box, leaves, map_leaves, shape_of
 from ..episodes import Episodes
+from ..reducers.multi_episode import Moments
 from ..views import leaf_names
 from .columns import VIEWS
 
@@ -42,7 +43,7 @@ def _one_hot(codes: Array, sizes: Array) -> Array:
 
 def _check_order(piece: object, shared_data: Mapping[str, Any]) -> None:
     for key, view in shared_data.get(VIEWS, {}).items():
-        if (view.data_col or key).partition(".")[0] == "obs":
+        if root_of(view.data_col or key) == "obs":
             raise InputError(f"{type(piece).__name__} must come before the piece that adds {key!r} to the batch.")
 
 
@@ -64,46 +65,19 @@ class FlattenObservations:
         return Batch(columns, labels, {**data.spaces, "obs": box(columns["obs"].shape[1:], np.float32)}, data.positions)
 
 
-@dataclass(frozen=True, eq=False)
-class Spread:
-    """The mean and spread of each feature over some rows. `Spread()` is no rows."""
-
-    count: int = 0
-    mean: Any = 0.0
-    scatter: Any = 0.0
-
-    @staticmethod
-    def of(rows: Array) -> "Spread":
-        if not len(rows):
-            return Spread()
-        gaps = np.subtract(rows, rows[0], dtype=np.float64)  # So that a constant feature has a spread of exactly 0.
-        return Spread(len(rows), rows[0] + gaps.mean(axis=0), gaps.var(axis=0) * len(rows))
-
-    def merge(self, other: "Spread") -> "Spread":
-        if not other.count:
-            return self
-        count = self.count + other.count
-        gap, share = other.mean - self.mean, other.count / count
-        return Spread(count, self.mean + gap * share, self.scatter + other.scatter + gap**2 * self.count * share)
-
-    @property
-    def std(self) -> Floats:
-        return np.asarray(np.sqrt(self.scatter / max(self.count, 1)))
-
-
-def spreads_of(batch: Batch, *, flatten: bool = False) -> dict[str, Spread]:
+def spreads_of(batch: Batch, *, flatten: bool = False) -> dict[str, Moments]:
     """Of each observation column that holds amounts."""
     columns = {"obs": flat_observations(batch)} if flatten else {name: batch[name] for name in _amounts(batch)}
     for name, rows in columns.items():
         if (bad := np.flatnonzero(~np.isfinite(rows).all(axis=tuple(range(1, rows.ndim))) & batch.present(name))).size:
             raise InputError(f"{name} is NaN or infinite at {batch.locate(bad[0])}, so it has no mean to normalize by.")
-    return {name: Spread.of(rows[batch.present(name)]) for name, rows in columns.items()}
+    return {name: Moments.of(rows[batch.present(name)].astype(np.float64)) for name, rows in columns.items()}
 
 
-def merge_spreads(parts: Iterable[Mapping[str, Spread]]) -> dict[str, Spread]:
-    merged: dict[str, Spread] = {}
+def merge_spreads(parts: Iterable[Mapping[str, Moments]]) -> dict[str, Moments]:
+    merged: dict[str, Moments] = {}
     for part in parts:
-        merged |= {name: merged.get(name, Spread()).merge(spread) for name, spread in part.items()}
+        merged |= {name: merged.get(name, Moments()).merge(spread) for name, spread in part.items() if spread.count}
     return merged
 
 
@@ -139,7 +113,11 @@ class NormalizeObservations:
             for column in {name, f"final_{name}"} & data.columns.keys():
                 scaled = (data[column] - mean) / np.where(std > 0, std, 1)
                 columns[column] = np.clip(scaled, -limit, limit).astype(np.float32)
-        spaces = {"obs": _unbounded(data.spaces["obs"], "obs", means)} if "obs" in data.spaces else {}
+
+        def unbounded(name: str, leaf: Space) -> Space:
+            return {**leaf, **box(shape_of(leaf), np.float32)} if name in means else leaf
+
+        spaces = {"obs": map_leaves(data.spaces["obs"], "obs", unbounded)} if "obs" in data.spaces else {}
         return replace(data.with_columns(columns), spaces={**data.spaces, **spaces})
 
 
@@ -148,10 +126,3 @@ def _amounts(batch: Batch) -> list[str]:
     spaces = leaves(batch.spaces["obs"], "obs") if "obs" in batch.spaces else {}
     names = (name for name in leaf_names("obs", batch.columns) if batch[name].dtype.kind in "iuf")
     return [name for name in names if name not in batch.labels and spaces.get(name, {"type": "Box"})["type"] == "Box"]
-
-
-def _unbounded(space: Space, name: str, changed: Mapping[str, Any]) -> Space:
-    if (parts := children(space)) is None:
-        return {**space, **box(shape_of(space), np.float32)} if name in changed else space
-    inner = {key: _unbounded(part, f"{name}.{key}", changed) for key, part in parts}
-    return {**space, "spaces": inner if space["type"] == "Dict" else list(inner.values())}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Batch
+from ...storage.batch import Batch, root_of
 from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.extras import require
 from ..code import Code
@@ -69,7 +69,7 @@ class MetaDrive(Simulator):
         """Put the driver's actions in place of the ignored ones. A replayed car has none."""
         if self.driver is None:
             return batch
-        kept = {name: rows for name, rows in batch.columns.items() if name.partition(".")[0] not in _ACTION_COLUMNS}
+        kept = {name: rows for name, rows in batch.columns.items() if root_of(name) not in _ACTION_COLUMNS}
         chosen = batch.columns.get("info.action")
         shape = tuple(batch.spaces["action"].get("shape", ()))
         if chosen is not None and chosen.shape[1:] == shape and batch.present("info.action").all():

@@ -2,23 +2,17 @@
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Floats, Ints, dimension
+from ...storage.batch import Batch, Floats, Ints, dimension
 from ...storage.errors import InputError
-from ..rollout.seeding import GOLDEN, Words, mix
+from ..mixing import scramble, uniform
 
 GROUPS = 20
-
-
-def scramble(words: Array) -> Words:
-    """The output function of SplitMix64 (Steele, Lea and Flood, 2014): near inputs give unrelated outputs."""
-    return mix(words.astype(np.uint64) + GOLDEN)
 
 
 def step_noise(episode: Ints, time: Ints, seed: int, width: int) -> Floats:
     """[row, width] numbers in (0, 1) that depend on a row's episode and step, and not on its shard."""
     place = scramble(scramble(episode + (seed << 32)) + time.astype(np.uint64))
-    words = scramble(place[:, None] + np.arange(width, dtype=np.uint64))
-    return ((words >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
+    return uniform(scramble(place[:, None] + np.arange(width, dtype=np.uint64)))
 
 
 def episode_groups(batch: Batch, unit: str | None) -> Ints:

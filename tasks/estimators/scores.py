@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Floats
+from ...storage.batch import Array, Batch, Floats, root_of
 from ...storage.spaces import Space
 from ..policies.scoring import columns_to_score, score
 from .columns import action_index, require_values, target_probability
@@ -50,8 +50,8 @@ def score_target(batch: Batch, target: Target, question: Question) -> Scores:
     for name in ("action", *columns_to_score(target.policy, batch.spaces)):
         if name in ("action", "obs"):
             require_values(batch, name, "the target cannot be scored without it")
-    actions = {name: rows for name, rows in batch.columns.items() if name.partition(".")[0] == "action"}
-    has_finals = any(name.partition(".")[0] == "final_obs" for name in batch.columns) or target.policy.code is None
+    actions = {name: rows for name, rows in batch.columns.items() if root_of(name) == "action"}
+    has_finals = any(root_of(name) == "final_obs" for name in batch.columns) or target.policy.code is None
     finals = question.fits_q and has_finals and not batch["terminated"].all()
     size = batch.steps + finals * len(batch)
     log_prob: Floats | None = np.empty(batch.steps)

@@ -10,11 +10,11 @@ from ...storage.batch import Array, Floats, Ints
 from ...storage.errors import InputError, RollbookError
 from ...storage.spaces import bounds, is_continuous, nest
 from .distributions import ActionDistribution
-from .fitting import in_unit_range
 from .history import History
 from .masks import live_mask
 from .policy import Policy
 from .recurrence import States
+from .suitability import in_unit_range
 
 ActionTransform: TypeAlias = Literal["clip", "rescale", "none"]
 

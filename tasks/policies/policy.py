@@ -13,10 +13,10 @@ from ...storage.spaces import Space, bounds, flatten, leaves, show
 from ..code import Code, user_traceback
 from ..views import Views, views_of
 from .distributions import ActionDistribution, Choice, Leaf
-from .fitting import check_spaces, declared_spaces
 from .frames import as_frame, wants_frame
 from .model import Model
 from .outputs import Reader
+from .suitability import check_spaces, declared_spaces
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from ..pulse import pulse
 from ..views import ViewRequirement, leaf_names, take_views, views_of
 from .acting import rescale
 from .distributions import ActionDistribution
-from .fitting import in_unit_range
 from .masks import mask_columns, stored_mask
 from .policy import Policy, PolicySpec
 from .recurrence import States, in_time_order
+from .suitability import in_unit_range
 
 _BLOCK_BYTES, _BLOCK_ROWS = 32 << 20, 16384
 _PLAIN = {"obs": ViewRequirement()}

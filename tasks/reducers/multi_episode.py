@@ -18,7 +18,7 @@ HISTOGRAM_BINS = 20
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """What some episodes' values have in fixed memory. `Moments()` is no episodes."""
+    """Some rows' mean and spread in fixed memory. `Moments()` is no rows."""
 
     count: int = 0
     total: Any = 0.0
@@ -48,6 +48,10 @@ class Moments:
     @property
     def variance(self) -> Any:
         return self.scatter / self.count * (self.low != self.high)
+
+    @property
+    def std(self) -> Any:
+        return np.sqrt(self.variance)
 
     def merge(self, other: "Moments") -> "Moments":
         """Summarize both groups as one (Chan, Golub and LeVeque, 1979)."""
@@ -81,7 +85,7 @@ class Moments:
 
 FROM_MOMENTS: dict[str, Callable[[Moments], Any]] = {
     "mean": lambda m: m.mean,
-    "std": lambda m: np.sqrt(m.variance),
+    "std": lambda m: m.std,
     "min": lambda m: m.low,
     "max": lambda m: m.high,
     "sum": lambda m: m.total,

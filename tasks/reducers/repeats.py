@@ -15,10 +15,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, dimension
+from ...storage.batch import Array, Batch, dimension, root_of
 from ...storage.manifest import Manifest, Part
-from ...storage.spaces import leaves
+from ...storage.spaces import is_continuous, leaves
 from ...storage.store import Store
+from ..mixing import mix
 
 Sample: TypeAlias = list[tuple[Part, int]]
 
@@ -40,7 +41,7 @@ def sample(store: Store, manifest: Manifest) -> Sample:
 
 
 def repeats_warning(shards: Sample, *, simulated: bool) -> str | None:
-    if not shards or not any(name.partition(".")[0] == "obs" for name in shards[0][0].layout.columns):
+    if not shards or not any(root_of(name) == "obs" for name in shards[0][0].layout.columns):
         return None
     count = sum(size for _, size in shards)
     notable = _NOTABLE_SHARE * count
@@ -64,9 +65,9 @@ def repeats_warning(shards: Sample, *, simulated: bool) -> str | None:
 def _simulated_repeats(shards: Sample, log_prob: Array) -> Array | None:
     """The episodes' hashes, unless their repeats are natural."""
     actions = leaves(shards[0][0].layout.spaces["action"], "action").values()
-    is_continuous = any(leaf["type"] == "Box" and "float" in leaf["dtype"] for leaf in actions)
-    is_certain = (log_prob == 0).all() if is_continuous else log_prob.mean() > _CERTAIN_LOG_PROB
-    if not (is_certain or is_continuous):
+    continuous = any(map(is_continuous, actions))
+    is_certain = (log_prob == 0).all() if continuous else log_prob.mean() > _CERTAIN_LOG_PROB
+    if not (is_certain or continuous):
         return None
     # Sampled continuous actions never repeat, but a simulator that drives itself ignores them.
     hashes = _each(shards, [name for name in _WHOLE if is_certain or name != "action"], _fingerprints)
@@ -98,7 +99,7 @@ def _log_prob(batch: Batch) -> Array:
 
 def _starts(batch: Batch) -> Array:
     """[episode] a hash of the first observation."""
-    first = {name: values[batch.first_row] for name, values in batch.columns.items() if name.partition(".")[0] == "obs"}
+    first = {name: values[batch.first_row] for name, values in batch.columns.items() if root_of(name) == "obs"}
     return _fingerprints(replace(batch, columns={"length": np.ones_like(batch.length), **first}))
 
 
@@ -108,8 +109,8 @@ def _fingerprints(batch: Batch) -> Array:
     for name in sorted(batch.columns):
         rows = _row_hashes(batch[name])
         if dimension(name) == "step":
-            rows = np.add.reduceat(_mixed(rows + batch.time.astype(np.uint64)), batch.first_row)
-        hashes = _mixed(hashes + rows)
+            rows = np.add.reduceat(mix(rows + batch.time.astype(np.uint64)), batch.first_row)
+        hashes = mix(hashes + rows)
     return hashes
 
 
@@ -119,14 +120,5 @@ def _row_hashes(values: Array) -> Array:
         return np.fromiter(map(hash, texts), np.int64, len(values)).view(np.uint64)
     raw = np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8)
     words = np.pad(raw, ((0, 0), (0, -raw.shape[1] % 8))).view(np.uint64)
-    words += _mixed(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
-    return np.asarray(_mixed(words).sum(axis=1, dtype=np.uint64))
-
-
-def _mixed(words: Array) -> Array:
-    """Spread every bit over the word, in place."""
-    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        words ^= words >> np.uint64(31)
-        words *= np.uint64(factor)
-    words ^= words >> np.uint64(31)
-    return words
+    words += mix(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
+    return np.asarray(mix(words).sum(axis=1, dtype=np.uint64))

@@ -10,9 +10,10 @@ from ...storage.errors import InputError
 from ...storage.keys import content_key
 from ..code import Code
 from ..environments.simulator import EnvironmentSpec
+from ..mixing import Words
 from ..policies.acting import ActionTransform
 from ..policies.policy import PolicySpec
-from .seeding import Words, reset_seeds
+from .seeding import reset_seeds
 
 # Raise this when the same recipe would store different episodes. Every dataset is then made again.
 PRODUCER_REVISION = 1

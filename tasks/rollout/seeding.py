@@ -4,21 +4,11 @@ Stored datasets grow by these rules, so changing one needs a new producer revisi
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...storage.batch import Floats, Ints
+from ..mixing import GOLDEN, Words, mix, uniform
 
-Words = NDArray[np.uint64]
-
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _STEP_SHIFT = np.uint64(24)  # Leaves room for 16 million numbers a step.
-
-
-def mix(words: Words) -> Words:
-    """The SplitMix64 finalizer (Steele, Lea and Flood, 2014)."""
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
 
 
 def _keys(seed: int, count: int) -> Words:
@@ -42,5 +32,4 @@ def noise_streams(seed: int, episodes: Ints, stream: int = 0) -> Words:
 def noise(streams: Words, time: Ints, size: int) -> Floats:
     """[episode, size] uniform numbers strictly between 0 and 1, for one step of each episode."""
     counter: Words = (time.astype(np.uint64) << _STEP_SHIFT)[:, None] + np.arange(1, size + 1, dtype=np.uint64)
-    bits = mix(np.add(streams[:, None], counter * GOLDEN)) >> np.uint64(12)
-    return (bits.view(np.int64) + 0.5) * 2.0**-52
+    return uniform(mix(np.add(streams[:, None], counter * GOLDEN)))

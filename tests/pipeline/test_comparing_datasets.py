@@ -7,7 +7,7 @@ from contests import HOSTILE, lottery, put
 from scipy import stats
 
 import rollbook as rb
-from rollbook.pipeline.report.comparison import Comparer, Question
+from rollbook.pipeline.report.comparison import Comparer, Criterion
 from rollbook.pipeline.report.sides import Side, select
 from rollbook.pipeline.report.sources import Sources
 from rollbook.storage.manifest import Manifest
@@ -73,7 +73,7 @@ def test_identical_policies_seldom_get_a_verdict_however_many_there_are(tmp_path
     sides = [Side(name, {"": (Manifest.of(name, {}, []),)}) for name in "abcde"]
     for _ in range(200):
         drawn = {side.name: rng.normal(size=30) for side in sides}
-        pairs = Comparer(sources, sides, Question()).compare_all()["comparisons"]
+        pairs = Comparer(sources, sides, Criterion()).compare_all()["comparisons"]
         called.append(any(pair["verdict"] != "too close to call" for pair in pairs))
     assert np.mean(called) <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / 200)
 

@@ -133,6 +133,13 @@ def test_no_cell_of_a_csv_is_a_formula(folder):
         assert [cell for cell in cells if cell.lstrip(" ").startswith(tuple("=+-@\t"))] == ["-1.5"]
 
 
+def test_a_metric_that_is_a_label_is_exported_as_text(folder):
+    frame = pd.DataFrame({"episode": [0, 0, 1, 2], "action": 0, "reward": 1.0, "why": ["a", "=b", "c", None]})
+    data, metrics = rb.from_dataframe(frame), {"why": {"of": "info.why", "single_episode": "last"}}
+    for name, read, first in (("m.parquet", pd.read_parquet, "=b"), ("m.csv", pd.read_csv, "'=b")):
+        assert read(rb.export(data, name, metrics=metrics))["PERFORMANCE/why"].fillna("-").tolist() == [first, "c", "-"]
+
+
 def test_the_command_exports_a_jobs_metrics_and_replaces_nothing_unasked(folder, cli, write):
     rb.from_dataframe(pd.DataFrame(ROWS, columns=HEADER), store="store", name="log")
     write("job.yaml", "datasets: {log: {source: x.csv}}\nmetrics: {top: {of: info.speed, single_episode: max}}")

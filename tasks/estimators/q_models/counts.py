@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....storage.batch import Array, Floats
-from ...rollout.seeding import Words
-from ..groups import scramble
+from ...mixing import Words, scramble
 from ..question import Unsupported
 from .transitions import Transitions
 

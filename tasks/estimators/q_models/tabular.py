@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Bools, Floats, Ints
+from ...mixing import Words
 from ...pulse import pulse
-from ...rollout.seeding import Words
 from ..groups import GROUPS
 from ..question import Question
 from ..survey import Survey, horizon_of

@@ -11,9 +11,8 @@ import numpy as np
 from ....storage.batch import Array, Batch, Bools, Floats, Ints
 from ....storage.spaces import Space, leaves
 from ...connectors.observations import flat_observations
-from ...rollout.seeding import Words
+from ...mixing import Words, scramble
 from ..columns import action_index
-from ..groups import scramble
 from ..scores import Scores
 from ..survey import Survey
 

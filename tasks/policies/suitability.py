@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.errors import InputError
-from ...storage.spaces import Space, bounds, children, is_continuous, shape_of, show
+from ...storage.spaces import Space, bounds, children, is_continuous, map_leaves, shape_of, show
 from ..environments.spaces import describe
 
 _AS_GOOD_AS_INFINITE = 1e30  # Gym wrote the largest float32 where Gymnasium writes inf.
@@ -59,7 +59,4 @@ def _show(space: Space) -> str:
 
 def in_unit_range(space: Space) -> Space:
     """An action space as a policy sees it under `action_transform: rescale`."""
-    if (parts := children(space)) is None:
-        return {**space, "low": -1.0, "high": 1.0} if is_continuous(space) else space
-    inner = {key: in_unit_range(part) for key, part in parts}
-    return {**space, "spaces": inner if space["type"] == "Dict" else list(inner.values())}
+    return map_leaves(space, "", lambda _, leaf: {**leaf, "low": -1.0, "high": 1.0} if is_continuous(leaf) else leaf)

@@ -1,0 +1,47 @@
+"""The default scheduler's use of threads."""
+
+import importlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from rollbook.pipeline.graph import Work
+from rollbook.pipeline.schedulers.base import Needs
+from rollbook.pipeline.schedulers.threads import Threads
+from rollbook.pipeline.source_code import find_imports
+
+
+def threads_used(call, kind, count):
+    def task():
+        call()
+        return threading.current_thread()
+
+    works = [Work(f"{number:032x}", task, kind=kind) for number in range(count)]
+    return {done.value for done in Threads(4).execute([works], lambda episodes, steps: None, Needs()).values()}
+
+
+def test_all_rollouts_share_one_thread_which_then_ends():
+    [thread] = threads_used(partial(time.sleep, 0.002), "rollout", 24)
+    assert not thread.is_alive()
+
+
+def test_other_tasks_run_side_by_side_on_no_more_threads_than_asked_for():
+    threads = threads_used(threading.Barrier(4, timeout=30).wait, "reduce", 24)
+    assert len(threads) == 4
+    assert not any(thread.is_alive() for thread in threads)
+
+
+def test_overlapping_runs_clear_the_import_caches_one_at_a_time(monkeypatch, tmp_path):
+    inside, crowds = [], []
+
+    def invalidate():
+        inside.append(None)
+        time.sleep(0.01)
+        crowds.append(len(inside))
+        inside.pop()
+
+    monkeypatch.setattr(importlib, "invalidate_caches", invalidate)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(find_imports, ["json"] * 8, [tmp_path] * 8))
+    assert crowds == [1] * 8

@@ -1,0 +1,12 @@
+from rollbook.storage.names import members, natural_order
+
+
+def test_a_name_stands_for_itself_and_its_members_only():
+    names = ["ppo", "ppo/step=1", "ppo/step=1/left", "ppo/step=10", "ppo2", "old/ppo"]
+    assert members(names, "ppo") == names[:4]
+    assert members(names, "ppo/step=1") == names[1:3]
+
+
+def test_numbers_in_names_sort_by_value():
+    ordered = ["9", "10", "a", "a-2", "a-2-b9", "a-2-b10", "a-010", "a-10", "a-" + "9" * 30, "a-1" + "0" * 30, "b1"]
+    assert sorted(set(ordered), key=natural_order) == ordered
