@@ -47,7 +47,7 @@ def bandit_row(store):
 
 def network_rows(store):
     data = known_tasks.stored(pole_episodes(1.0, 2000, 0), store)
-    timed(data, "random", estimators="dm", q_model={"n_iters": 1})  # Nor is importing torch.
+    timed(data, "random", estimators="dm", q_model={"n_iters": 1})  # Imports are not the work.
     for gain, truth, allowed in NEAR_AND_FAR:
         result, seconds = timed(data, pole_policy(gain), estimators="dm")
         work = f"Neural DM, 2,000 CartPole episodes, target gain {gain:g}"

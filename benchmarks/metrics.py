@@ -56,7 +56,7 @@ def row(folder: str, mean_length: int) -> Row:
     reduce()  # Imports are not timed.
     ratios, note = race(reduce, read)
     work = f"Driving preset on stored steps, {mean_length} an episode"
-    return Row(work, "reading its columns", ratios, at_least=0.5, note=note)
+    return Row(work, "reading its columns", ratios, at_least=0.7, note=note)
 
 
 def rows() -> Iterator[Row]:

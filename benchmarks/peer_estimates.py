@@ -79,22 +79,23 @@ def kernels(folder, episodes=20_000, length=100):
     return alternate(ours, partial(ask, "scope_rl", "kernels", path, length), found, 1e-6)
 
 
-def q_model(folder):
-    """d3rlpy stops once it has held Rollbook's error, or 3% if that is more, for 750 steps."""
-    data = rb.rollout("CartPole-v1", linear(1), episodes=2000, store=folder)
-    np.savez(path := folder / "few.npz", **data.load().columns)
-    rb.estimate(data, "random", estimators="dm", q_model={"n_iters": 1})  # Imports are not the work.
+def q_model(folder, seeds=5):
+    """Each round has fresh episodes. Rollbook fits two networks, one on each half of them, and d3rlpy one."""
     rounds = []
-    for seed in range(ROUNDS):
+    for seed in range(seeds):
+        data = rb.rollout("CartPole-v1", linear(1), episodes=2000, seed=seed, store=folder)
+        np.savez(path := folder / "few.npz", **data.load().columns)
+        estimate = partial(rb.estimate, data, linear(NEAR_GAIN), gamma=0.99, estimators="dm", seed=seed, threads=1)
+        estimate(q_model={"n_iters": 1})  # Imports are not the work.
         began = cpu_seconds()
-        value = rb.estimate(data, linear(NEAR_GAIN), gamma=0.99, estimators="dm", seed=seed, threads=1)["dm"][
-            "v_target"
-        ]
-        seconds, error = cpu_seconds() - began, abs(value / NEAR_VALUE - 1)
-        theirs = ask("d3rlpy", "fit", path, NEAR_GAIN, NEAR_VALUE, max(error, 0.03), seed)
-        rounds.append((theirs["seconds"] / seconds, seconds, error, theirs["seconds"], theirs["error"]))
-    ratios, *figures = zip(*rounds, strict=True)
-    return ratios, "{:.1f} s at {:.1%} error, and {:.1f} s at {:.1%}".format(*map(statistics.median, figures))
+        value, seconds = estimate()["dm"]["v_target"], cpu_seconds() - began
+        theirs = ask("d3rlpy", "fit", path, NEAR_GAIN, seed)
+        agree({"dm": value}, {"dm": theirs["value"]}, 0.05)
+        rounds.append([(seconds, value), (theirs["seconds"], theirs["value"])])
+    times, values = np.transpose(rounds, (2, 0, 1))
+    errors = np.sqrt(np.square(values / NEAR_VALUE - 1).mean(axis=0))
+    sides = (f"{time:.1f} s at {error:.1%}" for time, error in zip(np.median(times, axis=0), errors, strict=True))
+    return tuple(times[:, 1] / times[:, 0]), f"{' and '.join(sides)} RMS error"
 
 
 def rows():

@@ -8,11 +8,11 @@ from side import serve
 from workloads import linear_probs
 
 
-def fit(path, gain, truth, tolerance, seed, rate="1e-3", interval="5", batch_size="64"):
-    """Train until four checks in a row are within `tolerance` of the truth. Knowing when to stop favors it.
+def fit(path, gain, seed, steps="1500", rate="3e-3", interval="2", batch_size="256"):
+    """The target's value after a fixed number of steps, at a rate that falls to 0.
 
-    The settings were the quickest of four tried. Its FQE takes the target's greedy action,
-    so the target here answers with a sampled one.
+    Of twelve settings tried, these were the quickest to an error under 1%.
+    Its FQE takes the target's greedy action, so the target here answers with a sampled one.
     """
     data, rng = np.load(path), np.random.default_rng(int(seed))
     ends = np.zeros((2, len(data["reward"])))
@@ -28,23 +28,20 @@ def fit(path, gain, truth, tolerance, seed, rate="1e-3", interval="5", batch_siz
     dataset = d3rlpy.dataset.MDPDataset((data["obs"] - mean) / std, data["action"], data["reward"] / 100, *ends)
     config = d3rlpy.ope.FQEConfig(
         learning_rate=float(rate),
+        optim_factory=d3rlpy.optimizers.AdamFactory(
+            lr_scheduler_factory=d3rlpy.optimizers.CosineAnnealingLRFactory(int(steps))
+        ),
         batch_size=int(batch_size),
         target_update_interval=int(interval),
         encoder_factory=d3rlpy.models.VectorEncoderFactory([64, 64]),
     )
     fqe = d3rlpy.ope.DiscreteFQE(SimpleNamespace(impl=SimpleNamespace(predict_best_action=sample)), config)
     fqe.build_with_dataset(dataset)
-    errors = [1.0]
-    for step in range(1, 20_001):
+    for _ in range(int(steps)):
         fqe.update(dataset.sample_transition_batch(int(batch_size)))
-        if step % 250 == 0:
-            q = [fqe.predict_value((first - mean) / std, np.full(len(first), action)) for action in (0, 1)]
-            errors.append(
-                abs(100 * (linear_probs(first, float(gain)) * np.transpose(q)).sum(axis=1).mean() / float(truth) - 1)
-            )
-            if max(errors[-4:]) <= float(tolerance):
-                break
-    return {"seconds": time.process_time() - began, "error": float(max(errors[-4:])), "steps": step}
+    q = [fqe.predict_value((first - mean) / std, np.full(len(first), action)) for action in (0, 1)]
+    value = 100 * (linear_probs(first, float(gain)) * np.transpose(q)).sum(axis=1).mean()
+    return {"seconds": time.process_time() - began, "value": float(value)}
 
 
 serve(fit)

@@ -7,6 +7,8 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any, ClassVar
 
+from threadpoolctl import threadpool_limits
+
 from ...storage.batch import Batch
 from ...storage.errors import InputError, RollbookWarning
 from ...storage.layout import Layout
@@ -75,7 +77,9 @@ class _Estimator:
             return score_source(source, inquiry.targets, inquiry.question)[""]
 
         shards = ((source, partial(scores, source)) for data in batches for source in _sources(data))
-        if isinstance(fit := fit_q(shards, inquiry.targets[""], inquiry.question), str):
+        with threadpool_limits(1, user_api="blas"):  # As in a run's tasks. More only slow such small products down.
+            fit = fit_q(shards, inquiry.targets[""], inquiry.question)
+        if isinstance(fit, str):
             raise InputError(f"{type(self).__name__} cannot be trained: {fit}")
         self._trained_on, self._fits = batches, {"": fit}
         return {"loss": fit["report"]["loss"]}

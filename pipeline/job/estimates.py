@@ -39,7 +39,7 @@ class QModelSection(Section):
     q_column: str | None = Field(None, description="Your own Q of each logged action, in place of a fit.")
     v_column: str | None = Field(None, description="The target's expectation of that Q at each step.")
     n_iters: Count | None = Field(None, description="Updates of the target network, each of 20 Adam steps.")
-    lr: Positive = Field(QModel.lr, description="Adam's rate, which falls to 0 over the second half of the fit.")
+    lr: Positive = Field(QModel.lr, description="Adam's rate at its peak, in the middle of the fit.")
     minibatch_size: Count = QModel.minibatch_size
     polyak_coef: float = Field(QModel.polyak_coef, gt=0, le=1, description="How far each update moves the target.")
     clip_grad_norm: Positive = QModel.clip_grad_norm

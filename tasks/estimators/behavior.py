@@ -1,6 +1,7 @@
 """A model of the behavior policy, for logs with no probabilities. It is cross-fitted on halves of the episodes."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...storage.spaces import is_continuous, leaves
 from ..pulse import pulse
 from .q_models.counts import count
 from .q_models.fitting import check_observations, model_columns, suits_a_table, transitions_of
+from .q_models.networks import new_pair
 from .q_models.sample import Sample, Scaling, draw_sample
 from .q_models.tabular import find_states
 from .q_models.transitions import Transitions
@@ -68,12 +70,30 @@ def _fit_table(stream: Iterable[Transitions], actions: int) -> dict[str, Any]:
     return {"type": "tabular", "states": states, "probs": (counts + 1) / visits * (1 - (1 - share) ** visits)}
 
 
-def _log_likelihood(outputs: Any, action: Any) -> Any:
-    """Of [..., 1] actions under logits, or of [..., feature] ones under means and log-spreads. All are tensors."""
-    if not action.is_floating_point():
-        return outputs.log_softmax(dim=-1).gather(-1, action)[..., 0]
-    mean, log_spread = outputs.chunk(2, dim=-1)
-    return (-0.5 * ((action - mean) / log_spread.exp()) ** 2 - log_spread - 0.5 * np.log(2 * np.pi)).sum(dim=-1)
+def _log_likelihood(outputs: Array, action: Array) -> Floats:
+    """Of [..., 1] actions under logits, or of [..., feature] ones under means and log-spreads."""
+    if action.dtype.kind != "f":
+        return np.asarray(np.take_along_axis(_log_softmax(outputs), action, axis=-1)[..., 0])
+    mean, log_spread = np.split(outputs, 2, axis=-1)
+    squares = ((action - mean) / np.exp(log_spread)) ** 2
+    return np.asarray((-0.5 * squares - log_spread - 0.5 * np.log(2 * np.pi)).sum(axis=-1))
+
+
+def _slope(action: Array, outputs: Array) -> Array:
+    """Of the mean of minus `_log_likelihood`, by each output."""
+    if action.dtype.kind != "f":
+        slopes = np.exp(_log_softmax(outputs)) - (action == np.arange(outputs.shape[-1]))
+    else:
+        mean, log_spread = np.split(outputs, 2, axis=-1)
+        distance = (mean - action) / (spread := np.exp(log_spread))
+        slopes = np.concatenate([distance / spread, 1 - distance**2], axis=-1)
+    return np.asarray(slopes / outputs[..., 0].size)
+
+
+def _log_softmax(logits: Array) -> Array:
+    from scipy.special import log_softmax
+
+    return np.asarray(log_softmax(logits, axis=-1))
 
 
 def _scaled(action: Array, scaling: Scaling) -> Array:
@@ -82,37 +102,26 @@ def _scaled(action: Array, scaling: Scaling) -> Array:
 
 def _fit_network(sample: Sample, scaling: Scaling, seed: int) -> dict[str, Any]:
     """Maximum likelihood, stopped where a fifth of each half, held back, is explained best."""
-    import torch
-
-    from .q_models.networks import Pair, one_thread
-
     inputs, action = scaling.states(sample["state"], sample["time"]), _scaled(sample["action"], scaling)
-    outputs = sample["target"].shape[1] if sample["action"].ndim == 1 else 2 * action.shape[1]
-    student, average = (Pair(QModel(), inputs.shape[1], outputs, seed) for _ in range(2))
+    sizes = inputs.shape[1], sample["target"].shape[1] if sample["action"].ndim == 1 else 2 * action.shape[1]
+    student, average = (new_pair(QModel(), sizes, seed) for _ in range(2))
     rng = np.random.default_rng([seed, 2])
     halves = [rng.permutation(np.flatnonzero(sample["half"] == half)) for half in (0, 1)]
     held = np.array([np.resize(half[: len(half) // 5 + 1], 8192) for half in halves])
     halves = [half[len(half) // 5 :] for half in halves]
-
-    def loss(pair: Pair, rows: Array) -> Any:
-        return -_log_likelihood(pair.module(pair.tensor(inputs[rows])), pair.tensor(action[rows])).mean()
-
-    optimizer, best = student.optimizer(_RATE), (np.inf, 0, average.save())
-    with one_thread(), torch.enable_grad():
-        for turn in range(_ROUNDS):
-            for _ in range(_STEPS):
-                optimizer.zero_grad()
-                loss(student, np.array([rng.choice(half, _BATCH) for half in halves])).backward()
-                optimizer.step()
-            # The mean of recent weights is free of most of the optimizer's noise, which products of ratios amplify.
-            average.follow(student, max(0.2, 2 / (turn + 2)))
-            with torch.no_grad():
-                if (now := loss(average, held).item()) < best[0]:
-                    best = now, turn, average.save()
-            pulse()
-            if turn >= best[1] + _PATIENCE:
-                break
-    return {"type": "neural", "scaling": scaling.to_tree(), "pair": best[2]}
+    best = np.inf, 0, average.save()
+    for turn in range(_ROUNDS):
+        for _ in range(_STEPS):
+            rows = np.array([rng.choice(half, _BATCH) for half in halves])
+            student.learn(inputs[rows], partial(_slope, action[rows]), _RATE)
+        # The mean of recent weights is free of most of the optimizer's noise, which products of ratios amplify.
+        average.follow(student, max(0.2, 2 / (turn + 2)))
+        if (loss := -_log_likelihood(average.predict(inputs[held]), action[held]).mean()) < best[0]:
+            best = loss, turn, average.save()
+        pulse()
+        if turn >= best[1] + _PATIENCE:
+            break
+    return {"type": "neural", "scaling": scaling.to_tree(), "sizes": sizes, "pair": best[2]}
 
 
 def estimated_log_prob(model: dict[str, Any], batch: Batch, question: Question) -> Floats:
@@ -122,13 +131,12 @@ def estimated_log_prob(model: dict[str, Any], batch: Batch, question: Question) 
     if model["type"] == "tabular":
         state = find_states(model["states"], data.states[: batch.steps])
         return np.asarray(np.log(model["probs"][other, state, data.action]))
-    from .q_models.networks import Pair
-
-    scaling, pair, log_prob = Scaling(**model["scaling"]), Pair.load(QModel(), model["pair"]), np.empty(batch.steps)
+    scaling, log_prob = Scaling(**model["scaling"]), np.empty(batch.steps)
+    pair = new_pair(QModel(), model["sizes"]).load(model["pair"])
     for half in (0, 1):
         chosen = np.flatnonzero(other == half)
         for steps in np.array_split(chosen, len(chosen) // 8192 + 1):
             outputs = pair.predict(scaling.states(data.features(steps), data.time[steps])[None], slice(half, half + 1))
             action = _scaled(data.action[steps] if data.listed else data.action_features(steps), scaling)
-            log_prob[steps] = _log_likelihood(pair.tensor(outputs[0]), pair.tensor(action)).numpy()
+            log_prob[steps] = _log_likelihood(outputs[0], action)
     return np.asarray(log_prob - np.log(scaling.action[1]).sum())

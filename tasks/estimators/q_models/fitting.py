@@ -18,6 +18,7 @@ from ..survey import Survey, merge_surveys, survey_of
 from ..tally import Values
 from .counts import count
 from .linear import fit_linear, linear_function
+from .neural import fit_network, network_function
 from .sample import draw_sample
 from .tabular import fit_table, table_function
 from .transitions import WHOLE, Fit, QFunction, Transitions, observation_leaves
@@ -86,8 +87,6 @@ def fit_q(shards: Iterable[tuple[Source, Callable[[], Scores]]], target: Target,
         sample = draw_sample(everything, question.seed)
         if kind == "linear":
             return fit_linear(sample, surveys[0], question)
-        from .neural import fit_network
-
         return fit_network(sample, surveys[0], question, settings)
     except Unsupported as reason:
         return str(reason)
@@ -95,8 +94,6 @@ def fit_q(shards: Iterable[tuple[Source, Callable[[], Scores]]], target: Target,
 
 def _q_function(fit: Fit, question: Question) -> QFunction:
     if (kind := fit["report"]["type"]) == "neural":
-        from .neural import network_function
-
         return network_function(fit["weights"], question.q_model or QModel())
     return table_function(fit["weights"]) if kind == "tabular" else linear_function(fit["weights"])
 

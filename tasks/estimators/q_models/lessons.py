@@ -16,14 +16,14 @@ class Lesson:
 
     Attributes:
         here, there: [..., input] the network's inputs for a step, and for what follows it.
-        output: Which of the outputs for `here` is Q of the logged action.
+        taken: [..., output] 1 for the output for `here` that is Q of the logged action, and 0 for the others.
         target: [..., output] the target's weight on each of the outputs for `there`.
         discount: 0 where no value follows.
         bounds: The least and greatest value that the rewards can add up to.
     """
 
     here: Array
-    output: Array
+    taken: Array
     there: Array
     target: Array
     reward: Array
@@ -66,4 +66,5 @@ class Syllabus:
             there = scaling.with_actions(there, target[:, :, rng.integers(target.shape[2]), None])[:, :, 0]
             output, target = np.zeros_like(rows), np.ones((*rows.shape, 1), np.float32)
         reward, discount = step["reward"] / self.scale, self._gamma * scaling.continues(step["ends"], time)
-        return Lesson(here, output, there, target, reward.astype(np.float32), discount.astype(np.float32), self._bounds)
+        taken = (output[..., None] == np.arange(self.sizes[1])).astype(np.float32)
+        return Lesson(here, taken, there, target, reward.astype(np.float32), discount.astype(np.float32), self._bounds)

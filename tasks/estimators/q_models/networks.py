@@ -1,146 +1,136 @@
-"""A pair of networks, one for each half of the episodes, that train side by side. Importing this loads torch."""
+"""A pair of networks, one for each half of the episodes, that train side by side."""
 
-import copy
 import math
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from ....storage.batch import Array
-from ....storage.errors import InputError, RunError
-from ...code import Code, user_traceback
-from ...policies.model import torch_device
+from ...policies.model import to_numpy, torch_device
 from ..question import QModel
 
-_SEEDING = threading.Lock()  # A user's module draws its first weights from torch's global generator.
+# From a batch's outputs to the loss's derivative by each of them.
+Slope: TypeAlias = Callable[[Array], Array]
+
 _BLOCK = 512  # Rows at a time, so that a layer's outputs stay in the cache.
+_BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
-class Perceptrons(nn.Module):
-    """Two ReLU networks that start at 0. One batched product serves both, since small layers cost mostly overhead."""
-
-    def __init__(self, sizes: list[int], rng: np.random.Generator) -> None:
-        super().__init__()
-        self.layers: list[tuple[Tensor, Tensor]] = []
-        for place, (inputs, outputs) in enumerate(pairwise(sizes)):
-            reach = 0.0 if place == len(sizes) - 2 else 1 / math.sqrt(inputs)
-            weight, bias = (
-                nn.Parameter(torch.tensor(rng.uniform(-reach, reach, (2, rows, outputs)), dtype=torch.float32))
-                for rows in (inputs, 1)
-            )
-            self.register_parameter(f"weight{place}", weight)
-            self.register_parameter(f"bias{place}", bias)
-            self.layers.append((weight, bias))
-
-    def forward(self, inputs: Tensor, half: slice = slice(None)) -> Tensor:
-        for place, (weight, bias) in enumerate(self.layers):
-            if half != slice(None):
-                weight, bias = weight[half], bias[half]
-            inputs = torch.baddbmm(bias, inputs.relu_() if place else inputs, weight)
-        return inputs
-
-    @torch.no_grad()
-    def features(self, inputs: Array) -> Array:
-        """[2, row, feature] what the last layer is given, and a 1 for its bias."""
-        last = self.layers[-1][0]
-        found = np.ones((2, inputs.shape[1], last.shape[1] + 1), np.float32)
-        for start in range(0, inputs.shape[1], _BLOCK):
-            values = torch.from_numpy(inputs[:, start : start + _BLOCK]).to(last.device)
-            for weight, bias in self.layers[:-1]:
-                values = torch.baddbmm(bias, values, weight).relu_()
-            found[:, start : start + _BLOCK, :-1] = values.cpu().numpy()
-        return found
-
-    def last_layer(self) -> Array:
-        """[2, feature, output] a copy of its weights, then its bias."""
-        return np.asarray(torch.cat(self.layers[-1], dim=1).detach().cpu().numpy())
-
-    @torch.no_grad()
-    def set_last_layer(self, weights: Array) -> None:
-        for parameter, values in zip(self.layers[-1], (weights[:, :-1], weights[:, -1:]), strict=True):
-            parameter.copy_(torch.from_numpy(values))
-
-
-class _Copies(nn.Module):
-    """Two of a user's module. They stay in evaluation mode, so that a fit depends on its seed alone."""
-
-    def __init__(self, code: Code, inputs: int, outputs: int, seed: int) -> None:
-        super().__init__()
-        self.code, self.sizes = code, (inputs, outputs)
-        with _SEEDING, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            modules = [copy.deepcopy(code.build(inputs, outputs)) for _ in range(2)]
-        if not isinstance(modules[0], nn.Module):
-            raise InputError(f"{code.label} must give a torch.nn.Module, but it gave a {type(modules[0]).__name__}.")
-        self.pair = nn.ModuleList(modules).float().eval()
-
-    def forward(self, inputs: Tensor, half: slice = slice(None)) -> Tensor:
-        task = f"a float32 [batch, {self.sizes[0]}] tensor"
-        try:
-            outputs = torch.stack([module(rows) for module, rows in zip(list(self.pair)[half], inputs, strict=True)])
-        except Exception as error:
-            raise RunError(f"{self.code.label} failed on {task}.\n{user_traceback(error)}") from error
-        if outputs.shape[1:] != (inputs.shape[1], self.sizes[1]):
-            raise InputError(
-                f"{self.code.label} must turn {task} into [batch, {self.sizes[1]}], but for a batch of "
-                f"{inputs.shape[1]} it gave {list(outputs.shape[1:])}."
-            )
-        return outputs
-
-
-class Pair:
-    """Maps [2, row, input] to [2, row, output], each half by its own network."""
-
-    def __init__(self, settings: QModel, inputs: int, outputs: int, seed: int) -> None:
-        self.device, self.sizes = torch_device(settings.device), (inputs, outputs)
-        self.module: nn.Module = (
-            Perceptrons([inputs, *settings.hidden_sizes, outputs], np.random.default_rng(seed))
-            if settings.module is None
-            else _Copies(settings.module, inputs, outputs, seed)
-        ).to(self.device)
-
-    @staticmethod
-    def load(settings: QModel, saved: Mapping[str, Any]) -> "Pair":
-        pair = Pair(settings, saved["sizes"][0], saved["sizes"][1], 0)
-        pair.module.load_state_dict({name: torch.tensor(values) for name, values in saved["state"].items()})
-        return pair
-
-    def save(self) -> dict[str, Any]:
-        state = {name: values.cpu().numpy().copy() for name, values in self.module.state_dict().items()}
-        return {"sizes": self.sizes, "state": state}
-
-    def tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values).to(self.device)
+class Pair(Protocol):
+    """Maps [2, row, input] to [2, row, output], each half by its own network. NumPy arrays go in and out."""
 
     def predict(self, inputs: Array, half: slice = slice(None)) -> Array:
-        """The outputs for [half, row, input], without gradients."""
-        with torch.no_grad(), one_thread():
-            blocks = [self.module(block, half) for block in torch.split(self.tensor(inputs), _BLOCK, dim=1)]
-        return np.asarray(torch.cat(blocks, dim=1).cpu().numpy())
+        """The outputs for [half, row, input]."""
 
-    def follow(self, other: "Pair", share: float) -> None:
-        """Move the weights this share of the way to the other's."""
-        with torch.no_grad():
-            for mine, theirs in zip(self.module.parameters(), other.module.parameters(), strict=True):
-                mine.lerp_(theirs, share)
+    def learn(self, inputs: Array, slope: Slope, rate: float) -> None:
+        """Take one Adam step."""
 
-    def optimizer(self, rate: float) -> torch.optim.Optimizer:
-        trained = [weight for weight in self.module.parameters() if weight.requires_grad]
-        return torch.optim.Adam(trained, lr=rate, fused=True)
+    def follow(self, other: Any, share: float) -> None:
+        """Move the weights this share of the way to those of another like it."""
+
+    def save(self) -> dict[str, Array]:
+        """A copy of the weights."""
+
+    def load(self, saved: Mapping[str, Array]) -> Self: ...
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Small networks gain nothing from more, and Dask supplies the parallelism."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+def new_pair(settings: QModel, sizes: tuple[int, int], seed: int = 0) -> Pair:
+    """`sizes` are the numbers of inputs and outputs."""
+    if settings.module is None:
+        return Perceptrons(settings, sizes, seed)
+    from .user_networks import Copies
+
+    return Copies(settings, settings.module, sizes, seed)
+
+
+class Perceptrons:
+    """Two ReLU networks that start at 0, as NumPy arrays on the CPU and as torch tensors on any other device.
+
+    At this size, autograd and an optimizer cost twice as much as the arithmetic, and importing torch more than a fit.
+    """
+
+    def __init__(self, settings: QModel, sizes: tuple[int, int], seed: int) -> None:
+        self._xp: Any = np
+        self._device, self._limit, self._steps = settings.device, settings.clip_grad_norm, 0
+        if settings.device != "cpu":
+            import torch
+
+            self._xp, self._device = torch, torch_device(settings.device)
+        rng = np.random.default_rng(seed)
+        shapes = [
+            (2, inputs + 1, outputs) for inputs, outputs in pairwise([sizes[0], *settings.hidden_sizes, sizes[1]])
+        ]
+        first = [*(rng.uniform(-1, 1, shape) / math.sqrt(shape[1] - 1) for shape in shapes[:-1]), np.zeros(shapes[-1])]
+        # All weights lie in one vector, so that Adam takes few calls. A layer's last row is its bias.
+        self._weights = self._held(np.concatenate([layer.ravel() for layer in first]))
+        self._gradient, self._mean, self._square = (self._xp.zeros_like(self._weights) for _ in range(3))
+        spans = list(zip(pairwise(np.cumsum([0, *map(math.prod, shapes)]).tolist()), shapes, strict=True))
+        self._layers, self._gradients = (
+            [vector[slice(*ends)].reshape(shape) for ends, shape in spans] for vector in (self._weights, self._gradient)
+        )
+
+    def _held(self, values: Any) -> Any:
+        return self._xp.asarray(values, dtype=self._xp.float32, device=self._device)
+
+    def _activations(self, inputs: Array, half: slice = slice(None)) -> list[Any]:
+        """What each layer is given, and then the outputs."""
+        found = [self._held(inputs)]
+        for layer in self._layers:
+            found.append(values := found[-1] @ layer[half, :-1])
+            values += layer[half, -1:]
+            if layer is not self._layers[-1]:
+                self._xp.maximum(values, self._xp.zeros_like(layer[0, 0]), out=values)
+        return found
+
+    def predict(self, inputs: Array, half: slice = slice(None)) -> Array:
+        blocks = np.split(inputs, range(_BLOCK, inputs.shape[1], _BLOCK), axis=1)
+        return np.concatenate([to_numpy(self._activations(block, half)[-1]) for block in blocks], axis=1)
+
+    def features(self, inputs: Array) -> Array:
+        """[2, row, feature] what the last layer is given, and a 1 for its bias."""
+        found = np.ones((2, inputs.shape[1], self._layers[-1].shape[1]), np.float32)
+        for start in range(0, inputs.shape[1], _BLOCK):
+            found[:, start : start + _BLOCK, :-1] = to_numpy(self._activations(inputs[:, start : start + _BLOCK])[-2])
+        return found
+
+    @property
+    def last_layer(self) -> Array:
+        """[2, feature, output] a copy."""
+        return to_numpy(self._layers[-1]).copy()
+
+    @last_layer.setter
+    def last_layer(self, weights: Array) -> None:
+        self._layers[-1][...] = self._held(weights)
+
+    def learn(self, inputs: Array, slope: Slope, rate: float) -> None:
+        *given, outputs = self._activations(inputs)
+        back, ones = self._held(slope(to_numpy(outputs))), self._held(np.ones((1, inputs.shape[1])))
+        for place in reversed(range(len(given))):
+            self._gradients[place][:, :-1], self._gradients[place][:, -1:] = given[place].mT @ back, ones @ back
+            if place:
+                back = back @ self._layers[place][:, :-1].mT
+                back *= given[place] > 0
+        self._adam(rate)
+
+    def _adam(self, rate: float) -> None:
+        """Kingma and Ba (2015), on the clipped gradient."""
+        gradient, self._steps = self._gradient, self._steps + 1
+        if (norm := math.sqrt(gradient @ gradient)) > self._limit:
+            gradient *= self._limit / norm
+        self._mean += (1 - _BETAS[0]) * (gradient - self._mean)
+        self._square += (1 - _BETAS[1]) * (gradient * gradient - self._square)
+        first, second = (1 - beta**self._steps for beta in _BETAS)
+        self._weights -= rate / first * self._mean / (self._xp.sqrt(self._square / second) + _EPSILON)
+
+    def follow(self, other: Self, share: float) -> None:
+        self._weights += share * (other._weights - self._weights)
+
+    def save(self) -> dict[str, Array]:
+        return {f"layer{place}": to_numpy(layer).copy() for place, layer in enumerate(self._layers)}
+
+    def load(self, saved: Mapping[str, Array]) -> Self:
+        for place, layer in enumerate(self._layers):
+            layer[...] = self._held(saved[f"layer{place}"].copy())
+        return self

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from known_tasks import TablePolicy, stored
+from toys import linear
 
 import rollbook as rb
 from rollbook.storage.spaces import box
@@ -183,6 +184,19 @@ def test_a_short_fit_carries_value_back_over_many_steps_whatever_the_actions_sha
     result = rb.estimate(data, TablePolicy(target), **options)
     assert result["dm"]["v_target"] == pytest.approx(1 / (1 - 0.975), rel=0.03)
     assert result.details["q_model"]["converged"]
+
+
+def test_a_high_rate_leaves_the_network_able_to_tell_states_apart(tmp_path):
+    # With one reward for every step, the first goals are all alike, and Adam at full rate would kill the ReLUs.
+    data = rb.rollout("CartPole-v1", linear(1), episodes=1000, vectorization="native", store=tmp_path)
+    truth = rb.rollout("CartPole-v1", linear(2), episodes=3000, vectorization="native", store=tmp_path).load()
+    found = rb.estimate(data, linear(2), estimators="dm", q_model={"lr": 0.01})["dm"]["v_target"]
+    assert found == pytest.approx((0.99**truth.time).sum() / len(truth), rel=0.05)
+
+
+def test_a_fit_that_blows_up_is_unreliable(tmp_path):
+    result = rb.estimate(stored(drift(0.0, 100, 0), tmp_path), steer, q_model={"lr": 1e30, "n_iters": 5})
+    assert all("not converged" in " ".join(result[name]["reasons"]) for name in ("dm", "dr", "sndr"))
 
 
 def test_each_setting_and_the_seed_change_the_fit_and_nothing_else_does(tmp_path):
