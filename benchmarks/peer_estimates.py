@@ -16,7 +16,7 @@ from rollbook.tasks.estimators.question import Question
 from rollbook.tasks.estimators.tally import Evidence, Values, tally
 from rollbook.tasks.estimators.weighting import self_normalized
 
-ROUNDS = 3
+ROUNDS = 5
 NEAR_GAIN, NEAR_VALUE = 2.0, 74.88  # The value is the mean of that policy's own rollouts.
 
 
@@ -79,10 +79,10 @@ def kernels(folder, episodes=20_000, length=100):
     return alternate(ours, partial(ask, "scope_rl", "kernels", path, length), found, 1e-6)
 
 
-def q_model(folder, seeds=5):
+def q_model(folder):
     """Each round has fresh episodes. Rollbook fits two networks, one on each half of them, and d3rlpy one."""
     rounds = []
-    for seed in range(seeds):
+    for seed in range(ROUNDS):
         data = rb.rollout("CartPole-v1", linear(1), episodes=2000, seed=seed, store=folder)
         np.savez(path := folder / "few.npz", **data.load().columns)
         estimate = partial(rb.estimate, data, linear(NEAR_GAIN), gamma=0.99, estimators="dm", seed=seed, threads=1)

@@ -11,7 +11,7 @@ from workloads import mlp
 
 import rollbook as rb
 
-ROUNDS = 3
+ROUNDS = 5
 WORK, NATIVE = "Recorded rollouts, CartPole, 64x64 MLP", "The same, native environments"
 
 

@@ -6,6 +6,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -14,13 +15,15 @@ from unittest import mock
 
 import numpy as np
 import pandas
-from distributed import Client, LocalCluster
+from distributed import Client
 from harness import Row, cpu_seconds, measure_process, race, report
 
 import rollbook as rb
 from rollbook.pipeline.graph import Plan, Work, merge_tree
 from rollbook.pipeline.job.job import load_job
 from rollbook.pipeline.runner import open_session, run_job
+from rollbook.pipeline.schedulers.cluster_file import ClusterFile
+from rollbook.pipeline.schedulers.connection import connect
 from rollbook.pipeline.session import Options, Session
 from rollbook.storage.objects import LocalObjects
 from rollbook.storage.store import Store
@@ -44,8 +47,11 @@ def simulate(folder: Path, episodes: int, **options: Any) -> float:
     return float(result["datasets"]["a"]["steps"])
 
 
-def local_cluster(workers: int) -> LocalCluster:
-    return LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Client]:
+    """As `--cluster local` starts one."""
+    with connect(ClusterFile.local(workers)) as connection:
+        yield connection.client
 
 
 def task_cost(folder: Path, client: Client | None) -> Row:
@@ -63,13 +69,13 @@ def schedulers(folder: Path) -> Iterator[Row]:
     yield task_cost(folder, None)
     run = partial(simulate, folder, 16_000)
     simulate(folder, 80)
-    ratios, note = race(run, partial(run, threads=1), clock=time.perf_counter)
+    ratios, note = race(run, partial(run, threads=1), rounds=7, clock=time.perf_counter)
     yield Row("CartPole steps on the default threads", "`--threads 1`, wall clock", ratios, 0.95, note=note)
-    with local_cluster(2) as two, local_cluster(1) as one, Client(two) as pair, Client(one) as single:
+    with local_cluster(2) as pair, local_cluster(1) as single:
         yield task_cost(folder, pair)
         for client in (pair, single):
             simulate(folder, 80, cluster=client)
-        ratios, note = race(partial(run, cluster=pair), partial(run, cluster=single), clock=time.perf_counter)
+        ratios, note = race(partial(run, cluster=pair), partial(run, cluster=single), rounds=9, clock=time.perf_counter)
     yield Row("CartPole steps on two worker processes", "one, after start-up, wall clock", ratios, 1.8, note=note)
 
 
@@ -147,8 +153,8 @@ def driver_memory(folder: Path) -> Iterator[Row]:
         finally:
             tracemalloc.stop()
 
-    with local_cluster(2) as cluster:
-        address = cluster.scheduler_address
+    with local_cluster(2) as client:
+        address = client.scheduler.address
         simulate(folder, 80, cluster=address)
         small, large = peak(800), peak(80_000)
     note = f"{large / 1e6:.1f} and {small / 1e6:.1f} MB allocated, with the scheduler's"

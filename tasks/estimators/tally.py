@@ -92,12 +92,14 @@ def tally(evidence: Evidence, question: Question) -> Tally:
     batch, values, gamma = evidence.batch, evidence.values, question.gamma
     finished = batch.finished
     discounts = gamma ** np.arange(batch.length.max(initial=0) + 1)
-    paid = np.add.reduceat(discounts.take(batch.time) * evidence.reward, batch.first_row)
+    discount = discounts.take(batch.time)
+    paid = np.add.reduceat(discount * evidence.reward, batch.first_row)
     terms = {"behavior": paid + discounts[batch.length] * evidence.behavior_final}
     if values is not None:
         terms |= {"dm": values.direct, "start": values.v[batch.first_row]}
     with np.errstate(over="ignore", invalid="ignore"):  # The verdict reports weights that overflow.
-        weighted = None if evidence.log_ratio is None else _weigh(evidence, evidence.log_ratio, question, paid, terms)
+        ratio = evidence.log_ratio
+        weighted = None if ratio is None else _weigh(evidence, ratio, question, discount, paid, terms)
         group = evidence.group[finished]
         return Tally(
             counts=np.bincount(group, minlength=GROUPS).astype(np.float64),
@@ -109,7 +111,7 @@ def tally(evidence: Evidence, question: Question) -> Tally:
 
 
 def _weigh(
-    evidence: Evidence, log_ratio: Floats, question: Question, paid: Floats, terms: dict[str, Floats]
+    evidence: Evidence, log_ratio: Floats, question: Question, discount: Floats, paid: Floats, terms: dict[str, Floats]
 ) -> Weighted:
     """The weighted sums. Adds the per-episode terms of TIS, PDIS and DR to `terms`."""
     batch, values, gamma, group = evidence.batch, evidence.values, question.gamma, evidence.group
@@ -140,7 +142,7 @@ def _weigh(
     longest = int(batch.length.max(initial=1))
     width = int(min(longest, steps_that_matter(gamma, 1e-18)))
     faded = first + np.minimum(batch.length, int(min(longest, steps_that_matter(gamma, 1e-3)))) - 1
-    size = np.add.reduceat(np.exp(log_discount) * np.abs(series["pdis"]), first)[finished]
+    size = np.add.reduceat(discount * np.abs(series["pdis"]), first)[finished]
     support = actions = None
     if (target := evidence.target_probs) is not None:
         reach = np.roll(scale, 1) * gamma
