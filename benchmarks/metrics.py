@@ -54,7 +54,7 @@ def row(folder: str, mean_length: int) -> Row:
         return sum(batch.steps for batch in data.batches(COLUMNS))
 
     reduce()  # Imports are not timed.
-    ratios, note = race(reduce, read)
+    ratios, note = race(reduce, read, rounds=9)
     work = f"Driving preset on stored steps, {mean_length} an episode"
     return Row(work, "reading its columns", ratios, at_least=0.7, note=note)
 

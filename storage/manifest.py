@@ -1,7 +1,7 @@
 """Manifests: each numbered, immutable version of a dataset, as an ordered list of shards."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, unquote
@@ -12,7 +12,7 @@ from .batch import Batch, with_companions
 from .errors import DamageError, InputError, suggest
 from .keys import content_key
 from .layout import Layout, unify
-from .shard import Entry, damaged, read_shard
+from .shard import Entry, damaged, shard_reader
 from .store import Store
 
 
@@ -32,10 +32,18 @@ class Part:
 
     def read(self, columns: Iterable[str] | None = None, within: slice | None = None) -> Batch:
         """Read some columns (see `with_companions`) of all its episodes, or of a slice of them."""
-        names = self._names(columns)
-        batch = read_shard(self.store, self.entry, names, within)
+        return self.reader(within)(columns)
+
+    def reader(self, within: slice | None = None) -> Callable[[Iterable[str] | None], Batch]:
+        """`read` for one set of columns after another, with the shard opened once."""
+        read = shard_reader(self.store, self.entry, within)
         positions = np.arange(self.first, self.first + self.entry.episodes)[within or slice(None)]
-        return self.layout.conform(replace(batch, positions=positions), names)
+
+        def conformed(columns: Iterable[str] | None) -> Batch:
+            names = self._names(columns)
+            return self.layout.conform(replace(read(names), positions=positions), names)
+
+        return conformed
 
     def identity(self, columns: Iterable[str] | None = None) -> str:
         """A hash of what `read(columns)` returns, apart from the episodes' numbers."""

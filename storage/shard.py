@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -103,8 +103,12 @@ def read_shard(store: Store, entry: Entry, columns: Iterable[str] | None = None,
 
     Only the chunks needed are fetched. `columns` that the shard lacks are left out.
     """
+    return shard_reader(store, entry, within)(entry.layout.columns if columns is None else columns)
+
+
+def shard_reader(store: Store, entry: Entry, within: slice | None = None) -> Callable[[Iterable[str]], Batch]:
+    """`read_shard` for one set of columns after another. What a set shares with the last is not read again."""
     known = entry.layout.columns
-    names = list(known) if columns is None else with_companions(columns, known)
     with _damage_named(store, entry.key):
         archive = zipfile.ZipFile(io.BufferedReader(_RangedFile(store, entry), 1 << 16))
         if _listing(archive) != entry.listing:
@@ -119,17 +123,25 @@ def read_shard(store: Store, entry: Entry, columns: Iterable[str] | None = None,
         chosen = chosen[within or slice(None)]
         first, last = (int(chosen[0]), int(chosen[-1]) + 1) if len(chosen) else (0, 0)
         steps = slice(int(length[:first].sum()), int(length[:last].sum()))
-        spans = {"episode": slice(first, last), "step": steps}
-        found = {"length": length[first:last]}
-        for name in names:
-            if dimension(name) == "report":
-                count = read(f"count.{name}", slice(steps.stop))
-                found[f"count.{name}"] = count[steps]
-                found[name] = read(name, slice(int(count[: steps.start].sum()), int(count.sum())))
-        found |= {name: read(name, spans[dimension(name)]) for name in names if name not in found}
-        labels = {name: table for name in found if (table := known[name].labels) is not None}
-        batch = Batch(found, labels, entry.layout.spaces)
-    return batch if len(chosen) == len(batch) else replace(batch.select(chosen - first), positions=None)
+    spans = {"episode": slice(first, last), "step": steps}
+    found = {"length": length[first:last]}
+
+    def batch_of(columns: Iterable[str]) -> Batch:
+        nonlocal found
+        names = with_companions(columns, known)
+        found = {name: values for name, values in found.items() if name in names}
+        with _damage_named(store, entry.key):
+            for name in names:
+                if dimension(name) == "report" and name not in found:
+                    count = read(f"count.{name}", slice(steps.stop))
+                    found[f"count.{name}"] = count[steps]
+                    found[name] = read(name, slice(int(count[: steps.start].sum()), int(count.sum())))
+            found |= {name: read(name, spans[dimension(name)]) for name in names if name not in found}
+            labels = {name: table for name in found if (table := known[name].labels) is not None}
+            batch = Batch(found, labels, entry.layout.spaces)
+        return batch if len(chosen) == len(batch) else replace(batch.select(chosen - first), positions=None)
+
+    return batch_of
 
 
 def _expand(ranges: Ranges) -> Ints:

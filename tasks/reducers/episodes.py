@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,12 @@ from .single_episode import SUMS, Segments, built_in, nan_rows
 
 
 def reduce_shard(part: Part, metrics: Sequence[Metric]) -> dict[str, EpisodeValues]:
-    return reduce_batch(part.read(columns_of(metrics)), metrics)
+    """Holds only the columns of the metrics in hand, so memory is reused while it is still in the cache."""
+    read, found = part.reader(), dict[str, EpisodeValues]()
+    for _, group in groupby(sorted(metrics, key=attrgetter("of")), attrgetter("of")):
+        alike = list(group)
+        found |= reduce_batch(read(columns_of(alike)), alike)
+    return {metric.name: found[metric.name] for metric in metrics}
 
 
 def columns_of(metrics: Sequence[Metric]) -> list[str]:
@@ -26,25 +34,19 @@ def columns_of(metrics: Sequence[Metric]) -> list[str]:
 def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeValues]:
     """A column is masked and converted once, however many metrics use it."""
     found: dict[str, EpisodeValues] = {}
-    column: _Usable | None = None
-
-    def usable(name: str) -> _Usable:
-        nonlocal column
-        column = column if column is not None and column.name == name else _Usable.of(batch, name)
-        return column
-
+    usable = cache(partial(_Usable.of, batch))
     with np.errstate(invalid="ignore", over="ignore"):
-        for metric in sorted(metrics, key=lambda metric: metric.of):
+        for metric in metrics:
             if isinstance(metric.single_episode, Code):
                 result = _by_function(batch, metric, metric.single_episode)
             else:
                 parts = [usable(name).aggregate(metric.single_episode, metric.gamma) for name in metric.of]
                 result = parts[0] if metric.combine is None else _combined(parts, metric.combine)
             if metric.by:
-                by = _Usable.of(batch, metric.by)
+                by = usable(metric.by)
                 result["group"], result["grouped"] = by.per_episode("last"), by.sizes > 0
             found[metric.name] = result
-    return {metric.name: found[metric.name] for metric in metrics}
+    return found
 
 
 @dataclass(frozen=True, eq=False)

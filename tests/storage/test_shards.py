@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from rollbook import Batch, DamageError, InputError
 from rollbook.storage import arrays, cache
 from rollbook.storage.manifest import Manifest, dataset_versions, load_manifest, publish_manifest
-from rollbook.storage.shard import describe_shard, read_shard, select_episodes, shard_path, write_shard
+from rollbook.storage.shard import describe_shard, read_shard, select_episodes, shard_path, shard_reader, write_shard
 from rollbook.storage.store import Store
 
 
@@ -69,6 +69,17 @@ def test_any_selection_reads_back_as_written(tmp_path_factory, lengths, data):
     assert entry.unfinished == sum(not episodes[k]["terminated"] for k in chosen)
     start = data.draw(st.integers(0, len(chosen) - 1))
     assert_holds(read_shard(store, entry, within=slice(start, None)), [episodes[k] for k in chosen[start:]])
+
+
+@given(sets=st.lists(st.sets(st.sampled_from(["seed", "obs", "reward", "report"])), min_size=1, max_size=5))
+def test_columns_read_in_turn_are_those_read_alone(tmp_path_factory, sets):
+    store = Store.at(tmp_path_factory.mktemp("store"))
+    entry = write_shard(store, "a", {"": as_batch(make_episodes([3, 1, 4, 2, 5]))})[""]
+    entry = select_episodes(store, entry, ((0, 2), (3, 5)))
+    read = shard_reader(store, entry, slice(1, None))
+    for columns in sets:
+        alone = read_shard(store, entry, columns, slice(1, None))
+        np.testing.assert_equal(dict(read(columns).columns), dict(alone.columns))
 
 
 def test_xarray_reads_a_shard_without_rollbook(store):

@@ -1,6 +1,7 @@
 import math
 import tracemalloc
 
+import known_tasks
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,9 +9,10 @@ from hypothesis import strategies as st
 from metric_data import batch_of, cut
 from scipy import stats
 
+from rollbook import Batch
 from rollbook.pipeline.result import strict_json
 from rollbook.tasks.reducers import multi_episode, single_episode
-from rollbook.tasks.reducers.episodes import reduce_batch
+from rollbook.tasks.reducers.episodes import reduce_batch, reduce_shard
 from rollbook.tasks.reducers.metric import Metric
 from rollbook.tasks.reducers.multi_episode import Moments
 from rollbook.tasks.reducers.summary import summarize
@@ -124,6 +126,25 @@ def test_each_element_of_a_vector_has_its_own_kind_of_interval():
     assert (flag_low, flag_high) == pytest.approx(tuple(stats.binomtest(3, 4).proportion_ci(method="wilson")))
     assert (low, high) == pytest.approx(tuple(stats.ttest_1samp(values[:, 1], 0).confidence_interval()))
     assert Moments.of(values[:1]).interval() is None
+
+
+def test_a_reducer_holds_few_columns_at_once(tmp_path):
+    rng, ended = np.random.default_rng(0), np.ones(50, bool)
+    columns = {f"info.x{number}": rng.normal(size=50_000) for number in range(40)}
+    batch = Batch({"length": np.full(50, 1000), "terminated": ended, "truncated": ~ended, **columns})
+    data = known_tasks.stored(batch, tmp_path)
+    [part] = data._manifest.parts(data._store)
+    metrics = [Metric(f"{name}_{how}", (name,), how) for how in ("min", "max") for name in columns]
+    reduce_shard(part, metrics[:1])
+    tracemalloc.start()
+    try:
+        found = reduce_shard(part, metrics)
+        assert tracemalloc.get_traced_memory()[1] < 4_000_000  # A quarter of all the columns.
+    finally:
+        tracemalloc.stop()
+    assert list(found) == [metric.name for metric in metrics]
+    for name, values in columns.items():
+        np.testing.assert_array_equal(found[f"{name}_max"]["values"], values.reshape(50, -1).max(axis=1))
 
 
 def test_a_summary_of_means_holds_few_episodes_at_once():
