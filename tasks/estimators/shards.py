@@ -86,7 +86,7 @@ def tally_source(
         else:
             log_ratio = scored["log_prob"] - log_prob
         probs = None if scored["probs"] is None else scored["probs"][: batch.steps]
-        known = values(name, target, scored), 0.0 if own is None else own.final
+        known = values(name, target, scored), None if own is None else own.final
         result["targets"][name] = tally(
             Evidence(batch, group, reward, log_ratio, probs, behavior_probs, *known), question
         )

@@ -1,11 +1,14 @@
 """The chunk and merge steps: from one shard's steps to sums that all seven estimators are read from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
 from typing import Any, TypedDict
 
 import numpy as np
 
-from ...storage.batch import Batch, Floats, Ints
+from ...storage.batch import Batch, Floats, Ints, dimension
 from ..reducers.multi_episode import Moments
 from .columns import action_index
 from .diagnostics import Weights, merge_weights, support_of, weights_of
@@ -13,6 +16,10 @@ from .groups import GROUPS
 from .question import Question
 from .survey import Survey, merge_surveys, survey_of
 from .weighting import TimeSums, merge_time_sums, running_sums, steps_that_matter, time_sums
+
+# A tally makes a dozen arrays with a row for each step. At this size they stay in the cache.
+_BLOCK_STEPS = 1 << 17
+_COLUMNS = ("length", "terminated", "truncated", "action")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +55,31 @@ class Evidence:
     target_probs: Floats | None = None
     behavior_probs: Floats | None = None
     values: Values | None = None
-    behavior_final: Floats | float = 0.0
+    behavior_final: Floats | None = None
+
+    def blocks(self, size: int) -> Iterator["Evidence"]:
+        """Views of whole episodes, about `size` steps at a time."""
+        batch, values = self.batch, self.values
+        for start, stop in pairwise(
+            np.unique([*batch.first_row.searchsorted(range(0, batch.steps, size)), len(batch)])
+        ):
+            episodes, steps = slice(start, stop), slice(batch.first_row[start], batch.last_row[stop - 1] + 1)
+            rows = {"episode": episodes, "step": steps}
+            columns = {name: batch[name][rows[dimension(name)]] for name in _COLUMNS if name in batch}
+            yield Evidence(
+                Batch(columns, spaces=batch.spaces),
+                self.group[episodes],
+                self.reward[steps],
+                _rows(self.log_ratio, steps),
+                _rows(self.target_probs, steps),
+                _rows(self.behavior_probs, steps),
+                values and Values(values.q[steps], values.v[steps], values.final[episodes], values.direct[episodes]),
+                _rows(self.behavior_final, episodes),
+            )
+
+
+def _rows(values: Floats | None, rows: slice) -> Floats | None:
+    return None if values is None else values[rows]
 
 
 class Weighted(TypedDict):
@@ -89,12 +120,20 @@ class Tally(TypedDict):
 
 
 def tally(evidence: Evidence, question: Question) -> Tally:
+    """Of at least one episode."""
+    # A block has sums for each group and time step, which should not outnumber its steps.
+    size = max(_BLOCK_STEPS, GROUPS * int(min(evidence.batch.length.max(), steps_that_matter(question.gamma, 1e-18))))
+    return reduce(merge_tallies, (_tally_block(block, question) for block in evidence.blocks(size)))
+
+
+def _tally_block(evidence: Evidence, question: Question) -> Tally:
     batch, values, gamma = evidence.batch, evidence.values, question.gamma
     finished = batch.finished
     discounts = gamma ** np.arange(batch.length.max(initial=0) + 1)
     discount = discounts.take(batch.time)
     paid = np.add.reduceat(discount * evidence.reward, batch.first_row)
-    terms = {"behavior": paid + discounts[batch.length] * evidence.behavior_final}
+    beyond = 0.0 if evidence.behavior_final is None else discounts[batch.length] * evidence.behavior_final
+    terms = {"behavior": paid + beyond}
     if values is not None:
         terms |= {"dm": values.direct, "start": values.v[batch.first_row]}
     with np.errstate(over="ignore", invalid="ignore"):  # The verdict reports weights that overflow.

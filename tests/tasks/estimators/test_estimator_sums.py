@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import known_tasks
 import numpy as np
 import pytest
 from estimating import batch_of, by_loops, from_columns, random_episodes
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import rollbook as rb
-from rollbook.tasks.estimators import weighting
+from rollbook.tasks.estimators import tally, weighting
 
 
 @pytest.mark.parametrize("case", ["ragged", "equal"])
@@ -36,6 +37,35 @@ def test_any_shards_give_what_the_definitions_do(seed, count, shard_size, gamma,
         assert found[name]["biased"] == (clip is not None and name != "dm")
         if not name.startswith("sn"):
             assert found[name]["v_target_std"] == pytest.approx(terms.std(), abs=1e-10)
+
+
+def numbers_in(tree):
+    if isinstance(tree, dict | list):
+        return [number for item in (tree.values() if isinstance(tree, dict) else tree) for number in numbers_in(item)]
+    return [tree] if isinstance(tree, int | float) else []
+
+
+@pytest.mark.parametrize("truncation", ["stop", "bootstrap"])
+def test_a_shard_tallied_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatch, truncation):
+    task, _, _ = known_tasks.random_task(0, limit=6)
+    batch = task.sample(task.optimal(0.1), 300, seed=0)
+    logged_to_its_end = (np.arange(300) < 60) | (np.arange(300) > 150)  # Some blocks have no finished episode.
+    batch = batch.with_columns({name: batch[name] & logged_to_its_end for name in ("terminated", "truncated")})
+    target, blocks, block = known_tasks.TablePolicy(1 - task.optimal(0.1)), [], tally._tally_block
+    monkeypatch.setattr(tally, "_tally_block", lambda evidence, q: blocks.append(evidence) or block(evidence, q))
+
+    def estimate(name):
+        data = known_tasks.stored(batch, tmp_path / name)
+        result = rb.estimate(data, target, gamma=0.9, truncation=truncation)
+        assert result.details["diagnostics"]["thin_support"] is not None
+        return numbers_in([result.to_dict(), result.details])
+
+    whole = estimate("whole")
+    monkeypatch.setattr(tally, "_BLOCK_STEPS", 1)
+    assert estimate("blocks") == pytest.approx(whole, rel=1e-9, abs=1e-12)
+    assert len(whole) > 100
+    assert len(blocks) > 6
+    assert not all(evidence.batch.finished.any() for evidence in blocks)
 
 
 def test_intervals_are_those_of_leaving_out_each_group_by_hand():
