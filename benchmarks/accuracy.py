@@ -1,6 +1,6 @@
 """How near each estimator comes to known values, how often its interval holds them, and how often it is trusted.
 
-    python benchmarks/accuracy.py --runs 200 --network-runs 10
+    python benchmarks/accuracy.py --runs 200 --network-runs 40
 
 A run collects a fresh dataset and calls `rollbook.estimate` with its defaults.
 """
@@ -189,7 +189,7 @@ def show(results: list[tuple[Case, np.ndarray]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=40, help="for each case with an exact value")
-    parser.add_argument("--network-runs", type=int, default=2, help="for each CartPole and Pendulum case")
+    parser.add_argument("--network-runs", type=int, default=10, help="for each CartPole and Pendulum case")
     parser.add_argument("--task", help="only this one")
     options, results = parser.parse_args(), []
     for cases, runs in ((exact_cases, options.runs), (network_cases, options.network_runs)):

@@ -79,7 +79,7 @@ def kernels(folder, episodes=20_000, length=100):
     return alternate(ours, partial(ask, "scope_rl", "kernels", path, length), found, 1e-6)
 
 
-def q_model(folder):
+def q_model(steps, folder):
     """Each round has fresh episodes. Rollbook fits two networks, one on each half of them, and d3rlpy one."""
     rounds = []
     for seed in range(ROUNDS):
@@ -89,7 +89,7 @@ def q_model(folder):
         estimate(q_model={"n_iters": 1})  # Imports are not the work.
         began = cpu_seconds()
         value, seconds = estimate()["dm"]["v_target"], cpu_seconds() - began
-        theirs = ask("d3rlpy", "fit", path, NEAR_GAIN, seed)
+        theirs = ask("d3rlpy", "fit", path, NEAR_GAIN, seed, steps)
         agree({"dm": value}, {"dm": theirs["value"]}, 0.05)
         rounds.append([(seconds, value), (theirs["seconds"], theirs["value"])])
     times, values = np.transpose(rounds, (2, 0, 1))
@@ -107,7 +107,8 @@ def rows():
             20,
         ),
         (kernels, "PDIS, SNPDIS and DR kernels in memory", "SCOPE-RL, with no padding", 3),
-        (q_model, "Default Q-model on CartPole", "d3rlpy's FQE, tuned", 5),
+        (partial(q_model, 1500), "Default Q-model on CartPole", "d3rlpy's FQE, tuned, 1,500 steps", 5),
+        (partial(q_model, 3000), "The same", "d3rlpy's FQE, 3,000 steps", None),
     )
     for measure, work, beside, target in pairs:
         with tempfile.TemporaryDirectory() as folder:

@@ -8,10 +8,10 @@ from side import serve
 from workloads import linear_probs
 
 
-def fit(path, gain, seed, steps="1500", rate="3e-3", interval="2", batch_size="256"):
+def fit(path, gain, seed, steps, rate="3e-3", interval="2", batch_size="256"):
     """The target's value after a fixed number of steps, at a rate that falls to 0.
 
-    Of twelve settings tried, these were the quickest to an error under 1%.
+    These were the best of twelve settings tried, at 1,500 steps.
     Its FQE takes the target's greedy action, so the target here answers with a sampled one.
     """
     data, rng = np.load(path), np.random.default_rng(int(seed))
