@@ -16,6 +16,7 @@ from ...tasks.reducers.selection import CUSTOM, Selection, with_standard
 from ...tasks.reducers.single_episode import SUMS
 from ...tasks.reducers.stored import locator, values_key
 from ...tasks.reducers.summary import summarize
+from ..display.text import counted
 from ..graph import Plan, Work, nothing
 from ..job.datasets import DatasetSection
 from ..job.metrics import MetricSection
@@ -110,7 +111,7 @@ def _value_warnings(summary: Mapping[str, Any], selection: Selection) -> list[st
         shown = f"{name} (with the whole episode)" if metric.single_episode in SUMS else name
         by_source.setdefault((" and ".join(metric.of), count), []).append(shown)
     warnings = [
-        f"{source} gave {count:,} NaN value{'s' * (count != 1)}, left out of {', '.join(names)}."
+        f"{source} gave {counted(count, 'NaN value')}, left out of {', '.join(names)}."
         for (source, count), names in by_source.items()
     ]
     if summary["infinite"]:

@@ -122,8 +122,13 @@ class Tally(TypedDict):
 def tally(evidence: Evidence, question: Question) -> Tally:
     """Of at least one episode."""
     # A block has sums for each group and time step, which should not outnumber its steps.
-    size = max(_BLOCK_STEPS, GROUPS * int(min(evidence.batch.length.max(), steps_that_matter(question.gamma, 1e-18))))
+    size = max(_BLOCK_STEPS, GROUPS * _counted_steps(evidence.batch, question.gamma))
     return reduce(merge_tallies, (_tally_block(block, question) for block in evidence.blocks(size)))
+
+
+def _counted_steps(batch: Batch, gamma: float, share: float = 1e-18) -> int:
+    """How many steps of the longest episode come before γᵗ falls below `share`."""
+    return int(min(batch.length.max(initial=1), steps_that_matter(gamma, share)))
 
 
 def _tally_block(evidence: Evidence, question: Question) -> Tally:
@@ -178,9 +183,8 @@ def _weigh(
     if values is not None:
         terms["dr"] += terms["start"]
 
-    longest = int(batch.length.max(initial=1))
-    width = int(min(longest, steps_that_matter(gamma, 1e-18)))
-    faded = first + np.minimum(batch.length, int(min(longest, steps_that_matter(gamma, 1e-3)))) - 1
+    width = _counted_steps(batch, gamma)
+    faded = first + np.minimum(batch.length, _counted_steps(batch, gamma, 1e-3)) - 1
     size = np.add.reduceat(discount * np.abs(series["pdis"]), first)[finished]
     support = actions = None
     if (target := evidence.target_probs) is not None:
