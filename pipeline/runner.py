@@ -1,6 +1,6 @@
 """Brings a store up to date with a job: check, produce, then reduce and estimate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -91,22 +91,25 @@ def producers_for(job: Job, session: Session) -> dict[str, Producer]:
                         raise
                     producers[member] = Refused(error)
                     continue
-                if not [path for path in _policy_files(simulation.recipe) if not session.is_settled(path)]:
+                if _are_settled(simulation.recipe.all_policies, session):
                     producers[member] = simulation
     return producers
 
 
-def _policy_files(recipe: "Recipe") -> Iterator[str]:
-    """What a trainer may still be writing: all that the policies read, apart from their source."""
-    for code in (policy.code for policy in recipe.all_policies if policy.code):
+def _are_settled(policies: Iterable[PolicySpec], session: Session) -> bool:
+    """Whether a trainer has finished writing all that the policies read, apart from their source."""
+    settled = []
+    for code in (policy.code for policy in policies if policy.code):
         sources = {module.path for module in code.modules}
-        yield from (file.path for file in code.files if file.path not in sources)
+        settled += [session.is_settled(file.path) for file in code.files if file.path not in sources]
+    return all(settled)
 
 
 def run_job(job: Job, session: Session) -> Result:
     """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
     metrics = Metrics(job.metrics, job.presets, session, job.datasets)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
+    estimates = {name: estimate for name, estimate in estimates.items() if _are_settled(estimate.policies, session)}
     producers = producers_for(job, session)
     manifests, errors = _produce(producers, estimates, session)
     recipes = {member: p.recipe for name, p in producers.items() for member in members(manifests, name)}

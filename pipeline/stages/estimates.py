@@ -44,7 +44,8 @@ class Estimate:
     """One of a job's estimates. Building one is cheap, runs no user code and writes nothing.
 
     Attributes:
-        targets: The policies that can be tried on the dataset's environment before it is simulated.
+        policies: The targets that are not columns.
+        targets: Those of them that can be tried on the dataset's environment before it is simulated.
     """
 
     def __init__(self, name: str, section: EstimateSection, session: Session) -> None:
@@ -54,7 +55,8 @@ class Estimate:
         self._members = section.resolve_targets(resolver, where)
         self._question = question_of(section, resolver, where)
         self._connectors = resolve_connectors(section.connectors, resolver, f"{where}.connectors")
-        self.targets = [t.policy for t in self._members.values() if t.policy and not self._connectors]
+        self.policies = [target.policy for target in self._members.values() if target.policy]
+        self.targets = [] if self._connectors else self.policies
 
     def estimate(self, manifest: Manifest, name: str) -> Plan[dict[str, Any]]:
         """Sections to merge into the result: "estimates" and "estimate_details", each by name.

@@ -83,3 +83,28 @@ def test_watch_leaves_a_checkpoint_that_is_being_written_for_the_next_round(chec
     second = write("mödels [old]/0/ckpt_3.pt2", "half a file")
     assert seen(first) == (0, {"2": 4}, [str(second)], 2)
     assert seen(checkpoint(0, 3)) == (0, {"2": 4, "3": 6}, [], 2)
+
+
+def test_watch_leaves_an_estimate_whose_target_is_being_written_for_the_next_round(checkpoint, write, cli, monkeypatch):
+    monkeypatch.setattr(background, "run_round", background._serve)
+    job = write(
+        "job.yaml",
+        """
+        store: runs
+        datasets:
+          tries: {env: CartPole-v1, policy: random, episodes: 2}
+        estimates:
+          same: {dataset: tries, target: random, estimators: pdis}
+          latest: {dataset: tries, target: "mödels [old]/0/ckpt_1.pt2", estimators: pdis}
+        """,
+    )
+
+    def seen():
+        done = cli("watch", job, "--rounds", 1, "--settle", "1h", "--json")
+        result = json.loads(done.stdout)
+        return done.returncode, list(result["datasets"]), list(result["estimates"]), result["waiting"]
+
+    half = write("mödels [old]/0/ckpt_1.pt2", "half a file")
+    assert seen() == (0, ["tries"], ["same"], [str(half)])
+    os.utime(checkpoint(0, 1), (0, time.time() - 7200))
+    assert seen() == (0, ["tries"], ["same", "latest"], [])
