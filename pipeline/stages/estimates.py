@@ -145,13 +145,19 @@ class Estimate:
             if ranking := details["ranking"]:
                 details["ranking"] = ranking | {"tied_with": [full(other) for other in ranking["tied_with"]]}
             result["estimates"][full(member)] = found["estimates"]
-            result["estimate_details"][full(member)] = details | {"notes": _notes(details, manifest)}
+            notes = _notes(details, manifest, answers["assumed_order"].get(member))
+            result["estimate_details"][full(member)] = details | {"notes": notes}
         return result
 
 
-def _notes(details: Mapping[str, Any], manifest: Manifest) -> list[str]:
+def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequence[str] | None) -> list[str]:
     """What the verdicts take on trust."""
     notes = []
+    if assumed_order and not _declares_labels(manifest):
+        notes.append(
+            f"The target does not name its actions, so they were taken to be {assumed_order}, in that order. "
+            "To be sure, give Categorical its labels=, or list them under the log's action_space."
+        )
     if manifest.unfinished:
         notes.append(f"{manifest.unfinished:,} unfinished episodes are left out, which favors short ones.")
     if details["episodes"] < manifest.episodes - manifest.unfinished:
@@ -166,6 +172,10 @@ def _notes(details: Mapping[str, Any], manifest: Manifest) -> list[str]:
     if details["diagnostics"] and details["clip"] is not None:
         notes.append(f"Weights are clipped at {details['clip']:g}, so the weighted estimates are biased.")
     return notes
+
+
+def _declares_labels(manifest: Manifest) -> bool:
+    return bool((manifest.recipe.get("source", {}).get("action_space") or {}).get("labels"))
 
 
 def _digest(model: object) -> str:
@@ -199,4 +209,5 @@ def _tally(source: Source, inquiry: Inquiry, scoring: Work | None, models: Model
 
 def _answer(inquiry: Inquiry, models: Models, tallies: Tallies) -> dict[str, Any]:
     steps = {"steps_in": tallies["steps_in"], "steps_out": tallies["steps_out"]}
-    return {"targets": answer(inquiry.question, inquiry.request, models, tallies), "steps": steps}
+    targets = answer(inquiry.question, inquiry.request, models, tallies)
+    return {"targets": targets, "steps": steps, "assumed_order": tallies["assumed_order"]}

@@ -1,7 +1,7 @@
 """One scoring of a target on one shard, which every estimator and the Q-model then share."""
 
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -23,11 +23,13 @@ class Scores(TypedDict):
         log_prob: [step] of the logged action; None if the target has no density.
         probs: [row, action] on a Discrete space. It ends at the steps if finals were not scored.
         draws: [row, draw, ...] sampled actions by column, on other spaces, if a Q-model needs them.
+        by_place: Whether the numbers rest on the order of the actions, since the target did not name them.
     """
 
     log_prob: Floats | None
     probs: Floats | None
     draws: dict[str, Array] | None
+    by_place: NotRequired[bool]
 
 
 def columns_for_scores(target: Target, spaces: Mapping[str, Space], question: Question) -> list[str]:
@@ -56,8 +58,10 @@ def score_target(batch: Batch, target: Target, question: Question) -> Scores:
     size = batch.steps + finals * len(batch)
     log_prob: Floats | None = np.empty(batch.steps)
     tables: dict[str, Array] = {}
+    by_place = False
     for final in (False, True)[: 1 + finals]:
         for rows, distribution in score(target.policy, batch, final=final):
+            by_place |= target.policy.code is not None and not distribution.named
             if not final and log_prob is not None:
                 if (part := distribution.log_prob({name: a.take(rows, axis=0) for name, a in actions.items()})) is None:
                     log_prob = None
@@ -77,11 +81,13 @@ def score_target(batch: Batch, target: Target, question: Question) -> Scores:
                 if name not in tables:
                     tables[name] = np.empty((size, *values.shape[1:]), values.dtype)
                 tables[name][rows + final * batch.steps] = values
-    return Scores(log_prob=log_prob, probs=tables.pop("probs", None), draws=tables or None)
+    return Scores(log_prob=log_prob, probs=tables.pop("probs", None), draws=tables or None, by_place=by_place)
 
 
 def _from_column(batch: Batch, name: str) -> Scores:
     prob = target_probability(batch, name)
     taken = prob if prob.ndim == 1 else prob[np.arange(batch.steps), action_index(batch)]
     with np.errstate(divide="ignore"):
-        return Scores(log_prob=np.log(taken), probs=None if prob.ndim == 1 else prob, draws=None)
+        return Scores(
+            log_prob=np.log(taken), probs=None if prob.ndim == 1 else prob, draws=None, by_place=prob.ndim > 1
+        )

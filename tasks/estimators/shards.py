@@ -23,6 +23,7 @@ NO_PROBABILITIES = (
     "the data lacks the behavior's probabilities, which importance weights need. "
     "Record them, or set behavior: estimate to fit a model of them."
 )
+_LABELS_SHOWN = 12
 _NO_DENSITY = (
     "the target is deterministic and its actions are continuous, so it never takes exactly a logged action "
     "and every weight would be 0. Give it some noise, with rollbook.Gaussian, to use weights."
@@ -37,10 +38,16 @@ class Models(TypedDict):
 
 
 class Tallies(TypedDict):
-    """Some shards' tallies by target, and the reason for each target that has no weights."""
+    """Some shards' tallies by target.
+
+    Attributes:
+        unweighted: The reason for each target that has no weights.
+        assumed_order: The labels that a target's actions were taken for, where it did not name them.
+    """
 
     targets: dict[str, Tally]
     unweighted: dict[str, str]
+    assumed_order: dict[str, list[str]]
     steps_in: int
     steps_out: int
 
@@ -65,7 +72,9 @@ def tally_source(
     unscored = targets.values() if scores is None else ()
     needed = [name for target in unscored for name in columns_for_scores(target, source.spaces, question)]
     connected = source.connect([*columns_for_tally(question), *needed])
-    result = Tallies(targets={}, unweighted={}, steps_in=connected.steps_in, steps_out=connected.steps_out)
+    result = Tallies(
+        targets={}, unweighted={}, assumed_order={}, steps_in=connected.steps_in, steps_out=connected.steps_out
+    )
     if not len(batch := connected.batch):
         return result
     reward, group = finite_column(batch, question.reward), episode_groups(batch, question.unit)
@@ -85,6 +94,8 @@ def tally_source(
             result["unweighted"][name] = _NO_DENSITY if scored["log_prob"] is None else str(log_prob)
         else:
             log_ratio = scored["log_prob"] - log_prob
+        if scored.get("by_place") and "action" in batch.labels:
+            result["assumed_order"][name] = list(batch.labels["action"][:_LABELS_SHOWN])
         probs = None if scored["probs"] is None else scored["probs"][: batch.steps]
         known = values(name, target, scored), None if own is None else own.final
         result["targets"][name] = tally(
@@ -120,6 +131,7 @@ def merge_shards(*parts: Tallies) -> Tallies:
     return Tallies(
         targets={name: reduce(merge_tallies, (part[name] for part in filled)) for name in (filled or [{}])[0]},
         unweighted={name: reason for part in parts[::-1] for name, reason in part["unweighted"].items()},
+        assumed_order={name: labels for part in parts for name, labels in part["assumed_order"].items()},
         steps_in=sum(part["steps_in"] for part in parts),
         steps_out=sum(part["steps_out"] for part in parts),
     )

@@ -69,10 +69,12 @@ class Choice:
 
     The choices come first because NumPy is slow over a short last axis. Where a target puts
     probability on actions that a log has no label for, they sum to less than 1.
+    `named` says that the policy gave its actions by label, and not by their place in the space.
     """
 
     table: Floats
     start: Any = 0
+    named: bool = False
 
     def sample(self, noise: Floats) -> Array:
         # Scaling by the total keeps rounding from ever picking an action of probability 0.
@@ -180,6 +182,12 @@ class ActionDistribution:
         """[B, n] the whole distribution if the space is Discrete, and otherwise None."""
         leaf = self.leaves.get("action")
         return leaf.table.T if isinstance(leaf, Choice) and leaf.table.ndim == 2 and not self.epsilon else None
+
+    @property
+    def named(self) -> bool:
+        """Whether the policy gave a Discrete space's actions by label."""
+        leaf = self.leaves.get("action")
+        return isinstance(leaf, Choice) and leaf.named
 
     def sample(self, noise: Floats) -> dict[str, Array]:
         """Actions in their spaces' dtypes, from [B, noise_size] noise in (0, 1)."""

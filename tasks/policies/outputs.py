@@ -181,7 +181,7 @@ class Reader:
             table = (np.arange(len(names))[:, None] == table.argmax(axis=0)).astype(np.float64)
         aligned = np.zeros((self.n, rows))
         aligned[places[inside]] = table[inside]
-        return Choice(aligned, self.start)
+        return Choice(aligned, self.start, named=True)
 
     def _normal(self, output: Gaussian, rows: int) -> Normal:
         if not self.continuous:

@@ -134,7 +134,7 @@ class Policy:
         epsilon, only = self.spec.epsilon, parts.get("action")
         if epsilon and isinstance(only, Choice) and self.spaces["action"]["type"] == "Discrete":
             table = (1 - epsilon) * only.table + epsilon * self._readers["action"].even(rows, allowed)
-            parts, epsilon = {"action": Choice(table, only.start)}, 0.0
+            parts, epsilon = {"action": Choice(table, only.start, only.named)}, 0.0
         return ActionDistribution(parts, self.action_leaves, rows, epsilon), state
 
     def failure(self, error: Exception, where: str) -> RollbookError:

@@ -183,3 +183,26 @@ def test_a_classifier_is_given_named_features_and_its_classes_are_aligned(featur
     assert rb.estimate(data, Classifier(model), gamma=1, estimators=["pdis"])["pdis"]["v_target"] == pytest.approx(
         by_hand
     )
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_note_gives_the_order_that_was_assumed_for_a_target_that_does_not_name_its_actions(declared):
+    labels = ["call", "mail", "sms"]
+    log = pd.DataFrame({"obs": 0, "action": labels * 4, "reward": [1.0, 2.0, 4.0] * 4, "prob": 1 / 3})
+    log = log.assign(mine=[[0.0, 0.0, 1.0]] * 12, taken=[0.0, 0.0, 1.0] * 4)
+    data = rb.from_dataframe(log, **({"action_space": {"labels": labels}} if declared else {}))
+    unnamed = {
+        "columns": lambda obs: rb.Categorical(probs=np.tile([0.0, 0.0, 1.0], (len(obs), 1))),
+        "codes": lambda obs: np.full(len(obs), 2),
+        "table": {"prob_column": "info.mine"},
+    }
+    named = {
+        "labelled": lambda obs: rb.Categorical(probs=np.ones((len(obs), 1)), labels=["sms"]),
+        "texts": lambda obs: np.full(len(obs), "sms"),
+        "mixed": {"object": lambda obs: np.full(len(obs), "sms"), "epsilon": 1e-9},
+        "taken": {"prob_column": "info.taken"},
+    }
+    for name, target in (unnamed | named).items():
+        found = rb.estimate(data, target, gamma=1, estimators=["pdis", "dm"] if callable(target) else ["pdis"])
+        assert found["pdis"]["v_target"] == pytest.approx(4)
+        assert (str(labels) in " ".join(found.details["notes"])) == (name in unnamed and not declared)
