@@ -31,8 +31,8 @@ def fit_network(sample: Sample, survey: Survey, question: Question, settings: QM
     teacher = student if settings.polyak_coef == 1 else new_pair(settings, syllabus.sizes).load(student.save())
     own = student if teacher is student and isinstance(student, Perceptrons) else None
     solved = own if own is not None and own.last_layer[0].size * _ROWS_A_WEIGHT <= rows else None
-    wanted = 5 * syllabus.reach / (settings.polyak_coef if solved is None else _BACKUPS)
-    updates, losses = settings.n_iters or round(np.clip(wanted, _FEWEST_UPDATES, _MOST_UPDATES)), []
+    one_pass = syllabus.reach / (settings.polyak_coef if solved is None else _BACKUPS)
+    updates, losses = settings.n_iters or round(np.clip(5 * one_pass, _FEWEST_UPDATES, _MOST_UPDATES)), []
     for update in range(updates):
         pace = min(1.0, 2 * (1 - update / updates))  # Falling over the second half, it averages out the noise.
         rate = settings.lr * min(pace, (update + 1) / (_WARM_UP * updates))
@@ -46,6 +46,8 @@ def fit_network(sample: Sample, survey: Survey, question: Question, settings: QM
             break
 
     # A fit that stopped early still rises or falls at each update, by the mean of its errors.
+    # Before value has passed back over all its steps once, that mean can also cross 0 by chance.
+    is_long_enough = len(losses) >= min(one_pass, _MOST_UPDATES)
     lesson = syllabus.draw(16384)
     fitted = np.einsum("hra,hra->hr", student.predict(lesson.here), lesson.taken)
     error = (lesson.goals(student.predict(lesson.there)) - fitted).astype(np.float64)
@@ -53,7 +55,7 @@ def fit_network(sample: Sample, survey: Survey, question: Question, settings: QM
     report = {
         "type": "neural",
         "loss": float(np.square(error).mean() * syllabus.scale**2),
-        "converged": bool(drift <= 0.05 / syllabus.reach + 3 * noise),
+        "converged": bool(is_long_enough and drift <= 0.05 / syllabus.reach + 3 * noise),
         "n_iters": len(losses),
         "losses": [float(part.mean()) for part in np.array_split(losses, min(len(losses), 50))],
     }

@@ -164,7 +164,8 @@ def test_the_sample_is_bounded_and_the_same_for_any_shards(tmp_path, monkeypatch
 
 def test_a_fit_that_stops_early_is_unreliable(tmp_path):
     data = stored(known_tasks.cliff().sample(CliffPolicy(0.3).probs, 300, 0), tmp_path)
-    for q_model, updates in (({"n_iters": 3, "polyak_coef": 0.9}, 3), ({"min_loss_threshold": 1e9}, 1)):
+    short = [({"n_iters": n, "polyak_coef": polyak}, n) for n, polyak in ((2, 1), (3, 1), (3, 0.9), (8, 0.9))]
+    for q_model, updates in (*short, ({"min_loss_threshold": 1e9}, 1)):
         result = rb.estimate(data, CliffPolicy(0.3), q_model=q_model)
         assert result.details["q_model"]["n_iters"] == updates
         assert all("not converged" in " ".join(result[name]["reasons"]) for name in ("dm", "dr", "sndr"))
