@@ -18,6 +18,8 @@ from .source import MAX_EPISODE_BYTES, Table
 PIECE_BYTES = 16 << 20
 SHARD_BYTES = 32 << 20
 _BLOCK_BYTES = 128 << 10
+# Reading a block costs about this much for each column, however few its rows, so a wide table's blocks are larger.
+_COLUMN_BYTES = 256
 _SAMPLES = 256
 
 
@@ -77,7 +79,8 @@ def write_piece(scratch: Store, agent: str, tables: Sequence[Table]) -> Piece:
     if (place[1:] < place[:-1]).any():
         order = stable_order(place)
         table, place = whole(table).take(order), place[order]
-    batches = [batch for batch in table.to_batches(max(len(table) * _BLOCK_BYTES // table.nbytes, 1)) if len(batch)]
+    block = max(_BLOCK_BYTES, _COLUMN_BYTES * table.num_columns)
+    batches = [batch for batch in table.to_batches(max(len(table) * block // table.nbytes, 1)) if len(batch)]
     blocks = [batch.serialize() for batch in batches]
     path = f"pieces/{uuid.uuid4().hex}"
     scratch.objects.create(path, b"".join(blocks), durable=False)

@@ -61,6 +61,7 @@ def test_any_order_of_arrival_gives_the_episodes_that_were_written(folder, log, 
         (staging, "PIECE_BYTES", 600),
         (staging, "SHARD_BYTES", 6000),
         (staging, "_BLOCK_BYTES", 300),
+        (staging, "_COLUMN_BYTES", 0),
         (delimited, "MAX_ROW_BYTES", 256),
         (readers, "CHUNK_BYTES", 1),
     ]:

@@ -70,6 +70,7 @@ def test_images_survive_being_cut_into_chunks_pieces_and_shards(monkeypatch, shu
         (staging, "PIECE_BYTES", 5000),
         (staging, "SHARD_BYTES", 4000),
         (staging, "_BLOCK_BYTES", 1500),
+        (staging, "_COLUMN_BYTES", 0),
     ]:
         monkeypatch.setattr(module, limit, size)
     random = np.random.default_rng(1)
