@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..storage.errors import InputError, RunError, suggest
-from ..storage.formats import tables
-from ..storage.formats.source import Table, is_dataset_folder
+from ..storage.logs import export_tables
+from ..storage.logs.source import Table, is_dataset_folder
 from ..storage.spaces import Space, is_continuous, map_leaves
 from .dataset import Dataset, unwrap
 
 _FORMATS = ("parquet", "csv", "zarr", "minari")
-_TABLE_WRITERS = {"parquet": tables.write_parquet, "csv": tables.write_csv}
+_TABLE_WRITERS = {"parquet": export_tables.write_parquet, "csv": export_tables.write_csv}
 _MINARI_NAME = re.compile(r"[-\w]+-v\d+")
 
 
@@ -49,13 +49,13 @@ def _write(data: Dataset, draft: Path, format: str, metrics: Any, path: Path) ->
     if metrics is not None:
         _TABLE_WRITERS[format](draft, _metric_tables(data, metrics), None)
     elif format in _TABLE_WRITERS:
-        _TABLE_WRITERS[format](draft, map(tables.step_table, data.batches()), layout)
+        _TABLE_WRITERS[format](draft, map(export_tables.step_table, data.batches()), layout)
     elif format == "zarr":
-        from ..storage.formats.zarr_group import write_zarr
+        from ..storage.logs.formats.zarr import write_zarr
 
         write_zarr(draft, layout, data.batches())
     else:
-        from ..storage.formats.minari import write_minari
+        from ..storage.logs.formats.minari import write_minari
         from ..tasks.environments.spaces import rebuild
 
         spaces = {name: rebuild(map_leaves(space, name, _bounded)) for name, space in layout.spaces.items()}
@@ -81,11 +81,13 @@ def _metric_tables(data: Dataset, metrics: Any) -> Iterator[Table]:
     for batch in data.batches([name for name in ("episode.id", "seed") if name in data.columns]):
         columns = {"episode": pa.array(batch.index)}
         for name in (name for name in ("episode.id", "seed", "terminated", "truncated") if name in batch):
-            columns[name] = tables.column_cells(batch[name], batch.labels.get(name), batch.columns.get(f"has.{name}"))
+            columns[name] = export_tables.column_cells(
+                batch[name], batch.labels.get(name), batch.columns.get(f"has.{name}")
+            )
         for name, variable in metrics.data_vars.items():
             if (values := variable.values[batch.index]).dtype == object:  # Labels, with NaN where absent.
                 columns[name] = pa.array(values, pa.string(), from_pandas=True)
             else:
                 absent = np.isnan(values).reshape(len(values), -1).all(axis=1)
-                columns[name] = tables.column_cells(values, None, ~absent)
+                columns[name] = export_tables.column_cells(values, None, ~absent)
         yield pa.table(columns)

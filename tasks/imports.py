@@ -1,7 +1,7 @@
 """The tasks of an import: read files, find what they change, stitch shards, publish them.
 
 All but the last write only to a scratch area, so a log that proves bad leaves the store as it was.
-Beside each file and each shard goes an index of its episodes' places (see `storage.formats.rows`),
+Beside each file and each shard goes an index of its episodes' places (see `storage.logs.ingest.normalize`),
 which is how a later import finds the episodes that a new or changed file touches.
 """
 
@@ -15,16 +15,16 @@ import numpy as np
 from ..storage import cache
 from ..storage.batch import Bools, Ints, root_of
 from ..storage.errors import RunError
-from ..storage.formats.form import Form, merge_forms
-from ..storage.formats.source import LogFile, Settings
 from ..storage.keys import content_key
+from ..storage.logs.ingest.schema import Form, merge_forms
+from ..storage.logs.source import LogFile, Settings
 from ..storage.shard import Entry, describe_shard, select_episodes, shard_path, write_shard
 from ..storage.store import Store
 from .code import Code, File
 from .pulse import pulse
 
 if TYPE_CHECKING:
-    from ..storage.formats.staging import Piece
+    from ..storage.logs.ingest.external_sort import Piece
 
 STALE = "stale"  # The scratch key of the places that must be stitched again.
 
@@ -51,16 +51,16 @@ def read_logs(
     scratch: Store, logs: Sequence[Log], settings: Settings, carrier: Code | None, *, only_stale: bool
 ) -> Read:
     """Sort files' rows into pieces. `carrier` brings the files to a worker that cannot see them."""
-    from ..storage.formats import staging
-    from ..storage.formats.readers import read_rows
-    from ..storage.formats.rows import RowReader
+    from ..storage.logs.ingest import external_sort
+    from ..storage.logs.ingest.normalize import RowReader
+    from ..storage.logs.reading import read_rows
 
     done, held = Read(), dict[str, list[Any]]()
     wanted = cache.load(scratch, STALE) if only_stale else None
     size = 0
 
     def release(agents: Sequence[str]) -> None:
-        done.pieces.extend(staging.write_piece(scratch, agent, held.pop(agent)) for agent in agents)
+        done.pieces.extend(external_sort.write_piece(scratch, agent, held.pop(agent)) for agent in agents)
 
     for log in logs:
         located = str(log.file.path) if carrier is None else carrier.locate(str(log.file.path))
@@ -78,7 +78,7 @@ def read_logs(
             if agent in held and held[agent][0].schema != table.schema:
                 release([agent])
             held.setdefault(agent, []).append(table)
-            if (size := size + table.nbytes) >= staging.PIECE_BYTES:
+            if (size := size + table.nbytes) >= external_sort.PIECE_BYTES:
                 release(list(held))
                 size = 0
         _check_unchanged(originals)
@@ -163,7 +163,7 @@ def find_stale(
 
     `newest` is the log's latest time before and after, which decides the episodes that count as `idle`.
     """
-    from ..storage.formats.stitch import is_idle
+    from ..storage.logs.ingest.stitch import is_idle
 
     def listed(entry: Entry) -> tuple[Ints, Ints, Any]:
         index = cache.load(store, shard_index(entry.key))
@@ -220,8 +220,8 @@ def stitch_shard(
     files: Mapping[int, str],
 ) -> Made:
     """Make a shard of the episodes whose places are in `span`."""
-    from ..storage.formats.staging import gather
-    from ..storage.formats.stitch import stitch
+    from ..storage.logs.ingest.external_sort import gather
+    from ..storage.logs.ingest.stitch import stitch
 
     done = stitch(gather(scratch, pieces, *span, form), form, settings, files)
     if done.batch is None:

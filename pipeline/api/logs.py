@@ -15,7 +15,7 @@ from .common import python_options, store_or_temporary
 from .jobs import datasets_of, produce_dataset
 
 if TYPE_CHECKING:
-    from ...storage.formats.source import Table
+    from ...storage.logs.source import Table
 
 PathLike = str | os.PathLike[str]
 
@@ -49,7 +49,7 @@ def from_dataframe(
     **options: Any,
 ) -> Any:
     """Import a pandas, Polars or Arrow table with one row for each step, as `import_logs` would a file of it."""
-    from ...storage.formats.in_memory import frame_table
+    from ...storage.logs.formats.in_memory import frame_table
 
     return _import_table(frame_table(frame), "DataFrame", options, store, name, cluster, threads)
 
@@ -68,7 +68,7 @@ def from_episodes(
     Keys take the names that columns do, such as `obs`, `action`, `reward` and `prob`. `obs` may have
     one more row, the final observation. `terminated` and `truncated` may each be one flag.
     """
-    from ...storage.formats.in_memory import episodes_table
+    from ...storage.logs.formats.in_memory import episodes_table
 
     table = episodes_table(episodes, (options.get("columns") or {}).get("reward"))
     return _import_table(table, "episodes", options, store, name, cluster, threads)

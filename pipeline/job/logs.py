@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ...storage.errors import suggest
-from ...storage.formats.source import MAX_CHOICES, Settings
+from ...storage.logs.source import MAX_CHOICES, Settings
 from .base import Count, Seconds, Section, Strings, listed
 
 _FORMATS = {"tsv": "csv", "jsonl": "json", "feather": "arrow", "h5": "hdf5", "rllib": None}

@@ -9,11 +9,11 @@ import numpy as np
 
 from ...storage import cache
 from ...storage.batch import Ints
-from ...storage.formats.form import Form, merge_forms
-from ...storage.formats.inferred_spaces import join_spaces
-from ...storage.formats.source import Settings
 from ...storage.keys import content_key
 from ...storage.layout import Layout, unify
+from ...storage.logs.ingest.inferred_spaces import join_spaces
+from ...storage.logs.ingest.schema import Form, merge_forms
+from ...storage.logs.source import Settings
 from ...storage.manifest import Manifest
 from ...storage.shard import Entry
 from ...storage.spaces import show

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...storage.errors import InputError
-from ...storage.formats.form import Form
-from ...storage.formats.source import LogFile
 from ...storage.keys import content_key
+from ...storage.logs.ingest.schema import Form
+from ...storage.logs.source import LogFile
 from ...storage.manifest import (
     Manifest,
     check_shards,
@@ -201,7 +201,7 @@ class Import:
 
     def _stitch(self, reads: Sequence[Read], forms: Mapping[str, Form], ledger: Ledger, lineage: str) -> Plan[str]:
         """Make the new shards, and add what they left out to `ledger`. Gives one of the faults that were skipped."""
-        from ...storage.formats.staging import cut
+        from ...storage.logs.ingest.external_sort import cut
 
         files = dict(enumerate(self._digests))
         works: list[tuple[str, Work]] = []

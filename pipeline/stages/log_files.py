@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...storage.errors import InputError
-from ...storage.formats.source import is_dataset_folder
+from ...storage.logs.source import is_dataset_folder
 from ...storage.names import natural_order
 from ..references import Resolver
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from ...storage.batch import dimension
 from ...storage.errors import InputError, suggest
-from ...storage.formats.roles import fold
 from ...storage.layout import Layout
+from ...storage.logs.ingest.roles import fold
 from .answers import Request
 from .question import MODELLED, Question, Target
 from .shards import BEHAVIOR, NO_PROBABILITIES

@@ -9,7 +9,9 @@ import pytest
 from log_tables import by_id, contents, csv_text, run_source
 
 import rollbook as rb
-from rollbook.storage.formats import delimited, readers, staging
+from rollbook.storage.logs import reading
+from rollbook.storage.logs.formats import csv
+from rollbook.storage.logs.ingest import external_sort
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
 
@@ -19,8 +21,8 @@ HEADER = ["episode", "step", "action", "reward", "done"]
 @pytest.fixture
 def read(monkeypatch):
     """The names of the files that have been parsed."""
-    names, original = [], readers.read_rows
-    monkeypatch.setattr(readers, "read_rows", lambda reader: names.append(reader.file.name) or original(reader))
+    names, original = [], reading.read_rows
+    monkeypatch.setattr(reading, "read_rows", lambda reader: names.append(reader.file.name) or original(reader))
     return names
 
 

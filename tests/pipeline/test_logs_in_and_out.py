@@ -10,7 +10,9 @@ import xarray
 from log_tables import HEADER, ROWS, contents
 
 import rollbook as rb
-from rollbook.storage.formats import columnar, readers, staging
+from rollbook.storage.logs import reading
+from rollbook.storage.logs.formats import parquet
+from rollbook.storage.logs.ingest import external_sort
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -19,8 +19,8 @@ from log_tables import by_id, contents
 from minari.data_collector import EpisodeBuffer
 
 import rollbook as rb
-from rollbook.storage.formats import flat
-from rollbook.storage.formats.packed import unpack
+from rollbook.storage.logs.formats import hdf5_npz
+from rollbook.storage.logs.formats.rllib_arrays import unpack
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -157,7 +157,7 @@ def test_a_dataset_that_minari_writes(folder, monkeypatch, data_format):
     ],
 )
 def test_flat_arrays_end_where_their_markers_say(folder, monkeypatch, name, markers, length, terminated, truncated):
-    monkeypatch.setattr(flat, "CHUNK_BYTES", 130)  # Two rows, so that episodes cross chunks.
+    monkeypatch.setattr(hdf5_npz, "CHUNK_BYTES", 130)  # Two rows, so that episodes cross chunks.
     obs = np.asfortranarray(np.arange(20, dtype=np.uint8).reshape(5, 2, 2))
     arrays = {
         "observations": obs,

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollbook as rb
-from rollbook.storage.formats.columnar import read_parquet
-from rollbook.storage.formats.source import CHUNK_BYTES, LogFile, Settings
+from rollbook.storage.logs.formats.parquet import read_parquet
+from rollbook.storage.logs.source import CHUNK_BYTES, LogFile, Settings
 
 STEP = {"action": [0], "reward": [1.0]}
 
@@ -30,8 +30,8 @@ def test_an_empty_cell_of_a_huge_type_is_refused(folder, unread):
 
 
 def test_a_small_file_of_very_many_rows_is_refused(folder, unread, monkeypatch):
-    monkeypatch.setattr("rollbook.storage.formats.source.MAX_ITEM_BYTES", 1 << 20)
-    monkeypatch.setattr("rollbook.storage.formats.source.MAX_EXPANSION", 100)
+    monkeypatch.setattr("rollbook.storage.logs.source.MAX_ITEM_BYTES", 1 << 20)
+    monkeypatch.setattr("rollbook.storage.logs.source.MAX_EXPANSION", 100)
     table = pa.table({name: np.zeros(1 << 20) for name in STEP})
     pq.write_table(table, folder / "log.parquet", compression="zstd", use_dictionary=False)
     with pytest.raises(rb.InputError, match=r"log.parquet.*the file declares 16,7\d\d,\d+ bytes"):

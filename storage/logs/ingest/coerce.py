@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import InputError
-from . import packed, text
-from .cells import (
+from ...errors import InputError
+from ..arrow import parse_text
+from ..arrow.convert import (
     blank,
     innermost,
     is_empty,
@@ -23,8 +23,9 @@ from .cells import (
     to_numpy,
     truth,
 )
+from ..formats import rllib_arrays
+from ..source import Cells, Chunk, Faults, Settings
 from .roles import fold, is_index
-from .source import Cells, Chunk, Faults, Settings
 
 _EXACT = 2**53  # Floats hold every whole number below this.
 _EPOCH = 10**8  # A step number above this is a time.
@@ -53,10 +54,12 @@ class Values:
         """Text that holds lists, mappings or compressed arrays, as those."""
         if not is_text(cells) or self._stays_text(name) or name in self.chunk.labels:
             return {name: cells}
-        if packed.is_packed(cells):
-            return {name: packed.unpack_cells(cells, name, self.faults)}
-        read = text.nested(cells) if text.is_nested(cells) else cells
-        return {name: cells} if is_text(read) or text.unread(cells, read).any() else dict(leaf_columns(name, read))
+        if rllib_arrays.is_packed(cells):
+            return {name: rllib_arrays.unpack_cells(cells, name, self.faults)}
+        read = parse_text.nested(cells) if parse_text.is_nested(cells) else cells
+        return (
+            {name: cells} if is_text(read) or parse_text.unread(cells, read).any() else dict(leaf_columns(name, read))
+        )
 
     def _refuse(self, bad: Any, name: str, expected: str, *, fatal: bool = False) -> None:
         cells = self.columns[name]
@@ -73,9 +76,11 @@ class Values:
         return cells
 
     def _refuse_unread(self, name: str, cells: Cells, read: Cells, advice: str = "") -> None:
-        if (bad := text.unread(cells, read)).any():
+        if (bad := parse_text.unread(cells, read)).any():
             doubt = "its comma could be a decimal mark or group thousands. Say which with `decimal`."
-            self._refuse(bad & text.matches(text.trimmed(cells), text.TWO_READINGS), name, doubt, fatal=True)
+            self._refuse(
+                bad & parse_text.matches(parse_text.trimmed(cells), parse_text.TWO_READINGS), name, doubt, fatal=True
+            )
             self._refuse(bad, name, f"expected a number.{advice}")
 
     def numbers(self, name: str) -> Cells:
@@ -85,21 +90,21 @@ class Values:
             self._refuse_unread(name, cells, read := self._flags_or_numbers(cells))
             cells = read
         self._refuse(present(cells) & pa.types.is_timestamp(cells.type), name, "expected a number.", fatal=True)
-        return cells.cast(pa.int64()) if cells.type in (pa.null(), pa.bool_()) else text.no_nan(cells)
+        return cells.cast(pa.int64()) if cells.type in (pa.null(), pa.bool_()) else parse_text.no_nan(cells)
 
     def floats(self, name: str) -> Cells:
         return self.numbers(name).cast(pa.float64(), safe=False)
 
     def _flags_or_numbers(self, cells: Cells, words: tuple[str, ...] = ("true", "false", "yes", "no")) -> Cells:
-        if any(cell.strip().lower() in words for cell in text.head(cells, 1)):
-            return text.flags(cells)
-        return text.numbers(cells, self.chunk.decimal)
+        if any(cell.strip().lower() in words for cell in parse_text.head(cells, 1)):
+            return parse_text.flags(cells)
+        return parse_text.numbers(cells, self.chunk.decimal)
 
     def flags(self, name: str) -> Cells:
         cells = self._scalars(name)
         if is_text(cells):
-            read = text.flags(cells)
-            self._refuse(text.unread(cells, read), name, "expected true or false, yes or no, or 1 or 0.")
+            read = parse_text.flags(cells)
+            self._refuse(parse_text.unread(cells, read), name, "expected true or false, yes or no, or 1 or 0.")
         elif pa.types.is_boolean(cells.type):
             read = cells
         else:
@@ -115,11 +120,11 @@ class Values:
             return seconds(cells)
         head = cells.drop_null().slice(0, 64)
         form = self.settings.time_format
-        is_dated = is_text(cells) and (form or text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any())
-        if is_dated and not (counts and text.cast_all(head, pa.int64())):
-            read = text.times(cells, form)
+        is_dated = is_text(cells) and (form or parse_text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any())
+        if is_dated and not (counts and parse_text.cast_all(head, pa.int64())):
+            read = parse_text.times(cells, form)
             advice = "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
-            self._refuse(text.unread(cells, read), name, f"`time_format` is {form!r}." if form else advice)
+            self._refuse(parse_text.unread(cells, read), name, f"`time_format` is {form!r}." if form else advice)
             return read
         read = as_integers(self.numbers(name))
         if counts and pa.types.is_integer(read.type) and (pc.max(read).as_py() or 0) < _EPOCH:
@@ -130,18 +135,18 @@ class Values:
         """int64, or text that keeps its spelling. An id never passes through a float."""
         cells = self._scalars(name)
         if is_text(cells) and not _is_counting(cells):
-            cells = text.restored(text.trimmed(cells))
-            rounded = text.matches(cells, r"^\d[.,]\d+[eE]\+\d+$")
+            cells = parse_text.restored(parse_text.trimmed(cells))
+            rounded = parse_text.matches(cells, r"^\d[.,]\d+[eE]\+\d+$")
             self._refuse(rounded, name, "an id in this notation has lost digits. Save it as text.", fatal=True)
             cells = pc.replace_substring_regex(cells, r"^(-?\d+)[.,]0$", r"\1")
         elif pa.types.is_floating(cells.type):
             exact = 2 ** (np.finfo(cells.type.to_pandas_dtype()).nmant + 1)
-            rounded = np.abs(to_numpy(cells := text.no_nan(cells))) > exact
+            rounded = np.abs(to_numpy(cells := parse_text.no_nan(cells))) > exact
             self._refuse(rounded, name, "a float this large has lost digits. Save ids as integers or text.", fatal=True)
             cells = as_integers(cells)
         self._refuse(~present(cells), name, "every row needs one.", fatal=True)
         countable = pa.types.is_integer(cells.type) or (is_text(cells) and _is_counting(cells))
-        whole = text.cast_all(cells, pa.int64()) if countable else None
+        whole = parse_text.cast_all(cells, pa.int64()) if countable else None
         return cells.cast(pa.string()) if whole is None else whole
 
     def feature(self, name: str, *, label: bool = False) -> Cells:
@@ -149,10 +154,12 @@ class Values:
         cells = self.columns[name]
         if is_text(cells) and name in self.chunk.labels:
             return cells
-        if is_text(cells) and not self._stays_text(name) and text.is_nested(cells):
-            read = text.nested(cells)
+        if is_text(cells) and not self._stays_text(name) and parse_text.is_nested(cells):
+            read = parse_text.nested(cells)
             self._refuse(
-                text.unread(cells, read) | (present(read) & is_text(read)), name, "expected a list like the others."
+                parse_text.unread(cells, read) | (present(read) & is_text(read)),
+                name,
+                "expected a list like the others.",
             )
             cells = read
         if is_list(cells):
@@ -161,11 +168,11 @@ class Values:
             return cells
         if self._stays_text(name) or not is_text(cells):
             return self._plain(name, cells)
-        if not self.chunk.untyped and not text.matches(cells.slice(0, 64), r"^-?\d+\.\d+$").any():
+        if not self.chunk.untyped and not parse_text.matches(cells.slice(0, 64), r"^-?\d+\.\d+$").any():
             return cells  # Typed text is taken at its word, unless it is plainly measurements.
         read = None if label and _is_padded(cells) else self._guess(cells, () if label else ("true", "false"))
         if read is None:
-            return text.restored(text.trimmed(cells))
+            return parse_text.restored(parse_text.trimmed(cells))
         self._refuse_unread(name, cells, read, " If the column holds labels, list it under `text`.")
         return read
 
@@ -174,14 +181,17 @@ class Values:
         head = cells.drop_null().slice(0, 64)
         for part in (head, cells):
             read = self._flags_or_numbers(part, words)
-            odd = text.unread(part, read)
-            if odd.any() and (odd & ~text.matches(part, text.TWO_READINGS)).sum() > len(read) - read.null_count:
+            odd = parse_text.unread(part, read)
+            if (
+                odd.any()
+                and (odd & ~parse_text.matches(part, parse_text.TWO_READINGS)).sum() > len(read) - read.null_count
+            ):
                 return None
-        return None if is_empty(read) and not odd.any() and text.among(head, ("none", "-")).any() else read
+        return None if is_empty(read) and not odd.any() and parse_text.among(head, ("none", "-")).any() else read
 
     def _plain(self, name: str, cells: Cells) -> Cells:
         if self._stays_text(name):
-            return text.restored(text.trimmed(as_integers(cells).cast(pa.string())))
+            return parse_text.restored(parse_text.trimmed(as_integers(cells).cast(pa.string())))
         return seconds(cells) if pa.types.is_timestamp(cells.type) else cells
 
     def extra(self, name: str) -> Cells:
@@ -195,14 +205,18 @@ class Values:
         if self._stays_text(name) or not (is_text(cells) and self.chunk.untyped):
             return self._plain(name, cells)
         read = None if _is_padded(cells) else self._guess(cells, ("true", "false", "yes", "no"))
-        return text.restored(text.trimmed(cells)) if read is None or text.unread(cells, read).any() else read
+        return (
+            parse_text.restored(parse_text.trimmed(cells))
+            if read is None or parse_text.unread(cells, read).any()
+            else read
+        )
 
 
 def as_integers(cells: Cells) -> Cells:
     """Floats that are all whole as integers, since pandas makes floats of integers beside an empty cell."""
     if not pa.types.is_floating(cells.type):
         return cells
-    values = to_numpy(cells := text.no_nan(cells))
+    values = to_numpy(cells := parse_text.no_nan(cells))
     is_whole = ((values == np.floor(values)) & (np.abs(values) <= _EXACT)).all()
     return blank(pa.array(values.astype(np.int64)), ~present(cells)) if is_whole else cells
 
@@ -210,12 +224,12 @@ def as_integers(cells: Cells) -> Cells:
 def _is_padded(cells: Cells) -> bool:
     """Whether there is a code such as 007, which a number would not spell the same way."""
     doubtful = pc.and_not(pc.starts_with(cells, "0"), pc.or_(pc.starts_with(cells, "0."), pc.equal(cells, "0")))
-    return bool(truth(doubtful).any() and text.matches(cells.filter(doubtful), r"^0(\d+|x.*)$").any())
+    return bool(truth(doubtful).any() and parse_text.matches(cells.filter(doubtful), r"^0(\d+|x.*)$").any())
 
 
 def _is_counting(cells: Cells) -> bool:
     """Whether all text is whole numbers with no leading zero, so that a number spells it the same way."""
     if pc.any(pc.starts_with(cells, "-")).as_py():
-        return bool(text.matches(cells, r"^(0|-?[1-9]\d*)$").all())
+        return bool(parse_text.matches(cells, r"^(0|-?[1-9]\d*)$").all())
     padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
     return bool(pc.all(pc.ascii_is_decimal(cells)).as_py() and not pc.any(padded).as_py())

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from ..errors import InputError
+from ...errors import InputError
+from ..arrow.convert import from_python
+from ..source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, Table
 from . import rllib
-from .cells import from_python
-from .source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, Table
 
 
 def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:

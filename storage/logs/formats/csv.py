@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..errors import InputError
-from . import text
-from .cells import present, truth
-from .roles import fold, header_names, is_index
-from .source import Chunk, LogFile, Settings
+from ...errors import InputError
+from ..arrow import parse_text
+from ..arrow.convert import present, truth
+from ..ingest.roles import fold, header_names, is_index
+from ..source import Chunk, LogFile, Settings
 
 MAX_ROW_BYTES = 4 << 20
 Rows = list[tuple[int, list[str]]]
@@ -58,7 +58,7 @@ def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         ),
     }
     count = lines
-    header = text.restored(pa.array(header)).to_pylist()
+    header = parse_text.restored(pa.array(header)).to_pylist()
     try:
         with pa.input_stream(str(file.path)) as stream, pyarrow.csv.open_csv(stream, **options) as reader:
             for batch in reader:
@@ -88,7 +88,7 @@ def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
 def _decimal_mark(file: LogFile, delimiter: str, header: list[str], sample: Rows) -> str | None:
     """What the first rows show. Where they leave doubt, semicolons mean decimal commas."""
     cells = [(line, name, cell.strip()) for line, row in sample for name, cell in zip(header, row, strict=False)]
-    marks = text.decimal_marks(cell for _, _, cell in cells)
+    marks = parse_text.decimal_marks(cell for _, _, cell in cells)
     doubts = {
         mark: next((found for found in cells if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}", found[2])), None)
         for mark in ".,"

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..batch import Array
-from ..errors import InputError
-from ..extras import require
-from .cells import from_numpy, present
-from .source import MAX_ITEM_BYTES, Cells, Faults, check_size
-from .text import head
+from ...batch import Array
+from ...errors import InputError
+from ...extras import require
+from ..arrow.convert import from_numpy, present
+from ..arrow.parse_text import head
+from ..source import MAX_ITEM_BYTES, Cells, Faults, check_size
 
 _MAGIC = "BCJNG"  # How base64 spells the start of an LZ4 frame.
 _MAX_OPERATIONS = 200

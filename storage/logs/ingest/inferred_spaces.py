@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..batch import Array
-from ..errors import InputError
-from ..spaces import Space, box, discrete, leaves, map_leaves
-from .source import MAX_CHOICES
+from ...batch import Array
+from ...errors import InputError
+from ...spaces import Space, box, discrete, leaves, map_leaves
+from ..source import MAX_CHOICES
 
 
 def infer_space(

@@ -11,12 +11,12 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from ..batch import Array, root_of
-from ..extras import require
-from .cells import from_numpy
-from .episodes import episode_table
-from .roles import USUAL, fold, header_names
-from .source import CHUNK_BYTES, MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_expansion, check_size
+from ...batch import Array, root_of
+from ...extras import require
+from ..arrow.convert import from_numpy
+from ..ingest.roles import USUAL, fold, header_names
+from ..source import CHUNK_BYTES, MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_expansion, check_size
+from .episode_arrays import episode_table
 
 
 def read_hdf5(file: LogFile, settings: Settings) -> Iterator[Chunk]:

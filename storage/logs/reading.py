@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError, RollbookError
-from .columnar import read_arrow, read_parquet
-from .delimited import read_delimited
-from .flat import read_hdf5, read_npz
-from .form import Form
-from .json_lines import read_json
-from .minari import read_minari
-from .rows import RowReader
+from .formats.csv import read_delimited
+from .formats.hdf5_npz import read_hdf5, read_npz
+from .formats.jsonl import read_json
+from .formats.minari import read_minari
+from .formats.parquet import read_arrow, read_parquet
+from .formats.zarr import read_zarr
+from .ingest.normalize import RowReader
+from .ingest.schema import Form
 from .source import CHUNK_BYTES, Chunk, LogFile, Settings, Table
-from .zarr_group import read_zarr
 
 READERS: dict[str, Callable[[LogFile, Settings], Iterator[Chunk]]] = {
     "csv": read_delimited,

@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Bools
-from .cells import blank, from_python, present, seconds, truth
-from .source import Cells
+from ...batch import Bools
+from ..source import Cells
+from .convert import blank, from_python, present, seconds, truth
 
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
 TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0", "1,0"), ("false", "f", "no", "n", "0", "0.0", "0,0")

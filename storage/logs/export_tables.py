@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from ..batch import Array, Batch, Bools, dimension, root_of
 from ..layout import Layout
-from . import text
-from .cells import from_numpy, grouped, is_list, is_text, present, rectangular, to_numpy
-from .columnar import METADATA_KEY
+from .arrow import parse_text
+from .arrow.convert import from_numpy, grouped, is_list, is_text, present, rectangular, to_numpy
+from .formats.parquet import METADATA_KEY
 from .source import Cells, Table
 
 _FIRST = ("obs", "action", "reward", "log_prob", "terminated", "truncated")
@@ -73,7 +73,7 @@ def write_csv(path: Path, tables: Iterable[Table], layout: Layout | None = None)
             columns = dict(
                 pair for name in table.column_names for pair in _written(name, table[name].combine_chunks(), layout)
             )
-            names = text.defused(pa.array(list(columns))).to_pylist()
+            names = parse_text.defused(pa.array(list(columns))).to_pylist()
             options = pyarrow.csv.WriteOptions(include_header=number == 0)
             pyarrow.csv.write_csv(pa.table(list(columns.values()), names=names), file, options)
 
@@ -81,7 +81,10 @@ def write_csv(path: Path, tables: Iterable[Table], layout: Layout | None = None)
 def _written(name: str, cells: Cells, layout: Layout | None) -> Iterator[tuple[str, Cells]]:
     column = None if layout is None or name not in _SPREAD else layout.columns[name]
     if column is None or len(column.shape) != 1 or column.shape[0] > _MAX_SPREAD or column.numpy_dtype.kind != "f":
-        yield name, text.defused(cells) if is_text(cells) else _as_text(cells) if is_list(cells) else _exact(cells)
+        yield (
+            name,
+            parse_text.defused(cells) if is_text(cells) else _as_text(cells) if is_list(cells) else _exact(cells),
+        )
         return
     has = present(cells)
     values = to_numpy(rectangular(cells)[0]) if has.any() else np.zeros((len(cells), *column.shape))

@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ..batch import Array, Ints
-from ..errors import InputError
-from ..store import Store
-from .cells import arrow_type, whole
-from .form import Form, spellings
-from .source import MAX_EPISODE_BYTES, Table
+from ...batch import Array, Ints
+from ...errors import InputError
+from ...store import Store
+from ..arrow.convert import arrow_type, whole
+from ..source import MAX_EPISODE_BYTES, Table
+from .schema import Form, spellings
 
 PIECE_BYTES = 16 << 20
 SHARD_BYTES = 32 << 20

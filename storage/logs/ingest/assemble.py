@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Array, Batch, Bools, Floats, Ints, dimension, root_of
-from ..errors import InputError
-from ..layout import MAX_LABELS
-from ..spaces import Space, bounds, is_continuous, leaves, shape_of, show
-from .cells import describe, innermost, is_list, is_text, present, to_numpy
-from .form import Form
+from ...batch import Array, Batch, Bools, Floats, Ints, dimension, root_of
+from ...errors import InputError
+from ...layout import MAX_LABELS
+from ...spaces import Space, bounds, is_continuous, leaves, shape_of, show
+from ..arrow.convert import describe, innermost, is_list, is_text, present, to_numpy
+from ..source import Cells, Faults, Settings, Table
+from .external_sort import is_run
 from .inferred_spaces import declared_action_space, infer_space
-from .rows import disagree
-from .source import Cells, Faults, Settings, Table
-from .staging import is_run
+from .normalize import disagree
+from .schema import Form
 
 _SUM_TOLERANCE = 0.011  # Three thirds, written as 0.33, still pass.
 

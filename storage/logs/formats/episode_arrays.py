@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..batch import dimension, root_of
-from .cells import blank, from_numpy, from_python, grouped, leaf_columns, unsliced
-from .roles import USUAL, fold
-from .source import Cells, Table
+from ...batch import dimension, root_of
+from ..arrow.convert import blank, from_numpy, from_python, grouped, leaf_columns, unsliced
+from ..ingest.roles import USUAL, fold
+from ..source import Cells, Table
 
 _FLAGS = {name for role in ("terminated", "truncated", "done") for name in USUAL[role].split()}
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from ..errors import InputError, suggest
-from .source import Settings
+from ...errors import InputError, suggest
+from ..source import Settings
 
 # Each role's usual names. Where a file has several, the first one here is taken.
 USUAL = {

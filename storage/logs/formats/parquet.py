@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..arrow.convert import is_empty, is_list, rectangular, reshaped, whole
+from ..source import CHUNK_BYTES, Chunk, LogFile, Settings, Table, check_expansion, check_size
 from . import rllib
-from .cells import is_empty, is_list, rectangular, reshaped, whole
-from .source import CHUNK_BYTES, Chunk, LogFile, Settings, Table, check_expansion, check_size
 
 MAX_ROWS = 2**32
 METADATA_KEY = b"rollbook"

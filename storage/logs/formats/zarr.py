@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays
-from ..batch import Array, Batch, dimension
-from ..layout import TEXT, Layout
-from .source import CHUNK_BYTES, MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_size
-from .tables import declared, step_table
+from ... import arrays
+from ...batch import Array, Batch, dimension
+from ...layout import TEXT, Layout
+from ..export_tables import declared, step_table
+from ..source import CHUNK_BYTES, MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_size
 
 
 def write_zarr(path: Path, layout: Layout, batches: Iterable[Batch]) -> None:

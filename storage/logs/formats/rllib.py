@@ -7,12 +7,12 @@ import msgpack
 import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError
-from ..spaces import Space, discrete
-from .cells import from_numpy, from_python
-from .episodes import episode_table
-from .packed import is_packed, plain_array, unpack
-from .source import Chunk, LogFile
+from ...errors import InputError
+from ...spaces import Space, discrete
+from ..arrow.convert import from_numpy, from_python
+from ..source import Chunk, LogFile
+from .episode_arrays import episode_table
+from .rllib_arrays import is_packed, plain_array, unpack
 
 _ONLY_POLICY = ("default_policy", "default_agent", None)
 

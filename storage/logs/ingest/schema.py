@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any
 
-from ..batch import root_of
-from ..errors import InputError
-from ..layout import TEXT, Column
-from ..spaces import Space
+from ...batch import root_of
+from ...errors import InputError
+from ...layout import TEXT, Column
+from ...spaces import Space
 
 _NEEDED_EVERYWHERE = ("episode", "step", "obs", "action")
 _PASSING = {"bad", "final", "unflagged"}  # These mark some rows, and are never stored.

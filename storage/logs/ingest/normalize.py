@@ -20,12 +20,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Bools, Floats, root_of
-from ..errors import InputError
-from ..layout import Column
-from ..spaces import leaves, shape_of
-from . import text
-from .cells import (
+from ...batch import Bools, Floats, root_of
+from ...errors import InputError
+from ...layout import Column
+from ...spaces import leaves, shape_of
+from ..arrow import parse_text
+from ..arrow.convert import (
     blank,
     describe,
     grouped,
@@ -39,11 +39,11 @@ from .cells import (
     to_numpy,
     whole,
 )
-from .form import Form
-from .places import Placer
+from ..source import MAX_CHOICES, Cells, Chunk, LogFile, Settings, Table
+from .coerce import Values, as_integers
+from .episode_keys import Placer
 from .roles import Match, fold, match_roles
-from .source import MAX_CHOICES, Cells, Chunk, LogFile, Settings, Table
-from .values import Values, as_integers
+from .schema import Form
 
 _STORED_NAMES = re.compile(r"(info|episode|reset_info|report)\..+|applied_action(\..+)?")
 _ROLES = {"obs": "obs", "next_obs": "final_obs", "action": "action", "probs": "action_probs"}
@@ -166,7 +166,7 @@ def _keyed(role: str, roles: Mapping[str, Match], file: str) -> Mapping[str, str
 def _is_given(action: Cells, rewarded: Bools) -> Bools:
     given = present(action)
     if is_text(action):  # "NA" is a label like any other, unless the row has no reward either.
-        return given if rewarded.all() else given & (rewarded | ~text.among(action, ("", "na", "nan", "null")))
+        return given if rewarded.all() else given & (rewarded | ~parse_text.among(action, ("", "na", "nan", "null")))
     if is_empty(action) or pa.types.is_binary(action.type) or describe(action).is_text:
         return given
     return given & np.asarray(np.isfinite(to_numpy(action)).reshape(len(action), -1).all(axis=1))

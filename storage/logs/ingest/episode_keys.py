@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Bools, Ints
-from ..errors import InputError
-from . import text
-from .cells import is_text, present, to_numpy, truth
+from ...batch import Bools, Ints
+from ...errors import InputError
+from ..arrow import parse_text
+from ..arrow.convert import is_text, present, to_numpy, truth
+from ..source import Cells, LogFile, Settings
+from .coerce import Values, as_integers
 from .roles import Match
-from .source import Cells, LogFile, Settings
-from .values import Values, as_integers
 
 _SCOPE_SHIFT = 40
 
@@ -84,7 +84,7 @@ def _places_of(ids: Cells) -> Ints:
     coded = ids.dictionary_encode()
     names = coded.dictionary
     places: Ints = hash_array(names.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
-    if (digits := text.matches(names, r"^(0|-?[1-9]\d{0,18})$")).any():
+    if (digits := parse_text.matches(names, r"^(0|-?[1-9]\d{0,18})$")).any():
         wide = names.filter(digits).cast(pa.decimal128(20))
         places[digits] = to_numpy(wide.cast(pa.int64(), safe=False))
     return places[to_numpy(coded.indices)]

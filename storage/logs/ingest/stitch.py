@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Array, Batch, Bools, Floats, Ints
+from ...batch import Array, Batch, Bools, Floats, Ints
+from ..arrow.convert import is_text, shown, to_numpy
+from ..source import Cells, Faults, Settings, Table
 from .assemble import Assembler
-from .cells import is_text, shown, to_numpy
-from .form import Form
-from .source import Cells, Faults, Settings, Table
-from .staging import stable_order
+from .external_sort import stable_order
+from .schema import Form
 
 _AFRESH = "If each file numbers its episodes afresh, set `ids: per_file`."
 

@@ -9,15 +9,15 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from ..batch import Array, Batch, dimension, root_of
-from ..errors import InputError
-from ..extras import require
-from ..layout import Layout
-from ..spaces import Space, box, discrete, nest
-from .episodes import episode_table
-from .flat import hdf5_arrays
-from .source import MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_size
-from .tables import declared
+from ...batch import Array, Batch, dimension, root_of
+from ...errors import InputError
+from ...extras import require
+from ...layout import Layout
+from ...spaces import Space, box, discrete, nest
+from ..export_tables import declared
+from ..source import MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_size
+from .episode_arrays import episode_table
+from .hdf5_npz import hdf5_arrays
 
 # The group of each episode's infos, and the key of the metadata, for what Minari has no place for.
 _OURS = "rollbook"

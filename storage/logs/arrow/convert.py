@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..batch import Array, Bools, Ints
-from ..layout import TEXT, Column
-from .source import Cells, Table
+from ...batch import Array, Bools, Ints
+from ...layout import TEXT, Column
+from ..source import Cells, Table
 
 
 def is_text(cells: Cells) -> bool:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import InputError
-from .episodes import as_cells, episode_table
-from .source import Table
+from ...errors import InputError
+from ..source import Table
+from .episode_arrays import as_cells, episode_table
 
 
 def frame_table(frame: Any) -> Table:

@@ -1,0 +1,1 @@
+"""A file for each log format, and the table that lists them."""
