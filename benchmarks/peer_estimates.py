@@ -11,9 +11,9 @@ from peer import UnavailableError, ask
 from workloads import CARTPOLE_WEIGHTS
 
 import rollbook as rb
-from rollbook.tasks.estimators.groups import episode_groups
-from rollbook.tasks.estimators.question import Question
-from rollbook.tasks.estimators.tally import Evidence, Values, tally
+from rollbook.tasks.estimators.folds import episode_groups
+from rollbook.tasks.estimators.spec import Question
+from rollbook.tasks.estimators.sums import Evidence, Values, tally
 from rollbook.tasks.estimators.weighting import self_normalized
 
 ROUNDS = 5

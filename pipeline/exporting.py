@@ -56,7 +56,7 @@ def _write(data: Dataset, draft: Path, format: str, metrics: Any, path: Path) ->
         write_zarr(draft, layout, data.batches())
     else:
         from ..storage.logs.formats.minari import write_minari
-        from ..tasks.environments.spaces import rebuild
+        from ..tasks.batches.spaces import rebuild
 
         spaces = {name: rebuild(map_leaves(space, name, _bounded)) for name, space in layout.spaces.items()}
         write_minari(draft, layout, data.batches(), spaces=spaces, dataset_id=_minari_id(path))

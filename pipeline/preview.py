@@ -17,7 +17,7 @@ from ..storage.manifest import Manifest
 from ..storage.names import belongs
 from ..storage.objects import Objects, Stat
 from ..storage.store import Store
-from ..tasks.pulse import Listener
+from ..tasks.support.heartbeat import Listener
 from .display.text import plain, table
 from .graph import Done, Plan, Work
 from .job.job import Job

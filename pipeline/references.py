@@ -19,8 +19,8 @@ from ..storage import cache
 from ..storage.errors import InputError, suggest
 from ..storage.keys import content_key, file_digest
 from ..storage.store import Store
-from ..tasks.code import Code, File, LocalPath
-from ..tasks.modules import Module
+from ..tasks.usercode.code import Code, File, LocalPath
+from ..tasks.usercode.importer import Module
 from .source_code import Imports, find_imports, package_version
 
 REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")

@@ -15,7 +15,7 @@ from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from ..tasks.modules import FINDER, Module
+from ..tasks.usercode.importer import FINDER, Module
 
 _INVALIDATING = threading.Lock()  # Two threads would both delete the same entry of Python's path cache.
 _INSTALLED = frozenset({"site-packages", "dist-packages"})

@@ -14,13 +14,13 @@ from ...storage.errors import InputError, RollbookWarning
 from ...storage.layout import Layout
 from ...storage.store import Store
 from ...tasks.connectors.spec import ConnectorSpec
-from ...tasks.estimators.answers import Request, answer
-from ...tasks.estimators.inquiry import Inquiry, inquire
+from ...tasks.estimators.binding import Inquiry, inquire
 from ...tasks.estimators.q_models.fitting import fit_q
 from ...tasks.estimators.q_models.transitions import Fit
-from ...tasks.estimators.question import MODELLED, Source
+from ...tasks.estimators.results import Request, answer
 from ...tasks.estimators.scores import Scores, score_source
 from ...tasks.estimators.shards import Models, merge_shards, tally_source
+from ...tasks.estimators.spec import MODELLED, Source
 from ..dataset import Dataset, unwrap
 from ..job.base import validate
 from ..job.estimates import EstimateSection

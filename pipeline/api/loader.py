@@ -10,10 +10,10 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from ...storage.batch import Batch
 from ...storage.errors import InputError
+from ...tasks.batches.loader import Loader, count_rows, plan_blocks
+from ...tasks.batches.nested import map_arrays
 from ...tasks.connectors import AddColumns, AddPositions, ToTensors
 from ...tasks.connectors.chain import LearnerConnectorPipeline, Piece
-from ...tasks.loader import Loader, count_rows, plan_blocks
-from ...tasks.nested import map_arrays
 from ..dataset import Dataset, unwrap
 from ..job.base import listed
 

@@ -8,8 +8,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 from ...storage.errors import suggest
 from ...storage.keys import content_key
-from ...tasks.code import Code
 from ...tasks.connectors.spec import NAMED, ConnectorSpec
+from ...tasks.usercode.code import Code
 from ..references import REFERENCE, Resolver
 from .base import Count, Reference, Section, listed
 

@@ -17,8 +17,8 @@ from ..source_code import find_imports
 from .base import Reference, Section
 
 if TYPE_CHECKING:
-    from ...tasks.code import Code
     from ...tasks.environments.simulator import EnvironmentSpec
+    from ...tasks.usercode.code import Code
 
 # The engines that Gymnasium's own environments leave the physics to.
 _ENGINES = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}

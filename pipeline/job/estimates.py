@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ...tasks.estimators.question import QModel, Target
+from ...tasks.estimators.spec import QModel, Target
 from ..references import Resolver
 from .base import Count, Keyed, Name, Reference, Section, Share, listed
 from .connectors import ConnectorsField

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
-from ...tasks.code import Code
 from ...tasks.reducers import multi_episode as multi
 from ...tasks.reducers import single_episode as single
 from ...tasks.reducers.metric import Metric
+from ...tasks.usercode.code import Code
 from ..references import Resolver
 from .base import Keyed, Share, Strings, listed
 

@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from ...storage.errors import InputError, suggest
-from ...tasks.code import Code
 from ...tasks.policies import files
 from ...tasks.policies.policy import PolicySpec
+from ...tasks.usercode.code import Code
 from ..references import REFERENCE, Resolver
 from .base import Reference, Section, Share, Strings
 

@@ -10,9 +10,9 @@ import numpy as np
 from ...storage.batch import Floats, Ints
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
-from ...tasks.reducers import comparison as means
-from ...tasks.reducers import comparison_across_tasks as across
-from ...tasks.reducers.comparison import Difference
+from ...tasks.statistics import comparison as means
+from ...tasks.statistics import comparison_across_tasks as across
+from ...tasks.statistics.comparison import Difference
 from ..display.text import number
 from ..result import strict_json
 from .sides import Side

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...storage.batch import Floats
 from ...storage.manifest import Manifest
-from ...tasks.reducers.comparison import mean_interval
+from ...tasks.statistics.comparison import mean_interval
 from ..records import now
 from ..result import strict_json
 from .comparison import Criterion, full_metric_name

@@ -16,8 +16,8 @@ from ...storage.manifest import Manifest, check_shards, dataset_versions, load_m
 from ...storage.names import family
 from ...storage.spaces import show
 from ...storage.store import Store
-from ...tasks.reducers.comparison import shared_episodes
 from ...tasks.reducers.stored import load_episode_values
+from ...tasks.statistics.comparison import shared_episodes
 from ..dataset import read_episode
 from ..inspection import latest_results
 from ..records import describe, load_run, run_ids

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ...tasks.pulse import Listener
+from ...tasks.support.heartbeat import Listener
 from ..graph import Done, Work, reachable
 
 
@@ -14,7 +14,7 @@ class Needs:
 
     Attributes:
         processes: Whether tasks must run outside the driver's process.
-        timeout: Seconds that a simulator may go without a pulse (see `tasks.deadline`).
+        timeout: Seconds that a simulator may go without a pulse (see `tasks.support.timeout`).
         retries: Further attempts at a task that fails with RunError or ends its process.
     """
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...storage.errors import InputError, RunError
 from ...storage.store import Store
-from ...tasks.pulse import Listener
+from ...tasks.support.heartbeat import Listener
 from ..graph import Done, Work
 from .base import Fates, Needs
 from .connection import connect

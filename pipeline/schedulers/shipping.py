@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from ...storage.errors import InputError
-from ...tasks.code import Code
+from ...tasks.usercode.code import Code
 from ..graph import Work
 from ..source_code import package_version
 from .preflight import check_versions

@@ -13,7 +13,7 @@ from dask.task_spec import DataNode, List, TaskRef
 from distributed import KilledWorker
 
 from ...storage.errors import InputError, RollbookError, RunError
-from ...tasks.pulse import Listener
+from ...tasks.support.heartbeat import Listener
 from ..graph import Done, Work, reachable, unexpected
 from .base import Fates, dask_graph
 from .board import Board

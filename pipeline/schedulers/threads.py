@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from ...storage.errors import RunError
-from ...tasks.pulse import Listener, listening
+from ...tasks.support.heartbeat import Listener, listening
 from ..graph import Done, Work, perform
 from .base import Fates, Needs, Stopped, dask_graph
 

@@ -12,8 +12,8 @@ from distributed import get_worker
 from distributed.worker import thread_state
 
 from ...storage.errors import InputError, RollbookError, RunError
-from ...tasks.deadline import guarded_by
-from ...tasks.pulse import listening
+from ...tasks.support.heartbeat import listening
+from ...tasks.support.timeout import guarded_by
 from ..graph import Done, perform, unexpected
 from .base import Needs, Stopped
 from .board import Seat

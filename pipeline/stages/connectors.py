@@ -13,7 +13,7 @@ from ...storage.manifest import Manifest
 from ...storage.store import Store
 from ...tasks.connectors.observations import merge_spreads, spreads_of
 from ...tasks.connectors.spec import ConnectorSpec
-from ...tasks.estimators.question import Source
+from ...tasks.estimators.spec import Source
 from ...tasks.reducers.multi_episode import Moments
 from ..graph import Plan, Work, merge_tree
 

@@ -11,13 +11,13 @@ import numpy as np
 from ...storage.errors import InputError
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest
-from ...tasks.estimators.answers import Request, answer
 from ...tasks.estimators.behavior import fit_behavior
-from ...tasks.estimators.inquiry import Inquiry, inquire
+from ...tasks.estimators.binding import Inquiry, inquire
 from ...tasks.estimators.q_models.fitting import fit_q
-from ...tasks.estimators.question import Question, Source, Target, identity
+from ...tasks.estimators.results import Request, answer
 from ...tasks.estimators.scores import Scores, score_source
 from ...tasks.estimators.shards import Models, Tallies, merge_shards, tally_source
+from ...tasks.estimators.spec import Question, Source, Target, identity
 from ..graph import Plan, Work, merge_tree, nothing
 from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection

@@ -23,10 +23,10 @@ from ...storage.manifest import (
 )
 from ...storage.names import members
 from ...storage.shard import Entry
-from ...tasks import imports as tasks
-from ...tasks.code import MAX_SHIPPED_BYTES, Code
-from ...tasks.imports import Log, Made, Read, Stale
+from ...tasks import ingest as tasks
+from ...tasks.ingest import Log, Made, Read, Stale
 from ...tasks.policies.policy import PolicySpec
+from ...tasks.usercode.code import MAX_SHIPPED_BYTES, Code
 from ..graph import Plan, Work
 from ..job.datasets import DatasetSection
 from ..records import describe

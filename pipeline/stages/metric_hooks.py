@@ -11,9 +11,9 @@ from ...storage import cache
 from ...storage.errors import InputError
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest
-from ...tasks.code import Code
 from ...tasks.reducers.selection import Reported, Selection
 from ...tasks.reducers.summary import is_mean
+from ...tasks.usercode.code import Code
 from ..graph import Plan, Work
 from ..job.datasets import DatasetSection
 from ..result import strict_json

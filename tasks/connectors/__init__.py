@@ -1,6 +1,6 @@
 """The pieces of a `rollbook.LearnerConnectorPipeline`."""
 
-from ..episodes import Episode, Episodes
+from ..batches.episode_list import Episode, Episodes
 from .columns import (
     AddColumns,
     AddNextObservations,

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from ...storage.batch import Batch
 from ...storage.errors import InputError, suggest
-from ..episodes import Episodes
-from ..nested import map_arrays
+from ..batches.episode_list import Episodes
+from ..batches.nested import map_arrays
 
 Piece: TypeAlias = Callable[..., Any]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...storage.errors import InputError
-from ..episodes import Episodes
-from ..views import ViewRequirement, Views, training_views, views_of
+from ..batches.episode_list import Episodes
+from ..batches.views import ViewRequirement, Views, training_views, views_of
 
 # In `shared_data`: the view behind each of the batch's keys, for pieces that rearrange rows.
 VIEWS = "rollbook.views"

@@ -10,9 +10,9 @@ import numpy as np
 from ...storage.batch import Array, Batch, root_of
 from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, box, leaves, map_leaves, shape_of
-from ..episodes import Episodes
+from ..batches.episode_list import Episodes
+from ..batches.views import leaf_names
 from ..reducers.multi_episode import Moments
-from ..views import leaf_names
 from .columns import VIEWS
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...storage.batch import Array, Batch, Floats, Ints
 from ...storage.errors import InputError
-from ..episodes import Episodes
+from ..batches.episode_list import Episodes
+from ..batches.views import ViewRequirement, known_final, leaf_names, take_views, views_of
 from ..policies.model import Model, to_numpy
-from ..views import ViewRequirement, known_final, leaf_names, take_views, views_of
 
 _OTHER_FLAGS = ("done", "dones", "terminal", "terminals", "terminateds", "terminations")
 

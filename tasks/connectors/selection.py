@@ -8,7 +8,7 @@ import numpy as np
 
 from ...storage.batch import Batch
 from ...storage.errors import InputError
-from ..episodes import Episodes, cut
+from ..batches.episode_list import Episodes, cut
 
 
 @dataclass

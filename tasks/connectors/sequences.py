@@ -7,11 +7,11 @@ import numpy as np
 
 from ...storage.batch import Batch, Ints, ragged_rows
 from ...storage.errors import InputError
-from ..episodes import Episodes
-from ..nested import map_arrays
+from ..batches.episode_list import Episodes
+from ..batches.nested import map_arrays
+from ..batches.views import ViewRequirement, take_views, views_of
 from ..policies.model import Model, is_tensor, to_numpy, torch_device
 from ..policies.recurrence import States, in_time_order
-from ..views import ViewRequirement, take_views, views_of
 from .columns import VIEWS
 
 

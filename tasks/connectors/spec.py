@@ -9,8 +9,8 @@ import numpy as np
 from ...storage.batch import Batch, dimension
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.keys import content_key
-from ..code import Code, user_traceback
-from ..episodes import Episodes
+from ..batches.episode_list import Episodes
+from ..usercode.code import Code, user_traceback
 from .chain import LearnerConnectorPipeline, Piece
 from .observations import FlattenObservations, NormalizeObservations
 from .returns import ClipRewards

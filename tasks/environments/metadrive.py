@@ -14,7 +14,7 @@ import numpy as np
 from ...storage.batch import Batch, root_of
 from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.extras import require
-from ..code import Code
+from ..usercode.code import Code
 from .simulator import Simulator
 
 _ACTION_COLUMNS = ("action", "applied_action", "action_probs", "log_prob")

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from ...storage.errors import InputError, suggest
-from ..code import Code
+from ..usercode.code import Code
 
 
 def make_by_id(code: Code, overrides: Mapping[str, Any]) -> Any:

@@ -13,11 +13,11 @@ from ...storage.batch import Batch
 from ...storage.errors import InputError
 from ...storage.keys import content_key
 from ...storage.spaces import Space
-from ..code import Code
-from ..rollout.reporters import MetricRegistry
+from ..batches.spaces import describe
+from ..usercode.code import Code
 from .highway import traffic_restored
 from .registries import make_by_id
-from .spaces import describe
+from .reporters import MetricRegistry
 
 DEFAULT_MAX_STEPS = 10_000
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from ...storage.batch import Array, Batch, Floats
 from ...storage.spaces import is_continuous, leaves
-from ..pulse import pulse
+from ..support.heartbeat import pulse
+from .episode_stats import survey_of
 from .q_models.counts import count
 from .q_models.fitting import check_observations, model_columns, suits_a_table, transitions_of
-from .q_models.networks import new_pair
+from .q_models.mlp import new_pair
 from .q_models.sample import Sample, Scaling, draw_sample
 from .q_models.tabular import find_states
 from .q_models.transitions import Transitions
-from .question import QModel, Question, Source, Target, Unsupported
 from .scores import Scores
-from .survey import survey_of
+from .spec import QModel, Question, Source, Target, Unsupported
 
 _ROUNDS, _STEPS, _PATIENCE, _BATCH, _RATE = 100, 25, 10, 256, 3e-3
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...storage.batch import Floats
-from .groups import fold_groups, leave_outs
+from .folds import fold_groups, leave_outs
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from ...storage.batch import Array, Batch, Floats, root_of
 from ...storage.spaces import Space
 from ..policies.scoring import columns_to_score, score
 from .columns import action_index, require_values, target_probability
-from .groups import step_noise
-from .question import Question, Source, Target
+from .folds import step_noise
+from .spec import Question, Source, Target
 
 # Actions drawn in each state to average Q over, where they cannot be listed. DR stays unbiased with any number.
 DRAWS = 8

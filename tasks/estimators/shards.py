@@ -9,12 +9,12 @@ import numpy as np
 from ...storage.batch import Batch, Floats
 from .behavior import estimated_log_prob
 from .columns import behavior_log_prob, finite_column
-from .groups import episode_groups
+from .folds import episode_groups
 from .q_models.fitting import model_columns, values_of
 from .q_models.transitions import Fit, Transitions
-from .question import Question, Source, Target
 from .scores import Scores, columns_for_scores, score_target
-from .tally import Evidence, Tally, Values, merge_tallies, tally
+from .spec import Question, Source, Target
+from .sums import Evidence, Tally, Values, merge_tallies, tally
 
 # The name under which the behavior's own V is fitted, for `truncation: bootstrap`. No target can have it.
 BEHAVIOR = "/behavior"

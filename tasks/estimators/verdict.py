@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Floats
+from .episode_stats import Survey, cut_early, feasible_returns
 from .intervals import Replicates
-from .question import Question
-from .survey import Survey, cut_early, feasible_returns
+from .spec import Question
 
 FEWEST_EFFECTIVE = 30
 FEWEST_REWARDED = 10

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from ...storage.batch import Batch, Floats, Ints
-from .groups import GROUPS, fold_groups, leave_outs
+from .folds import GROUPS, fold_groups, leave_outs
 
 # Sums for each group and time step are held to this many numbers, by keeping fewer groups.
 _MOST_CELLS = 2_000_000

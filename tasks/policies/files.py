@@ -23,8 +23,8 @@ def load(
     path: str, normalize: str | None = None, outputs: Sequence[str] = (), device: str = "cpu", parts: Sequence[str] = ()
 ) -> Any:
     """The policy in a file. `parts` are the files that it refers to, named so that they travel with it."""
-    from .baselines_files import Normalizer, read_policy
-    from .exported import Exported, read_exported, read_onnx
+    from .loaders.exported import Exported, read_exported, read_onnx
+    from .loaders.sb3_files import Normalizer, read_policy
 
     normalizer = None if normalize is None else _read(Normalizer.read, normalize, "VecNormalize statistics")
     kind = KINDS[suffix := Path(path).suffix.lower()]
@@ -32,7 +32,7 @@ def load(
         reader = read_onnx if suffix == ".onnx" else read_exported
         return Exported(_read(lambda path: reader(path, device), path, kind), outputs, normalizer)
     policy = _read(read_policy, path, kind)
-    from .baselines import wrap
+    from .loaders.sb3 import wrap
 
     return wrap(policy.to(torch_device(device)), normalizer)
 

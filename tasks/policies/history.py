@@ -8,7 +8,7 @@ import numpy as np
 from ...storage.batch import Array, Ints
 from ...storage.errors import InputError
 from ...storage.spaces import Space, box, leaves, shape_of
-from ..views import MAX_VIEW_STEPS, Views, leaf_names, renest
+from ..batches.views import MAX_VIEW_STEPS, Views, leaf_names, renest
 
 
 def info_values(infos: Sequence[Mapping[str, Any]], column: str) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...storage.batch import Array
 from ...storage.errors import InputError
-from ..nested import map_arrays
+from ..batches.nested import map_arrays
 
 
 def loaded_torch() -> Any:

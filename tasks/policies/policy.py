@@ -10,8 +10,8 @@ from ...storage.batch import Bools
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.spaces import Space, bounds, flatten, leaves, show
-from ..code import Code, user_traceback
-from ..views import Views, views_of
+from ..batches.views import Views, views_of
+from ..usercode.code import Code, user_traceback
 from .distributions import ActionDistribution, Choice, Leaf
 from .frames import as_frame, wants_frame
 from .model import Model
@@ -58,7 +58,7 @@ class PolicySpec:
 
 def _prepare(policy: Any) -> Model:
     if any(kind.__module__.startswith("stable_baselines3.") for kind in type(policy).__mro__):
-        from .baselines import adapt
+        from .loaders.sb3 import adapt
 
         policy = adapt(policy)
     return Model(policy)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...storage.batch import Ints
 from ...storage.errors import InputError
-from ..nested import map_arrays
+from ..batches.nested import map_arrays
 from .model import Model, is_tensor, loaded_torch
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from ...storage.batch import Batch, Ints
 from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, is_continuous, leaves
-from ..nested import map_arrays
-from ..pulse import pulse
-from ..views import ViewRequirement, leaf_names, take_views, views_of
+from ..batches.nested import map_arrays
+from ..batches.views import ViewRequirement, leaf_names, take_views, views_of
+from ..support.heartbeat import pulse
 from .acting import rescale
 from .distributions import ActionDistribution
 from .masks import mask_columns, stored_mask

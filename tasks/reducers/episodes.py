@@ -12,8 +12,8 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Ints, dimension
 from ...storage.errors import InputError, RunError
 from ...storage.manifest import Part
-from ..code import Code, user_traceback
-from ..pulse import pulse
+from ..support.heartbeat import pulse
+from ..usercode.code import Code, user_traceback
 from .metric import COMBINE, EpisodeValues, Metric, load_function
 from .single_episode import SUMS, Segments, built_in, nan_rows
 

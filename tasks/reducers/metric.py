@@ -6,7 +6,7 @@ from typing import Any, NotRequired, TypedDict
 
 from ...storage.batch import Array, Bools
 from ...storage.errors import InputError
-from ..code import Code
+from ..usercode.code import Code
 from .multi_episode import DEFAULT
 from .single_episode import DEFAULT_GAMMA
 

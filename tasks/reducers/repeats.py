@@ -19,7 +19,7 @@ from ...storage.batch import Array, Batch, dimension, root_of
 from ...storage.manifest import Manifest, Part
 from ...storage.spaces import is_continuous, leaves
 from ...storage.store import Store
-from ..mixing import mix
+from ..support.splitmix import mix
 
 Sample: TypeAlias = list[tuple[Part, int]]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...storage.batch import Array
 from ...storage.errors import InputError, RunError
-from ..code import Code, user_traceback
+from ..usercode.code import Code, user_traceback
 from . import multi_episode
 from .metric import LENGTH, EpisodeValues, Metric, load_function
 from .multi_episode import FROM_MOMENTS, Moments

@@ -12,11 +12,11 @@ import numpy as np
 from ...storage.batch import Batch
 from ...storage.errors import InputError, RunError
 from ...storage.layout import Notes
-from ..code import Code, user_traceback
 from ..environments.simulator import Simulator
 from ..policies.policy import Policy
 from ..reducers.summary import plain
-from .tape import Columns
+from ..usercode.code import Code, user_traceback
+from .buffer import Columns
 
 HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_train_result")
 POLICY_ID = "default_policy"

@@ -11,15 +11,15 @@ import numpy as np
 from ...storage.batch import Array
 from ...storage.errors import InputError, RunError, suggest
 from ...storage.spaces import Space, leaves, shape_of
-from ..code import user_traceback
+from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
-from ..environments.spaces import stack, unstack
 from ..policies.acting import Actor, Moment
 from ..policies.policy import Policy, PolicySpec
-from ..pulse import pulse
-from .native import make_native, native_spaces
+from ..support.heartbeat import pulse
+from ..usercode.code import user_traceback
 from .recipe import Recipe, is_named
 from .seeding import noise, noise_streams
+from .vector_loop import make_native, native_spaces
 
 
 @dataclass(frozen=True)

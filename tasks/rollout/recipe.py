@@ -8,11 +8,11 @@ import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.keys import content_key
-from ..code import Code
 from ..environments.simulator import EnvironmentSpec
-from ..mixing import Words
 from ..policies.acting import ActionTransform
 from ..policies.policy import PolicySpec
+from ..support.splitmix import Words
+from ..usercode.code import Code
 from .seeding import reset_seeds
 
 # Raise this when the same recipe would store different episodes. Every dataset is then made again.

@@ -9,9 +9,9 @@ import numpy as np
 from ...storage.batch import Array, Batch
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.spaces import leaves, nest, shape_of, show
-from ..code import user_traceback
+from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
-from ..environments.spaces import stack, unstack
+from ..usercode.code import user_traceback
 
 
 @dataclass(frozen=True)

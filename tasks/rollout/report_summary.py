@@ -7,13 +7,13 @@ import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.manifest import Part
-from ..code import user_traceback
+from ..environments.reporters import MetricCore, aggregators_of
 from ..reducers import multi_episode
 from ..reducers.selection import Reported
 from ..reducers.single_episode import nan_rows
 from ..reducers.summary import plain
+from ..usercode.code import user_traceback
 from .recipe import Recipe
-from .reporters import MetricCore, aggregators_of
 from .task import simulate
 
 

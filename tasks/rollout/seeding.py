@@ -6,7 +6,7 @@ Stored datasets grow by these rules, so changing one needs a new producer revisi
 import numpy as np
 
 from ...storage.batch import Floats, Ints
-from ..mixing import GOLDEN, Words, mix, uniform
+from ..support.splitmix import GOLDEN, Words, mix, uniform
 
 _STEP_SHIFT = np.uint64(24)  # Leaves room for 16 million numbers a step.
 

@@ -12,16 +12,16 @@ from ...storage.batch import Batch
 from ...storage.layout import Notes
 from ...storage.shard import Entry, describe_shard, read_shard, select_episodes, write_shard
 from ...storage.store import Store
-from ..deadline import timed
+from ..environments.reporters import MetricRegistry
 from ..environments.simulator import Simulator
 from ..policies.policy import PolicySpec
-from ..pulse import pulse
-from .agents import run_agents
+from ..support.heartbeat import pulse
+from ..support.timeout import timed
 from .checks import try_recipe
-from .loop import run_episodes
-from .native import run_native
+from .multi_agent_loop import run_agents
 from .recipe import Recipe
-from .reporters import MetricRegistry
+from .sync_loop import run_episodes
+from .vector_loop import run_native
 
 # Two Python loops on two threads only slow each other down, and would share any global state.
 _SIMULATING = threading.Lock()

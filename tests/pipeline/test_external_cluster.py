@@ -130,7 +130,7 @@ def test_a_store_or_a_large_file_that_the_workers_cannot_see_is_named(run, priva
     done = run(job)
     assert (done.returncode, "does not see the store" in done.stderr) == (2, True)
     assert not (private / "store/shards").exists()
-    monkeypatch.setattr("rollbook.tasks.code.MAX_SHIPPED_BYTES", 0)
+    monkeypatch.setattr("rollbook.tasks.usercode.code.MAX_SHIPPED_BYTES", 0)
     done = run(job, "--store", "store")
     assert (done.returncode, "walks.py, which has changed" in done.stderr) == (1, True)
 

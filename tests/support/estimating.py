@@ -5,9 +5,9 @@ import numpy as np
 import rollbook as rb
 from rollbook.storage.spaces import discrete
 from rollbook.tasks.connectors.spec import ConnectorSpec
-from rollbook.tasks.estimators.answers import Request, answer
-from rollbook.tasks.estimators.question import QModel, Question, Source, Target
+from rollbook.tasks.estimators.results import Request, answer
 from rollbook.tasks.estimators.shards import merge_shards, tally_source
+from rollbook.tasks.estimators.spec import QModel, Question, Source, Target
 
 
 class _Held:

@@ -9,7 +9,7 @@ from rollbook.pipeline.job.base import validate
 from rollbook.pipeline.job.policies import PolicySection, expand_policy
 from rollbook.pipeline.references import Resolver
 from rollbook.storage.spaces import box, leaves
-from rollbook.tasks.environments.spaces import describe
+from rollbook.tasks.batches.spaces import describe
 from rollbook.tasks.policies.policy import Policy
 from rollbook.tasks.policies.scoring import columns_to_score, score
 

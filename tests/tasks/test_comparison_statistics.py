@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rollbook.tasks.reducers import comparison as means
-from rollbook.tasks.reducers import comparison_across_tasks as across
+from rollbook.tasks.statistics import comparison as means
+from rollbook.tasks.statistics import comparison_across_tasks as across
 
 DRAWS = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....storage.batch import Array, Floats
-from ...mixing import Words, scramble
-from ..question import Unsupported
+from ...support.splitmix import Words, scramble
+from ..spec import Unsupported
 from .transitions import Transitions
 
 MOST_CELLS = 2_000_000

@@ -11,14 +11,14 @@ from ....storage.batch import Batch, Floats, Ints
 from ....storage.errors import InputError
 from ....storage.spaces import bounds, is_continuous, shape_of
 from ..columns import finite_column
-from ..groups import episode_groups
-from ..question import QModel, Question, Source, Target, Unsupported
+from ..episode_stats import Survey, merge_surveys, survey_of
+from ..folds import episode_groups
 from ..scores import Scores
-from ..survey import Survey, merge_surveys, survey_of
-from ..tally import Values
+from ..spec import QModel, Question, Source, Target, Unsupported
+from ..sums import Values
 from .counts import count
-from .linear import fit_linear, linear_function
-from .neural import fit_network, network_function
+from .fqe import fit_network, network_function
+from .lstd import fit_linear, linear_function
 from .sample import draw_sample
 from .tabular import fit_table, table_function
 from .transitions import WHOLE, Fit, QFunction, Transitions, observation_leaves

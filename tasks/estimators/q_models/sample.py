@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Floats, Ints
-from ..groups import step_noise
-from ..question import Question, Unsupported
-from ..survey import Survey, discounted_steps, horizon_of
+from ..episode_stats import Survey, discounted_steps, horizon_of
+from ..folds import step_noise
+from ..spec import Question, Unsupported
 from .transitions import Transitions
 
 MOST_STEPS, MOST_BYTES = 500_000, 256 << 20

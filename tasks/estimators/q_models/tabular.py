@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Bools, Floats, Ints
-from ...mixing import Words
-from ...pulse import pulse
-from ..groups import GROUPS
-from ..question import Question
-from ..survey import Survey, horizon_of
+from ...support.heartbeat import pulse
+from ...support.splitmix import Words
+from ..episode_stats import Survey, horizon_of
+from ..folds import GROUPS
+from ..spec import Question
 from .counts import ENDS, GOES_ON, LOST, MOST_CELLS, Counts
 from .transitions import Fit, QFunction, Transitions
 

@@ -11,10 +11,10 @@ import numpy as np
 from ....storage.batch import Array, Batch, Bools, Floats, Ints
 from ....storage.spaces import Space, leaves
 from ...connectors.observations import flat_observations
-from ...mixing import Words, scramble
+from ...support.splitmix import Words, scramble
 from ..columns import action_index
+from ..episode_stats import Survey
 from ..scores import Scores
-from ..survey import Survey
 
 # Models 0 and 1 are fitted on the episodes of the even and the odd groups. This one stands for all.
 WHOLE = 2

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from ....storage.batch import Array
 from ....storage.errors import InputError, RunError
-from ...code import Code, user_traceback
 from ...policies.model import to_numpy, torch_device
-from ..question import QModel
-from .networks import Slope
+from ...usercode.code import Code, user_traceback
+from ..spec import QModel
+from .mlp import Slope
 
 _SEEDING = threading.Lock()  # A module draws its first weights from torch's global generator.
 _BLOCK = 2048

@@ -10,7 +10,7 @@ from ragged import as_batch, lengths, make_episodes
 
 import rollbook as rb
 from rollbook import connectors as pieces
-from rollbook.tasks.environments.spaces import describe, stack
+from rollbook.tasks.batches.spaces import describe, stack
 
 share = st.sampled_from([0.0, 0.5, 0.99, 1.0])
 

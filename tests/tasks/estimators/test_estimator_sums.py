@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import rollbook as rb
-from rollbook.tasks.estimators import tally, weighting
+from rollbook.tasks.estimators import sums, weighting
 
 
 @pytest.mark.parametrize("case", ["ragged", "equal"])
@@ -51,8 +51,8 @@ def test_a_shard_tallied_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatc
     batch = task.sample(task.optimal(0.1), 300, seed=0)
     logged_to_its_end = (np.arange(300) < 60) | (np.arange(300) > 150)  # Some blocks have no finished episode.
     batch = batch.with_columns({name: batch[name] & logged_to_its_end for name in ("terminated", "truncated")})
-    target, blocks, block = known_tasks.TablePolicy(1 - task.optimal(0.1)), [], tally._tally_block
-    monkeypatch.setattr(tally, "_tally_block", lambda evidence, q: blocks.append(evidence) or block(evidence, q))
+    target, blocks, block = known_tasks.TablePolicy(1 - task.optimal(0.1)), [], sums._tally_block
+    monkeypatch.setattr(sums, "_tally_block", lambda evidence, q: blocks.append(evidence) or block(evidence, q))
 
     def estimate(name):
         data = known_tasks.stored(batch, tmp_path / name)
@@ -61,7 +61,7 @@ def test_a_shard_tallied_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatc
         return numbers_in([result.to_dict(), result.details])
 
     whole = estimate("whole")
-    monkeypatch.setattr(tally, "_BLOCK_STEPS", 1)
+    monkeypatch.setattr(sums, "_BLOCK_STEPS", 1)
     assert estimate("blocks") == pytest.approx(whole, rel=1e-9, abs=1e-12)
     assert len(whole) > 100
     assert len(blocks) > 6

@@ -11,8 +11,8 @@ from toys import linear
 
 import rollbook as rb
 from rollbook.tasks.estimators import behavior
-from rollbook.tasks.estimators.q_models.networks import new_pair
-from rollbook.tasks.estimators.question import QModel
+from rollbook.tasks.estimators.q_models.mlp import new_pair
+from rollbook.tasks.estimators.spec import QModel
 
 # To torch, "cpu:0" is a device like any other, so it takes the path of a GPU.
 DEVICES = ["cpu:0", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]

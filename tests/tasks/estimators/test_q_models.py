@@ -11,7 +11,7 @@ import rollbook as rb
 from rollbook.storage.spaces import box
 from rollbook.tasks.estimators.q_models import sample
 from rollbook.tasks.estimators.q_models.counts import Table
-from rollbook.tasks.mixing import scramble
+from rollbook.tasks.support.splitmix import scramble
 from rollbook.testing import CliffPolicy, solve_cliff
 
 QUICK = {"n_iters": 30, "hidden_sizes": [32], "lr": 0.01}

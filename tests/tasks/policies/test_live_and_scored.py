@@ -13,7 +13,7 @@ import rollbook as rb
 from rollbook import ViewRequirement as View
 from rollbook.storage.spaces import box, discrete
 from rollbook.tasks.policies.scoring import score
-from rollbook.tasks.rollout.tape import round_log_prob
+from rollbook.tasks.rollout.buffer import round_log_prob
 
 
 class Wander(gym.Env):

@@ -6,7 +6,7 @@ Stored datasets grow by it, so it cannot change.
 import numpy as np
 from numpy.typing import NDArray
 
-from ..storage.batch import Array, Floats
+from ...storage.batch import Array, Floats
 
 Words = NDArray[np.uint64]
 

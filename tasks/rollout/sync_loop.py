@@ -15,18 +15,18 @@ import numpy as np
 from ...storage.batch import Array, Batch, Ints
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.layout import Notes
-from ..code import user_traceback
+from ..batches.spaces import stack, unstack
+from ..environments.reporters import MetricRegistry, direct_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
-from ..environments.spaces import stack, unstack
 from ..policies.acting import Actor, Moment
 from ..policies.policy import Policy
-from ..pulse import pulse
+from ..support.heartbeat import pulse
+from ..usercode.code import user_traceback
+from .buffer import Tape
 from .callbacks import EpisodeCallbacks
 from .recipe import Recipe
-from .report_tape import ReportTape
-from .reporters import MetricRegistry, direct_reports
+from .report_buffer import ReportTape
 from .seeding import noise, noise_streams
-from .tape import Tape
 
 MAX_WIDTH = 256
 _BUILD_SECONDS = 2.0

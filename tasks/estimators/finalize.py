@@ -8,12 +8,12 @@ import numpy as np
 
 from . import verdict
 from .diagnostics import describe_support, describe_weights
-from .groups import fold_groups, leave_outs
+from .episode_stats import horizon_of
+from .folds import fold_groups, leave_outs
 from .intervals import Replicates
 from .q_models.transitions import Fit
-from .question import MODELLED, Question
-from .survey import horizon_of
-from .tally import Tally, Weighted, moments_of
+from .spec import MODELLED, Question
+from .sums import Tally, Weighted, moments_of
 from .weighting import self_normalized
 
 # Best first. A model that weights have corrected comes before one that they have not.

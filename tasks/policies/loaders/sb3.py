@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import torch.distributions as td
 
-from ...storage.errors import InputError
-from .baselines_files import Normalizer
-from .distributions import Categorical
+from ....storage.errors import InputError
+from ..distributions import Categorical
+from .sb3_files import Normalizer
 
 
 def adapt(model: Any) -> "Baseline":

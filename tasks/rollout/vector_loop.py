@@ -18,17 +18,17 @@ from ...storage.batch import Array, Batch, Bools, Ints
 from ...storage.errors import InputError, RunError
 from ...storage.layout import Notes
 from ...storage.spaces import flatten, leaves, nest
-from ..code import user_traceback
+from ..batches.spaces import cast, describe, stack
+from ..environments.reporters import unheard_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS
-from ..environments.spaces import cast, describe, stack
 from ..policies.acting import Actor, Moment
 from ..policies.policy import Policy
-from ..pulse import pulse
-from .loop import NO_TIME_LIMIT
+from ..support.heartbeat import pulse
+from ..usercode.code import user_traceback
+from .buffer import Columns, Tape
 from .recipe import Recipe
-from .reporters import unheard_reports
 from .seeding import noise, noise_streams, reset_seeds
-from .tape import Columns, Tape
+from .sync_loop import NO_TIME_LIMIT
 
 MAX_WIDTH = 8192
 _IDLE = -1

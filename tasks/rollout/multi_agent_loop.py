@@ -16,17 +16,17 @@ from ...storage.batch import Batch
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.layout import Notes
-from ..code import user_traceback
+from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
-from ..environments.spaces import stack, unstack
 from ..policies.acting import Actor, Moment
 from ..policies.policy import Policy
-from ..pulse import pulse
-from .loop import NO_TIME_LIMIT, add_simulators
+from ..support.heartbeat import pulse
+from ..usercode.code import user_traceback
+from .buffer import Tape
 from .recipe import Recipe
-from .report_tape import ReportTape
+from .report_buffer import ReportTape
 from .seeding import noise, noise_streams
-from .tape import Tape
+from .sync_loop import NO_TIME_LIMIT, add_simulators
 
 MAX_AGENTS = 1024
 

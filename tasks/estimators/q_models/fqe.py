@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Ints
-from ...pulse import pulse
-from ..question import QModel, Question
-from ..survey import Survey
-from .lessons import Lesson, Syllabus
-from .networks import Pair, Perceptrons, new_pair
+from ...support.heartbeat import pulse
+from ..episode_stats import Survey
+from ..spec import QModel, Question
+from .minibatches import Lesson, Syllabus
+from .mlp import Pair, Perceptrons, new_pair
 from .sample import Sample, Scaling
 from .transitions import WHOLE, Fit, QFunction, Transitions
 

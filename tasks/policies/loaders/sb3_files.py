@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...storage.errors import InputError
-from ...storage.extras import require
+from ....storage.errors import InputError
+from ....storage.extras import require
 
 
 class _Saved:

@@ -20,8 +20,8 @@ from ..storage.logs.ingest.schema import Form, merge_forms
 from ..storage.logs.source import LogFile, Settings
 from ..storage.shard import Entry, describe_shard, select_episodes, shard_path, write_shard
 from ..storage.store import Store
-from .code import Code, File
-from .pulse import pulse
+from .support.heartbeat import pulse
+from .usercode.code import Code, File
 
 if TYPE_CHECKING:
     from ..storage.logs.ingest.external_sort import Piece

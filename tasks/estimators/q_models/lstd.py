@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Ints
-from ...pulse import pulse
-from ..question import Question, Unsupported
+from ...support.heartbeat import pulse
+from ..episode_stats import Survey
 from ..scores import DRAWS
-from ..survey import Survey
+from ..spec import Question, Unsupported
 from .sample import Sample, Scaling, usable
 from .transitions import Fit, QFunction, Transitions
 

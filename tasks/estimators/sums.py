@@ -12,9 +12,9 @@ from ...storage.batch import Batch, Floats, Ints, dimension
 from ..reducers.multi_episode import Moments
 from .columns import action_index
 from .diagnostics import Weights, merge_weights, support_of, weights_of
-from .groups import GROUPS
-from .question import Question
-from .survey import Survey, merge_surveys, survey_of
+from .episode_stats import Survey, merge_surveys, survey_of
+from .folds import GROUPS
+from .spec import Question
 from .weighting import TimeSums, merge_time_sums, running_sums, steps_that_matter, time_sums
 
 # A tally makes a dozen arrays with a row for each step. At this size they stay in the cache.

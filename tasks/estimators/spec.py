@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 
 from ...storage.batch import Batch
 from ...storage.spaces import Space
-from ..code import Code
 from ..connectors.spec import Connected, ConnectorSpec
 from ..policies.policy import PolicySpec
+from ..usercode.code import Code
 
 ESTIMATORS = ("tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr")
 WEIGHTED = frozenset(ESTIMATORS) - {"dm"}

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..storage.batch import Batch, dimension, with_companions
-from ..storage.errors import InputError
-from ..storage.manifest import Part
+from ...storage.batch import Batch, dimension, with_companions
+from ...storage.errors import InputError
+from ...storage.manifest import Part
+from ..policies.model import to_numpy
 from .nested import map_arrays
-from .policies.model import to_numpy
 
 _BLOCKS_A_BUFFER = 16
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array
-from ...storage.errors import InputError
-from ...storage.extras import require
-from ..nested import map_arrays
-from .distributions import Categorical, Gaussian
-from .model import to_numpy, torch_device
+from ....storage.batch import Array
+from ....storage.errors import InputError
+from ....storage.extras import require
+from ...batches.nested import map_arrays
+from ..distributions import Categorical, Gaussian
+from ..model import to_numpy, torch_device
 
 _ALONE = ("logits", "probs", "q_values", "actions")
 _SYNONYMS = {"probabilities": "probs", "action": "actions", "mu": "mean", "sigma": "std"}

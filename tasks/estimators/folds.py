@@ -4,7 +4,7 @@ import numpy as np
 
 from ...storage.batch import Batch, Floats, Ints, dimension
 from ...storage.errors import InputError
-from ..mixing import scramble, uniform
+from ..support.splitmix import scramble, uniform
 
 GROUPS = 20
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....storage.batch import Array
-from ..question import Question
-from ..survey import Survey, feasible_returns
+from ..episode_stats import Survey, feasible_returns
+from ..spec import Question
 from .sample import Sample, Scaling, reach_of, usable
 
 

@@ -7,9 +7,9 @@ from ...storage.batch import dimension
 from ...storage.errors import InputError, suggest
 from ...storage.layout import Layout
 from ...storage.logs.ingest.roles import fold
-from .answers import Request
-from .question import MODELLED, Question, Target
+from .results import Request
 from .shards import BEHAVIOR, NO_PROBABILITIES
+from .spec import MODELLED, Question, Target
 
 # Where an import stores the column that it took for a role.
 _STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}

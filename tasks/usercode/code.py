@@ -17,9 +17,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..storage.errors import InputError, RollbookError, RunError, suggest
-from ..storage.keys import file_digest
-from .modules import Module, activate
+from ...storage.errors import InputError, RollbookError, RunError, suggest
+from ...storage.keys import file_digest
+from .importer import Module, activate
 
 MAX_SHIPPED_BYTES = 512 << 20
 _KEPT_OBJECTS = 8

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...storage.errors import InputError
-from .conclusion import PREFERENCE, Conclusion
-from .question import ESTIMATORS, MODELLED, WEIGHTED, Question
+from .finalize import PREFERENCE, Conclusion
 from .shards import Models, Tallies
+from .spec import ESTIMATORS, MODELLED, WEIGHTED, Question
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from ...storage.batch import Batch, Floats
-from .question import Question
+from .spec import Question
 
 
 class Survey(TypedDict):

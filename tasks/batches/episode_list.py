@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..storage.batch import Array, Batch, Ints, dimension, ragged_rows, root_of
-from ..storage.errors import InputError
-from ..storage.spaces import Space
+from ...storage.batch import Array, Batch, Ints, dimension, ragged_rows, root_of
+from ...storage.errors import InputError
+from ...storage.spaces import Space
 
 
 def cut(batch: Batch, start: Ints, stop: Ints) -> Batch:

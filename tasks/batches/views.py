@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..storage.batch import Array, Batch, Bools, Ints, dimension, root_of
-from ..storage.errors import InputError, suggest
-from ..storage.spaces import Space, nest
-from .episodes import Episodes, buffer_columns
+from ...storage.batch import Array, Batch, Bools, Ints, dimension, root_of
+from ...storage.errors import InputError, suggest
+from ...storage.spaces import Space, nest
+from .episode_list import Episodes, buffer_columns
 
 MAX_VIEW_STEPS = 4096
 

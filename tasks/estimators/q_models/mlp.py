@@ -9,7 +9,7 @@ import numpy as np
 
 from ....storage.batch import Array
 from ...policies.model import to_numpy, torch_device
-from ..question import QModel
+from ..spec import QModel
 
 # From a batch's outputs to the loss's derivative by each of them.
 Slope: TypeAlias = Callable[[Array], Array]

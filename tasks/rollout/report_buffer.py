@@ -9,10 +9,10 @@ import numpy as np
 
 from ...storage.batch import Array, Batch, Ints, ragged_rows
 from ...storage.layout import Notes
-from ..code import user_traceback
+from ..environments.reporters import MetricCore, MetricRegistry, Reports, aggregators_of
 from ..reducers import multi_episode, single_episode
-from .reporters import MetricCore, MetricRegistry, Reports, aggregators_of
-from .tape import Columns
+from ..usercode.code import user_traceback
+from .buffer import Columns
 
 
 class ReportTape:

@@ -1,0 +1,1 @@
+"""A file for each kind of policy file, and the table that lists them."""

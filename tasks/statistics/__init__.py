@@ -1,0 +1,1 @@
+"""Moments, intervals and comparisons, which reducers and estimators share."""
