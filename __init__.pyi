@@ -18,8 +18,8 @@ from .pipeline.api.metrics import reduce as reduce
 from .pipeline.api.reports import compare as compare
 from .pipeline.api.reports import replay as replay
 from .pipeline.api.reports import report as report
-from .pipeline.dataset import Dataset as Dataset
-from .pipeline.result import Result as Result
+from .pipeline.data.dataset import Dataset as Dataset
+from .pipeline.data.result import Result as Result
 from .storage.batch import Batch as Batch
 from .storage.errors import DamageError as DamageError
 from .storage.errors import InputError as InputError

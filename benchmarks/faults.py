@@ -144,7 +144,7 @@ class Trials:
 def forked_cluster() -> Iterator[Client]:
     """Start the fork server with all that this process has imported, and two workers from it."""
     multiprocessing.set_forkserver_preload(
-        [*(name for name in sys.modules if "__m" not in name), "rollbook.pipeline.schedulers.cluster"]
+        [*(name for name in sys.modules if "__m" not in name), "rollbook.pipeline.engine.schedulers.cluster"]
     )
     multiprocessing.forkserver.ensure_running()
     config = {"distributed.worker.multiprocessing-method": "forkserver", "distributed.comm.timeouts.connect": "2s"}

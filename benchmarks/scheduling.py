@@ -19,12 +19,12 @@ from distributed import Client
 from harness import Row, cpu_seconds, measure_process, race, report
 
 import rollbook as rb
-from rollbook.pipeline.graph import Plan, Work, merge_tree
+from rollbook.pipeline.engine.graph import Plan, Work, merge_tree
+from rollbook.pipeline.engine.schedulers.cluster_file import ClusterFile
+from rollbook.pipeline.engine.schedulers.connection import connect
+from rollbook.pipeline.engine.session import Options, Session
 from rollbook.pipeline.job.job import load_job
-from rollbook.pipeline.runner import open_session, run_job
-from rollbook.pipeline.schedulers.cluster_file import ClusterFile
-from rollbook.pipeline.schedulers.connection import connect
-from rollbook.pipeline.session import Options, Session
+from rollbook.pipeline.run.runner import open_session, run_job
 from rollbook.storage.objects import LocalObjects
 from rollbook.storage.store import Store
 

@@ -11,8 +11,8 @@ from typing import Any
 from ...storage.errors import RollbookWarning
 from ...storage.manifest import Manifest, check_shards
 from ...storage.store import Store
-from ..dataset import Dataset, unwrap
-from ..session import Options, Session
+from ..data.dataset import Dataset, unwrap
+from ..engine.session import Options, Session
 
 
 def python_options(cluster: Any, threads: int | None, *, reprocess: bool = False) -> Options:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..dataset import Dataset
+from ..data.dataset import Dataset
+from ..data.result import Estimates, strict_json
 from ..job.base import validate
 from ..job.estimates import EstimateSection
-from ..result import Estimates, strict_json
 from ..stages.estimates import Estimate
 from .common import session_for
 

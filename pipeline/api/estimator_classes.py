@@ -21,11 +21,11 @@ from ...tasks.estimators.results import Request, answer
 from ...tasks.estimators.scores import Scores, score_source
 from ...tasks.estimators.shards import Models, merge_shards, tally_source
 from ...tasks.estimators.spec import MODELLED, Source
-from ..dataset import Dataset, unwrap
+from ..data.dataset import Dataset, unwrap
 from ..job.base import validate
 from ..job.estimates import EstimateSection
 from ..job.policies import expand_policy
-from ..references import Resolver
+from ..job.resolver import Resolver
 from ..stages.estimates import question_of
 
 _FIGURES = ("v_target", "v_target_std", "v_behavior", "v_behavior_std", "v_gain", "v_delta")

@@ -7,10 +7,10 @@ from typing import Any
 
 from ...storage.manifest import check_shards, load_manifest
 from ...storage.store import Store
-from ..dataset import Dataset
+from ..data.dataset import Dataset
+from ..data.result import Result
 from ..job.job import load_job
-from ..result import Result
-from ..runner import open_session, run_job
+from ..run.runner import open_session, run_job
 from .common import python_options, store_or_temporary
 
 JobLike = str | os.PathLike[str] | Mapping[str, Any]

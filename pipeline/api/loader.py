@@ -14,7 +14,7 @@ from ...tasks.batches.loader import Loader, count_rows, plan_blocks
 from ...tasks.batches.nested import map_arrays
 from ...tasks.connectors import AddColumns, AddPositions, ToTensors
 from ...tasks.connectors.chain import LearnerConnectorPipeline, Piece
-from ..dataset import Dataset, unwrap
+from ..data.dataset import Dataset, unwrap
 from ..job.base import listed
 
 _ROWS_AT_ONCE = 1024

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...storage.errors import InputError
-from ..dataset import Dataset
+from ..data.dataset import Dataset
 from ..job.base import validate
 from ..job.job import Job
-from ..runner import open_session, run_job
+from ..run.runner import open_session, run_job
 from .common import python_options, store_or_temporary
 from .jobs import datasets_of, produce_dataset
 
@@ -112,7 +112,7 @@ def export(
             job's `metrics`, and not the steps.
         overwrite: Replace an earlier export.
     """
-    from ..exporting import export_dataset
+    from ..data.exporting import export_dataset
 
     if not isinstance(metrics, bool | Mapping):
         raise InputError(f"metrics must be true, or a mapping as under a job's `metrics`, but it is {metrics!r}.")

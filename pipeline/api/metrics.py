@@ -8,10 +8,10 @@ import numpy as np
 
 from ...storage.batch import Array, Bools
 from ...tasks.reducers.stored import joined
-from ..dataset import Dataset
+from ..data.dataset import Dataset
+from ..data.result import strict_json
 from ..job.base import Name, Section, Strings, validate
 from ..job.metrics import MetricSection
-from ..result import strict_json
 from ..stages.metrics import Metrics
 from .common import session_for
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
+from ..data.result import Comparison, Replay, Report
 from ..report.comparison import Comparer, Criterion, full_metric_name
 from ..report.sides import Roles, resolve_side, select
 from ..report.sources import RETURN, Sources
-from ..result import Comparison, Replay, Report
 
 
 def compare(

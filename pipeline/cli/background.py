@@ -14,11 +14,11 @@ from typing import Any
 from ...storage import leases
 from ...storage.errors import RollbookError, RunError
 from ...storage.store import Store
-from .. import records
-from ..graph import unexpected
+from ..data.result import Result
+from ..engine import records
+from ..engine.graph import unexpected
 from ..job.job import load_job
-from ..result import Result
-from ..runner import open_session, producers_for, run_job
+from ..run.runner import open_session, producers_for, run_job
 from .common import cli_options, emit_result, say, show_crashes, stdout_to_stderr, terminable
 
 _STOP_SECONDS = 30.0

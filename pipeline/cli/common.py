@@ -15,8 +15,8 @@ import typer
 from ...storage.errors import RollbookError
 
 if TYPE_CHECKING:
-    from ..result import Result
-    from ..session import Options
+    from ..data.result import Result
+    from ..engine.session import Options
 
 Commands: TypeAlias = Mapping[str, Callable[..., None]]
 
@@ -48,7 +48,7 @@ def emit(data: Mapping[str, Any], as_json: bool, show: Callable[[Any], Any]) -> 
 
 
 def cli_options(cluster: str | None, threads: int | None, *, reprocess: bool = False) -> "Options":
-    from ..session import Options
+    from ..engine.session import Options
 
     return Options(cluster, threads, True, reprocess, lambda message: say(f"warning: {message}"))
 
@@ -106,7 +106,7 @@ def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> N
 
 def run_quietly(job: Any, options: "Options", store: str | None) -> "Result":
     from ..job.job import load_job
-    from ..runner import open_session, run_job
+    from ..run.runner import open_session, run_job
 
     checked, folder = load_job(job)
     show_crashes()

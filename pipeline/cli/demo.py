@@ -15,7 +15,7 @@ def demo(
 ) -> None:
     """Run a built-in job, and show each estimate beside its exact value."""
     from ..api.common import store_or_temporary
-    from ..demo import JOB, exact_values, show_demo
+    from ..run.demo import JOB, exact_values, show_demo
 
     result = run_quietly(JOB, cli_options(cluster, threads), store_or_temporary(store).location)
     emit(result.to_dict() | {"exact": exact_values()}, as_json, show_demo)

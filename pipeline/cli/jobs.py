@@ -46,7 +46,7 @@ def run(
     """Bring the store up to date with a job, doing only what is missing."""
     if dry_run:
         from ..job.job import load_job
-        from ..preview import preview, show_preview
+        from ..run.dry_run import preview, show_preview
 
         emit(preview(*load_job(job), cli_options(None, None), store), as_json, show_preview)
     else:

@@ -9,8 +9,8 @@ from .common import Commands, JsonOption, StoreArgument, emit
 
 def list_datasets(store: StoreArgument, as_json: JsonOption = False) -> None:
     """List a store's datasets."""
+    from ..data.inspection import list_store
     from ..display.stores import show_listing
-    from ..inspection import list_store
 
     emit(list_store(store), as_json, show_listing)
 
@@ -22,9 +22,9 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show a store's latest results, or one dataset's recipe, columns and metrics."""
+    from ..data.inspection import describe_stored, latest_results
     from ..display.results import show_result
     from ..display.stores import show_description
-    from ..inspection import describe_stored, latest_results
 
     if dataset is None:
         emit(latest_results(store), as_json, show_result)

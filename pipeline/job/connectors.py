@@ -10,8 +10,8 @@ from ...storage.errors import suggest
 from ...storage.keys import content_key
 from ...tasks.connectors.spec import NAMED, ConnectorSpec
 from ...tasks.usercode.code import Code
-from ..references import REFERENCE, Resolver
 from .base import Count, Reference, Section, listed
+from .resolver import REFERENCE, Resolver
 
 
 class ClipRewardsSection(Section):

@@ -12,9 +12,9 @@ from pydantic.json_schema import SkipJsonSchema
 
 from ...storage.errors import InputError, suggest
 from ...storage.extras import require
-from ..references import REFERENCE, Resolver
-from ..source_code import find_imports
 from .base import Reference, Section
+from .import_scan import find_imports
+from .resolver import REFERENCE, Resolver
 
 if TYPE_CHECKING:
     from ...tasks.environments.simulator import EnvironmentSpec

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...tasks.estimators.spec import QModel, Target
-from ..references import Resolver
 from .base import Count, Keyed, Name, Reference, Section, Share, listed
 from .connectors import ConnectorsField
 from .policies import PolicySection, expand_policy
+from .resolver import Resolver
 
 Estimator = Literal["tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr"]
 Positive = Annotated[float, Field(gt=0)]

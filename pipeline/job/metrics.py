@@ -9,8 +9,8 @@ from ...tasks.reducers import multi_episode as multi
 from ...tasks.reducers import single_episode as single
 from ...tasks.reducers.metric import Metric
 from ...tasks.usercode.code import Code
-from ..references import Resolver
 from .base import Keyed, Share, Strings, listed
+from .resolver import Resolver
 
 Scope = Annotated[
     Literal["performance", "debug", "safety", "statistic"],

@@ -14,8 +14,8 @@ from ...storage.errors import InputError, suggest
 from ...tasks.policies import files
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.usercode.code import Code
-from ..references import REFERENCE, Resolver
 from .base import Reference, Section, Share, Strings
+from .resolver import REFERENCE, Resolver
 
 _FILE_KINDS = "a Stable-Baselines3 .zip, an .onnx model or a torch.export .pt2"
 

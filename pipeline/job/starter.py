@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...storage.errors import InputError
-from ..outputs import replacing
+from ...storage.outputs import replacing
 from .job import Job
 
 SCHEMA_FILE = "job.schema.json"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...storage.errors import DamageError
 from ...storage.manifest import dataset_versions
 from ...storage.store import Store
-from ..records import load_run, new_run_id, run_ids
+from ..engine.records import load_run, new_run_id, run_ids
 
 
 def note_dropped(store: Store, names: Collection[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from ...storage import leases
 from ...storage.errors import InputError, suggest
 from ...storage.store import Store
-from ..records import load_run, run_ids
+from ..engine.records import load_run, run_ids
 
 
 def run_status(store: Store, run_id: str | None = None) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from ...storage.manifest import Manifest
 from ...tasks.statistics import comparison as means
 from ...tasks.statistics import comparison_across_tasks as across
 from ...tasks.statistics.comparison import Difference
+from ..data.result import strict_json
 from ..display.text import number
-from ..result import strict_json
 from .sides import Side
 from .sources import RETURN, Sources, environment
 from .wording import TOO_CLOSE, sentence, short

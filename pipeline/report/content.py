@@ -10,8 +10,8 @@ import numpy as np
 from ...storage.batch import Floats
 from ...storage.manifest import Manifest
 from ...tasks.statistics.comparison import mean_interval
-from ..records import now
-from ..result import strict_json
+from ..data.result import strict_json
+from ..engine.records import now
 from .comparison import Criterion, full_metric_name
 from .episodes import extreme_episodes
 from .findings import contender, contests, estimate_findings, ranking

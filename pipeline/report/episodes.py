@@ -9,7 +9,7 @@ import numpy as np
 
 from ...storage.batch import Array, Batch, Floats, dimension, root_of
 from ...storage.manifest import Manifest
-from ..frames import elements
+from ..data.frames import elements
 from .comparison import Criterion
 from .replays import is_self_contained, replay_obstacle
 from .sources import Sources

@@ -7,7 +7,7 @@ from typing import Any
 from ...storage.extras import require
 from ...storage.manifest import Manifest, manifest_folder
 from ...storage.names import family
-from ..outputs import replacing
+from ...storage.outputs import replacing
 from .sides import Roles, step_number, training_runs
 from .sources import Sources
 

@@ -13,8 +13,8 @@ import jinja2
 from markupsafe import Markup
 
 from ...storage.errors import InputError
+from ...storage.outputs import replacing
 from ..display.text import counted, number, printable, span
-from ..outputs import replacing
 from . import charts
 from .wording import percent, short, signed
 

@@ -14,12 +14,12 @@ from ...storage.names import family
 from ...tasks.environments.metadrive import is_metadrive
 from ...tasks.environments.simulator import EnvironmentSpec
 from ...tasks.rollout.replay import replay_episode
+from ..data.result import strict_json
 from ..job.base import validate
 from ..job.datasets import DatasetSection
 from ..job.job import load_job
-from ..references import Resolver
-from ..result import strict_json
-from ..sweeps import expand_sweep
+from ..job.resolver import Resolver
+from ..job.sweeps import expand_sweep
 from .sources import Sources, is_native
 from .video import check_video_path, recording
 

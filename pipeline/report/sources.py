@@ -18,9 +18,9 @@ from ...storage.spaces import show
 from ...storage.store import Store
 from ...tasks.reducers.stored import load_episode_values
 from ...tasks.statistics.comparison import shared_episodes
-from ..dataset import read_episode
-from ..inspection import latest_results
-from ..records import describe, load_run, run_ids
+from ..data.dataset import read_episode
+from ..data.inspection import latest_results
+from ..engine.records import describe, load_run, run_ids
 
 RETURN = "PERFORMANCE/return"
 MAX_GROUPS = 64

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.extras import require
+from ...storage.outputs import replacing
 from ...tasks.environments.metadrive import is_metadrive
 from ...tasks.environments.simulator import Simulator
-from ..outputs import replacing
 
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _FORMATS: dict[str, dict[str, Any]] = {

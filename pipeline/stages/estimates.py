@@ -18,11 +18,11 @@ from ...tasks.estimators.results import Request, answer
 from ...tasks.estimators.scores import Scores, score_source
 from ...tasks.estimators.shards import Models, Tallies, merge_shards, tally_source
 from ...tasks.estimators.spec import Question, Source, Target, identity
-from ..graph import Plan, Work, merge_tree, nothing
+from ..engine.graph import Plan, Work, merge_tree, nothing
+from ..engine.session import Session
 from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
-from ..references import Resolver
-from ..session import Session
+from ..job.resolver import Resolver
 from .connectors import fit_connectors
 
 

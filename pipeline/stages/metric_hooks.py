@@ -14,10 +14,10 @@ from ...storage.manifest import Manifest
 from ...tasks.reducers.selection import Reported, Selection
 from ...tasks.reducers.summary import is_mean
 from ...tasks.usercode.code import Code
-from ..graph import Plan, Work
+from ..data.result import strict_json
+from ..engine.graph import Plan, Work
+from ..engine.session import Session
 from ..job.datasets import DatasetSection
-from ..result import strict_json
-from ..session import Session
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe

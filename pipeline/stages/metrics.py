@@ -17,10 +17,10 @@ from ...tasks.reducers.single_episode import SUMS
 from ...tasks.reducers.stored import locator, values_key
 from ...tasks.reducers.summary import summarize
 from ..display.text import counted
-from ..graph import Plan, Work, nothing
+from ..engine.graph import Plan, Work, nothing
+from ..engine.session import Session
 from ..job.datasets import DatasetSection
 from ..job.metrics import MetricSection
-from ..session import Session
 from .metric_hooks import add_reported, add_train_result
 
 if TYPE_CHECKING:

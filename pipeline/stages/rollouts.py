@@ -21,11 +21,11 @@ from ...storage.shard import Entry
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard
-from ..graph import Plan, Work
+from ..engine.graph import Plan, Work
+from ..engine.records import describe
+from ..engine.session import Session
 from ..job.datasets import DatasetSection
-from ..records import describe
-from ..references import Resolver
-from ..session import Session
+from ..job.resolver import Resolver
 from .shard_plan import ShardPlan, check_shard_count, even_size, largest_shard, pilot_size
 
 

@@ -6,10 +6,10 @@ from ...storage.errors import DamageError, InputError, RunError, suggest
 from ...storage.manifest import Manifest, check_shards, dataset_versions, load_manifest
 from ...storage.names import members
 from ...tasks.policies.policy import PolicySpec
-from ..graph import Plan
+from ..engine.graph import Plan
+from ..engine.session import Session
 from ..maintenance.deletions import deleted_manifests
 from ..maintenance.repairs import SetAside
-from ..session import Session
 
 
 class Stored:

@@ -8,8 +8,8 @@ from distributed import Client, LocalCluster
 from troubled import attempts, until, walk, write_job
 
 import rollbook as rb
-from rollbook.pipeline.schedulers import connection
-from rollbook.pipeline.schedulers.cluster_file import read_cluster
+from rollbook.pipeline.engine.schedulers import connection
+from rollbook.pipeline.engine.schedulers.cluster_file import read_cluster
 
 ROOT = Path(__file__).parents[2]
 IN_PROCESS = {"class": "distributed.LocalCluster", "options": {"processes": False}}

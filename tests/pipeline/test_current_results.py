@@ -5,7 +5,7 @@ import pytest
 from contests import lottery, put
 
 import rollbook as rb
-from rollbook.pipeline.records import load_run, run_ids
+from rollbook.pipeline.engine.records import load_run, run_ids
 from rollbook.storage.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")

@@ -40,7 +40,7 @@ def test_a_job_prints_the_recommended_estimate_and_a_second_run_computes_nothing
     assert first["work"]["estimate"] == {"computed": 3, "reused": 0}
     assert first["estimate_details"]["new"]["dataset"] == "walks"
 
-    monkeypatch.setattr("rollbook.pipeline.session.start_scheduler", lambda *args: pytest.fail("there was work"))
+    monkeypatch.setattr("rollbook.pipeline.engine.session.start_scheduler", lambda *args: pytest.fail("there was work"))
     second = json.loads(cli("run", "job.yaml", "--json").stdout)
     assert second["work"]["estimate"] == {"computed": 0, "reused": 3}
     assert (second["estimates"], second["estimate_details"]) == (first["estimates"], first["estimate_details"])

@@ -12,10 +12,10 @@ from distributed import Client, Security
 from troubled import end, until, walk, write_job
 
 import rollbook as rb
-from rollbook.pipeline import records
-from rollbook.pipeline.schedulers import cluster as clusters
-from rollbook.pipeline.schedulers import submission
-from rollbook.pipeline.schedulers.preflight import core_versions
+from rollbook.pipeline.engine import records
+from rollbook.pipeline.engine.schedulers import cluster as clusters
+from rollbook.pipeline.engine.schedulers import submission
+from rollbook.pipeline.engine.schedulers.preflight import core_versions
 from rollbook.storage.store import Store
 
 POLICY = """

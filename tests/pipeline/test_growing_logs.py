@@ -163,7 +163,7 @@ def test_a_deleted_cache_and_a_repaired_shard_lose_nothing(folder, log, cli):
 
 def test_a_file_still_being_written_waits(folder, log):
     from rollbook.pipeline.cli.common import run_quietly
-    from rollbook.pipeline.session import Options
+    from rollbook.pipeline.engine.session import Options
 
     os.utime(log("1", ["a", 0, 0, 1, True]), (0, 0))
     log("2", ["b", 0, 0, "half a ro"])

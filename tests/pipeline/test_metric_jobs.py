@@ -12,7 +12,7 @@ from metric_envs import FLAGS, LASTS, MEANS, RANGES, SUMS, Road, Walk, play
 from rich.console import Console, Group
 
 import rollbook as rb
-from rollbook.pipeline.dataset import unwrap
+from rollbook.pipeline.data.dataset import unwrap
 from rollbook.pipeline.display.metrics import show_dataset
 from rollbook.tasks.environments.cliff import CliffPolicy, CliffWalkingWall
 from rollbook.tasks.reducers.stored import load_episode_values

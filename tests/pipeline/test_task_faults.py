@@ -13,9 +13,9 @@ import pytest
 from troubled import attempts, end, is_gone, shards, until, walk, write_job
 
 import rollbook as rb
-from rollbook.pipeline import session as sessions
-from rollbook.pipeline.graph import Work, perform
-from rollbook.pipeline.session import Options, Session
+from rollbook.pipeline.engine import session as sessions
+from rollbook.pipeline.engine.graph import Work, perform
+from rollbook.pipeline.engine.session import Options, Session
 from rollbook.storage.store import Store
 
 

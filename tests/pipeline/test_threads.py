@@ -6,10 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from rollbook.pipeline.graph import Work
-from rollbook.pipeline.schedulers.base import Needs
-from rollbook.pipeline.schedulers.threads import Threads
-from rollbook.pipeline.source_code import find_imports
+from rollbook.pipeline.engine.graph import Work
+from rollbook.pipeline.engine.schedulers.base import Needs
+from rollbook.pipeline.engine.schedulers.threads import Threads
+from rollbook.pipeline.job.import_scan import find_imports
 
 
 def threads_used(call, kind, count):

@@ -12,9 +12,9 @@ import pytest
 from troubled import attempts, end, is_gone, shards, until, walk, write_job
 
 import rollbook as rb
-from rollbook.pipeline import records
 from rollbook.pipeline.cli import background
-from rollbook.pipeline.session import Options, Session
+from rollbook.pipeline.engine import records
+from rollbook.pipeline.engine.session import Options, Session
 from rollbook.storage import leases
 from rollbook.storage.manifest import load_manifest, publish_manifest
 from rollbook.storage.objects import LocalObjects

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import rollbook as rb
-from rollbook.pipeline import references, source_code
+from rollbook.pipeline.engine.session import Options
+from rollbook.pipeline.job import import_scan, resolver
 from rollbook.pipeline.job.job import load_job
-from rollbook.pipeline.runner import open_session, producers_for
-from rollbook.pipeline.session import Options
+from rollbook.pipeline.run.runner import open_session, producers_for
 
 pytestmark = pytest.mark.simulators
 
@@ -219,7 +219,7 @@ def test_the_example_runs_once_and_counts_metadrives_version(example, monkeypatc
             return producers_for(job, session)["cruise"].recipe.key
 
     before = key()
-    assert source_code.package_version("metadrive")
-    real = source_code.package_version
-    monkeypatch.setattr(references, "package_version", lambda name: "99" if name == "metadrive" else real(name))
+    assert import_scan.package_version("metadrive")
+    real = import_scan.package_version
+    monkeypatch.setattr(resolver, "package_version", lambda name: "99" if name == "metadrive" else real(name))
     assert key() != before

@@ -7,7 +7,7 @@ import numpy as np
 from rollbook.pipeline.api.common import store_or_temporary
 from rollbook.pipeline.job.base import validate
 from rollbook.pipeline.job.policies import PolicySection, expand_policy
-from rollbook.pipeline.references import Resolver
+from rollbook.pipeline.job.resolver import Resolver
 from rollbook.storage.spaces import box, leaves
 from rollbook.tasks.batches.spaces import describe
 from rollbook.tasks.policies.policy import Policy

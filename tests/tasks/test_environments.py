@@ -9,7 +9,7 @@ import pytest
 from toys import Counter
 
 import rollbook as rb
-from rollbook.pipeline import references, source_code
+from rollbook.pipeline.job import import_scan, resolver
 
 TOYS = """
     import gymnasium as gym
@@ -46,14 +46,14 @@ def test_an_id_in_a_package_counts_that_packages_version(folder, monkeypatch):
         return rb.rollout("icu_sepsis:Sepsis/ICU-Sepsis-v2", "random", episodes=1, store="store").version
 
     assert [version(), version()] == [1, 1]
-    real = source_code.package_version
-    monkeypatch.setattr(references, "package_version", lambda name: "99" if name == "icu_sepsis" else real(name))
+    real = import_scan.package_version
+    monkeypatch.setattr(resolver, "package_version", lambda name: "99" if name == "icu_sepsis" else real(name))
     assert version() == 2
 
 
 def test_a_missing_simulator_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "highway_env", None)
-    monkeypatch.setattr(source_code, "_find_top", lambda name, folder: None)
+    monkeypatch.setattr(import_scan, "_find_top", lambda name, folder: None)
     with pytest.raises(rb.InputError, match=r"pip install 'rollbook\[highway\]'"):
         rb.rollout("highway_env:highway-v0", "random", episodes=1)
 

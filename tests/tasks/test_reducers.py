@@ -10,7 +10,7 @@ from metric_data import batch_of, cut
 from scipy import stats
 
 from rollbook import Batch
-from rollbook.pipeline.result import strict_json
+from rollbook.pipeline.data.result import strict_json
 from rollbook.tasks.reducers import multi_episode, single_episode
 from rollbook.tasks.reducers.episodes import reduce_batch, reduce_shard
 from rollbook.tasks.reducers.metric import Metric

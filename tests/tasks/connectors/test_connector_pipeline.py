@@ -10,7 +10,7 @@ from rollbook import connectors as pieces
 from rollbook.pipeline.api.common import store_or_temporary
 from rollbook.pipeline.job.base import Section, validate
 from rollbook.pipeline.job.connectors import ConnectorsField, resolve_connectors
-from rollbook.pipeline.references import Resolver
+from rollbook.pipeline.job.resolver import Resolver
 from rollbook.tasks.connectors.chain import STEPS_IN, STEPS_OUT
 
 

@@ -1,0 +1,1 @@
+"""Stored datasets and results as users hold them, and as other libraries' types."""

@@ -1,0 +1,123 @@
+"""A stored dataset, as users hold it."""
+
+import bisect
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, SupportsIndex
+
+from ...storage.batch import Array, Batch, with_companions
+from ...storage.errors import InputError, suggest
+from ...storage.manifest import Manifest, Part
+from ...storage.store import Store
+
+if TYPE_CHECKING:
+    import pandas
+    import xarray
+
+
+class Dataset:
+    """One version of a dataset. Nothing is read until it is asked for.
+
+    `len(data)` counts episodes, and `data[3]` is one episode's columns as NumPy arrays.
+    """
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store, self._manifest = store, manifest
+        self._parts: list[Part] = manifest.parts(store)
+
+    @property
+    def name(self) -> str:
+        return self._manifest.name
+
+    @property
+    def version(self) -> int:
+        return self._manifest.version
+
+    @property
+    def store(self) -> str:
+        return self._store.location
+
+    @property
+    def steps(self) -> int:
+        return self._manifest.steps
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._manifest.layout.columns)
+
+    @property
+    def labels(self) -> Mapping[str, tuple[str, ...]]:
+        """For each column of codes, the text that each code stands for."""
+        return self._manifest.layout.labels
+
+    def __len__(self) -> int:
+        return self._manifest.episodes
+
+    def __getitem__(self, episode: int) -> dict[str, Array]:
+        if not isinstance(episode, SupportsIndex):
+            raise TypeError(
+                f"a dataset is indexed by one episode's number, as in data[3]['reward'], but was given {episode!r}. "
+                "For whole columns, use to_xarray() or to_pandas()."
+            )
+        if not -len(self) <= operator.index(episode) < len(self):
+            raise IndexError(f"{self.name} has {len(self):,} episodes, so there is no episode {episode}.")
+        return read_episode(self._parts, episode % len(self)).episode(0)
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        return (batch.episode(place) for batch in self.batches() for place in range(len(batch)))
+
+    def batches(self, columns: Iterable[str] | None = None) -> Iterator[Batch]:
+        """The episodes in order, a shard at a time, with all columns or the named ones."""
+        names = None if columns is None else list(columns)
+        for name in names or ():
+            if not any(
+                found == name or found.startswith(f"{name}.") for found in with_companions([name], self.columns)
+            ):
+                raise InputError(f"{self.name} has no column {name!r}. {suggest(name, self.columns)}")
+        return (part.read(names) for part in self._parts)
+
+    def load(self, columns: Iterable[str] | None = None) -> Batch:
+        """All episodes as one batch in memory."""
+        return Batch.concatenate(list(self.batches(columns)))
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """A lazy view over all shards. Where `has.<name>` is false, `<name>` holds no value."""
+        from .lazy_view import lazy_view
+
+        return lazy_view(self._manifest, self._parts)
+
+    def to_pandas(self, columns: Iterable[str] | None = None, *, per: str = "step") -> "pandas.DataFrame":
+        """A table in memory with a row for each "step" or each "episode".
+
+        A vector takes a column for each element, codes become their labels, and absent values are missing.
+        Without `columns`, arrays of over 256 elements, such as images, are left out.
+        """
+        from .frames import dataset_frame, default_columns
+
+        if per not in ("step", "episode"):
+            raise InputError(f'per must be "step" or "episode", but it is {per!r}.')
+        given = default_columns(self._manifest.layout, per) if columns is None else columns
+        names = [given] if isinstance(given, str) else list(given)
+        return dataset_frame(self.load(names), names, per)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name!r} version {self.version}: {len(self):,} episodes, {self.steps:,} steps>"
+
+    def _repr_html_(self) -> str:
+        from .frames import columns_frame, notebook_html
+
+        title = f"{self.name}, version {self.version}: {len(self):,} episodes, {self.steps:,} steps"
+        return notebook_html([(title, columns_frame(self._manifest.layout))])
+
+
+def read_episode(parts: Sequence[Part], episode: int, columns: Iterable[str] | None = None) -> Batch:
+    """A batch of one episode, by its number in the dataset."""
+    part = parts[bisect.bisect_right(parts, episode, key=lambda part: part.first) - 1]
+    return part.read(columns, slice(episode - part.first, episode - part.first + 1))
+
+
+def unwrap(dataset: Dataset) -> tuple[Store, Manifest]:
+    """What stands behind a dataset, for Rollbook's own use."""
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"expected a dataset from rollout() or open_dataset(), but found a {type(dataset).__name__}.")
+    return dataset._store, dataset._manifest

@@ -1,0 +1,147 @@
+"""What a run, a comparison, a report and a replay return."""
+
+import copy
+import io
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...storage.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas
+    from rich.console import RenderableType
+
+_ESTIMATE_COLUMNS = ["v_target", "low", "high", "v_behavior", "verdict", "reasons"]
+
+
+def strict_json(value: Any) -> Any:
+    """Plain lists, dicts and numbers, with None for NaN and the infinities."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclass(frozen=True, repr=False)
+class _Answer:
+    _data: Mapping[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same values that `--json` prints."""
+        return copy.deepcopy(dict(self._data))
+
+    def __getitem__(self, key: str) -> Any:
+        return copy.deepcopy(self._data[key])
+
+    def _shown(self) -> "RenderableType":
+        """What the command line prints."""
+        raise NotImplementedError
+
+    def _sections(self) -> Iterator[tuple[str, "pandas.DataFrame | None"]]:
+        """Captions and tables for a notebook."""
+        return ((line, None) for line in repr(self).splitlines())
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+
+        Console(file=(file := io.StringIO()), width=110, force_jupyter=False, color_system=None).print(self._shown())
+        return "\n".join(line.rstrip() for line in file.getvalue().splitlines()).strip()
+
+    def _repr_html_(self) -> str:
+        from .frames import notebook_html
+
+        return notebook_html(self._sections())
+
+
+class Result(_Answer):
+    """A job's metrics and estimates, and the work that it took."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether every `require:` check held."""
+        return all(check["passed"] for check in self._data["require"])
+
+    def to_pandas(self, table: str = "metrics") -> "pandas.DataFrame":
+        """The table "metrics" has a row for each dataset, and "estimates" one for each estimate and estimator."""
+        from .frames import estimates_frame, metrics_frame
+
+        if table not in ("metrics", "estimates"):
+            raise InputError(f'a result has the tables "metrics" and "estimates", and no {table!r}.')
+        return metrics_frame(self._data["datasets"]) if table == "metrics" else estimates_frame(self._data["estimates"])
+
+    def _shown(self) -> "RenderableType":
+        from ..display.results import show_result
+
+        return show_result(self._data)
+
+    def _sections(self) -> Iterator[tuple[str, "pandas.DataFrame | None"]]:
+        yield "Metrics", self.to_pandas().T
+        if self._data["estimates"]:
+            yield "Estimates", self.to_pandas("estimates")[_ESTIMATE_COLUMNS]
+        for check in self._data["require"]:
+            yield f"{'Passed' if check['passed'] else 'FAILED'}: {check['check']} ({check['found']})", None
+
+
+@dataclass(frozen=True, repr=False)
+class Estimates(_Answer):
+    """One target's value by each estimator: {"pdis": {...}, ...}. `details` has the diagnostics."""
+
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each estimator."""
+        from .frames import estimates_frame
+
+        return estimates_frame({"target": self._data}).droplevel("estimate")
+
+    def _shown(self) -> "RenderableType":
+        from ..display.results import show_result
+
+        return show_result({"estimates": {"target": self._data}, "estimate_details": {"target": self.details}})
+
+    def _sections(self) -> Iterator[tuple[str, "pandas.DataFrame | None"]]:
+        yield "Estimates", self.to_pandas()[_ESTIMATE_COLUMNS]
+
+
+class Comparison(_Answer):
+    """How each of some datasets stands to the ones before it."""
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each pair and metric."""
+        from .frames import comparison_frame
+
+        return comparison_frame(self._data["comparisons"])
+
+    def _shown(self) -> "RenderableType":
+        from ..report.terminal import show_comparison
+
+        return show_comparison(self._data)
+
+    def _sections(self) -> Iterator[tuple[str, "pandas.DataFrame | None"]]:
+        yield from ((pair["sentence"], None) for pair in self._data["comparisons"])
+        yield "B minus A", self.to_pandas()
+
+
+class Report(_Answer):
+    """All that a report's page shows."""
+
+    def _shown(self) -> "RenderableType":
+        from ..report.terminal import show_report
+
+        return show_report(self._data)
+
+
+class Replay(_Answer):
+    """Whether stored episodes repeat: "matches", and each one's "first_difference" under "episodes"."""
+
+    def _shown(self) -> "RenderableType":
+        from ..report.terminal import show_replay
+
+        return show_replay(self._data)

@@ -1,0 +1,149 @@
+"""The unit of work, and plans that ask for it stage by stage.
+
+A plan is a generator. It yields the works of its next stage and is sent their values, or has the
+first failure raised at its `yield`. A run advances all its plans together, so each stage is one
+Dask graph however many datasets and estimates share it.
+"""
+
+import traceback
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar
+
+from ...storage import cache
+from ...storage.errors import RollbookError, RunError
+from ...storage.keys import content_key
+from ...storage.store import Store
+
+T = TypeVar("T")
+
+_FAN_IN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """One task.
+
+    Attributes:
+        key: A hash of all that decides the value. Equal keys run once.
+        call: Takes the values of `needs`. It may be pickled, and may run more than once.
+        cache: The store that keeps the value (see `storage.cache`), if any does.
+        send: Shrinks the value to what dependents and the driver get.
+        kind: The row of the result's `work` that counts this, if it stands for one shard.
+    """
+
+    key: str
+    call: Callable[..., Any]
+    needs: tuple["Work", ...] = ()
+    cache: Store | None = None
+    send: Callable[[Any], Any] | None = None
+    kind: str | None = None
+
+    def fetch(self, *inputs: Any) -> tuple[Any, bool]:
+        """The whole value, and whether it had to be computed."""
+        if self.cache is None:
+            return self.call(*inputs), True
+        try:
+            return cache.load(self.cache, self.key), False
+        except KeyError:
+            pass
+        return cache.save(self.cache, self.key, self.call(*inputs)), True
+
+    def stored(self) -> "Done | None":
+        """Its outcome, if the cache has that."""
+        if self.cache is not None:
+            with suppress(KeyError):
+                return Done(self.sent(cache.load(self.cache, self.key)))
+        return None
+
+    def sent(self, value: Any) -> Any:
+        return value if self.send is None else self.send(value)
+
+    def alone(self) -> "Work":
+        """What travels to a worker: this work without the graph below it."""
+        return replace(self, needs=())
+
+
+Plan: TypeAlias = Generator[Sequence[Work], list[Any], T]
+
+
+@dataclass(frozen=True)
+class Done:
+    """What a task returns. A failure is a value too, so that it stops only what depends on it.
+
+    Attributes:
+        computed: Keys of the counted works, this one and those below it, that were not reused.
+        retried: For this work and those below it, why each attempt that was followed by another failed.
+    """
+
+    value: Any = None
+    computed: frozenset[str] = frozenset()
+    error: RollbookError | None = None
+    retried: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def perform(work: Work, *inputs: Done, retries: int = 0, crashes: Sequence[str] = ()) -> Done:
+    """Run one work on its needs' outcomes.
+
+    Args:
+        retries: Further attempts after a RunError. Bad input and damage would only be found again.
+        crashes: A message for each earlier attempt that ended its process. They count as failures.
+    """
+    computed = frozenset[str]().union(*(done.computed for done in inputs))
+    retried = {key: causes for done in inputs for key, causes in done.retried.items()}
+    if failed := next((done.error for done in inputs if done.error), None):
+        return Done(None, computed, failed, retried)
+    failures, done = [RunError(message) for message in crashes], None
+    while done is None and len(failures) <= retries:
+        try:
+            value, fresh = _attempt(work, inputs)
+            done = Done(value, computed | {work.key} if fresh and work.kind else computed)
+        except RunError as error:
+            failures.append(error)
+        except RollbookError as error:
+            done = Done(None, computed, error)
+    if done is None:
+        last = failures.pop()
+        if failures:
+            last.args = (f"{last}\nIt was tried {len(failures) + 1} times.",)
+        done = Done(None, computed, last)
+    return replace(done, retried=retried | {work.key: tuple(map(str, failures))} if failures else retried)
+
+
+def _attempt(work: Work, inputs: Sequence[Done]) -> tuple[Any, bool]:
+    try:
+        value, fresh = work.fetch(*(done.value for done in inputs))
+        return work.sent(value), fresh
+    except RollbookError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise unexpected(error) from error
+
+
+def unexpected(error: BaseException) -> RunError:
+    """An exception that nothing explained, with its whole traceback as text so that it can leave a worker."""
+    return RunError(f"it failed unexpectedly.\n{''.join(traceback.format_exception(error)).rstrip()}")
+
+
+def reachable(works: Iterable[Work]) -> dict[str, Work]:
+    """These works and all that they need, by key."""
+    found: dict[str, Work] = {}
+    pending = list(works)
+    while pending:
+        work = pending.pop()
+        if found.setdefault(work.key, work) is work:
+            pending += [need for need in work.needs if need.key not in found]
+    return found
+
+
+def merge_tree(merge: Callable[..., Any], works: Sequence[Work]) -> Work:
+    """Combine values in their order, a few at a time. `merge` is a named function of any number of them."""
+    while len(works) > 1:
+        groups = (tuple(works[start : start + _FAN_IN]) for start in range(0, len(works), _FAN_IN))
+        works = [Work(content_key(merge.__qualname__, [w.key for w in group]), merge, group) for group in groups]
+    return works[0]
+
+
+def nothing(value: object) -> None:
+    """A `send` for a value that its consumer streams from the store with `Work.fetch`."""

@@ -1,0 +1,120 @@
+"""The default: Dask's local scheduler, on threads of the driver's process."""
+
+import ctypes
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ....storage.errors import RunError
+from ....tasks.support.heartbeat import Listener, listening
+from ..graph import Done, Work, perform
+from .base import Fates, Needs, Stopped, dask_graph
+
+_GRACE_SECONDS = 1.0
+
+
+class _Daemons:
+    """A pool whose threads Python's exit does not wait for. It starts one only when all are busy."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._threads, self._lock = size, list[threading.Thread](), threading.Lock()
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+        self._unanswered = 0
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
+        with self._lock:
+            if not self._size:
+                raise Stopped
+            self._calls.put((future := Future[Any](), partial(function, *arguments)))
+            self._unanswered += 1
+            if len(self._threads) < min(self._unanswered, self._size):
+                self._threads.append(threading.Thread(target=self._serve, name="rollbook-task", daemon=True))
+                self._threads[-1].start()
+        return future
+
+    def _serve(self) -> None:
+        with suppress(Stopped):
+            for future, call in iter(self._calls.get, None):
+                try:
+                    answer = partial(future.set_result, call())
+                except BaseException as error:
+                    answer = partial(future.set_exception, error)
+                with self._lock:
+                    self._unanswered -= 1
+                answer()
+
+    def abandon(self) -> None:
+        """Give tasks a moment to reach a pulse, then interrupt any that loop in Python without one."""
+        with self._lock:
+            self._size = 0
+        for _ in self._threads:
+            self._calls.put(None)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+            if thread.is_alive():  # In a notebook it would go on, and keep every later simulator waiting.
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Stopped))
+
+
+class Threads:
+    simulators = 1  # Simulator loops take turns within a process.
+
+    def __init__(self, threads: int | None) -> None:
+        from dask.system import CPU_COUNT
+
+        self.cores, self._threads = CPU_COUNT, threads or CPU_COUNT
+        self._torch_threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
+
+    def describe(self) -> dict[str, Any]:
+        return {"scheduler": "threads", "threads": self._threads}
+
+    def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
+        from dask.local import get_async
+        from threadpoolctl import threadpool_limits
+
+        fates, interrupted = Fates(groups), threading.Event()
+        outcomes: dict[str, Done] = {}
+        # Rollouts get one thread. Writing one shard beside the next one's loop loses more to the GIL than it
+        # gains, and each thread that has held a shard keeps that much memory from the system.
+        pool, lane = _Daemons(self._threads), _Daemons(1)
+
+        def attempt(work: Work, *inputs: Done) -> Done:
+            def on_pulse(episodes: int, steps: int) -> None:
+                if interrupted.is_set() or not fates.is_wanted(work.key):
+                    raise Stopped
+                listener(episodes, steps)
+
+            try:
+                with listening(on_pulse):
+                    on_pulse(0, 0)
+                    done = perform(work, *inputs, retries=needs.retries)
+            except Stopped:
+                return Done(error=RunError("stopped, since another task failed."))
+            if done.error:
+                outcomes[work.key] = done
+                fates.fail(work.key)
+            return done
+
+        def in_lane(work: Work, *inputs: Done) -> Any:
+            return lane.submit(attempt, work, *inputs).result()
+
+        graph = dask_graph(fates.works, lambda work: (in_lane if work.kind == "rollout" else attempt, work))
+        # The tasks already fill the cores. One BLAS thread also rounds as a cluster's workers do.
+        with threadpool_limits(1, user_api="blas"):
+            try:
+                results = get_async(pool.submit, self._threads, graph, fates.roots, chunksize=1)
+            finally:
+                interrupted.set()
+                lane.abandon()  # First, since the pool's threads wait for it.
+                pool.abandon()
+        return outcomes | {key: done for key, done in zip(fates.roots, results, strict=True) if not done.error}
+
+    def close(self) -> None:
+        if self._torch_threads is not None:
+            sys.modules["torch"].set_num_threads(self._torch_threads)

@@ -1,0 +1,102 @@
+"""What a cluster's worker does with one task."""
+
+import faulthandler
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import get_worker
+from distributed.worker import thread_state
+
+from ....storage.errors import InputError, RollbookError, RunError
+from ....tasks.support.heartbeat import listening
+from ....tasks.support.timeout import guarded_by
+from ..graph import Done, perform, unexpected
+from .base import Needs, Stopped
+from .preflight import Preflight, check_worker
+from .serialization import unpack_work
+from .task_status import Seat
+from .watchdog import Watchdog
+
+_REPORT_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What all the tasks of one graph are told. `board` names its notice board."""
+
+    board: str
+    needs: Needs
+    preflight: Preflight
+
+
+def run_task(orders: Orders, key: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done) -> Done:
+    if not faulthandler.is_enabled():
+        faulthandler.enable(file=2)  # So that the worker's log shows where a simulator crashed.
+    worker = get_worker()
+    seat, timeout = Seat(worker, orders.board), orders.needs.timeout
+    crashes = seat.crashes(key)
+    hang = f", or hung past the timeout of {timeout:g} s" if timeout else ""
+    seat.sign_in(key, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
+    try:
+        try:
+            check_worker(orders.preflight)
+            work = unpack_work(packed, dict(codes))
+        except InputError as error:
+            raise InputError(f"worker {worker.address}: {error}") from None
+        if orders.needs.processes or "metadrive" in sys.modules:
+            _stop_profiler(worker)
+        with ExitStack() as exits:
+            pulses = _Pulses(seat, worker.state.tasks.get(thread_state.key))
+            if timeout is not None:
+                pulses.watchdog = Watchdog(timeout, lambda message: seat.sign_in(key, message))
+                exits.enter_context(guarded_by(pulses.watchdog.watching))
+            exits.enter_context(listening(pulses))
+            exits.callback(pulses.report)
+            done = perform(work, *inputs, retries=orders.needs.retries, crashes=crashes)
+    except Stopped:
+        raise RunError("stopped, since the task is no longer wanted.") from None
+    except RollbookError as error:
+        done = Done(error=error)
+    except Exception as error:
+        done = Done(error=unexpected(error))
+    finally:
+        seat.sign_out()
+    if done.error is not None:
+        done.error.__cause__ = done.error.__context__ = None  # The driver may be unable to load a user's exception.
+        if not any(earlier.error for earlier in inputs):
+            seat.fail(key, done)
+    return done
+
+
+def _stop_profiler(worker: Any) -> None:
+    """It can outlive a frame that it samples, and Panda3D aborts if a frame's locks are freed on another thread."""
+    if (sampling := worker.periodic_callbacks.get("profile")) is not None:
+        worker.loop.add_callback(sampling.stop)
+
+
+class _Pulses:
+    """Feeds the watchdog, passes progress on now and then, and stops a task that was cancelled."""
+
+    def __init__(self, seat: Seat, task: object) -> None:
+        self._seat, self._task = seat, task
+        self._counts: Sequence[int] = (0, 0)
+        self._due = time.monotonic() + _REPORT_SECONDS
+        self.watchdog: Watchdog | None = None
+
+    def __call__(self, episodes: int, steps: int) -> None:
+        self._counts = self._counts[0] + episodes, self._counts[1] + steps
+        if self.watchdog is not None:
+            self.watchdog.feed()
+        if time.monotonic() >= self._due:
+            if getattr(self._task, "state", None) == "cancelled":
+                raise Stopped
+            self.report()
+
+    def report(self) -> None:
+        if any(self._counts):
+            self._seat.report(*self._counts)
+        self._counts, self._due = (0, 0), time.monotonic() + _REPORT_SECONDS

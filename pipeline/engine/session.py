@@ -1,0 +1,205 @@
+"""One run's shared state, and the loop that drives its plans."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from ...storage import leases
+from ...storage.errors import InputError, RollbookError
+from ...storage.store import Store
+from ..display.progress import Progress
+from ..display.text import printable
+from ..job.resolver import Resolver
+from . import records
+from .graph import Plan, Work, reachable
+from .schedulers.base import Needs, Scheduler
+from .schedulers.choice import start_scheduler
+from .schedulers.cluster_file import read_cluster
+from .schedulers.threads import Threads
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+KINDS = ("rollout", "import", "reduce", "estimate")
+
+_LONG_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run, as opposed to what.
+
+    Attributes:
+        cluster: A file or its keys, an address, `local` or a Client; None for threads on this machine.
+        progress: Whether to draw a progress bar, and print notes, on stderr.
+        reprocess: Use the stored datasets as they are, and load no simulator or behavior policy.
+        on_warning: Called once for each distinct warning.
+        settle: A log or checkpoint changed within this many seconds waits for a later run.
+        run_id: The run's id, if it was given out beforehand.
+        record_repeats: Whether to record a run that did no work and found what its job's last run did.
+    """
+
+    cluster: Any = None
+    threads: int | None = None
+    progress: bool = False
+    reprocess: bool = False
+    on_warning: Callable[[str], None] = field(default=lambda message: None)
+    settle: float = 0.0
+    run_id: str | None = None
+    record_repeats: bool = True
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise InputError(f"threads must be at least 1, not {self.threads}.")
+
+
+class Session:
+    """Use it as a context manager. The scheduler starts only if there is work for it."""
+
+    def __init__(self, store: Store, folder: Path, options: Options) -> None:
+        self.store, self.options = store, options
+        self.run_id, self.started_at = options.run_id or records.new_run_id(), records.now()
+        self._cluster = read_cluster(options.cluster, options.threads)
+        self.resolver = Resolver(folder, store, warn=self.warn)
+        self.progress = Progress(options.progress)
+        self.needs = Needs()
+        self.warnings: list[str] = []
+        self.waiting: list[str] = []
+        self.retried: dict[str, tuple[str, ...]] = {}
+        self.failed: set[str] = set()
+        self._began, self._exits, self._leased = time.time(), ExitStack(), False
+        self._first_step: float | None = None
+        self._notes: set[str] = set()
+        self.started: Scheduler | None = None
+        self._computed: dict[str, dict[str, bool]] = {kind: {} for kind in KINDS}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.progress.close()
+        self._exits.close()
+
+    @property
+    def scheduler(self) -> Scheduler:
+        if self.started is None or (self.needs.isolation and isinstance(self.started, Threads)):
+            self.started = start_scheduler(self.store, self._cluster, self.options.threads, self.needs, self.note)
+            self._exits.callback(self.started.close)
+        return self.started
+
+    def note(self, message: str) -> None:
+        """Tell whoever is watching something, once, that is no part of the result."""
+        if self.options.progress and message not in self._notes:
+            self._notes.add(message)
+            print(printable(f"note: {message}"), file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            self.options.on_warning(message)
+
+    def is_settled(self, path: str | os.PathLike[str]) -> bool:
+        """False for a file that may still be being written, which the result then lists under `waiting`."""
+        if not self.options.settle:
+            return True
+        try:
+            modified = os.stat(path).st_mtime
+            # A time far ahead comes from a wrong clock, and would make the file wait for as long.
+            if not self._began - self.options.settle < modified < time.time() + self.options.settle:
+                return True
+        except FileNotFoundError:  # Its writer has just renamed it.
+            pass
+        if os.fspath(path) not in self.waiting:
+            self.waiting.append(os.fspath(path))
+        return False
+
+    def count(self, kind: str, keys: Iterable[str], *, computed: bool = False) -> None:
+        """Count shards in the result's `work`. Works that have a `kind` count themselves."""
+        for key in keys:
+            self._computed[kind][key] = computed or self._computed[kind].get(key, False)
+
+    def work(self) -> dict[str, dict[str, int]]:
+        done = {kind: sum(keys.values()) for kind, keys in self._computed.items()}
+        return {
+            kind: {"computed": done[kind], "reused": len(keys) - done[kind]} for kind, keys in self._computed.items()
+        }
+
+    def finish(self, plan: Plan[T]) -> T:
+        """Drive one plan to its end, and raise its failure."""
+        values, errors = self.drive({None: plan})
+        if errors:
+            raise errors[None]
+        return values[None]
+
+    def drive(self, plans: Mapping[K, Plan[T]]) -> tuple[dict[K, T], dict[K, RollbookError]]:
+        """Advance all plans together. Returns the values of some and the failures of the others."""
+        values: dict[K, T] = {}
+        errors: dict[K, RollbookError] = {}
+        replies: dict[K, Any] = dict.fromkeys(plans)
+        self._take_lease()
+        while replies:
+            asked: dict[K, Sequence[Work]] = {}
+            for name, reply in replies.items():
+                try:
+                    asked[name] = plans[name].throw(reply) if isinstance(reply, Exception) else plans[name].send(reply)
+                except StopIteration as stop:
+                    values[name] = stop.value
+                except RollbookError as error:
+                    errors[name] = error
+            replies = dict(zip(asked, self._stage(list(asked.values())), strict=True))
+        return {name: values[name] for name in plans if name in values}, errors
+
+    def _take_lease(self) -> None:
+        """As soon as there is a store, keep `prune` off it, and wait for one that is under way."""
+        if self._leased or not self.store.exists():
+            return
+        self._leased = True
+        self._exits.callback(leases.Lease(self.store, self.run_id, self._report).release)
+        while any(holder.about["kind"] == "prune" for holder in leases.live_holders(self.store)):
+            self.note("waiting for `rollbook prune` to finish with this store.")
+            time.sleep(0.2)
+
+    def _report(self) -> dict[str, Any]:
+        progress = self.progress
+        episodes = min(progress.episodes, progress.expected)  # A retried task reports its episodes twice.
+        counts = {"episodes": episodes, "expected_episodes": progress.expected, "steps": progress.steps}
+        return {"kind": "run", "started": self.started_at, "progress": counts}
+
+    def _on_pulse(self, episodes: int, steps: int) -> None:
+        self.progress.advance(episodes, steps)
+        if not episodes or not isinstance(self.started, Threads) or self.started.cores == 1:
+            return
+        self._first_step = self._first_step or time.monotonic()
+        spent, done = time.monotonic() - self._first_step, self.progress.episodes
+        if spent > _LONG_SECONDS / 12 and spent * (self.progress.expected - done) > _LONG_SECONDS * done:
+            self.note(
+                f"this simulates on one core; `--cluster local` would use {self.started.cores}, and go on from here."
+            )
+
+    def _stage(self, groups: Sequence[Sequence[Work]]) -> list[list[Any] | RollbookError]:
+        """Each group's values, or its first failure."""
+        # A stored answer spares the whole graph below it.
+        outcomes = {w.key: done for group in groups for w in group if w.needs and (done := w.stored())}
+        pending = [[work for work in group if work.key not in outcomes] for group in groups]
+        if any(pending):
+            outcomes |= self.scheduler.execute(pending, self._on_pulse, self.needs)
+        for done in outcomes.values():
+            self.retried |= done.retried
+        self.failed |= {key for key, done in outcomes.items() if done.error}
+        computed = frozenset[str]().union(*(done.computed for done in outcomes.values()))
+        replies: list[list[Any] | RollbookError] = []
+        for group in groups:
+            works = reachable(group)
+            error = next(
+                (outcomes[key].error for key in reversed(works) if key in outcomes and outcomes[key].error), None
+            )
+            for key, work in works.items():
+                if work.kind and (error is None or key in computed):
+                    self.count(work.kind, [key], computed=key in computed)
+            replies.append(error or [outcomes[work.key].value for work in group])
+        return replies

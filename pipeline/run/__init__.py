@@ -1,0 +1,1 @@
+"""Runs a whole job, or says what a run would do."""

@@ -1,0 +1,139 @@
+"""What a run would compute and what it would reuse.
+
+The run's own plans are driven, so the answer cannot drift from what a run does. They see a store
+that keeps writes in memory, and a scheduler that gives only values that are stored already.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich.console import Group, RenderableType
+
+from ...storage.errors import RollbookError
+from ...storage.manifest import Manifest
+from ...storage.names import belongs
+from ...storage.objects import Objects, Stat
+from ...storage.store import Store
+from ...tasks.support.heartbeat import Listener
+from ..display.text import plain, table
+from ..engine.graph import Done, Plan, Work
+from ..engine.schedulers.base import Needs
+from ..engine.session import Options, Session
+from ..job.job import Job
+from ..stages.estimates import Estimate
+from ..stages.metrics import Metrics
+from ..stages.rollouts import Simulation
+from .runner import Producer, open_session, producers_for
+
+T = TypeVar("T")
+
+
+class _WouldCompute(RollbookError):
+    """A plan has asked for something that is not stored."""
+
+
+@dataclass(frozen=True)
+class _Scratch:
+    """Reads through to the real objects, and changes none of them."""
+
+    real: Objects
+    written: dict[str, bytes] = field(default_factory=dict)
+
+    def get(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        return self.written[path][start:stop] if path in self.written else self.real.get(path, start, stop)
+
+    def create(self, path: str, data: bytes, *, durable: bool = True) -> bool:
+        return self.written.setdefault(path, data) is data
+
+    def list(self, folder: str) -> list[Stat]:
+        own = {path: Stat(path, len(data), 0) for path, data in self.written.items() if path.startswith(f"{folder}/")}
+        return [stat for _, stat in sorted((own | {stat.path: stat for stat in self.real.list(folder)}).items())]
+
+    def delete(self, path: str) -> None:
+        self.written.pop(path, None)
+
+
+class _ScratchStore(Store):
+    @cached_property
+    def objects(self) -> Objects:
+        return _Scratch(Store(self.location).objects)
+
+
+class _StoredOnly:
+    simulators = 1
+
+    def describe(self) -> dict[str, Any]:
+        return {}
+
+    def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
+        return {work.key: work.stored() or Done(error=_WouldCompute()) for group in groups for work in group}
+
+    def close(self) -> None:
+        pass
+
+
+def preview(job: Job, folder: Path, options: Options, store: str | None = None) -> dict[str, Any]:
+    """Each dataset's episodes and metrics, and each estimate, as "compute" or "reuse"."""
+    location = open_session(job, folder, options, store).store.location
+    with Session(_ScratchStore(location), folder, options) as session:
+        session.started = _StoredOnly()
+        return _fates(job, session)
+
+
+def _fates(job: Job, session: Session) -> dict[str, Any]:
+    metrics = Metrics(job.metrics, job.presets, session, job.datasets)
+    estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
+    answer: dict[str, Any] = {"store": session.store.location, "datasets": {}, "estimates": {}}
+    for name, producer in producers_for(job, session).items():
+        episodes, manifests = _episodes(producer, session)
+        summaries = [metrics.summarize(manifest, producer.recipe) for manifest in manifests]
+        answer["datasets"][name] = episodes | {"metrics": _fate(summaries, session)}
+        for label, estimate in estimates.items():
+            wanted = estimate.section.dataset
+            if belongs(name, wanted) or belongs(wanted, name):
+                used = [manifest for manifest in manifests if belongs(manifest.name, wanted)]
+                plans = [estimate.estimate(manifest, label + manifest.name.removeprefix(wanted)) for manifest in used]
+                answer["estimates"][label + name[len(wanted) :]] = _fate(plans, session)
+    return answer
+
+
+def _episodes(producer: Producer, session: Session) -> tuple[dict[str, Any], list[Manifest]]:
+    """What becomes of a dataset's episodes, and its manifests if they can be known without work."""
+    if isinstance(producer, Simulation):
+        missing = sum(map(len, producer.missing()))
+        manifests = [] if missing else _attempt(producer.produce(), session) or []
+        counts = {"simulate": missing, "reuse": producer.section.count - missing}
+        return {"episodes": "compute" if missing else "reuse", **counts}, manifests
+    manifests = _attempt(_checked_and_produced(producer), session) or []
+    return {"episodes": "reuse" if manifests else "compute"}, manifests
+
+
+def _checked_and_produced(producer: Producer) -> Plan[list[Manifest]]:
+    yield from producer.check([])
+    return (yield from producer.produce())
+
+
+def _attempt(plan: Plan[T], session: Session) -> T | None:
+    try:
+        return session.finish(plan)
+    except _WouldCompute:
+        return None
+
+
+def _fate(plans: Sequence[Plan[Any]], session: Session) -> str:
+    return "reuse" if plans and all(_attempt(plan, session) is not None for plan in plans) else "compute"
+
+
+def show_preview(answer: Mapping[str, Any]) -> RenderableType:
+    datasets, estimates = table(["dataset", "episodes", "metrics"], []), table(["estimate", "value"], [])
+    for name, fate in answer["datasets"].items():
+        counts = ", ".join(f"{verb} {fate[verb]:,}" for verb in ("simulate", "reuse") if fate.get(verb))
+        episodes = counts or ("reuse" if fate["episodes"] == "reuse" else "import what is new")
+        datasets.add_row(*map(plain, (name, episodes, fate["metrics"])))
+    for name, fate in answer["estimates"].items():
+        estimates.add_row(plain(name), fate)
+    closing = plain(f"\nThis was a dry run: nothing was written to {answer['store']}.", "dim")
+    return Group(datasets, Group("", estimates) if answer["estimates"] else Group(), closing)

@@ -1,0 +1,233 @@
+"""Brings a store up to date with a job: check, produce, then reduce and estimate."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ...storage.errors import InputError, RollbookError, RunError, suggest
+from ...storage.manifest import Manifest
+from ...storage.names import belongs, members
+from ...storage.store import Store
+from ...tasks.policies.policy import PolicySpec
+from ..data.result import Result, strict_json
+from ..engine import records
+from ..engine.graph import Plan
+from ..engine.session import Options, Session
+from ..job.job import Job
+from ..maintenance.repairs import Repairs
+from ..stages.estimates import Estimate
+from ..stages.metrics import Metrics
+from ..stages.stored import Stored
+
+if TYPE_CHECKING:
+    from ...tasks.rollout.recipe import Recipe
+
+_SECTIONS = ("datasets.", "estimates.", "metrics.", "require.")
+
+
+class Producer(Protocol):
+    """Makes one of a job's datasets. Building one is cheap, runs no user code and writes nothing."""
+
+    @property
+    def recipe(self) -> "Recipe | None":
+        """How its episodes are simulated, if this run may simulate them."""
+
+    def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
+        """Refuse bad input before any work starts. Does nothing if there is no work."""
+
+    def produce(self) -> Plan[list[Manifest]]:
+        """Store what is missing, and publish the dataset, or one for each of its members."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A checkpoint whose producer could not be built. It fails its check, and the others go on."""
+
+    error: InputError
+    recipe = None
+
+    def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
+        yield []
+        raise self.error
+
+    def produce(self) -> Plan[list[Manifest]]:
+        yield []
+        raise self.error
+
+
+def open_session(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Session:
+    """`store`, relative to the working folder, replaces the job's."""
+    if store is not None:
+        opened = Store.at(store, must_exist=options.reprocess)
+    elif job.store is not None:
+        opened = Store.at(job.store, folder=folder, must_exist=options.reprocess)
+    else:
+        raise InputError("store: this key is required, unless --store is given.")
+    session = Session(opened, folder, options)
+    session.needs = replace(session.needs, timeout=None if options.reprocess else job.timeout, retries=job.retries)
+    return session
+
+
+def producers_for(job: Job, session: Session) -> dict[str, Producer]:
+    """Each dataset's producer. A sweep has one for each checkpoint, named `name/member`."""
+    producers: dict[str, Producer] = {}
+    for name, dataset in job.datasets.items():
+        if session.options.reprocess:
+            producers[name] = Stored(name, session)
+        elif dataset.source is not None:
+            from ..stages.ingest.plan import Import
+
+            producers[name] = Import(name, dataset, session)
+        else:
+            from ..job.sweeps import expand_sweep
+            from ..stages.rollouts import Simulation
+
+            for member, (section, tags) in expand_sweep(name, dataset, session.resolver, session.is_settled).items():
+                try:
+                    simulation = Simulation(member, section, session, tags)
+                except InputError as error:
+                    if member == name:
+                        raise
+                    producers[member] = Refused(error)
+                    continue
+                if _are_settled(simulation.recipe.all_policies, session):
+                    producers[member] = simulation
+    return producers
+
+
+def _are_settled(policies: Iterable[PolicySpec], session: Session) -> bool:
+    """Whether a trainer has finished writing all that the policies read, apart from their source."""
+    settled = []
+    for code in (policy.code for policy in policies if policy.code):
+        sources = {module.path for module in code.modules}
+        settled += [session.is_settled(file.path) for file in code.files if file.path not in sources]
+    return all(settled)
+
+
+def run_job(job: Job, session: Session) -> Result:
+    """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
+    metrics = Metrics(job.metrics, job.presets, session, job.datasets)
+    estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
+    estimates = {name: estimate for name, estimate in estimates.items() if _are_settled(estimate.policies, session)}
+    producers = producers_for(job, session)
+    manifests, errors = _produce(producers, estimates, session)
+    recipes = {member: p.recipe for name, p in producers.items() for member in members(manifests, name)}
+
+    plans: dict[str, Plan[dict[str, Any]]] = {
+        f"datasets.{n}": metrics.summarize(m, recipes[n]) for n, m in manifests.items()
+    }
+    for name, estimate in estimates.items():
+        wanted = estimate.section.dataset
+        for dataset in members(manifests, wanted):
+            member = name + dataset.removeprefix(wanted)
+            plans[f"estimates.{member}"] = estimate.estimate(manifests[dataset], member)
+        if not members(manifests, wanted) and not errors and not session.waiting:
+            errors[f"estimates.{name}"] = InputError(f"there is no dataset {wanted!r}. {suggest(wanted, manifests)}")
+    values, failures = session.drive(plans)
+    errors |= failures
+
+    result = records.empty_result(session.run_id)
+    for where, value in values.items():
+        section, _, name = where.partition(".")
+        _merge(result, {"datasets": {name: value}} if section == "datasets" else value)
+    result = strict_json(result | _how_it_went(session))
+    for number, requirement in enumerate(() if errors else job.require):
+        try:
+            result["require"] += requirement.check(result, f"require.{number}")
+        except InputError as error:
+            errors[f"require.{number}"] = error
+    result["errors"] = {where: str(error) for where, error in errors.items()}
+    checked = 0 if Result(result).passed else 3
+    try:
+        _record(job, session, result, _combined(errors, None).exit_status if errors else checked)
+    except RunError as error:  # A full disk must not hide the result, or an earlier failure.
+        errors["record"] = error
+    if errors:
+        raise _combined(errors, Result(result))
+    return Result(result)
+
+
+def _how_it_went(session: Session) -> dict[str, Any]:
+    retries = sum(map(len, session.retried.values()))
+    # The error of a task that never succeeded already says how often it was tried.
+    if causes := [cause for key, causes in session.retried.items() if key not in session.failed for cause in causes]:
+        lines = causes[0].splitlines()
+        cause = lines[0] if len(lines) == 1 or "Traceback" not in causes[0] else f"{lines[0]} {lines[-1]}"
+        session.warn(f"{len(causes):,} {'retry' if len(causes) == 1 else 'retries'} after: {cause}")
+    if session.waiting:
+        more = f" and {len(session.waiting) - 1:,} more" if len(session.waiting) > 1 else ""
+        session.note(f"left for the next round, as it may still be being written: {session.waiting[0]}{more}")
+    return {"work": session.work(), "retries": retries, "warnings": session.warnings, "waiting": session.waiting}
+
+
+def _record(job: Job, session: Session, result: dict[str, Any], status: int) -> None:
+    store = session.store
+    if not store.exists():
+        return
+    if not session.options.record_repeats and (earlier := records.repeated_run(store, job, result)):
+        result["run"] = earlier
+        return
+    cluster = session.started and session.started.describe()
+    records.save_run(
+        store, session.run_id, job=job, started=session.started_at, cluster=cluster, result=result, status=status
+    )
+
+
+def _produce(
+    producers: Mapping[str, Producer], estimates: Mapping[str, Estimate], session: Session
+) -> tuple[dict[str, Manifest], dict[str, RollbookError]]:
+    def targets(name: str) -> list[PolicySpec]:
+        return [t for e in estimates.values() if belongs(name, e.section.dataset) for t in e.targets]
+
+    _, errors = session.drive({name: producer.check(targets(name)) for name, producer in producers.items()})
+    # One bad checkpoint must not stop the others, but any other bad input stops the job here.
+    if refused := {f"datasets.{n}": e for n, e in errors.items() if isinstance(e, InputError) and "/" not in n}:
+        raise _combined(refused, None)
+    sound = {name: producer.produce() for name, producer in producers.items() if name not in errors}
+    if sound:
+        session.store.create()
+    repairs = Repairs(session.store)
+    produced, failures = session.drive(sound)
+    session.progress.close()
+    manifests = {manifest.name: manifest for group in produced.values() for manifest in group}
+    if manifests and not session.options.reprocess:
+        for warning in repairs.settle(list(manifests.values())):
+            session.warn(warning)
+    for name, manifest in manifests.items():
+        for warning in manifest.layout.warnings:
+            session.warn(f"{name}: {warning}")
+    errors |= failures
+    return manifests, {f"datasets.{name}": _as_member(name, error, manifests) for name, error in errors.items()}
+
+
+def _as_member(name: str, error: RollbookError, made: Mapping[str, Manifest]) -> RollbookError:
+    """If other checkpoints of its sweep ran, the job is sound, and a bad one is a failure of the run."""
+    sweep, _, member = name.partition("/")
+    if not (member and isinstance(error, InputError) and members(made, sweep)):
+        return error
+    failure = RunError(str(error))
+    failure.__cause__ = error.__cause__
+    return failure
+
+
+def _merge(result: dict[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> None:
+    for section, entries in sections.items():
+        result.setdefault(section, {}).update(entries)
+
+
+def _combined(errors: Mapping[str, RollbookError], result: Result | None) -> RollbookError:
+    """One error with each distinct message once. It is bad input only if all of them are."""
+    alike: dict[str, list[str]] = {}
+    for where, error in errors.items():  # The members of a sweep often fail in the same words but for their names.
+        alike.setdefault(str(error).replace(where, "") if "/" in where else str(error), []).append(where)
+    lines = []
+    for first, *others in alike.values():
+        text = str(errors[first])
+        lines.append(text if text.startswith(_SECTIONS) else f"{first}: {text}")
+        if others:
+            lines.append(f"The same goes for {others[0]}{f' and {len(others) - 1:,} more' if others[1:] else ''}.")
+    worst = min(errors.values(), key=lambda error: error.exit_status)
+    combined = type(worst)("\n".join(lines))
+    combined.result, combined.__cause__ = result, worst.__cause__
+    return combined

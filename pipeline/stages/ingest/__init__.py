@@ -1,0 +1,1 @@
+"""The plan that imports logs, its ledger and its scratch area."""
