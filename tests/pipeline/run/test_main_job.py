@@ -11,7 +11,7 @@ from toys import Counter, assert_same_episodes
 
 import rollbook as rb
 
-CLUSTER = Path(__file__).resolve().parents[2] / "cluster.yaml"
+CLUSTER = Path(__file__).resolve().parents[3] / "cluster.yaml"
 
 POLICIES = """
     import numpy as np

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from rollbook.pipeline.job.job import load_job
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from rollbook.tasks.policies.policy import Policy
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
-GYM_ERA = Path(__file__).parents[2] / "data" / "gym_era"
+GYM_ERA = Path(__file__).parents[3] / "data" / "gym_era"
 CARTPOLE = {"obs": box((4,), np.float32), "action": discrete(2)}
 PENDULUM = {"obs": box((3,), np.float32), "action": box((1,), np.float32, -2, 2)}
 OBS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)

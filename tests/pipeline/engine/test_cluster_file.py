@@ -11,7 +11,7 @@ import rollbook as rb
 from rollbook.pipeline.engine.schedulers import connection
 from rollbook.pipeline.engine.schedulers.cluster_file import read_cluster
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 IN_PROCESS = {"class": "distributed.LocalCluster", "options": {"processes": False}}
 
 

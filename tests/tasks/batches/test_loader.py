@@ -101,6 +101,6 @@ def test_wrong_arguments_are_explained(data):
 
 
 def test_the_example_clones_its_expert(folder):
-    returns = runpy.run_path(Path(__file__).parents[2] / "examples/behavior_cloning/clone.py")["main"]()
+    returns = runpy.run_path(Path(__file__).parents[3] / "examples/behavior_cloning/clone.py")["main"]()
     assert returns["random"] < 50
     assert returns["clone"] > 0.8 * returns["expert"] > 350
