@@ -60,12 +60,12 @@ def test_only_a_new_file_is_read_unless_it_continues_an_episode(log, read):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_order_of_arrival_gives_the_episodes_that_were_written(folder, log, monkeypatch, seed):
     for module, limit, size in [
-        (staging, "PIECE_BYTES", 600),
-        (staging, "SHARD_BYTES", 6000),
-        (staging, "_BLOCK_BYTES", 300),
-        (staging, "_COLUMN_BYTES", 0),
-        (delimited, "MAX_ROW_BYTES", 256),
-        (readers, "CHUNK_BYTES", 1),
+        (external_sort, "PIECE_BYTES", 600),
+        (external_sort, "SHARD_BYTES", 6000),
+        (external_sort, "_BLOCK_BYTES", 300),
+        (external_sort, "_COLUMN_BYTES", 0),
+        (csv, "MAX_ROW_BYTES", 256),
+        (reading, "CHUNK_BYTES", 1),
     ]:
         monkeypatch.setattr(module, limit, size)
     random = np.random.default_rng(seed)

@@ -67,12 +67,12 @@ def test_episodes_are_stored_as_given(datasets):
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_images_survive_being_cut_into_chunks_pieces_and_shards(monkeypatch, shuffled):
     for module, limit, size in [
-        (columnar, "CHUNK_BYTES", 2000),
-        (readers, "CHUNK_BYTES", 1),
-        (staging, "PIECE_BYTES", 5000),
-        (staging, "SHARD_BYTES", 4000),
-        (staging, "_BLOCK_BYTES", 1500),
-        (staging, "_COLUMN_BYTES", 0),
+        (parquet, "CHUNK_BYTES", 2000),
+        (reading, "CHUNK_BYTES", 1),
+        (external_sort, "PIECE_BYTES", 5000),
+        (external_sort, "SHARD_BYTES", 4000),
+        (external_sort, "_BLOCK_BYTES", 1500),
+        (external_sort, "_COLUMN_BYTES", 0),
     ]:
         monkeypatch.setattr(module, limit, size)
     random = np.random.default_rng(1)
