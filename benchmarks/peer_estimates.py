@@ -12,7 +12,7 @@ from workloads import CARTPOLE_WEIGHTS
 
 import rollbook as rb
 from rollbook.tasks.estimators.folds import episode_groups
-from rollbook.tasks.estimators.spec import Question
+from rollbook.tasks.estimators.spec import EstimateSpec
 from rollbook.tasks.estimators.sums import Evidence, Values, tally
 from rollbook.tasks.estimators.weighting import self_normalized
 
@@ -71,7 +71,7 @@ def kernels(folder, episodes=20_000, length=100):
         evidence = Evidence(
             batch, episode_groups(batch, None), reward, np.log(target.take(taken) / behavior), values=values
         )
-        sums = tally(evidence, Question(0.99))
+        sums = tally(evidence, EstimateSpec(0.99))
         found.update({name: sums["totals"][name].sum() / episodes for name in ("pdis", "dr")})
         found["snpdis"] = self_normalized(sums["weighted"]["live"], sums["weighted"]["ended"], 0.99)[0, 0]
         return steps

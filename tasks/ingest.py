@@ -1,7 +1,7 @@
 """The tasks of an import: read files, find what they change, stitch shards, publish them.
 
 All but the last write only to a scratch area, so a log that proves bad leaves the store as it was.
-Beside each file and each shard goes an index of its episodes' places (see `storage.logs.ingest.normalize`),
+Beside each file and each shard goes an index of its episodes' sort keys (see `storage.logs.ingest.normalize`),
 which is how a later import finds the episodes that a new or changed file touches.
 """
 
@@ -16,17 +16,17 @@ from ..storage import cache
 from ..storage.batch import Bools, Ints, root_of
 from ..storage.errors import RunError
 from ..storage.keys import content_key
-from ..storage.logs.ingest.schema import Form, merge_forms
+from ..storage.logs.ingest.schema import LogSchema, merge_schemas
 from ..storage.logs.source import LogFile, Settings
 from ..storage.shard import Entry, describe_shard, select_episodes, shard_path, write_shard
 from ..storage.store import Store
-from .support.heartbeat import pulse
+from .support.heartbeat import heartbeat
 from .usercode.code import Code, File
 
 if TYPE_CHECKING:
     from ..storage.logs.ingest.external_sort import Piece
 
-STALE = "stale"  # The scratch key of the places that must be stitched again.
+STALE = "stale"  # The scratch key of the sort keys that must be stitched again.
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Log:
 
 @dataclass(frozen=True)
 class Read:
-    """Some files' rows, set aside, and each file's form by agent."""
+    """Some files' rows, set aside, and each file's schema by agent."""
 
     pieces: list["Piece"] = field(default_factory=list)
-    forms: dict[str, dict[str, Form]] = field(default_factory=dict)
+    schemas: dict[str, dict[str, LogSchema]] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
 
@@ -65,15 +65,15 @@ def read_logs(
     for log in logs:
         located = str(log.file.path) if carrier is None else carrier.locate(str(log.file.path))
         originals = log.members if located == str(log.file.path) else ()
-        reader, forms = RowReader(replace(log.file, path=Path(located)), settings), dict[str, Form]()
-        places = _Distinct()
+        reader, schemas = RowReader(replace(log.file, path=Path(located)), settings), dict[str, LogSchema]()
+        sort_keys = _Distinct()
         _check_unchanged(originals)
-        for agent, table, form in read_rows(reader):
-            pulse()
-            forms[agent] = merge_forms([forms.get(agent, form), form])
+        for agent, table, schema in read_rows(reader):
+            heartbeat()
+            schemas[agent] = merge_schemas([schemas.get(agent, schema), schema])
             if wanted is None:
-                places.add(table["place"].to_numpy())
-            elif not len(table := table.filter(is_among(table["place"].to_numpy(), wanted))):
+                sort_keys.add(table["sort_key"].to_numpy())
+            elif not len(table := table.filter(is_among(table["sort_key"].to_numpy(), wanted))):
                 continue
             if agent in held and held[agent][0].schema != table.schema:
                 release([agent])
@@ -82,10 +82,10 @@ def read_logs(
                 release(list(held))
                 size = 0
         _check_unchanged(originals)
-        done.forms[log.file.name] = forms
+        done.schemas[log.file.name] = schemas
         done.faults.extend(filter(None, [reader.first_fault]))
         if wanted is None:
-            cache.save(scratch, log.index, places.spans())
+            cache.save(scratch, log.index, sort_keys.spans())
     release(list(held))
     return done
 
@@ -96,13 +96,13 @@ def _check_unchanged(files: Sequence[File]) -> None:
 
 
 class _Distinct:
-    """A growing set of places, kept as [span, 2] inclusive ranges, since most logs number their episodes in runs."""
+    """A growing set of sort keys, kept as [span, 2] inclusive ranges, since most logs number their episodes in runs."""
 
     def __init__(self) -> None:
         self._parts: list[Ints] = [np.zeros((0, 2), np.int64)]
 
-    def add(self, places: Ints) -> None:
-        ordered = np.sort(places[np.append(True, places[1:] != places[:-1])] if len(places) else places)
+    def add(self, sort_keys: Ints) -> None:
+        ordered = np.sort(sort_keys[np.append(True, sort_keys[1:] != sort_keys[:-1])] if len(sort_keys) else sort_keys)
         self.add_spans(np.stack([ordered, ordered], axis=1), is_sorted=True)
 
     def add_spans(self, spans: Ints, *, is_sorted: bool = False) -> None:
@@ -125,10 +125,10 @@ def _joined(spans: Ints) -> Ints:
     return np.stack([low[starts], reach[np.append(starts[1:], len(low)) - 1]], axis=1)
 
 
-def is_among(places: Ints, spans: Ints, up_to: Ints | None = None) -> Bools:
-    """Whether each place, or any from it `up_to` another, lies in one of the sorted ranges."""
-    return np.searchsorted(spans[:, 0], places if up_to is None else up_to, "right") > np.searchsorted(
-        spans[:, 1], places
+def is_among(sort_keys: Ints, spans: Ints, up_to: Ints | None = None) -> Bools:
+    """Whether each sort key, or any from it `up_to` another, lies in one of the sorted ranges."""
+    return np.searchsorted(spans[:, 0], sort_keys if up_to is None else up_to, "right") > np.searchsorted(
+        spans[:, 1], sort_keys
     )
 
 
@@ -138,13 +138,13 @@ def shard_index(key: str) -> str:
 
 @dataclass(frozen=True)
 class Stale:
-    """What stands of an earlier import: its entries by agent, less the episodes at `places`.
+    """What stands of an earlier import: its entries by agent, less the episodes at `sort_keys`.
 
     `reread` names the unchanged files that hold rows of those episodes.
     """
 
     entries: dict[str, list[Entry]]
-    places: Ints
+    sort_keys: Ints
     reread: list[str]
 
 
@@ -178,19 +178,21 @@ def find_stale(
             lost.add_spans(cache.load(store, key))
         stale.add_spans(removed := lost.spans())
         for entry in (entry for group in entries.values() for entry in group if gone or idle):
-            chosen, places, last_time = listed(entry)
-            if is_among(places, removed).any():  # All of it goes, so that no label or action outlives its rows.
-                stale.add(places)
+            chosen, sort_keys, last_time = listed(entry)
+            if is_among(sort_keys, removed).any():  # All of it goes, so that no label or action outlives its rows.
+                stale.add(sort_keys)
             elif idle:
                 stale.add(
-                    places[is_idle(last_time[chosen], newest[0], idle) != is_idle(last_time[chosen], newest[1], idle)]
+                    sort_keys[
+                        is_idle(last_time[chosen], newest[0], idle) != is_idle(last_time[chosen], newest[1], idle)
+                    ]
                 )
         spans = cache.save(scratch, STALE, stale.spans())
         standing: dict[str, list[Entry]] = {agent: [] for agent in entries}
         for agent, entry in ((agent, entry) for agent, group in entries.items() for entry in group):
-            pulse()
-            chosen, places, _ = listed(entry)
-            if len(left := chosen[~is_among(places, spans)]) == len(chosen):
+            heartbeat()
+            chosen, sort_keys, _ = listed(entry)
+            if len(left := chosen[~is_among(sort_keys, spans)]) == len(chosen):
                 standing[agent].append(entry)
             elif len(left):
                 ranges = tuple((low, high + 1) for low, high in _joined(np.stack([left, left], axis=1)).tolist())
@@ -215,25 +217,25 @@ def stitch_shard(
     key: str,
     pieces: Sequence["Piece"],
     span: tuple[int, int],
-    form: Form,
+    schema: LogSchema,
     settings: Settings,
     files: Mapping[int, str],
 ) -> Made:
-    """Make a shard of the episodes whose places are in `span`."""
+    """Make a shard of the episodes whose sort keys are in `span`."""
     from ..storage.logs.ingest.external_sort import gather
     from ..storage.logs.ingest.stitch import stitch
 
-    done = stitch(gather(scratch, pieces, *span, form), form, settings, files)
+    done = stitch(gather(scratch, pieces, *span, schema), schema, settings, files)
     if done.batch is None:
         return Made(None, done.noted, done.first_fault)
     features = {name: rows for name, rows in done.batch.columns.items() if root_of(name) == "obs"}
     gaps = (name for name, rows in features.items() if rows.dtype.kind == "f" and np.isnan(rows).any())
     warnings = {f"gaps in {name}": f"{name} has empty cells, which a policy is given as NaN." for name in gaps}
-    entry = write_shard(scratch, key, {"": done.batch}, {"skipped": form.skipped, "warnings": warnings})[""]
+    entry = write_shard(scratch, key, {"": done.batch}, {"skipped": schema.skipped, "warnings": warnings})[""]
     cache.save(
-        scratch, shard_index(key), {"places": done.places, "last_time": done.last_time if settings.idle else None}
+        scratch, shard_index(key), {"places": done.sort_keys, "last_time": done.last_time if settings.idle else None}
     )
-    pulse(len(done.batch), done.batch.steps)
+    heartbeat(len(done.batch), done.batch.steps)
     return Made(entry, done.noted, done.first_fault)
 
 

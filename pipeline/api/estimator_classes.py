@@ -14,7 +14,7 @@ from ...storage.errors import InputError, RollbookWarning
 from ...storage.layout import Layout
 from ...storage.store import Store
 from ...tasks.connectors.spec import ConnectorSpec
-from ...tasks.estimators.binding import Inquiry, inquire
+from ...tasks.estimators.binding import BoundSpec, bind
 from ...tasks.estimators.q_models.fitting import fit_q
 from ...tasks.estimators.q_models.transitions import Fit
 from ...tasks.estimators.results import Request, answer
@@ -26,7 +26,7 @@ from ..job.base import validate
 from ..job.estimates import EstimateSection
 from ..job.policies import expand_policy
 from ..job.resolver import Resolver
-from ..stages.estimates import question_of
+from ..stages.estimates import spec_of
 
 _FIGURES = ("v_target", "v_target_std", "v_behavior", "v_behavior_std", "v_gain", "v_delta")
 
@@ -57,7 +57,7 @@ class _Estimator:
         section, where = validate(EstimateSection, options), type(self).__name__
         # No store is made there, so none remembers the hashes of a policy's files.
         self._resolver = Resolver(Path.cwd(), Store(str(Path.cwd() / ".rollbook-none")))
-        self._section, self._question = section, question_of(section, self._resolver, where)
+        self._section, self._spec = section, spec_of(section, self._resolver, where)
         self._trained_on: list[Batch | Dataset] = []
         self._fits: dict[str, Fit | str] = {}
 
@@ -69,16 +69,16 @@ class _Estimator:
         if self.name not in MODELLED:
             return {}
         batches = [*(other for other in self._trained_on if other is not batch), batch]
-        inquiry = self._inquire(batch)
-        if not inquiry.fitted:
+        bound = self._bind(batch)
+        if not bound.fitted:
             return {"loss": 0.0}
 
         def scores(source: Source) -> Scores:
-            return score_source(source, inquiry.targets, inquiry.question)[""]
+            return score_source(source, bound.targets, bound.spec)[""]
 
         shards = ((source, partial(scores, source)) for data in batches for source in _sources(data))
         with threadpool_limits(1, user_api="blas"):  # As in a run's tasks. More only slow such small products down.
-            fit = fit_q(shards, inquiry.targets[""], inquiry.question)
+            fit = fit_q(shards, bound.targets[""], bound.spec)
         if isinstance(fit, str):
             raise InputError(f"{type(self).__name__} cannot be trained: {fit}")
         self._trained_on, self._fits = batches, {"": fit}
@@ -86,20 +86,20 @@ class _Estimator:
 
     def estimate(self, batch: Batch | Dataset, split_batch_by_episode: bool = True) -> dict[str, Any]:
         """`v_target`, `v_behavior`, the `_std` of each, `v_gain` and `v_delta`. Warns if they are unreliable."""
-        inquiry = self._inquire(batch)
+        bound = self._bind(batch)
         if not split_batch_by_episode and batch.steps != len(batch):
             raise InputError("split_batch_by_episode=False is for one-step episodes, and these are longer.")
-        if inquiry.fitted and not self._fits:
+        if bound.fitted and not self._fits:
             raise InputError(f"{type(self).__name__} has no Q-model yet. Call train(batch) first.")
         models = Models(q=self._fits, behavior=None)
-        tallies = (tally_source(source, inquiry.targets, inquiry.question, models) for source in _sources(batch))
-        found = answer(inquiry.question, inquiry.request, models, reduce(merge_shards, tallies, merge_shards()))
+        tallies = (tally_source(source, bound.targets, bound.spec, models) for source in _sources(batch))
+        found = answer(bound.spec, bound.request, models, reduce(merge_shards, tallies, merge_shards()))
         entry = found[""]["estimates"][self.name]
         if entry["reasons"]:
             warnings.warn(f"{type(self).__name__} is unreliable here. {' '.join(entry['reasons'])}", RollbookWarning, 2)
         return {figure: entry[figure] for figure in _FIGURES}
 
-    def _inquire(self, batch: Batch | Dataset) -> Inquiry:
+    def _bind(self, batch: Batch | Dataset) -> BoundSpec:
         if not isinstance(batch, Batch | Dataset):
             raise InputError(
                 f"expected a rollbook.Batch or a dataset, but found a {type(batch).__name__}. "
@@ -108,7 +108,7 @@ class _Estimator:
         layout = Layout.of(batch, {}) if isinstance(batch, Batch) else unwrap(batch)[1].layout
         # Resolved anew each time, since a policy that is being trained changes between calls.
         targets = self._section.resolve_targets(self._resolver, type(self).__name__)
-        return inquire(self._question, targets, Request([self.name]), layout, one_step=batch.steps == len(batch))
+        return bind(self._spec, targets, Request([self.name]), layout, one_step=batch.steps == len(batch))
 
 
 def _sources(data: Batch | Dataset) -> Iterator[Source]:

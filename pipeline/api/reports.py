@@ -9,8 +9,8 @@ import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
 from ..data.result import Comparison, Replay, Report
+from ..report.candidates import Roles, resolve_candidate, select
 from ..report.comparison import Comparer, Criterion, full_metric_name
-from ..report.sides import Roles, resolve_side, select
 from ..report.sources import RETURN, Sources
 
 
@@ -37,9 +37,9 @@ def compare(
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
     sources = Sources(store)
-    sides = [resolve_side(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
-    name = full_metric_name(metric, sources, [manifest for side in sides for manifest in side.manifests])
-    answer = Comparer(sources, sides, Criterion(name, better, confidence, bounds or {})).compare_all()
+    candidates = [resolve_candidate(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
+    name = full_metric_name(metric, sources, [manifest for candidate in candidates for manifest in candidate.manifests])
+    answer = Comparer(sources, candidates, Criterion(name, better, confidence, bounds or {})).compare_all()
     return Comparison(_warned(answer, sources))
 
 

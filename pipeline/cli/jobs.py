@@ -46,9 +46,9 @@ def run(
     """Bring the store up to date with a job, doing only what is missing."""
     if dry_run:
         from ..job.job import load_job
-        from ..run.dry_run import preview, show_preview
+        from ..run.dry_run import dry_run_job, show_dry_run
 
-        emit(preview(*load_job(job), cli_options(None, None), store), as_json, show_preview)
+        emit(dry_run_job(*load_job(job), cli_options(None, None), store), as_json, show_dry_run)
     else:
         execute(job, cli_options(cluster, threads), store, as_json)
 

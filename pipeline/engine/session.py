@@ -170,7 +170,7 @@ class Session:
         counts = {"episodes": episodes, "expected_episodes": progress.expected, "steps": progress.steps}
         return {"kind": "run", "started": self.started_at, "progress": counts}
 
-    def _on_pulse(self, episodes: int, steps: int) -> None:
+    def _on_heartbeat(self, episodes: int, steps: int) -> None:
         self.progress.advance(episodes, steps)
         if not episodes or not isinstance(self.started, Threads) or self.started.cores == 1:
             return
@@ -187,7 +187,7 @@ class Session:
         outcomes = {w.key: done for group in groups for w in group if w.needs and (done := w.stored())}
         pending = [[work for work in group if work.key not in outcomes] for group in groups]
         if any(pending):
-            outcomes |= self.scheduler.execute(pending, self._on_pulse, self.needs)
+            outcomes |= self.scheduler.execute(pending, self._on_heartbeat, self.needs)
         for done in outcomes.values():
             self.retried |= done.retried
         self.failed |= {key for key, done in outcomes.items() if done.error}

@@ -118,7 +118,7 @@ def histogram(edges: Sequence[float], counts: Sequence[int], title: str, mark: f
 def weights(log_edges: Sequence[float], counts: Sequence[int]) -> Figure:
     """On a logarithmic axis that spans the weights seen, and 1."""
     figure = histogram(log_edges, counts, "an episode's weight, where it is not 0", 0)
-    seen = [log_edges[place + side] for place, count in enumerate(counts) if count for side in (0, 1)]
+    seen = [log_edges[place + candidate] for place, count in enumerate(counts) if count for candidate in (0, 1)]
     low, high = math.floor(min([-1, *seen])), math.ceil(max([1, *seen]))
     powers = [power for power in range(low, high + 1) if power % math.ceil((high - low) / 5) == 0]
     ticks = {"tickvals": powers, "ticktext": [f"{10.0**power:g}" for power in powers]}
@@ -150,12 +150,12 @@ def curve(series: Mapping[str, Sequence[Mapping[str, Any]]], title: str) -> Figu
     return _lines({name: columns(own) for name, own in series.items()}, "checkpoint", title, "linear", "lines+markers")
 
 
-def profiles(sides: Mapping[str, Mapping[str, Any]], title: str) -> Figure:
+def profiles(candidates: Mapping[str, Mapping[str, Any]], title: str) -> Figure:
     def columns(profile: Mapping[str, Any]) -> dict[str, Any]:
         low, high = profile["band"] or [profile["share_above"]] * 2
         return {"x": profile["thresholds"], "y": profile["share_above"], "low": low, "high": high}
 
-    series = {name: columns(side["profile"]) for name, side in sides.items() if "profile" in side}
+    series = {name: columns(candidate["profile"]) for name, candidate in candidates.items() if "profile" in candidate}
     figure = _lines(series, title, "share of runs above it", "hv", "lines")
     figure["layout"]["yaxis"]["tickformat"] = ".0%"
     return figure

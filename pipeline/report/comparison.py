@@ -15,11 +15,11 @@ from ...tasks.statistics import comparison_across_tasks as across
 from ...tasks.statistics.comparison import Difference
 from ..data.result import strict_json
 from ..display.text import number
-from .sides import Side
+from .candidates import Candidate
 from .sources import RETURN, Sources, environment
 from .wording import TOO_CLOSE, sentence, short
 
-MAX_SIDES = 64
+MAX_CANDIDATES = 64
 _PROFILE_POINTS = 51
 
 
@@ -62,30 +62,37 @@ def full_metric_name(name: str, sources: Sources, manifests: Sequence[Manifest])
 
 
 class Comparer:
-    """Compares any two of some sides.
+    """Compares any two of some candidates.
 
     Each pair's interval on the deciding metric is widened for the number of pairs (Bonferroni), so
     all hold together. The other metrics' intervals form a second such family.
     """
 
-    def __init__(self, sources: Sources, sides: Sequence[Side], criterion: Criterion) -> None:
-        self.sources, self.sides, self.criterion = sources, sides, criterion
-        self.alpha, self.pairs = 1 - criterion.confidence, max(len(sides) * (len(sides) - 1) // 2, 1)
-        self.tasks = list(sides[0].tasks)
-        self.across_tasks = any(len(side.tasks) > 1 for side in sides)
-        if self.across_tasks and (odd := next((s for s in sides if list(s.tasks) != self.tasks), None)):
-            has = (f"{side.name} has {', '.join(side.tasks) or 'no task capture'}" for side in (sides[0], odd))
+    def __init__(self, sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> None:
+        self.sources, self.candidates, self.criterion = sources, candidates, criterion
+        self.alpha, self.pairs = 1 - criterion.confidence, max(len(candidates) * (len(candidates) - 1) // 2, 1)
+        self.tasks = list(candidates[0].tasks)
+        self.across_tasks = any(len(candidate.tasks) > 1 for candidate in candidates)
+        if self.across_tasks and (odd := next((s for s in candidates if list(s.tasks) != self.tasks), None)):
+            has = (
+                f"{candidate.name} has {', '.join(candidate.tasks) or 'no task capture'}"
+                for candidate in (candidates[0], odd)
+            )
             raise InputError(f"methods can be compared only on the same tasks, but {' and '.join(has)}.")
         self.bounds = self._bounds() if self.across_tasks else {}
         self._aggregates: dict[str, across.Aggregate] = {}
 
     def compare_all(self) -> dict[str, Any]:
-        if len(self.sides) > MAX_SIDES:
-            raise InputError(f"{len(self.sides)} datasets are more than the {MAX_SIDES} that one comparison takes.")
+        if len(self.candidates) > MAX_CANDIDATES:
+            raise InputError(
+                f"{len(self.candidates)} datasets are more than the {MAX_CANDIDATES} that one comparison takes."
+            )
         metric = self.criterion.metric
-        shared = [] if self.across_tasks else self.sources.shared_metrics(m for s in self.sides for m in s.manifests)
+        shared = (
+            [] if self.across_tasks else self.sources.shared_metrics(m for s in self.candidates for m in s.manifests)
+        )
         others = [name for name in shared if name != metric]
-        return self.answer([self.compare(a, b, others) for a, b in combinations(self.sides, 2)])
+        return self.answer([self.compare(a, b, others) for a, b in combinations(self.candidates, 2)])
 
     def answer(self, comparisons: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         metric = self.criterion.metric
@@ -96,13 +103,13 @@ class Comparer:
             "pairs": self.pairs,
             "statistic": "interquartile mean" if self.across_tasks else "mean",
             "bounds": self.bounds,
-            "sides": {side.name: self.describe(side) for side in self.sides},
+            "sides": {candidate.name: self.describe(candidate) for candidate in self.candidates},
             "comparisons": comparisons,
             "warnings": self._warnings(),
         }
         return dict(strict_json(data))
 
-    def compare(self, a: Side, b: Side, others: Sequence[str] = ()) -> dict[str, Any]:
+    def compare(self, a: Candidate, b: Candidate, others: Sequence[str] = ()) -> dict[str, Any]:
         metric, alpha = self.criterion.metric, self.alpha / self.pairs
         if self.across_tasks:
             main = across.aggregate_difference(self._aggregate(a), self._aggregate(b), alpha=alpha)
@@ -116,34 +123,36 @@ class Comparer:
             words += f" On those shared episodes, {b.name} has {number(main.b)} and {a.name} {number(main.a)}."
         return {"a": a.name, "b": b.name, "verdict": rows[metric]["verdict"], "sentence": words, "metrics": rows}
 
-    def value(self, side: Side) -> float:
-        """What the sides are ranked by."""
-        return self._aggregate(side).value if self.across_tasks else float(self._units(side).mean())
+    def value(self, candidate: Candidate) -> float:
+        """What the candidates are ranked by."""
+        return self._aggregate(candidate).value if self.across_tasks else float(self._units(candidate).mean())
 
-    def describe(self, side: Side) -> dict[str, Any]:
-        """A side by itself. Its intervals are not widened."""
-        about: dict[str, Any] = {"unit": side.unit, "datasets": {m.name: m.version for m in side.manifests}}
+    def describe(self, candidate: Candidate) -> dict[str, Any]:
+        """A candidate by itself. Its intervals are not widened."""
+        about: dict[str, Any] = {"unit": candidate.unit, "datasets": {m.name: m.version for m in candidate.manifests}}
         if self.across_tasks:
-            units, interval = self._aggregate(side).runs, self._aggregate(side).interval(self.alpha)
+            units, interval = self._aggregate(candidate).runs, self._aggregate(candidate).interval(self.alpha)
         else:
-            units, interval = len(self._units(side)), means.mean_interval(self._units(side), self.alpha)
-        about |= {"units": units, "value": self.value(side), "interval": interval}
-        if side.is_method:
-            scores = np.concatenate([task for s in self.sides if s.is_method for task in self._aggregate(s).scores])
+            units, interval = len(self._units(candidate)), means.mean_interval(self._units(candidate), self.alpha)
+        about |= {"units": units, "value": self.value(candidate), "interval": interval}
+        if candidate.is_method:
+            scores = np.concatenate(
+                [task for s in self.candidates if s.is_method for task in self._aggregate(s).scores]
+            )
             margin = (np.ptp(scores) or 1) / (_PROFILE_POINTS - 3)
             thresholds = np.linspace(scores.min() - margin, scores.max() + margin, _PROFILE_POINTS)
-            own = self._aggregate(side)
+            own = self._aggregate(candidate)
             share, band = across.performance_profile(own.scores, thresholds, np.random.default_rng(0), alpha=self.alpha)
             about["interquartile_mean"] = {"value": own.value, "interval": own.interval(self.alpha)}
             about["profile"] = {"thresholds": thresholds, "share_above": share, "band": band}
         return about
 
-    def _units(self, side: Side, metric: str | None = None) -> Floats:
+    def _units(self, candidate: Candidate, metric: str | None = None) -> Floats:
         """One value for each independent unit: a run's mean, or an episode's value."""
-        values = [self.sources.present(manifest, metric or self.criterion.metric) for manifest in side.manifests]
-        return np.array([run.mean() for run in values]) if side.is_method else values[0]
+        values = [self.sources.present(manifest, metric or self.criterion.metric) for manifest in candidate.manifests]
+        return np.array([run.mean() for run in values]) if candidate.is_method else values[0]
 
-    def _difference(self, a: Side, b: Side, metric: str, alpha: float) -> Difference:
+    def _difference(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Difference:
         first, second = self._units(a, metric), self._units(b, metric)
         if a.is_method or b.is_method:
             return means.independent_difference(first, second, alpha=alpha, like_units=a.unit == b.unit)
@@ -170,9 +179,9 @@ class Comparer:
             "more_needed": needed and needed - min(difference.units),
         }
 
-    def _scores(self, side: Side) -> dict[str, Floats]:
-        mean = {m.name: self.sources.present(m, self.criterion.metric).mean() for m in side.manifests}
-        return {task: np.array([mean[run.name] for run in runs]) for task, runs in side.tasks.items()}
+    def _scores(self, candidate: Candidate) -> dict[str, Floats]:
+        mean = {m.name: self.sources.present(m, self.criterion.metric).mean() for m in candidate.manifests}
+        return {task: np.array([mean[run.name] for run in runs]) for task, runs in candidate.tasks.items()}
 
     def _bounds(self) -> dict[str, tuple[float, float]]:
         for task, (low, high) in self.criterion.bounds.items():
@@ -180,25 +189,27 @@ class Comparer:
                 raise InputError(f"bounds: there is no task {task!r}. {suggest(task, self.tasks)}")
             if not -np.inf < low < high < np.inf:
                 raise InputError(f"bounds: the first number for {task} must be below the second, and both finite.")
-        scores = [self._scores(side) for side in self.sides]
-        seen = {task: np.concatenate([side[task] for side in scores]) for task in self.tasks}
+        scores = [self._scores(candidate) for candidate in self.candidates]
+        seen = {task: np.concatenate([candidate[task] for candidate in scores]) for task in self.tasks}
         return {task: self.criterion.bounds.get(task, (runs.min(), runs.max())) for task, runs in seen.items()}
 
-    def _aggregate(self, side: Side) -> across.Aggregate:
-        if side.name not in self._aggregates:
+    def _aggregate(self, candidate: Candidate) -> across.Aggregate:
+        if candidate.name not in self._aggregates:
             scaled = []
-            for task, scores in self._scores(side).items():
+            for task, scores in self._scores(candidate).items():
                 low, high = self.bounds.get(task, (0.0, 1.0))
                 scaled.append((scores - low) / ((high - low) or 1.0))
-            self._aggregates[side.name] = across.aggregate(scaled, np.random.default_rng(0))
-        return self._aggregates[side.name]
+            self._aggregates[candidate.name] = across.aggregate(scaled, np.random.default_rng(0))
+        return self._aggregates[candidate.name]
 
     def _warnings(self) -> list[str]:
-        found = [warning for side in self.sides for warning in side.warnings]
-        for side in self.sides:
-            if old := [manifest.name for manifest in side.manifests if self.sources.left_behind(manifest)]:
-                found.append(f"{side.name} counts {', '.join(old[:3])}, which the last run of its sweep did not have.")
-        for runs in zip(*(side.tasks.values() for side in self.sides), strict=True):
+        found = [warning for candidate in self.candidates for warning in candidate.warnings]
+        for candidate in self.candidates:
+            if old := [manifest.name for manifest in candidate.manifests if self.sources.left_behind(manifest)]:
+                found.append(
+                    f"{candidate.name} counts {', '.join(old[:3])}, which the last run of its sweep did not have."
+                )
+        for runs in zip(*(candidate.tasks.values() for candidate in self.candidates), strict=True):
             first, *others = chain.from_iterable(runs)
             if odd := next((other for other in others if environment(other) != environment(first)), None):
                 found.append(
@@ -209,14 +220,18 @@ class Comparer:
                 f"{metric} is not defined alike for all of these datasets. Compute it for all of them in one job."
                 for metric in self.sources.unlike_metrics([first, *others])
             ]
-        for manifest in (side.manifests[0] for side in self.sides if not side.is_method and self.sides[1:]):
+        for manifest in (
+            candidate.manifests[0] for candidate in self.candidates if not candidate.is_method and self.candidates[1:]
+        ):
             if (starts := self.sources.starts(manifest)) < manifest.episodes:
                 found.append(
                     f"the {manifest.episodes:,} episodes of {manifest.name} start from only {starts:,} seeds or "
                     "scenarios, so its intervals say nothing about others."
                 )
-        if any(side.is_method for side in self.sides):
-            plain = [side.name for side in self.sides if not side.is_method and not side.warnings]
+        if any(candidate.is_method for candidate in self.candidates):
+            plain = [
+                candidate.name for candidate in self.candidates if not candidate.is_method and not candidate.warnings
+            ]
             found += [
                 f"{name} counts as one fixed policy: only its episodes vary, and not its training." for name in plain
             ]

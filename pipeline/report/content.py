@@ -12,10 +12,10 @@ from ...storage.manifest import Manifest
 from ...tasks.statistics.comparison import mean_interval
 from ..data.result import strict_json
 from ..engine.records import now
+from .candidates import Candidate, Roles, step_number
 from .comparison import Criterion, full_metric_name
 from .episodes import extreme_episodes
 from .findings import contender, contests, estimate_findings, ranking
-from .sides import Roles, Side, step_number
 from .sources import RETURN, Sources, environment
 from .wording import short
 
@@ -30,7 +30,7 @@ def gather(
 ) -> dict[str, Any]:
     """`names` are those that the user gave, if any, and `manifests` all that the report covers."""
     groups = contests(manifests, names, roles)
-    last = [manifest for group in groups for side in group for manifest in side.manifests]
+    last = [manifest for group in groups for candidate in group for manifest in candidate.manifests]
     criterion = replace(criterion, metric=full_metric_name(criterion.metric, sources, last))
     findings, warnings = _rankings(sources, groups, criterion)
     covered = {manifest.name for manifest in manifests}
@@ -41,7 +41,7 @@ def gather(
     # A dataset's own mean says less than what was estimated from it, so it comes after.
     findings += estimate_findings(estimates, details)
     findings.sort(key=lambda finding: "comparison" in finding and not finding["comparison"]["comparisons"])
-    in_turn = chain.from_iterable(zip_longest(*(side.manifests for group in groups for side in group)))
+    in_turn = chain.from_iterable(zip_longest(*(candidate.manifests for group in groups for candidate in group)))
     chosen = [manifest.name for manifest in in_turn if manifest][:MAX_DETAILED]
     detailed = [manifest for manifest in last if manifest.name in chosen]
     measured = [manifest for manifest in detailed if criterion.metric in sources.values(manifest)]
@@ -69,14 +69,14 @@ def gather(
 
 
 def _rankings(
-    sources: Sources, groups: Sequence[Sequence[Side]], criterion: Criterion
+    sources: Sources, groups: Sequence[Sequence[Candidate]], criterion: Criterion
 ) -> tuple[list[dict[str, Any]], list[str]]:
     findings, warnings = [], []
     for group in groups:
         lacking = {s.name: m.name for s in group for m in s.manifests if criterion.metric not in sources.values(m)}
         warnings += [f"{name} has no finished episode with a {short(criterion.metric)}." for name in lacking.values()]
-        if sides := [side for side in group if side.name not in lacking]:
-            findings.append(ranking(sources, sides, criterion))
+        if candidates := [candidate for candidate in group if candidate.name not in lacking]:
+            findings.append(ranking(sources, candidates, criterion))
             warnings += findings[-1]["comparison"]["warnings"]
     return findings, warnings
 

@@ -8,7 +8,7 @@ from ...storage.extras import require
 from ...storage.manifest import Manifest, manifest_folder
 from ...storage.names import family
 from ...storage.outputs import replacing
-from .sides import Roles, step_number, training_runs
+from .candidates import Roles, step_number, training_runs
 from .sources import Sources
 
 _FILE = "events.out.tfevents.rollbook"

@@ -8,8 +8,8 @@ from typing import Any
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ..display.text import counted, number, span
+from .candidates import Candidate, Roles, resolve_candidate, step_number
 from .comparison import Comparer, Criterion
-from .sides import Roles, Side, resolve_side, step_number
 from .sources import Sources, environment
 from .wording import TOO_CLOSE, short, signed
 
@@ -26,35 +26,35 @@ def _agent(manifest: Manifest) -> str:
     return "/".join(manifest.name.split("/")[2 if manifest.tags else 1 :])
 
 
-def contests(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Side]]:
-    """Groups of sides to rank: those named, or else those that share an environment. Logs stand alone."""
+def contests(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Candidate]]:
+    """Groups of candidates to rank: those named, or else those that share an environment. Logs stand alone."""
     members: dict[str, dict[str, Manifest]] = {}
     for manifest in manifests:
         own = manifest.name if manifest.name in names else contender(manifest, roles)
         members.setdefault(own, {})[manifest.name] = manifest
-    groups: dict[Any, list[Side]] = {}
+    groups: dict[Any, list[Candidate]] = {}
     for name, its_own in members.items():
-        side = resolve_side(name, its_own, roles)
-        places = [environment(runs[0]) if "env" in runs[0].recipe else name for runs in side.tasks.values()]
-        tasks = tuple(side.tasks) if len(side.tasks) > 1 else ()
-        groups.setdefault((tasks, *(() if names else (*places, _agent(side.manifests[0])))), []).append(side)
+        candidate = resolve_candidate(name, its_own, roles)
+        places = [environment(runs[0]) if "env" in runs[0].recipe else name for runs in candidate.tasks.values()]
+        tasks = tuple(candidate.tasks) if len(candidate.tasks) > 1 else ()
+        groups.setdefault((tasks, *(() if names else (*places, _agent(candidate.manifests[0])))), []).append(candidate)
     return list(groups.values())
 
 
-def ranking(sources: Sources, sides: Sequence[Side], criterion: Criterion) -> dict[str, Any]:
+def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> dict[str, Any]:
     """The leader against each of the others. It was picked after the fact, so all pairs count as tried."""
-    comparer = Comparer(sources, sides, criterion)
+    comparer = Comparer(sources, candidates, criterion)
     better, what = criterion.direction(criterion.metric), short(criterion.metric)
-    ranked = sorted(sides, key=comparer.value, reverse=better != "lower")
+    ranked = sorted(candidates, key=comparer.value, reverse=better != "lower")
     # A single episode, as of a smoke test, can tie with anything, and would hide the answer for the rest.
     lone = [s for s in ranked if not s.is_method and len(sources.present(s.manifests[0], criterion.metric)) == 1]
-    lone = lone if len(sides) - len(lone) > 1 else []
-    leader, *others = [side for side in ranked if side not in lone]
+    lone = lone if len(candidates) - len(lone) > 1 else []
+    leader, *others = [candidate for candidate in ranked if candidate not in lone]
     answer = comparer.answer([comparer.compare(other, leader) for other in others])
-    answer["sides"] = {side.name: answer["sides"][side.name] for side in (leader, *others, *lone)}
+    answer["sides"] = {candidate.name: answer["sides"][candidate.name] for candidate in (leader, *others, *lone)}
     close = [pair["a"] for pair in answer["comparisons"] if pair["verdict"] == TOO_CLOSE]
     lines = [pair["sentence"] for pair in answer["comparisons"]]
-    lines += [f"{side.name} has a single episode, too few to rank." for side in lone]
+    lines += [f"{candidate.name} has a single episode, too few to rank." for candidate in lone]
     if not others:
         about = answer["sides"][leader.name]
         statistic = "an interquartile mean scaled" if comparer.across_tasks else "a mean"
@@ -72,7 +72,7 @@ def ranking(sources: Sources, sides: Sequence[Side], criterion: Criterion) -> di
         headline = f"{leader.name} is " + (
             f"the best of the {len(others) + 1} compared" if others[1:] else f"better than {others[0].name}"
         )
-    places = dict.fromkeys(environment(manifest) for side in sides for manifest in side.manifests)
+    places = dict.fromkeys(environment(manifest) for candidate in candidates for manifest in candidate.manifests)
     return {"headline": headline, "about": " · ".join(places), "lines": lines, "comparison": answer}
 
 

@@ -12,19 +12,26 @@ from .wording import percent, signed
 def show_comparison(answer: Mapping[str, Any]) -> RenderableType:
     """Every pair's sentence, then all metrics for the pairs with the first dataset."""
     sentences = (plain(pair["sentence"], "bold") for pair in answer["comparisons"])
-    return Group(*sentences, *_sides(answer), *_tables(answer))
+    return Group(*sentences, *_candidates(answer), *_tables(answer))
 
 
-def _sides(answer: Mapping[str, Any]) -> Iterator[RenderableType]:
-    sides = answer["sides"]
-    methods = answer["statistic"] == "mean" and any("profile" in side for side in sides.values())
-    if len(sides) == 2 and not any("profile" in side for side in sides.values()):
+def _candidates(answer: Mapping[str, Any]) -> Iterator[RenderableType]:
+    candidates = answer["sides"]
+    methods = answer["statistic"] == "mean" and any("profile" in candidate for candidate in candidates.values())
+    if len(candidates) == 2 and not any("profile" in candidate for candidate in candidates.values()):
         return
     extra = ["interquartile mean", "its interval"] if methods else []
     rows = table([answer["metric"], "from"], [answer["statistic"], "interval", *extra])
-    for name, side in sorted(sides.items(), key=lambda item: item[1]["value"], reverse=answer["better"] != "lower"):
-        cells = [name, counted(side["units"], side["unit"]), number(side["value"]), span(side["interval"])]
-        if methods and (middle := side.get("interquartile_mean")):
+    for name, candidate in sorted(
+        candidates.items(), key=lambda item: item[1]["value"], reverse=answer["better"] != "lower"
+    ):
+        cells = [
+            name,
+            counted(candidate["units"], candidate["unit"]),
+            number(candidate["value"]),
+            span(candidate["interval"]),
+        ]
+        if methods and (middle := candidate.get("interquartile_mean")):
             cells += [number(middle["value"]), span(middle["interval"])]
         rows.add_row(*map(plain, cells))
     yield from ("", rows)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..display.text import counted, number, span
-from .sides import Side
+from .candidates import Candidate
 
 TOO_CLOSE = "too close to call"
 
@@ -27,7 +27,7 @@ def short(metric: str) -> str:
     return metric.partition("/")[2] or metric
 
 
-def sentence(a: Side, b: Side, metric: str, row: Mapping[str, Any], confidence: float) -> str:
+def sentence(a: Candidate, b: Candidate, metric: str, row: Mapping[str, Any], confidence: float) -> str:
     """Say how B stands to A, and on what evidence."""
     unit, (count_a, count_b) = a.unit if a.is_method else b.unit, row["units"]
     if a.unit != b.unit or count_a != count_b:

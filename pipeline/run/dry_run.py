@@ -75,28 +75,28 @@ class _StoredOnly:
         pass
 
 
-def preview(job: Job, folder: Path, options: Options, store: str | None = None) -> dict[str, Any]:
+def dry_run_job(job: Job, folder: Path, options: Options, store: str | None = None) -> dict[str, Any]:
     """Each dataset's episodes and metrics, and each estimate, as "compute" or "reuse"."""
     location = open_session(job, folder, options, store).store.location
     with Session(_ScratchStore(location), folder, options) as session:
         session.started = _StoredOnly()
-        return _fates(job, session)
+        return _decisions(job, session)
 
 
-def _fates(job: Job, session: Session) -> dict[str, Any]:
+def _decisions(job: Job, session: Session) -> dict[str, Any]:
     metrics = Metrics(job.metrics, job.presets, session, job.datasets)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     answer: dict[str, Any] = {"store": session.store.location, "datasets": {}, "estimates": {}}
     for name, producer in producers_for(job, session).items():
         episodes, manifests = _episodes(producer, session)
         summaries = [metrics.summarize(manifest, producer.recipe) for manifest in manifests]
-        answer["datasets"][name] = episodes | {"metrics": _fate(summaries, session)}
+        answer["datasets"][name] = episodes | {"metrics": _decision(summaries, session)}
         for label, estimate in estimates.items():
             wanted = estimate.section.dataset
             if belongs(name, wanted) or belongs(wanted, name):
                 used = [manifest for manifest in manifests if belongs(manifest.name, wanted)]
                 plans = [estimate.estimate(manifest, label + manifest.name.removeprefix(wanted)) for manifest in used]
-                answer["estimates"][label + name[len(wanted) :]] = _fate(plans, session)
+                answer["estimates"][label + name[len(wanted) :]] = _decision(plans, session)
     return answer
 
 
@@ -123,17 +123,17 @@ def _attempt(plan: Plan[T], session: Session) -> T | None:
         return None
 
 
-def _fate(plans: Sequence[Plan[Any]], session: Session) -> str:
+def _decision(plans: Sequence[Plan[Any]], session: Session) -> str:
     return "reuse" if plans and all(_attempt(plan, session) is not None for plan in plans) else "compute"
 
 
-def show_preview(answer: Mapping[str, Any]) -> RenderableType:
+def show_dry_run(answer: Mapping[str, Any]) -> RenderableType:
     datasets, estimates = table(["dataset", "episodes", "metrics"], []), table(["estimate", "value"], [])
-    for name, fate in answer["datasets"].items():
-        counts = ", ".join(f"{verb} {fate[verb]:,}" for verb in ("simulate", "reuse") if fate.get(verb))
-        episodes = counts or ("reuse" if fate["episodes"] == "reuse" else "import what is new")
-        datasets.add_row(*map(plain, (name, episodes, fate["metrics"])))
-    for name, fate in answer["estimates"].items():
-        estimates.add_row(plain(name), fate)
+    for name, decision in answer["datasets"].items():
+        counts = ", ".join(f"{verb} {decision[verb]:,}" for verb in ("simulate", "reuse") if decision.get(verb))
+        episodes = counts or ("reuse" if decision["episodes"] == "reuse" else "import what is new")
+        datasets.add_row(*map(plain, (name, episodes, decision["metrics"])))
+    for name, decision in answer["estimates"].items():
+        estimates.add_row(plain(name), decision)
     closing = plain(f"\nThis was a dry run: nothing was written to {answer['store']}.", "dim")
     return Group(datasets, Group("", estimates) if answer["estimates"] else Group(), closing)

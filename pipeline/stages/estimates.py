@@ -12,12 +12,12 @@ from ...storage.errors import InputError
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest
 from ...tasks.estimators.behavior import fit_behavior
-from ...tasks.estimators.binding import Inquiry, inquire
+from ...tasks.estimators.binding import BoundSpec, bind
 from ...tasks.estimators.q_models.fitting import fit_q
 from ...tasks.estimators.results import Request, answer
 from ...tasks.estimators.scores import Scores, score_source
 from ...tasks.estimators.shards import Models, Tallies, merge_shards, tally_source
-from ...tasks.estimators.spec import Question, Source, Target, identity
+from ...tasks.estimators.spec import EstimateSpec, Source, Target, identity
 from ..engine.graph import Plan, Work, merge_tree, nothing
 from ..engine.session import Session
 from ..job.connectors import resolve_connectors
@@ -26,8 +26,8 @@ from ..job.resolver import Resolver
 from .connectors import fit_connectors
 
 
-def question_of(section: EstimateSection, resolver: Resolver, where: str) -> Question:
-    return Question(
+def spec_of(section: EstimateSection, resolver: Resolver, where: str) -> EstimateSpec:
+    return EstimateSpec(
         gamma=section.gamma,
         bootstrap=section.truncation == "bootstrap",
         horizon=section.horizon,
@@ -53,7 +53,7 @@ class Estimate:
         resolver = session.resolver.within(where, section.key, section.depends_on)
         self.section, self.session = section, session
         self._members = section.resolve_targets(resolver, where)
-        self._question = question_of(section, resolver, where)
+        self._spec = spec_of(section, resolver, where)
         self._connectors = resolve_connectors(section.connectors, resolver, f"{where}.connectors")
         self.policies = [target.policy for target in self._members.values() if target.policy]
         self.targets = [] if self._connectors else self.policies
@@ -66,22 +66,22 @@ class Estimate:
         store, section = self.session.store, self.section
         request = Request(section.estimators and list(dict.fromkeys(section.estimators)), section.confidence)
         one_step = manifest.steps == manifest.episodes
-        inquiry = inquire(self._question, self._members, request, manifest.layout, one_step=one_step)
+        bound = bind(self._spec, self._members, request, manifest.layout, one_step=one_step)
         connectors = yield from fit_connectors(self._connectors, manifest, store)
-        asked = derived_key(identity([inquiry.question, inquiry.targets, connectors]))
+        asked = derived_key(identity([bound.spec, bound.targets, connectors]))
         # An episode's number decides its group, so it is part of each shard's key.
         sources = {
             content_key(asked, part.identity(), part.first): Source(part, manifest.layout.spaces, connectors)
             for part in manifest.parts(store)
         }
-        scorings, fits = self._fits(inquiry, sources)
+        scorings, fits = self._fits(bound, sources)
         digests = yield list(fits.values())
 
         load = Work(content_key("models", asked, digests), partial(_load, {n: f.alone() for n, f in fits.items()}))
         tallies = [
             Work(
                 content_key("tally", key, digests),
-                partial(_tally, source, inquiry, scorings.get(key)),
+                partial(_tally, source, bound, scorings.get(key)),
                 (load,),
                 cache=store,
                 kind="estimate",
@@ -89,25 +89,25 @@ class Estimate:
             for key, source in sources.items()
         ]
         merged = merge_tree(merge_shards, tallies) if tallies else Work(content_key("no shards"), merge_shards)
-        key = content_key("answer", merged.key, identity(inquiry.request))
-        [answers] = yield [Work(key, partial(_answer, inquiry), (load, merged), cache=store)]
-        return self._sections(answers, inquiry.question, manifest, name)
+        key = content_key("answer", merged.key, identity(bound.request))
+        [answers] = yield [Work(key, partial(_answer, bound), (load, merged), cache=store)]
+        return self._sections(answers, bound.spec, manifest, name)
 
-    def _fits(self, inquiry: Inquiry, sources: Mapping[str, Source]) -> tuple[dict[str, Work], dict[str | None, Work]]:
+    def _fits(self, bound: BoundSpec, sources: Mapping[str, Source]) -> tuple[dict[str, Work], dict[str | None, Work]]:
         """Each shard's scoring, if a fit needs it kept, and the fits: by target, and under None the behavior's."""
-        store, question = self.session.store, inquiry.question
-        scored = {**inquiry.targets, **inquiry.fitted}
+        store, spec = self.session.store, bound.spec
+        scored = {**bound.targets, **bound.fitted}
         scorings = {
-            key: Work(content_key("scores", key), partial(score_source, source, scored, question), (), store, nothing)
+            key: Work(content_key("scores", key), partial(score_source, source, scored, spec), (), store, nothing)
             for key, source in sources.items()
-            if inquiry.fitted
+            if bound.fitted
         }
         shards = [(sources[key], work) for key, work in scorings.items()]
         calls: dict[str | None, Any] = {
-            name: partial(_fit, shards, name, target, question) for name, target in inquiry.fitted.items()
+            name: partial(_fit, shards, name, target, spec) for name, target in bound.fitted.items()
         }
-        if question.estimate_behavior:
-            calls[None] = partial(_fit_behavior, list(sources.values()), question)
+        if spec.estimate_behavior:
+            calls[None] = partial(_fit_behavior, list(sources.values()), spec)
         # A session answers from the store without starting a scheduler only for a work that has needs.
         needs = tuple(scorings.values()) or (Work(content_key("start"), partial(nothing, None)),)
         fits = {
@@ -117,7 +117,7 @@ class Estimate:
         return scorings, fits
 
     def _sections(
-        self, answers: Mapping[str, Any], question: Question, manifest: Manifest, name: str
+        self, answers: Mapping[str, Any], spec: EstimateSpec, manifest: Manifest, name: str
     ) -> dict[str, Any]:
         def full(member: str) -> str:
             return f"{name}/{member}" if member else name
@@ -128,8 +128,8 @@ class Estimate:
             "gamma": section.gamma,
             "confidence": section.confidence,
             "truncation": section.truncation,
-            "reward": question.reward,
-            "unit": question.unit,
+            "reward": spec.reward,
+            "unit": spec.unit,
             "clip": section.clip,
             "unfinished": manifest.unfinished,
             "connectors": steps if self._connectors else None,
@@ -185,16 +185,16 @@ def _digest(model: object) -> str:
     return hashlib.sha256(msgpack.packb(model, default=plain)).hexdigest()
 
 
-def _fit(shards: Sequence[tuple[Source, Work]], name: str, target: Target, question: Question, *_: None) -> object:
+def _fit(shards: Sequence[tuple[Source, Work]], name: str, target: Target, spec: EstimateSpec, *_: None) -> object:
     def scores(work: Work) -> Scores:
         found: Scores = work.fetch()[0][name]
         return found
 
-    return fit_q(((source, partial(scores, work)) for source, work in shards), target, question)
+    return fit_q(((source, partial(scores, work)) for source, work in shards), target, spec)
 
 
-def _fit_behavior(sources: Sequence[Source], question: Question, *_: None) -> object:
-    return fit_behavior(sources, question)
+def _fit_behavior(sources: Sequence[Source], spec: EstimateSpec, *_: None) -> object:
+    return fit_behavior(sources, spec)
 
 
 def _load(fits: Mapping[str | None, Work]) -> Models:
@@ -202,12 +202,12 @@ def _load(fits: Mapping[str | None, Work]) -> Models:
     return Models(behavior=models.pop(None, None), q={str(name): model for name, model in models.items()})
 
 
-def _tally(source: Source, inquiry: Inquiry, scoring: Work | None, models: Models) -> Tallies:
+def _tally(source: Source, bound: BoundSpec, scoring: Work | None, models: Models) -> Tallies:
     scores = None if scoring is None else scoring.fetch()[0]
-    return tally_source(source, inquiry.targets, inquiry.question, models, scores)
+    return tally_source(source, bound.targets, bound.spec, models, scores)
 
 
-def _answer(inquiry: Inquiry, models: Models, tallies: Tallies) -> dict[str, Any]:
+def _answer(bound: BoundSpec, models: Models, tallies: Tallies) -> dict[str, Any]:
     steps = {"steps_in": tallies["steps_in"], "steps_out": tallies["steps_out"]}
-    targets = answer(inquiry.question, inquiry.request, models, tallies)
+    targets = answer(bound.spec, bound.request, models, tallies)
     return {"targets": targets, "steps": steps, "assumed_order": tallies["assumed_order"]}

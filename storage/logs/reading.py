@@ -16,7 +16,7 @@ from .formats.minari import read_minari
 from .formats.parquet import read_arrow, read_parquet
 from .formats.zarr import read_zarr
 from .ingest.normalize import RowReader
-from .ingest.schema import Form
+from .ingest.schema import LogSchema
 from .source import CHUNK_BYTES, Chunk, LogFile, Settings, Table
 
 READERS: dict[str, Callable[[LogFile, Settings], Iterator[Chunk]]] = {
@@ -43,8 +43,8 @@ _DAMAGE = (
 )
 
 
-def read_rows(reader: RowReader) -> Iterator[tuple[str, Table, Form]]:
-    """A file's rows, a few megabytes at a time, each with its agent and form."""
+def read_rows(reader: RowReader) -> Iterator[tuple[str, Table, LogSchema]]:
+    """A file's rows, a few megabytes at a time, each with its agent and schema."""
     file, kind = reader.file, reader.settings.format
     try:
         kind = kind or detect_format(file)

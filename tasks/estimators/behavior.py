@@ -9,8 +9,8 @@ import numpy as np
 
 from ...storage.batch import Array, Batch, Floats
 from ...storage.spaces import is_continuous, leaves
-from ..support.heartbeat import pulse
-from .episode_stats import survey_of
+from ..support.heartbeat import heartbeat
+from .episode_stats import stats_of
 from .q_models.counts import count
 from .q_models.fitting import check_observations, model_columns, suits_a_table, transitions_of
 from .q_models.mlp import new_pair
@@ -18,12 +18,12 @@ from .q_models.sample import Sample, Scaling, draw_sample
 from .q_models.tabular import find_states
 from .q_models.transitions import Transitions
 from .scores import Scores
-from .spec import QModel, Question, Source, Target, Unsupported
+from .spec import EstimateSpec, QModel, Source, Target, Unsupported
 
 _ROUNDS, _STEPS, _PATIENCE, _BATCH, _RATE = 100, 25, 10, 256, 3e-3
 
 
-def _transitions(batch: Batch, question: Question) -> Transitions:
+def _transitions(batch: Batch, spec: EstimateSpec) -> Transitions:
     """Transitions with a stand-in for the target, of which only the shape is used."""
     space = batch.spaces["action"]
     if space["type"] == "Discrete":
@@ -32,16 +32,16 @@ def _transitions(batch: Batch, question: Question) -> Transitions:
         scores = Scores(log_prob=None, probs=None, draws={name: batch[name][:, None] for name in parts})
     else:
         raise Unsupported("the behavior can be estimated only for a Discrete action or for continuous ones.")
-    return transitions_of(batch, scores, Target(prob_column=""), question)
+    return transitions_of(batch, scores, Target(prob_column=""), spec)
 
 
-def fit_behavior(sources: Iterable[Source], question: Question) -> dict[str, Any] | str:
+def fit_behavior(sources: Iterable[Source], spec: EstimateSpec) -> dict[str, Any] | str:
     """A table of counts or a network, as suits the spaces. Returns the reason if there can be neither."""
 
     def stream() -> Iterator[Transitions]:
         for source in sources:
-            if len(batch := source.read(model_columns(question))):
-                check_observations(data := _transitions(batch, question), QModel())
+            if len(batch := source.read(model_columns(spec))):
+                check_observations(data := _transitions(batch, spec), QModel())
                 yield data
 
     try:
@@ -50,10 +50,10 @@ def fit_behavior(sources: Iterable[Source], question: Question) -> dict[str, Any
             return "there are no episodes."
         if suits_a_table(first):
             return _fit_table(chain([first], rest), first.probs.shape[1])
-        sample = draw_sample(chain([first], rest), question.seed)
-        untimed = Question(gamma=0.0, bootstrap=True)
-        scaling = Scaling.of(sample, survey_of(first.batch, first.reward), untimed)
-        return _fit_network(sample, scaling, question.seed)
+        sample = draw_sample(chain([first], rest), spec.seed)
+        untimed = EstimateSpec(gamma=0.0, bootstrap=True)
+        scaling = Scaling.of(sample, stats_of(first.batch, first.reward), untimed)
+        return _fit_network(sample, scaling, spec.seed)
     except Unsupported as reason:
         return str(reason)
 
@@ -104,7 +104,7 @@ def _fit_network(sample: Sample, scaling: Scaling, seed: int) -> dict[str, Any]:
     """Maximum likelihood, stopped where a fifth of each half, held back, is explained best."""
     inputs, action = scaling.states(sample["state"], sample["time"]), _scaled(sample["action"], scaling)
     sizes = inputs.shape[1], sample["target"].shape[1] if sample["action"].ndim == 1 else 2 * action.shape[1]
-    student, average = (new_pair(QModel(), sizes, seed) for _ in range(2))
+    online, average = (new_pair(QModel(), sizes, seed) for _ in range(2))
     rng = np.random.default_rng([seed, 2])
     halves = [rng.permutation(np.flatnonzero(sample["half"] == half)) for half in (0, 1)]
     held = np.array([np.resize(half[: len(half) // 5 + 1], 8192) for half in halves])
@@ -113,20 +113,20 @@ def _fit_network(sample: Sample, scaling: Scaling, seed: int) -> dict[str, Any]:
     for turn in range(_ROUNDS):
         for _ in range(_STEPS):
             rows = np.array([rng.choice(half, _BATCH) for half in halves])
-            student.learn(inputs[rows], partial(_slope, action[rows]), _RATE)
+            online.learn(inputs[rows], partial(_slope, action[rows]), _RATE)
         # The mean of recent weights is free of most of the optimizer's noise, which products of ratios amplify.
-        average.follow(student, max(0.2, 2 / (turn + 2)))
+        average.follow(online, max(0.2, 2 / (turn + 2)))
         if (loss := -_log_likelihood(average.predict(inputs[held]), action[held]).mean()) < best[0]:
             best = loss, turn, average.save()
-        pulse()
+        heartbeat()
         if turn >= best[1] + _PATIENCE:
             break
     return {"type": "neural", "scaling": scaling.to_tree(), "sizes": sizes, "pair": best[2]}
 
 
-def estimated_log_prob(model: dict[str, Any], batch: Batch, question: Question) -> Floats:
+def estimated_log_prob(model: dict[str, Any], batch: Batch, spec: EstimateSpec) -> Floats:
     """[step] the log-probability of each logged action, by the model of the other half."""
-    data = _transitions(batch, question)
+    data = _transitions(batch, spec)
     other = 1 - data.group[: batch.steps] % 2
     if model["type"] == "tabular":
         state = find_states(model["states"], data.states[: batch.steps])

@@ -9,7 +9,7 @@ from ...storage.layout import Layout
 from ...storage.logs.ingest.roles import fold
 from .results import Request
 from .shards import BEHAVIOR, NO_PROBABILITIES
-from .spec import MODELLED, Question, Target
+from .spec import MODELLED, EstimateSpec, Target
 
 # Where an import stores the column that it took for a role.
 _STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}
@@ -21,39 +21,39 @@ _NO_OBSERVATIONS = "a Q-model needs observations, and this dataset has none. Giv
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class BoundSpec:
     """An estimate that the data can support, with columns under their stored names.
 
     Attributes:
         fitted: The targets that get a Q-model. With `truncation: bootstrap`, the behavior is one.
     """
 
-    question: Question
+    spec: EstimateSpec
     targets: Mapping[str, Target]
     fitted: Mapping[str, Target]
     request: Request
 
 
-def inquire(
-    question: Question, targets: Mapping[str, Target], request: Request, layout: Layout, *, one_step: bool
-) -> Inquiry:
+def bind(
+    spec: EstimateSpec, targets: Mapping[str, Target], request: Request, layout: Layout, *, one_step: bool
+) -> BoundSpec:
     """Refuse what the layout rules out. `one_step` says that every episode has a single step."""
-    wants_model = question.bootstrap or bool(MODELLED.intersection(request.estimators or MODELLED))
-    settings = question.q_model if wants_model else None
+    wants_model = spec.bootstrap or bool(MODELLED.intersection(request.estimators or MODELLED))
+    settings = spec.q_model if wants_model else None
     if settings is not None and settings.q_column and settings.v_column:
         q_column = _numbers(layout, settings.q_column, "q_model.q_column")
         settings = replace(
             settings, q_column=q_column, v_column=_numbers(layout, settings.v_column, "q_model.v_column")
         )
-    question = replace(
-        question,
-        reward=_numbers(layout, question.reward, "reward"),
-        unit=question.unit and _column(layout, question.unit, "unit"),
-        horizon=question.horizon or layout.notes.get("limits", {}).get("max_steps"),
+    spec = replace(
+        spec,
+        reward=_numbers(layout, spec.reward, "reward"),
+        unit=spec.unit and _column(layout, spec.unit, "unit"),
+        horizon=spec.horizon or layout.notes.get("limits", {}).get("max_steps"),
         q_model=settings,
         observed="obs" in layout.spaces,
     )
-    if "action" not in layout.spaces and (question.estimate_behavior or any(t.policy for t in targets.values())):
+    if "action" not in layout.spaces and (spec.estimate_behavior or any(t.policy for t in targets.values())):
         raise InputError("this dataset has no actions, so no policy can be scored on it.")
 
     resolved, unmodelled = dict(targets), {}
@@ -61,18 +61,18 @@ def inquire(
         if target.prob_column is not None:
             every = (layout.spaces["action"]["n"],) if "n" in layout.spaces.get("action", {}) else ()
             resolved[name] = Target(prob_column=(column := _numbers(layout, target.prob_column, "prob_column", every)))
-            if question.fits_q and not layout.columns[column].shape:
+            if spec.fits_q and not layout.columns[column].shape:
                 unmodelled[name] = _ONE_PROBABILITY
-        if question.fits_q and "obs" not in layout.spaces and not one_step:
+        if spec.fits_q and "obs" not in layout.spaces and not one_step:
             unmodelled.setdefault(name, _NO_OBSERVATIONS)
-        weighable = "log_prob" in layout.columns or question.estimate_behavior
-        request.skipped(None if weighable else NO_PROBABILITIES, unmodelled.get(name), question)
+        weighable = "log_prob" in layout.columns or spec.estimate_behavior
+        request.skipped(None if weighable else NO_PROBABILITIES, unmodelled.get(name), spec)
 
-    fitted = {name: target for name, target in resolved.items() if question.fits_q and name not in unmodelled}
-    if question.fits_q and not fitted:
-        question = replace(question, q_model=None)
-    fitted |= {BEHAVIOR: Target()} if question.bootstrap else {}
-    return Inquiry(question, resolved, fitted, replace(request, unmodelled=unmodelled))
+    fitted = {name: target for name, target in resolved.items() if spec.fits_q and name not in unmodelled}
+    if spec.fits_q and not fitted:
+        spec = replace(spec, q_model=None)
+    fitted |= {BEHAVIOR: Target()} if spec.bootstrap else {}
+    return BoundSpec(spec, resolved, fitted, replace(request, unmodelled=unmodelled))
 
 
 def _column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = ()) -> str:

@@ -6,10 +6,10 @@ from typing import TypedDict
 import numpy as np
 
 from ...storage.batch import Batch, Floats
-from .spec import Question
+from .spec import EstimateSpec
 
 
-class Survey(TypedDict):
+class EpisodeStats(TypedDict):
     """Mergeable facts about some episodes.
 
     Attributes:
@@ -26,11 +26,11 @@ class Survey(TypedDict):
     highs: Floats
 
 
-def survey_of(batch: Batch, reward: Floats) -> Survey:
+def stats_of(batch: Batch, reward: Floats) -> EpisodeStats:
     cut = batch.length[batch["truncated"] & ~batch["terminated"]]
     ends = batch.last_row[batch["terminated"]]
     kinds = np.delete(reward, ends), reward[ends]
-    return Survey(
+    return EpisodeStats(
         longest=int(batch.length.max(initial=0)),
         cut_at=int(cut.max(initial=0)),
         cut=len(cut),
@@ -40,9 +40,9 @@ def survey_of(batch: Batch, reward: Floats) -> Survey:
     )
 
 
-def merge_surveys(a: Survey, b: Survey) -> Survey:
+def merge_stats(a: EpisodeStats, b: EpisodeStats) -> EpisodeStats:
     cut_at = max(a["cut_at"], b["cut_at"])
-    return Survey(
+    return EpisodeStats(
         longest=max(a["longest"], b["longest"]),
         cut_at=cut_at,
         cut=a["cut"] + b["cut"],
@@ -52,18 +52,18 @@ def merge_surveys(a: Survey, b: Survey) -> Survey:
     )
 
 
-def horizon_of(survey: Survey, question: Question) -> int | None:
+def horizon_of(stats: EpisodeStats, spec: EstimateSpec) -> int | None:
     """The number of steps after which the value stops; None if only termination ends it."""
-    if question.bootstrap:
+    if spec.bootstrap:
         return None
-    if survey["cut_at"] == survey["longest"] > 0:
-        return survey["cut_at"]
-    return question.horizon if question.horizon and question.horizon >= survey["longest"] else None
+    if stats["cut_at"] == stats["longest"] > 0:
+        return stats["cut_at"]
+    return spec.horizon if spec.horizon and spec.horizon >= stats["longest"] else None
 
 
-def cut_early(survey: Survey, question: Question) -> int:
+def cut_early(stats: EpisodeStats, spec: EstimateSpec) -> int:
     """How many episodes are truncated by something other than one time limit."""
-    return survey["cut"] - survey["cut_there"] * (horizon_of(survey, question) == survey["cut_at"])
+    return stats["cut"] - stats["cut_there"] * (horizon_of(stats, spec) == stats["cut_at"])
 
 
 def discounted_steps(gamma: float, steps: float) -> float:
@@ -71,16 +71,16 @@ def discounted_steps(gamma: float, steps: float) -> float:
     return steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)
 
 
-def feasible_returns(survey: Survey, question: Question) -> tuple[float, float]:
+def feasible_returns(stats: EpisodeStats, spec: EstimateSpec) -> tuple[float, float]:
     """The least and greatest discounted return that the rewards seen could add up to, from any step."""
-    gamma, horizon = question.gamma, horizon_of(survey, question) or math.inf
+    gamma, horizon = spec.gamma, horizon_of(stats, spec) or math.inf
 
     def greatest(going: float, ending: float) -> float:
         if going == -math.inf:
             return ending
-        last = max(ending, going) if survey["cut"] or horizon < math.inf or ending == -math.inf else ending
+        last = max(ending, going) if stats["cut"] or horizon < math.inf or ending == -math.inf else ending
         # Each further step adds a term of the same sign, so the extreme is the shortest or the longest episode.
         longest = (going * discounted_steps(gamma, horizon - 1) if going else 0.0) + last * gamma ** (horizon - 1)
         return max(last, longest, 0.0 if going == 0 else -math.inf)
 
-    return -greatest(*(-survey["lows"]).tolist()), greatest(*survey["highs"].tolist())
+    return -greatest(*(-stats["lows"]).tolist()), greatest(*stats["highs"].tolist())

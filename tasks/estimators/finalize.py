@@ -12,7 +12,7 @@ from .episode_stats import horizon_of
 from .folds import fold_groups, leave_outs
 from .intervals import Replicates
 from .q_models.transitions import Fit
-from .spec import MODELLED, Question
+from .spec import MODELLED, EstimateSpec
 from .sums import Tally, Weighted, moments_of
 from .weighting import self_normalized
 
@@ -35,8 +35,8 @@ class Finding:
 class Conclusion:
     """All that one tally supports. `findings` has each estimator that can be computed from it."""
 
-    def __init__(self, sums: Tally, fit: Fit | None, question: Question) -> None:
-        self.sums, self.fit, self.question = sums, fit, question
+    def __init__(self, sums: Tally, fit: Fit | None, spec: EstimateSpec) -> None:
+        self.sums, self.fit, self.spec = sums, fit, spec
         self.episodes = int(sums["counts"].sum())
         self.report: dict[str, Any] | None = fit["report"] if fit else _GIVEN if "dm" in sums["totals"] else None
         self.behavior = self._mean("behavior")
@@ -46,7 +46,7 @@ class Conclusion:
             self._doubt_weights()
         if self.report is not None:
             self.findings["dm"] = self._direct()
-        if question.bootstrap and sums["weighted"] is not None and self.report is not None:
+        if spec.bootstrap and sums["weighted"] is not None and self.report is not None:
             self._doubt_tails(sums["weighted"])
 
     @property
@@ -60,23 +60,23 @@ class Conclusion:
         """The reasons why the model cannot stand alone; None if it is no table."""
         if self.report is None or self.report["type"] != "tabular":
             return None
-        facts = self.report, self.sums["survey"], self.question, self.episodes
+        facts = self.report, self.sums["stats"], self.spec, self.episodes
         return list(verdict.about_table(*facts, all_or_nothing=self._all_or_nothing))
 
     def _mean(self, term: str) -> Replicates:
         return Replicates.mean(self.sums["totals"][term], self.sums["counts"])
 
     def _judge(self, name: str, estimate: Replicates, reasons: list[str]) -> Finding:
-        reasons = [*verdict.about_sample(self.sums["counts"], self.question), *reasons]
+        reasons = [*verdict.about_sample(self.sums["counts"], self.spec), *reasons]
         if name in MODELLED and self.report is not None:
             reasons += verdict.about_fit(self.report)
         # Where the data is at fault already, an impossible value is only a symptom.
-        reasons = reasons or list(verdict.about_value(estimate, self.sums["survey"], self.question))
+        reasons = reasons or list(verdict.about_value(estimate, self.sums["stats"], self.spec))
         return Finding(replace(estimate, doubt=math.hypot(estimate.doubt, _ROUNDING * estimate.value)), tuple(reasons))
 
     def _weighted(self, weighted: Weighted) -> dict[str, Finding]:
         counts = self.sums["counts"]
-        per_step = self_normalized(weighted["live"], weighted["ended"], self.question.gamma)
+        per_step = self_normalized(weighted["live"], weighted["ended"], self.spec.gamma)
         weight, paid, _ = (leave_outs(sums[:, 0]) for sums in weighted["whole"]["sums"])
         estimates = {
             "tis": self._mean("tis"),
@@ -172,8 +172,8 @@ class Conclusion:
             "delta_interval": delta.interval(confidence),
             "verdict": "unreliable" if found.reasons else "trusted",
             "reasons": list(found.reasons),
-            "biased": name != "dm" and self.question.clip is not None,
-            "behavior": None if name == "dm" else "estimated" if self.question.estimate_behavior else "logged",
+            "biased": name != "dm" and self.spec.clip is not None,
+            "behavior": None if name == "dm" else "estimated" if self.spec.estimate_behavior else "logged",
         }
 
     def _std(self, term: str) -> float:
@@ -181,4 +181,4 @@ class Conclusion:
 
     @property
     def horizon(self) -> int | None:
-        return horizon_of(self.sums["survey"], self.question)
+        return horizon_of(self.sums["stats"], self.spec)

@@ -9,7 +9,7 @@ import numpy as np
 from ...storage.errors import InputError
 from .finalize import PREFERENCE, Conclusion
 from .shards import Models, Tallies
-from .spec import ESTIMATORS, MODELLED, WEIGHTED, Question
+from .spec import ESTIMATORS, MODELLED, WEIGHTED, EstimateSpec
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Request:
     confidence: float = 0.95
     unmodelled: Mapping[str, str] = field(default_factory=dict)
 
-    def skipped(self, no_weights: str | None, no_model: str | None, question: Question) -> dict[str, str]:
+    def skipped(self, no_weights: str | None, no_model: str | None, spec: EstimateSpec) -> dict[str, str]:
         """The reason for each estimator that cannot run. Raises if it was named, or if none is left."""
-        needs_model = ESTIMATORS if question.bootstrap else MODELLED
+        needs_model = ESTIMATORS if spec.bootstrap else MODELLED
         skipped = {name: no_model for name in ESTIMATORS if no_model and name in needs_model}
         skipped |= {name: no_weights for name in ESTIMATORS if no_weights and name in WEIGHTED}
         for name in self.estimators or ():
@@ -38,7 +38,7 @@ class Request:
         return {} if self.estimators else {name: skipped[name] for name in ESTIMATORS if name in skipped}
 
 
-def answer(question: Question, request: Request, models: Models, tallies: Tallies) -> dict[str, dict[str, Any]]:
+def answer(spec: EstimateSpec, request: Request, models: Models, tallies: Tallies) -> dict[str, dict[str, Any]]:
     """For each target, its "estimates" and their "details"."""
     if not any(sums["counts"].any() for sums in tallies["targets"].values()):
         raise InputError("there are no finished episodes to estimate from.")
@@ -48,13 +48,13 @@ def answer(question: Question, request: Request, models: Models, tallies: Tallie
         for target, sums in tallies["targets"].items():
             fit = models["q"].get(target)
             no_model = fit if isinstance(fit, str) else request.unmodelled.get(target)
-            skipped = request.skipped(tallies["unweighted"].get(target), no_model, question)
-            conclusions[target] = found = Conclusion(sums, fit if isinstance(fit, dict) else None, question)
+            skipped = request.skipped(tallies["unweighted"].get(target), no_model, spec)
+            conclusions[target] = found = Conclusion(sums, fit if isinstance(fit, dict) else None, spec)
             names = request.estimators or [name for name in ESTIMATORS if name not in skipped]
             details = {
                 "episodes": found.episodes,
                 "horizon": found.horizon,
-                "behavior": found.diagnostics and ("estimated" if question.estimate_behavior else "logged"),
+                "behavior": found.diagnostics and ("estimated" if spec.estimate_behavior else "logged"),
                 "recommended": next((n for n in PREFERENCE if n in names and not found.findings[n].reasons), None),
                 "skipped": skipped,
                 "diagnostics": found.diagnostics,

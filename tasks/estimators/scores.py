@@ -10,7 +10,7 @@ from ...storage.spaces import Space
 from ..policies.scoring import columns_to_score, score
 from .columns import action_index, require_values, target_probability
 from .folds import step_noise
-from .spec import Question, Source, Target
+from .spec import EstimateSpec, Source, Target
 
 # Actions drawn in each state to average Q over, where they cannot be listed. DR stays unbiased with any number.
 DRAWS = 8
@@ -32,19 +32,19 @@ class Scores(TypedDict):
     by_place: NotRequired[bool]
 
 
-def columns_for_scores(target: Target, spaces: Mapping[str, Space], question: Question) -> list[str]:
+def columns_for_scores(target: Target, spaces: Mapping[str, Space], spec: EstimateSpec) -> list[str]:
     if target.policy is None:
         return ["action", *filter(None, [target.prob_column])]
-    return ["action", *columns_to_score(target.policy, spaces, final=question.fits_q)]
+    return ["action", *columns_to_score(target.policy, spaces, final=spec.fits_q)]
 
 
-def score_source(source: Source, targets: Mapping[str, Target], question: Question) -> dict[str, Scores]:
+def score_source(source: Source, targets: Mapping[str, Target], spec: EstimateSpec) -> dict[str, Scores]:
     """Score several targets on one read."""
-    batch = source.read(name for t in targets.values() for name in columns_for_scores(t, source.spaces, question))
-    return {name: score_target(batch, target, question) for name, target in targets.items() if len(batch)}
+    batch = source.read(name for t in targets.values() for name in columns_for_scores(t, source.spaces, spec))
+    return {name: score_target(batch, target, spec) for name, target in targets.items() if len(batch)}
 
 
-def score_target(batch: Batch, target: Target, question: Question) -> Scores:
+def score_target(batch: Batch, target: Target, spec: EstimateSpec) -> Scores:
     if target.prob_column is not None:
         return _from_column(batch, target.prob_column)
     if target.policy is None:
@@ -54,7 +54,7 @@ def score_target(batch: Batch, target: Target, question: Question) -> Scores:
             require_values(batch, name, "the target cannot be scored without it")
     actions = {name: rows for name, rows in batch.columns.items() if root_of(name) == "action"}
     has_finals = any(root_of(name) == "final_obs" for name in batch.columns) or target.policy.code is None
-    finals = question.fits_q and has_finals and not batch["terminated"].all()
+    finals = spec.fits_q and has_finals and not batch["terminated"].all()
     size = batch.steps + finals * len(batch)
     log_prob: Floats | None = np.empty(batch.steps)
     tables: dict[str, Array] = {}
@@ -70,9 +70,9 @@ def score_target(batch: Batch, target: Target, question: Question) -> Scores:
             found: dict[str, Array] = {}
             if (probs := distribution.probs) is not None:
                 found = {"probs": probs}
-            elif question.fits_q:
+            elif spec.fits_q:
                 episode, time = (rows, batch.length[rows]) if final else (batch.owner[rows], batch.time[rows])
-                noise = step_noise(batch.index[episode], time, question.seed, distribution.noise_size * DRAWS // 2)
+                noise = step_noise(batch.index[episode], time, spec.seed, distribution.noise_size * DRAWS // 2)
                 # Opposite noise in pairs cancels the part of Q that is linear in the action.
                 halves = np.split(np.hstack([noise, 1 - noise]), DRAWS, axis=1)
                 samples = [distribution.sample(half) for half in halves]

@@ -13,7 +13,7 @@ from .folds import episode_groups
 from .q_models.fitting import model_columns, values_of
 from .q_models.transitions import Fit, Transitions
 from .scores import Scores, columns_for_scores, score_target
-from .spec import Question, Source, Target
+from .spec import EstimateSpec, Source, Target
 from .sums import Evidence, Tally, Values, merge_tallies, tally
 
 # The name under which the behavior's own V is fitted, for `truncation: bootstrap`. No target can have it.
@@ -52,44 +52,44 @@ class Tallies(TypedDict):
     steps_out: int
 
 
-def columns_for_tally(question: Question) -> list[str]:
+def columns_for_tally(spec: EstimateSpec) -> list[str]:
     """What a tally reads, apart from what its targets need."""
-    settings, wanted = question.q_model, [question.reward, question.unit, "action"]
+    settings, wanted = spec.q_model, [spec.reward, spec.unit, "action"]
     wanted += [] if settings is None else [settings.q_column, settings.v_column]
-    wanted += model_columns(question) if question.fits_q or question.estimate_behavior else []
-    wanted += ["log_prob", "action_probs"] if not question.estimate_behavior else []
+    wanted += model_columns(spec) if spec.fits_q or spec.estimate_behavior else []
+    wanted += ["log_prob", "action_probs"] if not spec.estimate_behavior else []
     return [name for name in wanted if name]
 
 
 def tally_source(
     source: Source,
     targets: Mapping[str, Target],
-    question: Question,
+    spec: EstimateSpec,
     models: Models,
     scores: Mapping[str, Scores] | None = None,
 ) -> Tallies:
     """Tally every target on one read. They are scored here, unless a fit has needed their `scores` already."""
     unscored = targets.values() if scores is None else ()
-    needed = [name for target in unscored for name in columns_for_scores(target, source.spaces, question)]
-    connected = source.connect([*columns_for_tally(question), *needed])
+    needed = [name for target in unscored for name in columns_for_scores(target, source.spaces, spec)]
+    connected = source.connect([*columns_for_tally(spec), *needed])
     result = Tallies(
         targets={}, unweighted={}, assumed_order={}, steps_in=connected.steps_in, steps_out=connected.steps_out
     )
     if not len(batch := connected.batch):
         return result
-    reward, group = finite_column(batch, question.reward), episode_groups(batch, question.unit)
-    log_prob = _behavior(batch, question, models["behavior"])
-    logged = _is_whole(batch, "action_probs") and not question.estimate_behavior
+    reward, group = finite_column(batch, spec.reward), episode_groups(batch, spec.unit)
+    log_prob = _behavior(batch, spec, models["behavior"])
+    logged = _is_whole(batch, "action_probs") and not spec.estimate_behavior
     behavior_probs = batch["action_probs"] if logged else None
 
     def values(name: str, target: Target, scored: Scores) -> Values | None:
         if isinstance(fit := models["q"].get(name), dict):
-            return values_of(fit, Transitions(batch, group, reward, scored, target.is_behavior), question)
-        return _given_values(batch, question)
+            return values_of(fit, Transitions(batch, group, reward, scored, target.is_behavior), spec)
+        return _given_values(batch, spec)
 
-    own = values(BEHAVIOR, Target(), score_target(batch, Target(), question)) if BEHAVIOR in models["q"] else None
+    own = values(BEHAVIOR, Target(), score_target(batch, Target(), spec)) if BEHAVIOR in models["q"] else None
     for name, target in targets.items():
-        scored, log_ratio = score_target(batch, target, question) if scores is None else scores[name], None
+        scored, log_ratio = score_target(batch, target, spec) if scores is None else scores[name], None
         if scored["log_prob"] is None or isinstance(log_prob, str):
             result["unweighted"][name] = _NO_DENSITY if scored["log_prob"] is None else str(log_prob)
         else:
@@ -98,9 +98,7 @@ def tally_source(
             result["assumed_order"][name] = list(batch.labels["action"][:_LABELS_SHOWN])
         probs = None if scored["probs"] is None else scored["probs"][: batch.steps]
         known = values(name, target, scored), None if own is None else own.final
-        result["targets"][name] = tally(
-            Evidence(batch, group, reward, log_ratio, probs, behavior_probs, *known), question
-        )
+        result["targets"][name] = tally(Evidence(batch, group, reward, log_ratio, probs, behavior_probs, *known), spec)
     return result
 
 
@@ -108,10 +106,10 @@ def _is_whole(batch: Batch, name: str) -> bool:
     return name in batch and bool(batch.present(name).all())
 
 
-def _behavior(batch: Batch, question: Question, model: dict[str, Any] | str | None) -> Floats | str:
+def _behavior(batch: Batch, spec: EstimateSpec, model: dict[str, Any] | str | None) -> Floats | str:
     """[step] the behavior's log-probabilities, or why there are none."""
     if model is not None:
-        return model if isinstance(model, str) else estimated_log_prob(model, batch, question)
+        return model if isinstance(model, str) else estimated_log_prob(model, batch, spec)
     if "log_prob" not in batch:
         return NO_PROBABILITIES
     if not (present := batch.present("log_prob")).all():
@@ -119,8 +117,8 @@ def _behavior(batch: Batch, question: Question, model: dict[str, Any] | str | No
     return behavior_log_prob(batch)
 
 
-def _given_values(batch: Batch, question: Question) -> Values | None:
-    if (settings := question.q_model) is None or not (settings.q_column and settings.v_column):
+def _given_values(batch: Batch, spec: EstimateSpec) -> Values | None:
+    if (settings := spec.q_model) is None or not (settings.q_column and settings.v_column):
         return None
     q, v = finite_column(batch, settings.q_column), finite_column(batch, settings.v_column)
     return Values(q, v, np.zeros(len(batch)), v[batch.first_row])

@@ -78,7 +78,7 @@ class QModel:
 
 
 @dataclass(frozen=True)
-class Question:
+class EstimateSpec:
     """All but the target and the data.
 
     Attributes:

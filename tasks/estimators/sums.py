@@ -12,9 +12,9 @@ from ...storage.batch import Batch, Floats, Ints, dimension
 from ..reducers.multi_episode import Moments
 from .columns import action_index
 from .diagnostics import Weights, merge_weights, support_of, weights_of
-from .episode_stats import Survey, merge_surveys, survey_of
+from .episode_stats import EpisodeStats, merge_stats, stats_of
 from .folds import GROUPS
-from .spec import Question
+from .spec import EstimateSpec
 from .weighting import TimeSums, merge_time_sums, running_sums, steps_that_matter, time_sums
 
 # A tally makes a dozen arrays with a row for each step. At this size they stay in the cache.
@@ -115,15 +115,15 @@ class Tally(TypedDict):
     counts: Floats
     totals: dict[str, Floats]
     moments: dict[str, dict[str, Any]]
-    survey: Survey
+    stats: EpisodeStats
     weighted: Weighted | None
 
 
-def tally(evidence: Evidence, question: Question) -> Tally:
+def tally(evidence: Evidence, spec: EstimateSpec) -> Tally:
     """Of at least one episode."""
     # A block has sums for each group and time step, which should not outnumber its steps.
-    size = max(_BLOCK_STEPS, GROUPS * _counted_steps(evidence.batch, question.gamma))
-    return reduce(merge_tallies, (_tally_block(block, question) for block in evidence.blocks(size)))
+    size = max(_BLOCK_STEPS, GROUPS * _counted_steps(evidence.batch, spec.gamma))
+    return reduce(merge_tallies, (_tally_block(block, spec) for block in evidence.blocks(size)))
 
 
 def _counted_steps(batch: Batch, gamma: float, share: float = 1e-18) -> int:
@@ -131,8 +131,8 @@ def _counted_steps(batch: Batch, gamma: float, share: float = 1e-18) -> int:
     return int(min(batch.length.max(initial=1), steps_that_matter(gamma, share)))
 
 
-def _tally_block(evidence: Evidence, question: Question) -> Tally:
-    batch, values, gamma = evidence.batch, evidence.values, question.gamma
+def _tally_block(evidence: Evidence, spec: EstimateSpec) -> Tally:
+    batch, values, gamma = evidence.batch, evidence.values, spec.gamma
     finished = batch.finished
     discounts = gamma ** np.arange(batch.length.max(initial=0) + 1)
     discount = discounts.take(batch.time)
@@ -143,34 +143,34 @@ def _tally_block(evidence: Evidence, question: Question) -> Tally:
         terms |= {"dm": values.direct, "start": values.v[batch.first_row]}
     with np.errstate(over="ignore", invalid="ignore"):  # The verdict reports weights that overflow.
         ratio = evidence.log_ratio
-        weighted = None if ratio is None else _weigh(evidence, ratio, question, discount, paid, terms)
+        weighted = None if ratio is None else _weigh(evidence, ratio, spec, discount, paid, terms)
         group = evidence.group[finished]
         return Tally(
             counts=np.bincount(group, minlength=GROUPS).astype(np.float64),
             totals={name: np.bincount(group, x[finished], GROUPS).astype(np.float64) for name, x in terms.items()},
             moments={name: vars(Moments.of(x[finished])) for name, x in terms.items()},
-            survey=survey_of(batch, evidence.reward),
+            stats=stats_of(batch, evidence.reward),
             weighted=weighted,
         )
 
 
 def _weigh(
-    evidence: Evidence, log_ratio: Floats, question: Question, discount: Floats, paid: Floats, terms: dict[str, Floats]
+    evidence: Evidence, log_ratio: Floats, spec: EstimateSpec, discount: Floats, paid: Floats, terms: dict[str, Floats]
 ) -> Weighted:
     """The weighted sums. Adds the per-episode terms of TIS, PDIS and DR to `terms`."""
-    batch, values, gamma, group = evidence.batch, evidence.values, question.gamma, evidence.group
+    batch, values, gamma, group = evidence.batch, evidence.values, spec.gamma, evidence.group
     first, last, finished, time = batch.first_row, batch.last_row, batch.finished, batch.time
     raw = running_sums(log_ratio, batch)
     if not finished.all():
         raw = np.where(np.repeat(finished, batch.length), raw, -np.inf)
-    log_weight = raw if question.clip is None else np.minimum(raw, np.log(question.clip))
+    log_weight = raw if spec.clip is None else np.minimum(raw, np.log(spec.clip))
     series, returns, tail = {"pdis": evidence.reward}, paid, np.zeros(len(batch))
     if values is not None:
         after = np.roll(values.v, -1)
         after[last] = values.final
         # DR is V(s₀) + Σ γᵗ wₜ (rₜ + γ Vₜ₊₁ - Qₜ): the usual sum, with each V moved to the step before it.
         series["dr"] = evidence.reward + gamma * after - values.q
-        if question.bootstrap:
+        if spec.bootstrap:
             series["pdis"] = evidence.reward.copy()
             series["pdis"][last] += gamma * values.final
             tail = gamma**batch.length * ~batch["terminated"]
@@ -196,8 +196,8 @@ def _weigh(
         live=time_sums(log_weight, list(series.values()), np.repeat(group, batch.length), time, width),
         ended=time_sums(log_weight[last], [], group, batch.length - 1, width),
         whole=time_sums(log_weight[last], [returns, tail], group, np.zeros_like(group), 1),
-        last=weights_of(raw[last[finished]], size, question.clip),
-        discounted=weights_of(raw[faded[finished]], size, question.clip),
+        last=weights_of(raw[last[finished]], size, spec.clip),
+        discounted=weights_of(raw[faded[finished]], size, spec.clip),
         support=support,
         actions=actions,
         knows_behavior=evidence.behavior_probs is not None,
@@ -212,7 +212,7 @@ def merge_tallies(a: Tally, b: Tally) -> Tally:
             counts=a["counts"] + b["counts"],
             totals={name: a["totals"][name] + b["totals"][name] for name in names},
             moments={name: vars(moments_of(a, name).merge(moments_of(b, name))) for name in names},
-            survey=merge_surveys(a["survey"], b["survey"]),
+            stats=merge_stats(a["stats"], b["stats"]),
             weighted=a["weighted"] and b["weighted"] and _merge_weighted(a["weighted"], b["weighted"]),
         )
 

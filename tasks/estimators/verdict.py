@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Floats
-from .episode_stats import Survey, cut_early, feasible_returns
+from .episode_stats import EpisodeStats, cut_early, feasible_returns
 from .intervals import Replicates
-from .spec import Question
+from .spec import EstimateSpec
 
 FEWEST_EFFECTIVE = 30
 FEWEST_REWARDED = 10
@@ -25,13 +25,13 @@ SURE = 0.999
 _CLOSER = "Collect more episodes, or episodes from a policy closer to the target."
 
 
-def about_sample(counts: Floats, question: Question) -> Iterator[str]:
+def about_sample(counts: Floats, spec: EstimateSpec) -> Iterator[str]:
     """Reasons that hold for every estimator."""
     if (episodes := int(counts.sum())) < FEWEST_EFFECTIVE:
         yield f"An interval needs {FEWEST_EFFECTIVE} finished episodes, and the data has {episodes}. Collect more."
-    elif question.unit and episodes**2 / np.square(counts).sum() < FEWEST_GROUPS:
+    elif spec.unit and episodes**2 / np.square(counts).sum() < FEWEST_GROUPS:
         yield (
-            f"The episodes come from too few values of {question.unit}, or mostly from a few. "
+            f"The episodes come from too few values of {spec.unit}, or mostly from a few. "
             "An interval needs some tens of them."
         )
 
@@ -93,7 +93,7 @@ def about_fit(report: Mapping[str, Any]) -> Iterator[str]:
 
 
 def about_table(
-    report: Mapping[str, Any], survey: Survey, question: Question, episodes: int, *, all_or_nothing: bool
+    report: Mapping[str, Any], stats: EpisodeStats, spec: EstimateSpec, episodes: int, *, all_or_nothing: bool
 ) -> Iterator[str]:
     """Reasons why a table cannot stand on its own, without weights to confirm it."""
     if (visits := report["visits_without_data"]) > MOST_WITHOUT_DATA:
@@ -105,9 +105,9 @@ def about_table(
         yield f"The value rests on a few logged steps: in effect {report['effective_steps']:.2g}. {_CLOSER}"
     elif report["rewarded_steps"] < FEWEST_REWARDED_STEPS:
         yield _too_few("rewarded steps", report["rewarded_steps"], FEWEST_REWARDED_STEPS)
-    elif all_or_nothing and not survey["cut"] and report["unrewarded_ends"] < FEWEST_REWARDED:
+    elif all_or_nothing and not stats["cut"] and report["unrewarded_ends"] < FEWEST_REWARDED:
         yield _too_few("episodes without a reward", report["unrewarded_ends"])
-    if not question.observed:
+    if not spec.observed:
         yield (
             "The data has no observations, so the model cannot tell an action's effect from that of the situations "
             "in which it was chosen. Name what the behavior saw with `columns.obs` or, if it saw nothing, set "
@@ -115,15 +115,15 @@ def about_table(
         )
     if not report["target_follows_state"]:
         yield "The target depends on more than the current observation, which is all that the table knows."
-    if not question.bootstrap and cut_early(survey, question) > 0.01 * episodes:
+    if not spec.bootstrap and cut_early(stats, spec) > 0.01 * episodes:
         yield (
             "Episodes are truncated at different lengths, and the model knows only a single time limit. "
             "Mark them as terminated if they are over, or use truncation: bootstrap if they go on."
         )
 
 
-def about_value(estimate: Replicates, survey: Survey, question: Question) -> Iterator[str]:
-    low, high = feasible_returns(survey, question)
+def about_value(estimate: Replicates, stats: EpisodeStats, spec: EstimateSpec) -> Iterator[str]:
+    low, high = feasible_returns(stats, spec)
     slack = 1e-3 * abs(estimate.value)
     if not math.isfinite(estimate.value + estimate.stderr):
         yield "No finite estimate with an interval can be computed from these episodes."

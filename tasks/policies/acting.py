@@ -22,7 +22,7 @@ MAX_STORED_PROBS = 64
 
 
 @dataclass(frozen=True)
-class Moment:
+class TimeStep:
     """The episodes that must act now, one a row.
 
     Attributes:
@@ -61,7 +61,7 @@ class Actor:
         except Exception as error:
             raise policy.failure(error, "the start") from error
 
-    def act(self, now: Moment) -> tuple[Any, dict[str, Array]]:
+    def act(self, now: TimeStep) -> tuple[Any, dict[str, Array]]:
         """The batch of actions to give the environment, nested like its space, and the columns to store."""
         distribution = self._distribution(now)
         actions = distribution.sample(now.noise(distribution.noise_size))
@@ -79,12 +79,12 @@ class Actor:
             applied[name] = action.copy()  # Some environments change their action in place.
         return nest(self._policy.spaces["action"], "action", applied), columns
 
-    def observe(self, now: Moment, columns: Mapping[str, Array]) -> None:
+    def observe(self, now: TimeStep, columns: Mapping[str, Array]) -> None:
         """Take note of the step just made: the columns from `act`, and `reward`."""
         if self._history is not None:
             self._history.record(now.slots, now.time, columns)
 
-    def _distribution(self, now: Moment) -> ActionDistribution:
+    def _distribution(self, now: TimeStep) -> ActionDistribution:
         try:
             if self._states is not None:
                 self._states.reset(now.slots[now.time == 0])
@@ -95,8 +95,8 @@ class Actor:
             raise self._blame(now, error) from error
         return distribution
 
-    def _call(self, now: Moment) -> tuple[ActionDistribution, Any]:
-        """The policy's answer and next state. Calling it again for the same moment changes nothing."""
+    def _call(self, now: TimeStep) -> tuple[ActionDistribution, Any]:
+        """The policy's answer and next state. Calling it again for the same time step changes nothing."""
         policy = self._policy
         if self._history is None:
             inputs = nest(policy.spaces["obs"], "obs", now.obs)
@@ -108,7 +108,7 @@ class Actor:
         allowed = live_mask(mask, policy.spaces["action"]["n"], now.obs, now.infos) if mask else None
         return policy.step(inputs, len(now.slots), allowed, self._states and self._states.take(now.slots))
 
-    def _blame(self, now: Moment, error: Exception) -> RollbookError:
+    def _blame(self, now: TimeStep, error: Exception) -> RollbookError:
         """Find the episode at fault by asking about each one alone."""
         for row in range(len(now.slots)):
             one = slice(row, row + 1)

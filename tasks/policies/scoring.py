@@ -11,7 +11,7 @@ from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, is_continuous, leaves
 from ..batches.nested import map_arrays
 from ..batches.views import ViewRequirement, leaf_names, take_views, views_of
-from ..support.heartbeat import pulse
+from ..support.heartbeat import heartbeat
 from .acting import rescale
 from .distributions import ActionDistribution
 from .masks import mask_columns, stored_mask
@@ -124,7 +124,7 @@ class _Scorer:
         except Exception as error:
             where = f"a batch of {len(steps)} that begins with {self.batch.locate(steps[0])}"
             raise self.policy.failure(error, where) from error
-        pulse()
+        heartbeat()
         return answer
 
 

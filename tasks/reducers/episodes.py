@@ -12,7 +12,7 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Ints, dimension
 from ...storage.errors import InputError, RunError
 from ...storage.manifest import Part
-from ..support.heartbeat import pulse
+from ..support.heartbeat import heartbeat
 from ..usercode.code import Code, user_traceback
 from .metric import COMBINE, EpisodeValues, Metric, load_function
 from .single_episode import SUMS, Segments, built_in, nan_rows
@@ -150,7 +150,7 @@ def _by_function(batch: Batch, metric: Metric, code: Code) -> EpisodeValues:
                 present[place] = False
             else:
                 results.append(result)
-            pulse()
+            heartbeat()
     found = np.array(results)
     values = np.zeros((len(batch), *found.shape[1:]), np.dtypes.StringDType() if found.dtype.kind in "TU" else float)
     values[present] = found

@@ -51,7 +51,7 @@ class _Series:
         return np.concatenate(self._kept)
 
 
-class _Tally:
+class _RunningSummary:
     """One metric over the shards so far."""
 
     def __init__(self, metric: Metric) -> None:
@@ -159,13 +159,13 @@ def summarize(metrics: Sequence[Metric], shards: Iterable[Mapping[str, EpisodeVa
     where only some steps have a value; `nan_counts`; the `groups` of each `by`; and `infinite`, the
     metrics that have such a value.
     """
-    tallies = [_Tally(metric) for metric in metrics]
+    summaries = [_RunningSummary(metric) for metric in metrics]
     summary: dict[str, Any] = {section: {} for section in _SECTIONS}
     with np.errstate(invalid="ignore", over="ignore"):
         for shard in shards:
-            for tally in tallies:
-                tally.add(shard[tally.metric.name])
-        for tally in tallies:
-            tally.write(summary)
-        overall = {tally.metric.name: tally.series[None].moments() for tally in tallies}
+            for running in summaries:
+                running.add(shard[running.metric.name])
+        for running in summaries:
+            running.write(summary)
+        overall = {running.metric.name: running.series[None].moments() for running in summaries}
     return summary | {"infinite": [name for name, m in overall.items() if not np.isfinite(m.total).all()]}

@@ -119,7 +119,7 @@ def _as_items(values: Array) -> Array:
     return values.reshape(len(values), size).view(f"V{size * values.itemsize}")[:, 0]
 
 
-class Tape:
+class RolloutBuffer:
     """One shard's episodes while they run. Episodes are numbered from 0 here.
 
     Attributes:

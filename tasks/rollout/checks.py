@@ -13,9 +13,9 @@ from ...storage.errors import InputError, RunError, suggest
 from ...storage.spaces import Space, leaves, shape_of
 from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
-from ..policies.acting import Actor, Moment
+from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy, PolicySpec
-from ..support.heartbeat import pulse
+from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .recipe import Recipe, is_named
 from .seeding import noise, noise_streams
@@ -37,14 +37,14 @@ def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec]) -> int:
     """Have each policy and target act once. Returns the bytes that one step observes."""
     for spec in (*recipe.all_policies, *targets):
         spec.load()
-        pulse()
+        heartbeat()
     openings = _openings(recipe)
     for opening in openings:
         rows = 2 if opening.spaces["action"].get("n") == 3 else 3  # As many as the actions would hide a transpose.
         slots = np.arange(rows)
         draw = partial(noise, noise_streams(recipe.seed, slots), 0 * slots)
         obs = {name: np.repeat(values, rows, axis=0) for name, values in opening.obs.items()}
-        now = Moment(slots, 0 * slots, obs, opening.infos * rows, draw, ([opening.where] * rows).__getitem__)
+        now = TimeStep(slots, 0 * slots, obs, opening.infos * rows, draw, ([opening.where] * rows).__getitem__)
         for spec in (opening.policy, *targets):
             Actor(Policy(spec, opening.spaces), rows, recipe.action_transform).act(now)
     seen = (leaf for opening in openings for leaf in leaves(opening.spaces["obs"], "obs").values())
@@ -60,7 +60,7 @@ def _openings(recipe: Recipe) -> list[_Opening]:
                 obs = stack(spaces["obs"], "obs", unstack(env.reset(seed=seed)[0]))
         return [_Opening(recipe.policy, spaces, obs, [], where)]
     with recipe.environment.opened() as [simulator], simulator.reporters.running():
-        pulse()
+        heartbeat()
         simulator.check(policy=recipe.policy.label if recipe.policy.code else None, seeds=recipe.seeds or ())
         if simulator.has_agents:
             return _agents_openings(recipe, simulator, seed)

@@ -18,13 +18,13 @@ from ...storage.keys import content_key
 from ...storage.layout import Notes
 from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
-from ..policies.acting import Actor, Moment
+from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy
-from ..support.heartbeat import pulse
+from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
-from .buffer import Tape
+from .buffer import RolloutBuffer
 from .recipe import Recipe
-from .report_buffer import ReportTape
+from .report_buffer import ReportBuffer
 from .seeding import noise, noise_streams
 from .sync_loop import NO_TIME_LIMIT, add_simulators
 
@@ -33,7 +33,7 @@ MAX_AGENTS = 1024
 
 @dataclass
 class _Life:
-    """One agent's running episode: its number on the agent's tape, and what it acts on next."""
+    """One agent's running episode: its number on the agent's buffer, and what it acts on next."""
 
     number: int
     obs: Any
@@ -68,7 +68,7 @@ class _Agent:
         # By name, since the order in which agents appear depends on where a shard begins.
         seed = int(content_key(recipe.seed, str(agent))[:16], 16)
         self.streams = noise_streams(seed, np.arange(episodes.start, episodes.stop))
-        self.tape, self.reports = Tape(), ReportTape(range(episodes.start, sys.maxsize))
+        self.buffer, self.reports = RolloutBuffer(), ReportBuffer(range(episodes.start, sys.maxsize))
         self.joined: list[int] = []
 
 
@@ -96,7 +96,7 @@ class _AgentLoop:
             free = [world.slot for world in worlds if not world.lives]
             worlds = [world for world in worlds if world.lives]
             worlds += [self._begin(slot, episode) for slot, episode in zip(free, waiting, strict=False)]
-            pulse(len(free), steps)
+            heartbeat(len(free), steps)
         groups: dict[str, Batch] = {}
         notes: dict[str, dict[str, Any]] = {"warnings": self.warnings}
         for name in sorted(self.agents, key=str):
@@ -135,7 +135,7 @@ class _AgentLoop:
         agent.joined.append(world.episode)
         world.stays.append((agent, life.number, world.tick))
         if info:
-            agent.tape.episodes.add_values("reset_info", np.array([life.number]), [info])
+            agent.buffer.episodes.add_values("reset_info", np.array([life.number]), [info])
 
     def _tick(self, worlds: Sequence[_World]) -> None:
         present: dict[Any, list[_World]] = {}
@@ -156,7 +156,7 @@ class _AgentLoop:
             with self._blaming(world):
                 self._advance(world)
 
-    def _act(self, name: Any, worlds: Sequence[_World]) -> tuple[Moment, dict[str, Any]]:
+    def _act(self, name: Any, worlds: Sequence[_World]) -> tuple[TimeStep, dict[str, Any]]:
         """Choose an agent's action in each of `worlds`. Gives what it saw, and the columns to store."""
         agent, lives = self.agents[name], [world.lives[name] for world in worlds]
         try:
@@ -167,7 +167,7 @@ class _AgentLoop:
                     stack(agent.spaces["obs"], "obs", [life.obs])
             raise
         ticks = np.array([world.tick for world in worlds])
-        now = Moment(
+        now = TimeStep(
             np.array([world.slot for world in worlds]),
             np.array([life.time for life in lives]),
             obs,
@@ -180,7 +180,7 @@ class _AgentLoop:
             world.actions[name] = action
         return now, columns | {"tick": ticks}
 
-    def _record(self, name: Any, worlds: Sequence[_World], now: Moment, columns: dict[str, Any]) -> None:
+    def _record(self, name: Any, worlds: Sequence[_World], now: TimeStep, columns: dict[str, Any]) -> None:
         agent, rewards, infos = self.agents[name], np.empty(len(worlds)), []
         for row, world in enumerate(worlds):
             with self._blaming(world, name):
@@ -190,9 +190,9 @@ class _AgentLoop:
                 infos.append(world.answer[4].get(name) or {})
         columns["reward"] = rewards
         numbers = np.array([world.lives[name].number for world in worlds])
-        rows = agent.tape.add_step(numbers, now.time, {**now.obs, **columns})
+        rows = agent.buffer.add_step(numbers, now.time, {**now.obs, **columns})
         if any(infos):
-            agent.tape.steps.add_values("info", rows, infos)
+            agent.buffer.steps.add_values("info", rows, infos)
         agent.actor.observe(now, columns)
 
     def _advance(self, world: _World) -> None:
@@ -229,7 +229,7 @@ class _AgentLoop:
         if (last := world.answer[0].get(name)) is not None:
             columns |= stack(agent.spaces["obs"], "final_obs", [last])
         for column, values in columns.items():
-            agent.tape.episodes.add(column, row, values)
+            agent.buffer.episodes.add(column, row, values)
 
     def _finish(self, agent: _Agent) -> tuple[Batch, Notes]:
         joined = np.array(agent.joined)
@@ -239,8 +239,8 @@ class _AgentLoop:
                 "environment's episodes are not independent, so intervals may be too narrow."
             )
         origins = {"env_episode": joined + self.episodes.start, "seed": np.array(self.seeds, np.uint64)[joined]}
-        batch = agent.tape.finish(agent.spaces).with_columns(origins)
-        batch, notes = agent.reports.finish(batch, {"skipped": agent.tape.skipped})
+        batch = agent.buffer.finish(agent.spaces).with_columns(origins)
+        batch, notes = agent.reports.finish(batch, {"skipped": agent.buffer.skipped})
         if (np.diff(joined) < 0).any():
             batch = replace(batch.select(np.argsort(joined, kind="stable")), positions=None)
         return batch, notes

@@ -15,7 +15,7 @@ from ..usercode.code import user_traceback
 from .buffer import Columns
 
 
-class ReportTape:
+class ReportBuffer:
     """One shard's reports. Episodes are numbered from 0 here, and `episodes` gives the dataset's numbers.
 
     Its notes have two topics, both by `SCOPE/name`. "reporters" has the aggregators that each

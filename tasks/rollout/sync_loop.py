@@ -18,14 +18,14 @@ from ...storage.layout import Notes
 from ..batches.spaces import stack, unstack
 from ..environments.reporters import MetricRegistry, direct_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
-from ..policies.acting import Actor, Moment
+from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy
-from ..support.heartbeat import pulse
+from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
-from .buffer import Tape
+from .buffer import RolloutBuffer
 from .callbacks import EpisodeCallbacks
 from .recipe import Recipe
-from .report_buffer import ReportTape
+from .report_buffer import ReportBuffer
 from .seeding import noise, noise_streams
 
 MAX_WIDTH = 256
@@ -52,7 +52,7 @@ def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -
         if another.core is simulators[0].core:  # A factory that hands out one instance.
             return
         simulators.append(another)
-        pulse()
+        heartbeat()
 
 
 class _Loop:
@@ -67,14 +67,14 @@ class _Loop:
         self.callbacks = EpisodeCallbacks(recipe.callbacks, simulators, policy, episodes) if recipe.callbacks else None
         # Nothing is done for reporters until there is one, unless a callback might make one unseen.
         self.reports = (
-            ReportTape(episodes) if recipe.callbacks or any(s.reporters.reporters for s in simulators) else None
+            ReportBuffer(episodes) if recipe.callbacks or any(s.reporters.reporters for s in simulators) else None
         )
         self.turn: tuple[list[int], list[Any]] | None = None  # The slots being called, and their answers so far.
         self.seeds: list[int] = recipe.reset_seeds(episodes).tolist()
         if recipe.seeds is None:
             self.seeds = list(map(first.reset_seed, episodes, self.seeds))
         self.streams = noise_streams(recipe.seed, np.arange(episodes.start, episodes.stop))
-        self.tape, self.hit_default_limit = Tape(), False
+        self.buffer, self.hit_default_limit = RolloutBuffer(), False
         self.slots, self.episode, self.time = np.arange(width), np.arange(width), np.zeros(width, np.int64)
         self.started = width
         self.obs: dict[str, Array] = {}
@@ -85,10 +85,10 @@ class _Loop:
             self.obs, self.infos = self._reset(self.slots)
             while len(self.slots):
                 self._step()
-        self.tape.episodes.add("seed", np.arange(len(self.seeds)), np.array(self.seeds, dtype=np.uint64))
+        self.buffer.episodes.add("seed", np.arange(len(self.seeds)), np.array(self.seeds, dtype=np.uint64))
         warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_default_limit else {}
-        batch = self.tape.finish(self.spaces)
-        notes: Notes = {"skipped": self.tape.skipped, "warnings": warnings}
+        batch = self.buffer.finish(self.spaces)
+        notes: Notes = {"skipped": self.buffer.skipped, "warnings": warnings}
         if self.reports:
             batch, notes = self.reports.finish(batch, notes)
         return self.callbacks.finish(batch, notes) if self.callbacks else (batch, notes)
@@ -98,7 +98,7 @@ class _Loop:
         if self.turn is None:
             return None
         if self.reports is None:
-            self.reports = ReportTape(self.episodes)
+            self.reports = ReportBuffer(self.episodes)
             for simulator in self.simulators:
                 simulator.reporters.start_recording()
             self._tell_time()
@@ -111,7 +111,7 @@ class _Loop:
 
     def _step(self) -> None:
         draw = partial(noise, self.streams[self.episode], self.time)
-        now = Moment(self.slots, self.time, self.obs, self.infos, draw, self._locate)
+        now = TimeStep(self.slots, self.time, self.obs, self.infos, draw, self._locate)
         actions, columns = self.actor.act(now)
         if self.reports:
             self._tell_time()
@@ -125,9 +125,9 @@ class _Loop:
             raise self._failure(error, len(results)) from error
         self.turn = None
         obs, columns["reward"], terminated, truncated, infos = self._checked(self._unpack_steps, results)
-        rows = self.tape.add_step(self.episode, self.time, {**self.obs, **columns})
+        rows = self.buffer.add_step(self.episode, self.time, {**self.obs, **columns})
         if any(infos):
-            self.tape.steps.add_values("info", rows, infos)
+            self.buffer.steps.add_values("info", rows, infos)
         self.actor.observe(now, columns)
         if self.callbacks:
             for slot, action, result, reward in zip(slots, given, results, columns["reward"].tolist(), strict=True):
@@ -138,13 +138,13 @@ class _Loop:
         if len(ended):
             self.hit_default_limit |= not simulators[0].has_own_limit and bool(at_limit.any())
             self._end(ended, terminated[ended], (truncated | at_limit)[ended])
-        pulse(len(ended), len(rows))
+        heartbeat(len(ended), len(rows))
 
     def _end(self, rows: Ints, terminated: Array, truncated: Array) -> None:
         """Close the episodes in `rows`, and give their slots to the next ones while there are any."""
         last = {f"final_{name}": values[rows] for name, values in self.obs.items()}
         for name, values in {"terminated": terminated, "truncated": truncated, **last}.items():
-            self.tape.episodes.add(name, self.episode[rows], values)
+            self.buffer.episodes.add(name, self.episode[rows], values)
         if self.callbacks or self.reports:
             for slot, episode in zip(self.slots[rows].tolist(), self.episode[rows].tolist(), strict=True):
                 if self.callbacks:
@@ -186,7 +186,7 @@ class _Loop:
         self.turn = None
         obs, infos = self._checked(self._unpack_resets, results, rows)
         if any(infos):
-            self.tape.episodes.add_values("reset_info", self.episode[rows], infos)
+            self.buffer.episodes.add_values("reset_info", self.episode[rows], infos)
         if self.reports:
             for slot in slots:
                 self.simulators[slot].reporters.start_recording()

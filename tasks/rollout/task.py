@@ -15,7 +15,7 @@ from ...storage.store import Store
 from ..environments.reporters import MetricRegistry
 from ..environments.simulator import Simulator
 from ..policies.policy import PolicySpec
-from ..support.heartbeat import pulse
+from ..support.heartbeat import heartbeat
 from ..support.timeout import timed
 from .checks import try_recipe
 from .multi_agent_loop import run_agents
@@ -48,9 +48,9 @@ def produce_shard(store: Store, key: str, recipe: Recipe, episodes: range) -> Pr
         began = time.perf_counter()
         for policy in recipe.all_policies:
             policy.load()
-            pulse()
+            heartbeat()
         simulators = [] if recipe.native else exits.enter_context(recipe.environment.opened())
-        pulse()
+        heartbeat()
         ready = time.perf_counter()
         groups, notes = _run(recipe, episodes, simulators)
         ended = time.perf_counter()

@@ -21,11 +21,11 @@ from ...storage.spaces import flatten, leaves, nest
 from ..batches.spaces import cast, describe, stack
 from ..environments.reporters import unheard_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS
-from ..policies.acting import Actor, Moment
+from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy
-from ..support.heartbeat import pulse
+from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
-from .buffer import Columns, Tape
+from .buffer import Columns, RolloutBuffer
 from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
 from .sync_loop import NO_TIME_LIMIT
@@ -71,7 +71,7 @@ class _NativeLoop:
         self.has_limit = bool(recipe.environment.max_steps or getattr(env.spec, "max_episode_steps", None))
         self.limit = recipe.environment.max_steps or (np.inf if self.has_limit else DEFAULT_MAX_STEPS)
         self.streams = noise_streams(recipe.seed, np.arange(episodes.start, episodes.stop))
-        self.tape, self.started, self.hit_limit = Tape(), 0, False
+        self.buffer, self.started, self.hit_limit = RolloutBuffer(), 0, False
         self.episode, self.time = np.full(env.num_envs, _IDLE), np.zeros(env.num_envs, np.int64)
         self.resetting = np.zeros(env.num_envs, dtype=bool)
         self.actions: dict[str, Array] = {}
@@ -87,12 +87,12 @@ class _NativeLoop:
                 self.obs, self.resetting = self._columns(obs), np.zeros_like(self.resetting)
                 self._begin(~self.resetting, info)
         warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_limit and not self.has_limit else {}
-        return self.tape.finish(self.spaces), {"skipped": self.tape.skipped, "warnings": warnings}
+        return self.buffer.finish(self.spaces), {"skipped": self.buffer.skipped, "warnings": warnings}
 
     def _step(self, live: Ints) -> None:
         episode, time = self.episode[live], self.time[live]
         obs = {name: values.take(live, axis=0) for name, values in self.obs.items()}
-        now = Moment(
+        now = TimeStep(
             live, time, obs, (), partial(noise, self.streams[episode], time), lambda row: self._locate(live[row])
         )
         chosen, columns = self.actor.act(now)
@@ -103,7 +103,7 @@ class _NativeLoop:
         after, reward, terminated, truncated, info = self._call(self.env.step, actions)
         self.obs, done = self._columns(after), np.logical_or(terminated, truncated)
         columns["reward"] = np.asarray(reward)[live].astype(np.float64)
-        rows = self.tape.add_step(episode, time, {**obs, **columns})
+        rows = self.buffer.add_step(episode, time, {**obs, **columns})
         self.actor.observe(now, columns)
         self.time += 1
         at_limit = self.time >= self.limit
@@ -112,23 +112,23 @@ class _NativeLoop:
         if self.mode == AutoresetMode.SAME_STEP and done.any():
             info = dict(info)
             last_obs, last_info, over = info.pop("final_obs"), info.pop("final_info", {}), done[live]
-            _record(self.tape.steps, "info", last_info, live[over], rows[over])
-            _record(self.tape.steps, "info", info, live[~over], rows[~over])
+            _record(self.buffer.steps, "info", last_info, live[over], rows[over])
+            _record(self.buffer.steps, "info", info, live[~over], rows[~over])
             if over.any():
                 for name, values in stack(self.spaces["obs"], "obs", list(last_obs[live[over]])).items():
                     final[name][done[ended]] = values
         else:
-            _record(self.tape.steps, "info", info, live, rows)
+            _record(self.buffer.steps, "info", info, live, rows)
         flags = {
             "terminated": np.asarray(terminated, bool)[ended],
             "truncated": np.logical_or(truncated, at_limit)[ended],
         }
         for name, values in (flags | {f"final_{name}": values for name, values in final.items()}).items():
-            self.tape.episodes.add(name, self.episode[ended], values)
+            self.buffer.episodes.add(name, self.episode[ended], values)
         self.episode[ended] = _IDLE
         self.hit_limit |= bool(at_limit[ended].any())
         self._restart(done, info)
-        pulse(len(ended), len(live))
+        heartbeat(len(ended), len(live))
 
     def _restart(self, done: Bools, info: Mapping[str, Any]) -> None:
         """Start episodes in the slots whose observation is now the first of one."""
@@ -144,7 +144,7 @@ class _NativeLoop:
         slots = np.flatnonzero(fresh)[: len(self.episodes) - self.started]
         self.episode[slots], self.time[slots] = np.arange(self.started, self.started + len(slots)), 0
         self.started += len(slots)
-        _record(self.tape.episodes, "reset_info", info, slots, self.episode[slots])
+        _record(self.buffer.episodes, "reset_info", info, slots, self.episode[slots])
 
     def _columns(self, obs: Any) -> dict[str, Array]:
         spaces = leaves(self.spaces["obs"], "obs")

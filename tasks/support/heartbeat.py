@@ -7,18 +7,18 @@ from typing import TypeAlias
 
 Listener: TypeAlias = Callable[[int, int], None]
 
-_listener: ContextVar[Listener | None] = ContextVar("pulse", default=None)
+_listener: ContextVar[Listener | None] = ContextVar("heartbeat", default=None)
 
 
-def pulse(episodes: int = 0, steps: int = 0) -> None:
-    """Report the episodes and steps produced since the last pulse. Raises if the run was stopped."""
+def heartbeat(episodes: int = 0, steps: int = 0) -> None:
+    """Report the episodes and steps produced since the last heartbeat. Raises if the run was stopped."""
     if (listener := _listener.get()) is not None:
         listener(episodes, steps)
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Send this thread's pulses to `listener`."""
+    """Send this thread's heartbeats to `listener`."""
     token = _listener.set(listener)
     try:
         yield

@@ -11,7 +11,7 @@ _guard: ContextVar[Guard] = ContextVar("guard", default=nullcontext)
 
 
 def timed() -> AbstractContextManager[object]:
-    """Within this, a task that goes for the job's `timeout` without a pulse is taken to have hung.
+    """Within this, a task that goes for the job's `timeout` without a heartbeat is taken to have hung.
 
     Waiting for a turn, writing a shard and fitting a model stay outside, as they may take any time.
     """

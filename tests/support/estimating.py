@@ -7,7 +7,7 @@ from rollbook.storage.spaces import discrete
 from rollbook.tasks.connectors.spec import ConnectorSpec
 from rollbook.tasks.estimators.results import Request, answer
 from rollbook.tasks.estimators.shards import merge_shards, tally_source
-from rollbook.tasks.estimators.spec import QModel, Question, Source, Target
+from rollbook.tasks.estimators.spec import EstimateSpec, QModel, Source, Target
 
 
 class _Held:
@@ -29,14 +29,14 @@ def batch_of(episodes, **columns):
     return rb.Batch(base | {"action": np.zeros(len(base["reward"]), int)} | columns, spaces={"action": discrete(3)})
 
 
-def from_columns(batch, shard_size=None, **question):
+def from_columns(batch, shard_size=None, **spec):
     """The seven estimates of a `batch_of`, tallied in shards and merged."""
-    question = Question(q_model=QModel("columns", "info.q", "info.v"), **question)
+    spec = EstimateSpec(q_model=QModel("columns", "info.q", "info.v"), **spec)
     size, models = shard_size or len(batch), {"q": {}, "behavior": None}
     parts = (_Held(batch.select(slice(start, start + size))) for start in range(0, len(batch), size))
     targets = {"": Target(prob_column="info.pe")}
-    tallies = [tally_source(Source(part, batch.spaces, ConnectorSpec()), targets, question, models) for part in parts]
-    return answer(question, Request(), models, merge_shards(*tallies))[""]["estimates"]
+    tallies = [tally_source(Source(part, batch.spaces, ConnectorSpec()), targets, spec, models) for part in parts]
+    return answer(spec, Request(), models, merge_shards(*tallies))[""]["estimates"]
 
 
 def by_loops(episodes, gamma, clip=np.inf):

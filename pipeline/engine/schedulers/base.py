@@ -14,7 +14,7 @@ class Needs:
 
     Attributes:
         processes: Whether tasks must run outside the driver's process.
-        timeout: Seconds that a simulator may go without a pulse (see `tasks.support.timeout`).
+        timeout: Seconds that a simulator may go without a heartbeat (see `tasks.support.timeout`).
         retries: Further attempts at a task that fails with RunError or ends its process.
     """
 
@@ -49,7 +49,7 @@ class Scheduler(Protocol):
     def close(self) -> None: ...
 
 
-class Fates:
+class Cancellations:
     """Tracks which works are still wanted as groups fail."""
 
     def __init__(self, groups: Sequence[Sequence[Work]]) -> None:

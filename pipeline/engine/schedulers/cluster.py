@@ -15,11 +15,11 @@ from ....storage.errors import InputError, RunError
 from ....storage.store import Store
 from ....tasks.support.heartbeat import Listener
 from ..graph import Done, Work
-from .base import Fates, Needs
+from .base import Cancellations, Needs
 from .connection import connect
 from .preflight import Preflight, core_versions
 from .submission import Submission
-from .worker import Orders
+from .worker import TaskContext
 
 _NOTICE_SECONDS = 10.0
 
@@ -46,8 +46,8 @@ class Cluster:
     def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
         with _connected():
             self._check_workers(needs)
-            orders = Orders(f"rollbook-{uuid.uuid4().hex[:12]}", needs, self._preflight)
-            graph = Submission(self._client, Fates(groups), orders, self._connection.resources, listener)
+            context = TaskContext(f"rollbook-{uuid.uuid4().hex[:12]}", needs, self._preflight)
+            graph = Submission(self._client, Cancellations(groups), context, self._connection.resources, listener)
             self._staffed, self._unfinished = time.monotonic(), True
             try:
                 graph.run(self._check_staffed)

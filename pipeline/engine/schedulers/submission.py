@@ -15,10 +15,10 @@ from distributed import KilledWorker
 from ....storage.errors import InputError, RollbookError, RunError
 from ....tasks.support.heartbeat import Listener
 from ..graph import Done, Work, reachable, unexpected
-from .base import Fates, dask_graph
+from .base import Cancellations, dask_graph
 from .serialization import pack_code, pack_work
-from .task_status import Board
-from .worker import Orders, run_task
+from .task_status import TaskStatus
+from .worker import TaskContext, run_task
 
 _POLL_SECONDS = 0.25
 
@@ -27,9 +27,14 @@ class Submission:
     """One stage on its way through the cluster."""
 
     def __init__(
-        self, client: Any, fates: Fates, orders: Orders, resources: Mapping[str, float], listener: Listener
+        self,
+        client: Any,
+        cancellations: Cancellations,
+        context: TaskContext,
+        resources: Mapping[str, float],
+        listener: Listener,
     ) -> None:
-        self._client, self._fates, self._orders, self._resources = client, fates, orders, resources
+        self._client, self._cancellations, self._context, self._resources = client, cancellations, context, resources
         self._listener, self._progress = listener, (0, 0)
         self._futures: dict[Any, str] = {}
         self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -38,7 +43,9 @@ class Submission:
     def run(self, on_poll: Callable[[], None]) -> None:
         """Dask gives up on tasks that only stood near a crash. They go again, while that explains it."""
         seen = None
-        while keys := [key for key in self._fates.roots if key not in self.outcomes and self._fates.is_wanted(key)]:
+        while keys := [
+            key for key in self._cancellations.roots if key not in self.outcomes and self._cancellations.is_wanted(key)
+        ]:
             state = len(self.outcomes), sum(map(bool, self._poll().running.values())) if seen else 0
             if state == seen:
                 raise RunError("the cluster's workers keep dying before they start a task. See their logs.")
@@ -51,7 +58,7 @@ class Submission:
             for future in self._futures:
                 future.release()
             if self._client.status == "running":
-                self._client.set_metadata([self._orders.board], {})
+                self._client.set_metadata([self._context.board], {})
 
     def _submit(self, keys: Sequence[str]) -> None:
         prefix = f"rollbook-{uuid.uuid4().hex[:8]}"  # Dask would answer a key that it still holds from memory.
@@ -69,10 +76,10 @@ class Submission:
                 return _refuse, str(error)
             if codes and self._resources:
                 resources[prefix + work.key] = self._resources
-            return run_task, self._orders, work.key, packed, List(*(TaskRef(f"code-{prefix}{t}") for t in codes))
+            return run_task, self._context, work.key, packed, List(*(TaskRef(f"code-{prefix}{t}") for t in codes))
 
-        graph = dask_graph(reachable(self._fates.works[key] for key in keys), task, prefix) | data
-        if keys := [key for key in keys if self._fates.is_wanted(key)]:
+        graph = dask_graph(reachable(self._cancellations.works[key] for key in keys), task, prefix) | data
+        if keys := [key for key in keys if self._cancellations.is_wanted(key)]:
             names = [prefix + key for key in keys]
             asked = {name: resources.get(name, {}) for name in graph}.get if resources else None
             futures = self._client.get(graph, names, sync=False, resources=asked)
@@ -108,8 +115,8 @@ class Submission:
                 self._settle(key, Done(error=error if isinstance(error, RollbookError) else unexpected(error)))
             future.release()  # Or its worker's death would have it computed again.
 
-    def _poll(self) -> Board:
-        board = Board.read(self._client, self._orders.board)
+    def _poll(self) -> TaskStatus:
+        board = TaskStatus.read(self._client, self._context.board)
         episodes, steps = (sum(counts[k] for counts in board.progress.values()) for k in (0, 1))
         self._listener(episodes - self._progress[0], steps - self._progress[1])
         self._progress = episodes, steps
@@ -120,8 +127,8 @@ class Submission:
     def _settle(self, key: str, done: Done) -> None:
         self.outcomes[key] = done
         if done.error:
-            self._fates.fail(key)
-            for future in [future for future, root in self._futures.items() if not self._fates.is_wanted(root)]:
+            self._cancellations.fail(key)
+            for future in [future for future, root in self._futures.items() if not self._cancellations.is_wanted(root)]:
                 del self._futures[future]
                 future.release()
 

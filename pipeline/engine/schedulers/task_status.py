@@ -19,7 +19,7 @@ _PROCESS = uuid.uuid4().hex[:12]
 
 
 @dataclass(frozen=True)
-class Board:
+class TaskStatus:
     """One graph's entries, as the driver reads them.
 
     Attributes:
@@ -33,11 +33,11 @@ class Board:
     failed: dict[str, bytes] = field(default_factory=dict)
 
     @staticmethod
-    def read(client: Any, name: str) -> "Board":
-        return Board(**client.get_metadata([name], {}))
+    def read(client: Any, name: str) -> "TaskStatus":
+        return TaskStatus(**client.get_metadata([name], {}))
 
 
-class Seat:
+class WorkerSlot:
     """One worker thread's place on a board."""
 
     def __init__(self, worker: Any, board: str) -> None:
@@ -49,10 +49,10 @@ class Seat:
         running = self._call(self._worker.scheduler.get_metadata, keys=[self._board, "running"], default={})
         return [entry[1] for entry in running.values() if entry and entry[0] == key]
 
-    def sign_in(self, key: str, epitaph: str) -> None:
-        self._post("running", self._name, (key, epitaph))
+    def mark_started(self, key: str, crash_message: str) -> None:
+        self._post("running", self._name, (key, crash_message))
 
-    def sign_out(self) -> None:
+    def mark_ended(self) -> None:
         self._post("running", self._name, None)
 
     def report(self, episodes: int, steps: int) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from ....storage.errors import RunError
 from ....tasks.support.heartbeat import Listener, listening
 from ..graph import Done, Work, perform
-from .base import Fates, Needs, Stopped, dask_graph
+from .base import Cancellations, Needs, Stopped, dask_graph
 
 _GRACE_SECONDS = 1.0
 
@@ -50,7 +50,7 @@ class _Daemons:
                 answer()
 
     def abandon(self) -> None:
-        """Give tasks a moment to reach a pulse, then interrupt any that loop in Python without one."""
+        """Give tasks a moment to reach a heartbeat, then interrupt any that loop in Python without one."""
         with self._lock:
             self._size = 0
         for _ in self._threads:
@@ -78,42 +78,42 @@ class Threads:
         from dask.local import get_async
         from threadpoolctl import threadpool_limits
 
-        fates, interrupted = Fates(groups), threading.Event()
+        cancellations, interrupted = Cancellations(groups), threading.Event()
         outcomes: dict[str, Done] = {}
         # Rollouts get one thread. Writing one shard beside the next one's loop loses more to the GIL than it
         # gains, and each thread that has held a shard keeps that much memory from the system.
         pool, lane = _Daemons(self._threads), _Daemons(1)
 
         def attempt(work: Work, *inputs: Done) -> Done:
-            def on_pulse(episodes: int, steps: int) -> None:
-                if interrupted.is_set() or not fates.is_wanted(work.key):
+            def on_heartbeat(episodes: int, steps: int) -> None:
+                if interrupted.is_set() or not cancellations.is_wanted(work.key):
                     raise Stopped
                 listener(episodes, steps)
 
             try:
-                with listening(on_pulse):
-                    on_pulse(0, 0)
+                with listening(on_heartbeat):
+                    on_heartbeat(0, 0)
                     done = perform(work, *inputs, retries=needs.retries)
             except Stopped:
                 return Done(error=RunError("stopped, since another task failed."))
             if done.error:
                 outcomes[work.key] = done
-                fates.fail(work.key)
+                cancellations.fail(work.key)
             return done
 
         def in_lane(work: Work, *inputs: Done) -> Any:
             return lane.submit(attempt, work, *inputs).result()
 
-        graph = dask_graph(fates.works, lambda work: (in_lane if work.kind == "rollout" else attempt, work))
+        graph = dask_graph(cancellations.works, lambda work: (in_lane if work.kind == "rollout" else attempt, work))
         # The tasks already fill the cores. One BLAS thread also rounds as a cluster's workers do.
         with threadpool_limits(1, user_api="blas"):
             try:
-                results = get_async(pool.submit, self._threads, graph, fates.roots, chunksize=1)
+                results = get_async(pool.submit, self._threads, graph, cancellations.roots, chunksize=1)
             finally:
                 interrupted.set()
                 lane.abandon()  # First, since the pool's threads wait for it.
                 pool.abandon()
-        return outcomes | {key: done for key, done in zip(fates.roots, results, strict=True) if not done.error}
+        return outcomes | {key: done for key, done in zip(cancellations.roots, results, strict=True) if not done.error}
 
     def close(self) -> None:
         if self._torch_threads is not None:

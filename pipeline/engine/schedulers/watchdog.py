@@ -45,7 +45,7 @@ class Watchdog:
         call = None
         while not ended.wait(min(self._seconds / 4, 0.5)):
             self._arm()
-            # A loop pulses once for a step of all its environments, and the timeout is for each of them.
+            # A loop heartbeats once for a step of all its environments, and the timeout is for each of them.
             earlier, call = call, _outside_call(sys._current_frames()[thread])
             if call is not earlier:
                 self.feed()

@@ -18,14 +18,14 @@ from ..graph import Done, perform, unexpected
 from .base import Needs, Stopped
 from .preflight import Preflight, check_worker
 from .serialization import unpack_work
-from .task_status import Seat
+from .task_status import WorkerSlot
 from .watchdog import Watchdog
 
 _REPORT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Orders:
+class TaskContext:
     """What all the tasks of one graph are told. `board` names its notice board."""
 
     board: str
@@ -33,30 +33,30 @@ class Orders:
     preflight: Preflight
 
 
-def run_task(orders: Orders, key: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done) -> Done:
+def run_task(context: TaskContext, key: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done) -> Done:
     if not faulthandler.is_enabled():
         faulthandler.enable(file=2)  # So that the worker's log shows where a simulator crashed.
     worker = get_worker()
-    seat, timeout = Seat(worker, orders.board), orders.needs.timeout
-    crashes = seat.crashes(key)
+    slot, timeout = WorkerSlot(worker, context.board), context.needs.timeout
+    crashes = slot.crashes(key)
     hang = f", or hung past the timeout of {timeout:g} s" if timeout else ""
-    seat.sign_in(key, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
+    slot.mark_started(key, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
     try:
         try:
-            check_worker(orders.preflight)
+            check_worker(context.preflight)
             work = unpack_work(packed, dict(codes))
         except InputError as error:
             raise InputError(f"worker {worker.address}: {error}") from None
-        if orders.needs.processes or "metadrive" in sys.modules:
+        if context.needs.processes or "metadrive" in sys.modules:
             _stop_profiler(worker)
         with ExitStack() as exits:
-            pulses = _Pulses(seat, worker.state.tasks.get(thread_state.key))
+            heartbeats = _Heartbeats(slot, worker.state.tasks.get(thread_state.key))
             if timeout is not None:
-                pulses.watchdog = Watchdog(timeout, lambda message: seat.sign_in(key, message))
-                exits.enter_context(guarded_by(pulses.watchdog.watching))
-            exits.enter_context(listening(pulses))
-            exits.callback(pulses.report)
-            done = perform(work, *inputs, retries=orders.needs.retries, crashes=crashes)
+                heartbeats.watchdog = Watchdog(timeout, lambda message: slot.mark_started(key, message))
+                exits.enter_context(guarded_by(heartbeats.watchdog.watching))
+            exits.enter_context(listening(heartbeats))
+            exits.callback(heartbeats.report)
+            done = perform(work, *inputs, retries=context.needs.retries, crashes=crashes)
     except Stopped:
         raise RunError("stopped, since the task is no longer wanted.") from None
     except RollbookError as error:
@@ -64,11 +64,11 @@ def run_task(orders: Orders, key: str, packed: bytes, codes: list[tuple[str, byt
     except Exception as error:
         done = Done(error=unexpected(error))
     finally:
-        seat.sign_out()
+        slot.mark_ended()
     if done.error is not None:
         done.error.__cause__ = done.error.__context__ = None  # The driver may be unable to load a user's exception.
         if not any(earlier.error for earlier in inputs):
-            seat.fail(key, done)
+            slot.fail(key, done)
     return done
 
 
@@ -78,11 +78,11 @@ def _stop_profiler(worker: Any) -> None:
         worker.loop.add_callback(sampling.stop)
 
 
-class _Pulses:
+class _Heartbeats:
     """Feeds the watchdog, passes progress on now and then, and stops a task that was cancelled."""
 
-    def __init__(self, seat: Seat, task: object) -> None:
-        self._seat, self._task = seat, task
+    def __init__(self, slot: WorkerSlot, task: object) -> None:
+        self._slot, self._task = slot, task
         self._counts: Sequence[int] = (0, 0)
         self._due = time.monotonic() + _REPORT_SECONDS
         self.watchdog: Watchdog | None = None
@@ -98,5 +98,5 @@ class _Pulses:
 
     def report(self) -> None:
         if any(self._counts):
-            self._seat.report(*self._counts)
+            self._slot.report(*self._counts)
         self._counts, self._due = (0, 0), time.monotonic() + _REPORT_SECONDS

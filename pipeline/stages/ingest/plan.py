@@ -10,7 +10,7 @@ from typing import Any
 
 from ....storage.errors import InputError
 from ....storage.keys import content_key
-from ....storage.logs.ingest.schema import Form
+from ....storage.logs.ingest.schema import LogSchema
 from ....storage.logs.source import LogFile
 from ....storage.manifest import (
     Manifest,
@@ -144,11 +144,13 @@ class Import:
         kept = {name: log for name, log in logs.items() if known.get(name) == self._digests[name]}
         added = [log for name, log in logs.items() if name not in kept]
         reads = yield from self._read(added)
-        forms = (before.forms if before else {}) | {name: own for read in reads for name, own in read.forms.items()}
-        ledger = Ledger(numbers, {name: forms[name] for name in logs})
+        schemas = (before.schemas if before else {}) | {
+            name: own for read in reads for name, own in read.schemas.items()
+        }
+        ledger = Ledger(numbers, {name: schemas[name] for name in logs})
         merged = ledger.merged
         stale: Stale | None = None
-        if before and all(merged[agent].extends(form) for agent, form in before.merged.items() if agent in merged):
+        if before and all(merged[agent].extends(schema) for agent, schema in before.merged.items() if agent in merged):
             [stale] = yield [
                 self._work(
                     tasks.find_stale,
@@ -169,7 +171,7 @@ class Import:
             reads += yield from self._read([kept[name] for name in stale.reread], only_stale=True)
             self._indexes, self._standing = [log.index for log in added], stale.entries
             for agent, noted in before.noted.items():
-                ledger.note(agent, {kind: own[~tasks.is_among(own, stale.places)] for kind, own in noted.items()})
+                ledger.note(agent, {kind: own[~tasks.is_among(own, stale.sort_keys)] for kind, own in noted.items()})
         lineage = content_key(self._key, numbers, stale and Ledger.key(self._earlier))
         fault = yield from self._stitch(reads, merged, ledger, lineage)
         self._ledger = replace(ledger, fault=fault or (before.fault if before else ""))
@@ -199,18 +201,20 @@ class Import:
         reads: list[Read] = yield works
         return reads
 
-    def _stitch(self, reads: Sequence[Read], forms: Mapping[str, Form], ledger: Ledger, lineage: str) -> Plan[str]:
+    def _stitch(
+        self, reads: Sequence[Read], schemas: Mapping[str, LogSchema], ledger: Ledger, lineage: str
+    ) -> Plan[str]:
         """Make the new shards, and add what they left out to `ledger`. Gives one of the faults that were skipped."""
         from ....storage.logs.ingest.external_sort import cut
 
         files = dict(enumerate(self._digests))
         works: list[tuple[str, Work]] = []
-        for agent, form in forms.items():
+        for agent, schema in schemas.items():
             pieces = [piece for read in reads for piece in read.pieces if piece.agent == agent]
             for span in cut(pieces) if pieces else ():
                 own = [piece.within(*span) for piece in pieces if piece.blocks(*span)]
                 task = partial(tasks.stitch_shard, self._scratch.store, content_key(lineage, agent, span))
-                works.append((agent, self._work(task, own, span, form, self.settings, files)))
+                works.append((agent, self._work(task, own, span, schema, self.settings, files)))
         shards: list[Made] = yield [work for _, work in works]
         for (agent, _), made in zip(works, shards, strict=True):
             self._made += [] if made.entry is None else [(agent, made.entry)]
@@ -240,8 +244,8 @@ def _recipe(manifests: Mapping[str, Manifest]) -> Mapping[str, Any]:
     return next(iter(manifests.values())).recipe
 
 
-def _newest(forms: Mapping[str, Form]) -> float | None:
-    return next((form.newest for form in forms.values()), None)
+def _newest(schemas: Mapping[str, LogSchema]) -> float | None:
+    return next((schema.newest for schema in schemas.values()), None)
 
 
 def _files_at(path: Path) -> Iterator[Path]:

@@ -15,7 +15,7 @@ from ..source import Cells, Faults, Settings, Table
 from .external_sort import is_run
 from .inferred_spaces import declared_action_space, infer_space
 from .normalize import disagree
-from .schema import Form
+from .schema import LogSchema
 
 _SUM_TOLERANCE = 0.011  # Three thirds, written as 0.33, still pass.
 
@@ -23,8 +23,8 @@ _SUM_TOLERANCE = 0.011  # Three thirds, written as 0.33, still pass.
 class Assembler:
     """`steps` are the table's rows that are steps, in order, and `faults` counts along them."""
 
-    def __init__(self, table: Table, form: Form, settings: Settings, steps: Ints, faults: Faults) -> None:
-        self._table, self._form, self._settings, self._steps, self._faults = table, form, settings, steps, faults
+    def __init__(self, table: Table, schema: LogSchema, settings: Settings, steps: Ints, faults: Faults) -> None:
+        self._table, self._schema, self._settings, self._steps, self._faults = table, schema, settings, steps, faults
         self._is_run = is_run(steps)
         self._columns: dict[str, Array] = {}
         self._labels: dict[str, tuple[str, ...]] = {}
@@ -33,20 +33,20 @@ class Assembler:
     def batch(self, ends: Mapping[str, Array], *, first: Ints, last: Ints, closing: Ints) -> Batch:
         """Each episode has a `first` and a `last` step, and perhaps a `closing` row (else -1) after them."""
         self._columns |= ends
-        if self._form.parts("obs"):
+        if self._schema.parts("obs"):
             self._observations(last, closing)
-        if self._form.parts("action"):
+        if self._schema.parts("action"):
             self._actions()
-        for name in self._form.columns:
+        for name in self._schema.columns:
             root = root_of(name)
             if root == "report":
                 self._put(name, (lists := self._take(name)).flatten())
                 self._columns[f"count.{name}"] = to_numpy(pc.list_value_length(lists)).astype(np.int32)
             elif root in ("reward", "log_prob", "info", "applied_action", "episode", "reset_info", "seed"):
                 self._put(name, self._take(name, first if dimension(name) == "episode" else None))
-        if "id" in self._form.columns and "episode.id" not in self._form.columns:
+        if "id" in self._schema.columns and "episode.id" not in self._schema.columns:
             self._put("episode.id", self._take("id", first))
-        if self._form.parts("action"):
+        if self._schema.parts("action"):
             self._propensities()
         return Batch(self._columns, self._labels, self._spaces)
 
@@ -75,21 +75,21 @@ class Assembler:
 
     def _in_order(self, name: str, found: Cells) -> list[str]:
         """Labels as the file declares them, then sorted, so that the order of rows changes no code."""
-        return list(dict.fromkeys([*self._form.labels.get(name, ()), *sorted(found.to_pylist())])) or [""]
+        return list(dict.fromkeys([*self._schema.labels.get(name, ()), *sorted(found.to_pylist())])) or [""]
 
     def _is_vector(self, root: str) -> bool:
-        types = [self._form.columns[name] for name in self._form.parts(root)]
-        return root in self._form.stacked and not any(column.is_text or column.shape for column in types)
+        types = [self._schema.columns[name] for name in self._schema.parts(root)]
+        return root in self._schema.stacked and not any(column.is_text or column.shape for column in types)
 
     def _observations(self, last: Ints, closing: Ints) -> None:
         seen, after = {}, {}
-        for name in self._form.parts("obs"):
+        for name in self._schema.parts("obs"):
             seen[name], after[name] = self._take(name), self._take(name, closing)
-            if f"final_{name}" in self._form.columns:
+            if f"final_{name}" in self._schema.columns:
                 following = self._take(f"final_{name}", last)
                 if describe(following).shape != describe(seen[name]).shape or is_text(following) != is_text(seen[name]):
                     raise InputError(
-                        f"{self._form.origin}: {name} is {describe(seen[name])}, "
+                        f"{self._schema.origin}: {name} is {describe(seen[name])}, "
                         f"but the next one is {describe(following)}."
                     )
                 after[name] = pc.coalesce(after[name], following.cast(seen[name].type, safe=False))
@@ -124,19 +124,19 @@ class Assembler:
                 )
                 self._columns |= {} if has_final.all() else {f"has.final_{name}": has_final}
                 self._labels |= {f"final_{name}": self._labels[name]} if name in self._labels else {}
-        declared = self._form.spaces.get("obs")
+        declared = self._schema.spaces.get("obs")
         if declared is None or not self._fits(declared, "obs", stored):
             values = {
                 name: np.concatenate([steps, finals[has_final]]) if steps.ndim == 1 else steps
                 for name, (steps, finals) in stored.items()
             }
-            declared = infer_space("obs", values, self._labels, names or [self._form.roles["obs"]])
+            declared = infer_space("obs", values, self._labels, names or [self._schema.roles["obs"]])
         self._spaces["obs"] = declared
 
     def _source(self, name: str) -> str:
         """The file's own name for one of the columns of `obs` or `action`."""
         root, _, key = name.partition(".")
-        return key if root in self._form.stacked else name if key else self._form.roles[root]
+        return key if root in self._schema.stacked else name if key else self._schema.roles[root]
 
     def _fits(self, space: Space, root: str, names: Mapping[str, object]) -> bool:
         declared = leaves(space, root)
@@ -145,7 +145,7 @@ class Assembler:
         )
 
     def _actions(self) -> None:
-        parts = {name: self._take(name) for name in self._form.parts("action")}
+        parts = {name: self._take(name) for name in self._schema.parts("action")}
         if self._is_vector("action"):
             self._columns["action"] = np.stack([to_numpy(cells) for cells in parts.values()], axis=1)
             parts = {"action": None}
@@ -155,7 +155,7 @@ class Assembler:
                 self._put_action(name, cells)
         values = {name: self._columns[name] for name in parts}
         space = declared_action_space(self._settings.action_space, values, self._labels) or self._space_of_probs()
-        if space is None and (space := self._form.spaces.get("action")) and not self._fits(space, "action", parts):
+        if space is None and (space := self._schema.spaces.get("action")) and not self._fits(space, "action", parts):
             space = None
         self._spaces["action"] = space = space or infer_space("action", values, self._labels, [])
         if space["type"] == "Discrete":
@@ -173,11 +173,11 @@ class Assembler:
             self._put(name, cells)
             return
         cells = cells if is_list(cells) else cells.cast(pa.string())
-        keys = sorted(part.removeprefix("action_probs.") for part in self._form.parts("action_probs") if "." in part)
-        if self._form.parts("action_probs") and not (labels or keys or name in self._form.labels):
+        keys = sorted(part.removeprefix("action_probs.") for part in self._schema.parts("action_probs") if "." in part)
+        if self._schema.parts("action_probs") and not (labels or keys or name in self._schema.labels):
             raise InputError(
-                f"{self._form.origin}: the actions are labels, and nothing says which probability in "
-                f"{self._form.roles['probs']!r} is whose. List them in order with `action_space: {{labels: [...]}}`."
+                f"{self._schema.origin}: the actions are labels, and nothing says which probability in "
+                f"{self._schema.roles['probs']!r} is whose. List them in order with `action_space: {{labels: [...]}}`."
             )
         labels = labels or keys or self._in_order(name, pc.unique(innermost(cells)[0]).drop_null())
         self._put(name, cells, labels)
@@ -188,16 +188,16 @@ class Assembler:
 
     def _space_of_probs(self) -> Space | None:
         """The whole distribution shows every action, even one that was never taken."""
-        parts = self._form.parts("action_probs")
-        if not parts or "action" in self._labels or "action" in self._form.spaces:
+        parts = self._schema.parts("action_probs")
+        if not parts or "action" in self._labels or "action" in self._schema.spaces:
             return None
         numbers = _numbered(parts)
-        count = len(parts) if parts != ["action_probs"] else int(np.prod(self._form.columns["action_probs"].shape))
+        count = len(parts) if parts != ["action_probs"] else int(np.prod(self._schema.columns["action_probs"].shape))
         declared = {"n": max(numbers) - min(numbers) + 1, "start": min(numbers)} if numbers else {"n": count}
         return declared_action_space(declared, {n: v for n, v in self._columns.items() if n == "action"}, {})
 
     def _propensities(self) -> None:
-        space, roles = self._spaces["action"], self._form.roles
+        space, roles = self._spaces["action"], self._schema.roles
         has = self._columns.get("has.log_prob", "log_prob" in self._columns)
         logs = np.where(has, self._columns.get("log_prob", np.zeros(len(self._steps))), np.nan)
         if not any(map(is_continuous, leaves(space, "action").values())):
@@ -209,7 +209,7 @@ class Assembler:
                     "give the actions' bounds with `action_space: {low: ..., high: ...}`."
                 ),
             )
-        if not self._form.parts("action_probs"):
+        if not self._schema.parts("action_probs"):
             return
         probs, given = self._distribution(space)
         total, column = probs.sum(axis=1), roles["probs"]
@@ -239,10 +239,10 @@ class Assembler:
 
     def _distribution(self, space: Space) -> tuple[Array, Bools]:
         """[step, action] the behavior's probabilities in the space's order, and the steps that have them."""
-        parts = {name: self._take(name) for name in self._form.parts("action_probs")}
+        parts = {name: self._take(name) for name in self._schema.parts("action_probs")}
         given = np.any([present(cells) for cells in parts.values()], axis=0)
         misfit = InputError(
-            f"{self._form.origin}: {self._form.roles['probs']} must hold one probability for each action of "
+            f"{self._schema.origin}: {self._schema.roles['probs']} must hold one probability for each action of "
             f"a discrete space, and the space is {show(space)}."
         )
         if space["type"] != "Discrete" or any(describe(cells).is_text for cells in parts.values()):

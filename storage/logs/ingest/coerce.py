@@ -119,12 +119,12 @@ class Values:
         if pa.types.is_timestamp(cells.type):
             return seconds(cells)
         head = cells.drop_null().slice(0, 64)
-        form = self.settings.time_format
-        is_dated = is_text(cells) and (form or parse_text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any())
+        schema = self.settings.time_format
+        is_dated = is_text(cells) and (schema or parse_text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any())
         if is_dated and not (counts and parse_text.cast_all(head, pa.int64())):
-            read = parse_text.times(cells, form)
+            read = parse_text.times(cells, schema)
             advice = "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
-            self._refuse(parse_text.unread(cells, read), name, f"`time_format` is {form!r}." if form else advice)
+            self._refuse(parse_text.unread(cells, read), name, f"`time_format` is {schema!r}." if schema else advice)
             return read
         read = as_integers(self.numbers(name))
         if counts and pa.types.is_integer(read.type) and (pc.max(read).as_py() or 0) < _EPOCH:

@@ -1,4 +1,4 @@
-"""Which episode each row belongs to, and where in it. `rows` lists the columns that say so."""
+"""Which episode each row belongs to, and where in it. `normalize` lists the columns that say so."""
 
 from collections.abc import Mapping
 
@@ -17,20 +17,20 @@ from .roles import Match
 _SCOPE_SHIFT = 40
 
 
-class Placer:
+class EpisodeKeys:
     """Takes one file's chunks in order."""
 
     def __init__(self, file: LogFile, settings: Settings) -> None:
         self.file, self.settings = file, settings
         self._episodes = 0
 
-    def place(self, values: Values, roles: Mapping[str, Match], known: Mapping[str, Cells]) -> dict[str, Cells]:
+    def columns(self, values: Values, roles: Mapping[str, Match], known: Mapping[str, Cells]) -> dict[str, Cells]:
         """`known` has the rows' flags."""
         chunk, count, scope = values.chunk, len(values.chunk.rows), self.file.number
         columns = {"file": pa.array(np.full(count, self.file.order, np.int32)), "row": pa.array(chunk.rows)}
         if "episode" in roles:
             ids = _with_agent_index(values.ids(roles["episode"].column), values, roles)
-            key = _places_of(ids)
+            key = _sort_keys_of(ids)
             scope = scope if chunk.ids == "local" else self.file.scope
             columns["id"] = ids
             if "step" in roles:
@@ -52,7 +52,7 @@ class Placer:
         if scope:
             columns["scope"] = pa.array(np.full(count, scope, np.int32))
             key = (scope << _SCOPE_SHIFT) | (key & ((1 << _SCOPE_SHIFT) - 1))
-        return columns | {"place": pa.array(key)}
+        return columns | {"sort_key": pa.array(key)}
 
     def _count_episodes(self, values: Values, roles: Mapping[str, Match], known: Mapping[str, Cells]) -> Ints:
         """Number the episodes of a file that has no ids."""
@@ -75,7 +75,7 @@ class Placer:
         return numbers
 
 
-def _places_of(ids: Cells) -> Ints:
+def _sort_keys_of(ids: Cells) -> Ints:
     """A whole number for each id: itself if it spells one, and otherwise a hash."""
     if not is_text(ids):
         return to_numpy(ids)
@@ -83,11 +83,11 @@ def _places_of(ids: Cells) -> Ints:
 
     coded = ids.dictionary_encode()
     names = coded.dictionary
-    places: Ints = hash_array(names.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
+    sort_keys: Ints = hash_array(names.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
     if (digits := parse_text.matches(names, r"^(0|-?[1-9]\d{0,18})$")).any():
         wide = names.filter(digits).cast(pa.decimal128(20))
-        places[digits] = to_numpy(wide.cast(pa.int64(), safe=False))
-    return places[to_numpy(coded.indices)]
+        sort_keys[digits] = to_numpy(wide.cast(pa.int64(), safe=False))
+    return sort_keys[to_numpy(coded.indices)]
 
 
 def _with_agent_index(ids: Cells, values: Values, roles: Mapping[str, Match]) -> Cells:

@@ -1,4 +1,4 @@
-"""Sorts rows by episode beyond memory: sorted pieces are set aside, and read back a range of places at a time."""
+"""Sorts rows by episode beyond memory: sorted pieces are set aside, and read back a range of sort keys at a time."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from ...errors import InputError
 from ...store import Store
 from ..arrow.convert import arrow_type, whole
 from ..source import MAX_EPISODE_BYTES, Table
-from .schema import Form, spellings
+from .schema import LogSchema, spellings
 
 PIECE_BYTES = 16 << 20
 SHARD_BYTES = 32 << 20
@@ -25,12 +25,12 @@ _SAMPLES = 256
 
 @dataclass(frozen=True)
 class Piece:
-    """One agent's rows in order of place, as Arrow blocks laid end to end in one object.
+    """One agent's rows in order of sort key, as Arrow blocks laid end to end in one object.
 
     Attributes:
-        first, last: [block] the least and greatest place.
+        first, last: [block] the least and greatest sort key.
         offsets: [block + 1] where each block begins.
-        samples: The places of evenly spaced rows.
+        samples: The sort keys of evenly spaced rows.
     """
 
     agent: str
@@ -42,7 +42,7 @@ class Piece:
     samples: Ints
 
     def blocks(self, low: int, high: int) -> range:
-        """Those that may hold places from `low` to `high`, inclusive."""
+        """Those that may hold sort keys from `low` to `high`, inclusive."""
         return range(np.searchsorted(self.last, low), np.searchsorted(self.first, high, "right"))
 
     def within(self, low: int, high: int) -> "Piece":
@@ -75,10 +75,10 @@ def is_run(rows: Ints) -> bool:
 def write_piece(scratch: Store, agent: str, tables: Sequence[Table]) -> Piece:
     """Sort tables that share a schema, and write them as one piece."""
     table = pa.concat_tables(tables)
-    place = table["place"].to_numpy()
-    if (place[1:] < place[:-1]).any():
-        order = stable_order(place)
-        table, place = whole(table).take(order), place[order]
+    sort_key = table["sort_key"].to_numpy()
+    if (sort_key[1:] < sort_key[:-1]).any():
+        order = stable_order(sort_key)
+        table, sort_key = whole(table).take(order), sort_key[order]
     block = max(_BLOCK_BYTES, _COLUMN_BYTES * table.num_columns)
     batches = [batch for batch in table.to_batches(max(len(table) * block // table.nbytes, 1)) if len(batch)]
     blocks = [batch.serialize() for batch in batches]
@@ -89,17 +89,17 @@ def write_piece(scratch: Store, agent: str, tables: Sequence[Table]) -> Piece:
         agent,
         path,
         table.schema.serialize().to_pybytes(),
-        place[edges[:-1]],
-        place[edges[1:] - 1],
+        sort_key[edges[:-1]],
+        sort_key[edges[1:] - 1],
         np.cumsum([0, *map(len, blocks)]),
-        place[np.linspace(0, len(table) - 1, min(_SAMPLES, len(table))).astype(np.int64)],
+        sort_key[np.linspace(0, len(table) - 1, min(_SAMPLES, len(table))).astype(np.int64)],
     )
 
 
 def cut(pieces: Sequence[Piece]) -> list[tuple[int, int]]:
-    """Inclusive ranges of places that cover all rows, with about a shard's worth in each."""
+    """Inclusive ranges of sort keys that cover all rows, with about a shard's worth in each."""
     weights = np.concatenate([np.full(len(p.samples), p.offsets[-1] / len(p.samples)) for p in pieces])
-    places, which = np.unique(np.concatenate([piece.samples for piece in pieces]), return_inverse=True)
+    sort_keys, which = np.unique(np.concatenate([piece.samples for piece in pieces]), return_inverse=True)
     weights = np.bincount(which, weights)
     if weights.max() > MAX_EPISODE_BYTES:
         raise InputError(
@@ -108,15 +108,15 @@ def cut(pieces: Sequence[Piece]) -> list[tuple[int, int]]:
         )
     total = np.cumsum(weights)
     shard = (total - weights) * np.ceil(total[-1] / SHARD_BYTES) // total[-1]
-    starts = [*places[np.flatnonzero(np.diff(shard, prepend=-1))].tolist(), int(places[-1]) + 1]
+    starts = [*sort_keys[np.flatnonzero(np.diff(shard, prepend=-1))].tolist(), int(sort_keys[-1]) + 1]
     return [(low, following - 1) for low, following in pairwise(starts)]
 
 
-def gather(scratch: Store, pieces: Iterable[Piece], low: int, high: int, form: Form) -> Table:
-    """All rows whose places are in an inclusive range, with the columns and types of `form`."""
+def gather(scratch: Store, pieces: Iterable[Piece], low: int, high: int, schema: LogSchema) -> Table:
+    """All rows whose sort keys are in an inclusive range, with the columns and types of `schema`."""
     types = {
         name: pa.large_list(arrow_type(column)) if name.startswith("report.") else arrow_type(column)
-        for name, column in form.columns.items()
+        for name, column in schema.columns.items()
     }
 
     def conformed(piece: Piece) -> Iterator[Table]:
@@ -124,11 +124,13 @@ def gather(scratch: Store, pieces: Iterable[Piece], low: int, high: int, form: F
             return
         offsets = piece.offsets[blocks.start : blocks.stop + 1].tolist()
         data = pa.py_buffer(scratch.objects.get(piece.path, offsets[0], offsets[-1]))
-        schema = pa.ipc.read_schema(pa.py_buffer(piece.schema))
-        table = pa.Table.from_batches(pa.ipc.read_record_batch(data[at - offsets[0] :], schema) for at in offsets[:-1])
-        place = table["place"].to_numpy()
-        start, stop = np.searchsorted(place, low), np.searchsorted(place, high, "right")
-        table = table.slice(start, stop - start).rename_columns(spellings(schema.names, types))
+        arrow_schema = pa.ipc.read_schema(pa.py_buffer(piece.schema))
+        table = pa.Table.from_batches(
+            pa.ipc.read_record_batch(data[at - offsets[0] :], arrow_schema) for at in offsets[:-1]
+        )
+        sort_key = table["sort_key"].to_numpy()
+        start, stop = np.searchsorted(sort_key, low), np.searchsorted(sort_key, high, "right")
+        table = table.slice(start, stop - start).rename_columns(spellings(arrow_schema.names, types))
         have = set(table.column_names)
         yield pa.table(
             {

@@ -2,7 +2,7 @@
 
 Rows keep a stored dataset's column names, and `final_obs` is the observation after each row. They gain:
 
-    place       where the episode sorts; rows of one episode share it
+    sort_key    where the episode sorts; rows of one episode share it
     scope, id   what tells episodes apart
     file, row   where the row came from
     step, time  its order: int64 counts steps, and float64 only orders them
@@ -41,9 +41,9 @@ from ..arrow.convert import (
 )
 from ..source import MAX_CHOICES, Cells, Chunk, LogFile, Settings, Table
 from .coerce import Values, as_integers
-from .episode_keys import Placer
+from .episode_keys import EpisodeKeys
 from .roles import Match, fold, match_roles
-from .schema import Form
+from .schema import LogSchema
 
 _STORED_NAMES = re.compile(r"(info|episode|reset_info|report)\..+|applied_action(\..+)?")
 _ROLES = {"obs": "obs", "next_obs": "final_obs", "action": "action", "probs": "action_probs"}
@@ -55,30 +55,30 @@ class RowReader:
     def __init__(self, file: LogFile, settings: Settings) -> None:
         self.file, self.settings = file, settings
         self.first_fault = ""
-        self._placer = Placer(file, settings)
+        self._episode_keys = EpisodeKeys(file, settings)
 
-    def read(self, chunk: Chunk) -> Iterator[tuple[str, Table, Form]]:
-        """Each agent's rows, with their form."""
+    def read(self, chunk: Chunk) -> Iterator[tuple[str, Table, LogSchema]]:
+        """Each agent's rows, with their schema."""
         values = Values(chunk, self.settings, self.file.name)
         roles = match_roles(list(values.columns), self.settings, self.file.name)
         if "agent" not in roles and {"eps_id", "module_id", "agent_id"} <= values.columns.keys():
             roles |= {} if is_empty(values.columns["agent_id"]) else {"agent": Match({"": "agent_id"})}
         columns = self._decisions(values, roles)
         columns |= self._ends(values, roles)
-        columns |= self._placer.place(values, roles, columns)
+        columns |= self._episode_keys.columns(values, roles, columns)
         extras, skipped = _extras(values, roles)
         columns = _as_declared({n: cells for n, cells in (columns | extras).items() if not is_empty(cells)}, chunk)
         if values.faults.first:
             self.first_fault = self.first_fault or values.faults.first
             columns["bad"] = pa.array(values.faults.bad)
-        form = self._form(chunk, roles, columns, skipped)
+        schema = self._schema(chunk, roles, columns, skipped)
         table = whole(pa.table(columns))
         if "agent" not in roles:
-            yield chunk.agent, table, form
+            yield chunk.agent, table, schema
             return
         agents = values.ids(roles["agent"].column).cast(pa.string())
         for agent in pc.unique(agents):
-            yield agent.as_py(), table.filter(pc.equal(agents, agent)), form
+            yield agent.as_py(), table.filter(pc.equal(agents, agent)), schema
 
     def _decisions(self, values: Values, roles: Mapping[str, Match]) -> dict[str, Cells]:
         """What was seen, done and earned."""
@@ -115,9 +115,9 @@ class RowReader:
             flags[lacking] = pc.and_not(done, flags[other]) if other in flags else done
         return flags or {"unflagged": pa.array(np.ones(len(values.chunk.rows), dtype=bool))}
 
-    def _form(
+    def _schema(
         self, chunk: Chunk, roles: Mapping[str, Match], columns: Mapping[str, Cells], skipped: dict[str, str]
-    ) -> Form:
+    ) -> LogSchema:
         types: dict[str, Column] = {}
         for name, cells in columns.items():
             try:
@@ -128,7 +128,7 @@ class RowReader:
         flags = " or ".join(repr(named[role]) for role in ("terminated", "truncated", "done") if role in named)
         listed = (role for role in ("obs", "action", "probs") if role in roles and roles[role].listed)
         stacked = {_ROLES[r]: [f"{_ROLES[r]}.{key}" for key in _keyed(r, roles, self.file.name)] for r in listed}
-        form = Form(
+        schema = LogSchema(
             self.file.name,
             named,
             types,
@@ -140,8 +140,8 @@ class RowReader:
             newest=pc.max(columns["time"]).as_py() if "time" in columns else None,
         )
         if "step" in columns and columns["step"].type == pa.int64():
-            return replace(form, first_step=min(pc.min(columns["step"]).as_py(), 1))
-        return form
+            return replace(schema, first_step=min(pc.min(columns["step"]).as_py(), 1))
+        return schema
 
 
 def _keyed(role: str, roles: Mapping[str, Match], file: str) -> Mapping[str, str]:

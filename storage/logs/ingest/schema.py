@@ -16,8 +16,8 @@ _REQUIRED = ("obs", "final_obs", "action", "action_probs")
 
 
 @dataclass(frozen=True)
-class Form:
-    """The form of one agent's rows in a chunk, a file or a whole log.
+class LogSchema:
+    """The schema of one agent's rows in a chunk, a file or a whole log.
 
     Attributes:
         origin: The first file that has it.
@@ -46,9 +46,9 @@ class Form:
         return {**asdict(self), "columns": {name: [c.dtype, c.shape] for name, c in self.columns.items()}}
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> "Form":
+    def from_json(data: Mapping[str, Any]) -> "LogSchema":
         columns = {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in data["columns"].items()}
-        return Form(**{**data, "columns": columns, "rules": tuple(data["rules"])})
+        return LogSchema(**{**data, "columns": columns, "rules": tuple(data["rules"])})
 
     def general(self) -> tuple[object, ...]:
         """What most files of a log have in common."""
@@ -58,20 +58,22 @@ class Form:
         """The columns that make up `obs`, `action` or the like."""
         return self.stacked.get(root) or [name for name in self.columns if root_of(name) == root]
 
-    def completed(self) -> "Form":
-        """A whole log's form, in which a feature that is empty in every row keeps its place in the vector."""
+    def completed(self) -> "LogSchema":
+        """A whole log's schema, in which a feature that is empty in every row keeps its place in the vector."""
         empty = {name: Column("float64") for names in self.stacked.values() for name in names}
         return replace(self, columns={**empty, **self.columns})
 
-    def extends(self, earlier: "Form") -> bool:
-        """Whether episodes stored under the `earlier` form would be stored alike under this one."""
+    def extends(self, earlier: "LogSchema") -> bool:
+        """Whether episodes stored under the `earlier` schema would be stored alike under this one."""
 
-        def essence(form: Form) -> object:
+        def essence(schema: LogSchema) -> object:
             kept = [
-                (name, form.columns[name]) for root in ("obs", "action", "action_probs") for name in form.parts(root)
+                (name, schema.columns[name])
+                for root in ("obs", "action", "action_probs")
+                for name in schema.parts(root)
             ]
-            ordered_by = form.columns.get("step"), "id" in form.columns and form.columns["id"].is_text
-            return kept, ordered_by, form.stacked, form.spaces, form.first_step, set(form.skipped)
+            ordered_by = schema.columns.get("step"), "id" in schema.columns and schema.columns["id"].is_text
+            return kept, ordered_by, schema.stacked, schema.spaces, schema.first_step, set(schema.skipped)
 
         return (
             essence(self) == essence(earlier)
@@ -84,15 +86,15 @@ class Form:
         )
 
 
-def merge_forms(forms: Iterable[Form]) -> Form:
-    """The form that holds the rows of all these. Names that differ only in case are one column."""
-    given = list(forms)
+def merge_schemas(schemas: Iterable[LogSchema]) -> LogSchema:
+    """The schema that holds the rows of all these. Names that differ only in case are one column."""
+    given = list(schemas)
     merged = given[0]
-    for before, form in pairwise(given):
-        if form.general() != before.general():
-            merged = _merge(merged, form)
-    newest = max((form.newest for form in given if form.newest is not None), default=None)
-    return replace(merged, first_step=min(form.first_step for form in given), newest=newest)
+    for before, schema in pairwise(given):
+        if schema.general() != before.general():
+            merged = _merge(merged, schema)
+    newest = max((schema.newest for schema in given if schema.newest is not None), default=None)
+    return replace(merged, first_step=min(schema.first_step for schema in given), newest=newest)
 
 
 def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
@@ -102,7 +104,7 @@ def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
     return {name: name if name in exact else folded.get(name.casefold(), name) for name in own}
 
 
-def _merge(first: Form, second: Form) -> Form:
+def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
     for role in _NEEDED_EVERYWHERE:
         if (role in first.roles) != (role in second.roles) and (role != "step" or "episode" in first.roles):
             has, lacks = (first, second) if role in first.roles else (second, first)
@@ -115,7 +117,7 @@ def _merge(first: Form, second: Form) -> Form:
         raise InputError(f"{first.origin} and {second.origin} list the probabilities of different actions.")
     spelled = spellings(second.columns, [*first.columns, *chain(*first.stacked.values())])
     for role, root in (("obs", "obs"), ("action", "action"), ("probs", "action_probs")):
-        own, other = ([name.casefold() for name in form.parts(root)] for form in (first, second))
+        own, other = ([name.casefold() for name in schema.parts(root)] for schema in (first, second))
         is_mapping = root not in (*first.stacked, *second.stacked, *own, *other)  # Whose keys may come and go.
         if own and other and own != other and not is_mapping:
             raise InputError(

@@ -13,7 +13,7 @@ from ..arrow.convert import is_text, shown, to_numpy
 from ..source import Cells, Faults, Settings, Table
 from .assemble import Assembler
 from .external_sort import stable_order
-from .schema import Form
+from .schema import LogSchema
 
 _AFRESH = "If each file numbers its episodes afresh, set `ids: per_file`."
 
@@ -24,45 +24,45 @@ class Stitched:
 
     Attributes:
         batch: None if no episode is left.
-        places: [episode] see `rows`.
+        sort_keys: [episode] see `normalize`.
         last_time: [episode] the time of the last row if the `idle` rule decides the end, and otherwise NaN.
-        noted: The places of the episodes that are "skipped" as bad, of the "headless", whose first steps
+        noted: The sort keys of the episodes that are "skipped" as bad, of the "headless", whose first steps
             are not in the log, and of the "stepless", which have only a final observation.
     """
 
     batch: Batch | None
-    places: Ints
+    sort_keys: Ints
     last_time: Floats
     noted: dict[str, Ints]
     first_fault: str
 
 
-def stitch(table: Table, form: Form, settings: Settings, files: Mapping[int, str]) -> Stitched:
+def stitch(table: Table, schema: LogSchema, settings: Settings, files: Mapping[int, str]) -> Stitched:
     """Make episodes of rows in any order, given all the rows of each. `files` has each file's name."""
-    rows = _Ordered(table, form, files, skip=settings.skip_bad_episodes)
+    rows = _Ordered(table, schema, files, skip=settings.skip_bad_episodes)
     rows.check(settings.length)
-    place = rows.values("place")[rows.first]
+    sort_key = rows.values("sort_key")[rows.first]
     while True:  # Assembling finds faults too, and is done again without the episodes that have them.
         bad = rows.any_in_episode(rows.faults.bad)
         steps = np.flatnonzero(~rows.final & ~bad[rows.episode])
         kept, starts, length = _runs(rows.episode[steps])
-        noted = {"skipped": place[bad], "stepless": place[rows.final[rows.first] & ~bad]}
+        noted = {"skipped": sort_key[bad], "stepless": sort_key[rows.final[rows.first] & ~bad]}
         if not len(kept):
             return Stitched(None, kept, np.zeros(0), noted, rows.faults.first)
         first, last = steps[starts], steps[starts + length - 1]
-        terminated, truncated, last_time = _ends(rows, kept, length, settings, form.newest)
-        headless = rows.values("step")[first] > form.first_step if rows.is_counted else np.zeros(len(kept), bool)
+        terminated, truncated, last_time = _ends(rows, kept, length, settings, schema.newest)
+        headless = rows.values("step")[first] > schema.first_step if rows.is_counted else np.zeros(len(kept), bool)
         ends = {"length": length, "terminated": terminated & ~headless, "truncated": truncated & ~headless}
         closing = np.where(rows.final[rows.last[kept]], rows.order[rows.last[kept]], -1)
         found = rows.faults.among(steps)
-        batch = Assembler(table, form, settings, rows.order[steps], found).batch(
+        batch = Assembler(table, schema, settings, rows.order[steps], found).batch(
             ends, first=rows.order[first], last=rows.order[last], closing=closing
         )
         rows.faults.bad[steps] = found.bad
         rows.faults.first = rows.faults.first or found.first
         if not found.first:
-            noted["headless"] = place[kept[headless]]
-            return Stitched(batch, place[kept], last_time, noted, rows.faults.first)
+            noted["headless"] = sort_key[kept[headless]]
+            return Stitched(batch, sort_key[kept], last_time, noted, rows.faults.first)
 
 
 def is_idle(last_time: Floats, newest: float | None, idle: float) -> Bools:
@@ -111,12 +111,12 @@ def _ranks(ids: Cells) -> Ints:
 class _Ordered:
     """A table seen in order of episode and step. Row numbers here count in that order."""
 
-    def __init__(self, table: Table, form: Form, files: Mapping[int, str], *, skip: bool) -> None:
-        self._table, self._form, self._files = table, form, files
-        self._by = next((name for name in ("step", "time") if name in form.columns and "id" in form.columns), None)
-        self.is_counted = self._by == "step" and form.columns["step"].dtype == "int64"
-        keys = [to_numpy(self._cells("scope"))] if "scope" in form.columns else []
-        keys.append(_ranks(self._cells("id")) if "id" in form.columns else to_numpy(self._cells("place")))
+    def __init__(self, table: Table, schema: LogSchema, files: Mapping[int, str], *, skip: bool) -> None:
+        self._table, self._schema, self._files = table, schema, files
+        self._by = next((name for name in ("step", "time") if name in schema.columns and "id" in schema.columns), None)
+        self.is_counted = self._by == "step" and schema.columns["step"].dtype == "int64"
+        keys = [to_numpy(self._cells("scope"))] if "scope" in schema.columns else []
+        keys.append(_ranks(self._cells("id")) if "id" in schema.columns else to_numpy(self._cells("sort_key")))
         within = self._cells(self._by or "file")
         latest = pc.max(within).as_py() or 0
         self.order = stable_order(*keys, to_numpy(within, latest + 1 if self.is_counted else np.inf))
@@ -149,7 +149,7 @@ class _Ordered:
         return f"{self._files[file]}, row {number}"
 
     def _name(self, row: int) -> str:
-        return f"episode {shown(self._cells('id'), self.order[row])}" if "id" in self._form.columns else "the episode"
+        return f"episode {shown(self._cells('id'), self.order[row])}" if "id" in self._schema.columns else "the episode"
 
     def _hint(self, row: int) -> str:
         files = {self._cells("file")[self.order[at]].as_py() for at in (row - 1, row)}
@@ -157,7 +157,7 @@ class _Ordered:
 
     def check(self, most_steps: int | None) -> None:
         """Find the episodes whose rows do not make one unbroken run."""
-        roles, add = self._form.roles, self.faults.add
+        roles, add = self._schema.roles, self.faults.add
         if self._by is not None:
             self._check_order(self._by)
         after_final = self.follows & np.roll(self.final, 1)
@@ -177,7 +177,7 @@ class _Ordered:
             add(beyond, roles.get("episode"), lambda row: f"{self._name(row)} passes the `end` of {most_steps} steps.")
 
     def _check_order(self, by: str) -> None:
-        column = self._form.roles.get(by)
+        column = self._schema.roles.get(by)
         at = to_numpy(self._cells(by).cast(pa.float64()), np.nan)[self.order]
         gap = np.where(self.follows, np.diff(at, prepend=0), np.nan)
 

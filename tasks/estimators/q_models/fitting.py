@@ -11,10 +11,10 @@ from ....storage.batch import Batch, Floats, Ints
 from ....storage.errors import InputError
 from ....storage.spaces import bounds, is_continuous, shape_of
 from ..columns import finite_column
-from ..episode_stats import Survey, merge_surveys, survey_of
+from ..episode_stats import EpisodeStats, merge_stats, stats_of
 from ..folds import episode_groups
 from ..scores import Scores
-from ..spec import QModel, Question, Source, Target, Unsupported
+from ..spec import EstimateSpec, QModel, Source, Target, Unsupported
 from ..sums import Values
 from .counts import count
 from .fqe import fit_network, network_function
@@ -27,12 +27,12 @@ MOST_STATES, MOST_FEATURES = 100_000, 4096
 _BLOCK = 4096
 
 
-def model_columns(question: Question) -> list[str | None]:
-    return ["obs", "final_obs", "action", question.reward, question.unit]
+def model_columns(spec: EstimateSpec) -> list[str | None]:
+    return ["obs", "final_obs", "action", spec.reward, spec.unit]
 
 
-def transitions_of(batch: Batch, scores: Scores, target: Target, question: Question) -> Transitions:
-    reward, group = finite_column(batch, question.reward), episode_groups(batch, question.unit)
+def transitions_of(batch: Batch, scores: Scores, target: Target, spec: EstimateSpec) -> Transitions:
+    reward, group = finite_column(batch, spec.reward), episode_groups(batch, spec.unit)
     return Transitions(batch, group, reward, scores, target.is_behavior)
 
 
@@ -60,16 +60,16 @@ def check_observations(data: Transitions, settings: QModel) -> None:
         )
 
 
-def fit_q(shards: Iterable[tuple[Source, Callable[[], Scores]]], target: Target, question: Question) -> Fit | str:
+def fit_q(shards: Iterable[tuple[Source, Callable[[], Scores]]], target: Target, spec: EstimateSpec) -> Fit | str:
     """Fit the target's Q, holding one shard at a time. Returns the reason if the data cannot support a model."""
-    settings, surveys = question.q_model or QModel(), list[Survey]()
+    settings, all_stats = spec.q_model or QModel(), list[EpisodeStats]()
 
     def stream() -> Iterator[Transitions]:
         for source, scores in shards:
-            if len(batch := source.read(model_columns(question))):
-                data = transitions_of(batch, scores(), target, question)
+            if len(batch := source.read(model_columns(spec))):
+                data = transitions_of(batch, scores(), target, spec)
                 check_observations(data, settings)
-                surveys[:] = [reduce(merge_surveys, surveys, survey_of(batch, data.reward))]
+                all_stats[:] = [reduce(merge_stats, all_stats, stats_of(batch, data.reward))]
                 yield data
 
     try:
@@ -83,24 +83,24 @@ def fit_q(shards: Iterable[tuple[Source, Callable[[], Scores]]], target: Target,
         del first
         if kind == "tabular":
             counts = count(everything)
-            return fit_table(counts, surveys[0], question)
-        sample = draw_sample(everything, question.seed)
+            return fit_table(counts, all_stats[0], spec)
+        sample = draw_sample(everything, spec.seed)
         if kind == "linear":
-            return fit_linear(sample, surveys[0], question)
-        return fit_network(sample, surveys[0], question, settings)
+            return fit_linear(sample, all_stats[0], spec)
+        return fit_network(sample, all_stats[0], spec, settings)
     except Unsupported as reason:
         return str(reason)
 
 
-def _q_function(fit: Fit, question: Question) -> QFunction:
+def _q_function(fit: Fit, spec: EstimateSpec) -> QFunction:
     if (kind := fit["report"]["type"]) == "neural":
-        return network_function(fit["weights"], question.q_model or QModel())
+        return network_function(fit["weights"], spec.q_model or QModel())
     return table_function(fit["weights"]) if kind == "tabular" else linear_function(fit["weights"])
 
 
-def values_of(fit: Fit, data: Transitions, question: Question) -> Values:
+def values_of(fit: Fit, data: Transitions, spec: EstimateSpec) -> Values:
     """Each episode's values by the model of the other half, so that DR corrects errors that it was not fitted to."""
-    batch, function = data.batch, _q_function(fit, question)
+    batch, function = data.batch, _q_function(fit, spec)
     q, v = np.zeros(batch.steps), np.zeros(len(data.time))
 
     def expectation(rows: Ints, model: int, table: Floats | None = None) -> Floats:
@@ -110,7 +110,7 @@ def values_of(fit: Fit, data: Transitions, question: Question) -> Values:
         # An action that the data has no name for counts as the mean of the others.
         return np.asarray(np.einsum("ra,ra->r", table, probs) + (1 - probs.sum(axis=1)) * table.mean(axis=1))
 
-    finals = _bootstrapped(data, question)
+    finals = _bootstrapped(data, spec)
     for half in (0, 1):
         for steps in _blocks(np.flatnonzero(data.group[: batch.steps] % 2 != half)):
             table = function(data, steps, half, None if data.listed else data.action_features(steps)[:, None])
@@ -122,10 +122,10 @@ def values_of(fit: Fit, data: Transitions, question: Question) -> Values:
     return Values(q, v[: batch.steps], v[batch.steps :], direct)
 
 
-def _bootstrapped(data: Transitions, question: Question) -> Ints:
+def _bootstrapped(data: Transitions, spec: EstimateSpec) -> Ints:
     """The rows of the final observations whose value is added."""
     batch = data.batch
-    cut = batch["truncated"] & ~batch["terminated"] & question.bootstrap
+    cut = batch["truncated"] & ~batch["terminated"] & spec.bootstrap
     if (lost := cut & data.lost[batch.last_row]).any():
         raise InputError(
             f"episode {batch.index[np.argmax(lost)]} is truncated, and truncation: bootstrap needs its final "

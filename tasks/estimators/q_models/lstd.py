@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Ints
-from ...support.heartbeat import pulse
-from ..episode_stats import Survey
+from ...support.heartbeat import heartbeat
+from ..episode_stats import EpisodeStats
 from ..scores import DRAWS
-from ..spec import Question, Unsupported
+from ..spec import EstimateSpec, Unsupported
 from .sample import Sample, Scaling, usable
 from .transitions import Fit, QFunction, Transitions
 
@@ -23,14 +23,14 @@ def _features(inputs: Array, basis: Array) -> Array:
     return np.asarray(features)
 
 
-def fit_linear(sample: Sample, survey: Survey, question: Question) -> Fit:
-    scaling = Scaling.of(sample, survey, question)
+def fit_linear(sample: Sample, stats: EpisodeStats, spec: EstimateSpec) -> Fit:
+    scaling = Scaling.of(sample, stats, spec)
     sample = usable(sample, scaling)
     listed = sample["action"].ndim == 1
     actions = sample["target"].shape[1] if listed else 1
     if (size := min(_FEATURES * (1 if listed else 2), _MOST_WEIGHTS // actions)) < 4:
         raise Unsupported(f"a linear model takes up to {_MOST_WEIGHTS // 4} actions. Use q_model: {{type: neural}}.")
-    rng, width = np.random.default_rng(question.seed), scaling.state.shape[1] + 1 + scaling.action.shape[1]
+    rng, width = np.random.default_rng(spec.seed), scaling.state.shape[1] + 1 + scaling.action.shape[1]
     spread = max(float(np.square(scaling.states(sample["state"], sample["time"])).sum(axis=1).mean()), 1.0)
     waves = rng.normal(size=(width, size)) * min(1.0, 2 / np.sqrt(spread + scaling.action.shape[1]))
     basis = np.vstack([waves, rng.uniform(0, 2 * np.pi, size)]).astype(np.float32)
@@ -38,15 +38,15 @@ def fit_linear(sample: Sample, survey: Survey, question: Question) -> Fit:
     def rows_of(steps: Ints) -> tuple[Array, Array]:
         """The features of each step, and the discounted features of what follows, [step, action x feature]."""
         time = sample["time"][steps]
-        here, there = scaling.states(sample["state"][steps], time), scaling.states(sample["next"][steps], time + 1)
+        obs, next_obs = scaling.states(sample["state"][steps], time), scaling.states(sample["next"][steps], time + 1)
         target = sample["target"][steps]
         if listed:
-            following = (target[:, :, None] * _features(there, basis)[:, None]).reshape(len(steps), -1)
+            following = (target[:, :, None] * _features(next_obs, basis)[:, None]).reshape(len(steps), -1)
         else:
-            here = scaling.with_actions(here, sample["action"][steps, None])[:, 0]
-            following = _features(scaling.with_actions(there, target[:, :: DRAWS // 2]), basis).mean(axis=1)
-        discount = question.gamma * scaling.continues(sample["ends"][steps], time)
-        return _features(here, basis).astype(np.float64), following * discount[:, None]
+            obs = scaling.with_actions(obs, sample["action"][steps, None])[:, 0]
+            following = _features(scaling.with_actions(next_obs, target[:, :: DRAWS // 2]), basis).mean(axis=1)
+        discount = spec.gamma * scaling.continues(sample["ends"][steps], time)
+        return _features(obs, basis).astype(np.float64), following * discount[:, None]
 
     # For each half: Σ φ (φ - γ φ')ᵀ and Σ φ r, where φ is 0 outside the logged action's block.
     system, paid = np.zeros((2, actions, size, actions * size)), np.zeros((2, actions, size))
@@ -58,11 +58,11 @@ def fit_linear(sample: Sample, survey: Survey, question: Question) -> Fit:
         for start in range(0, len(steps), _BLOCK)
     ]
     for half, action, steps in blocks:
-        here, following = rows_of(steps)
-        following[:, action * size : (action + 1) * size] -= here
-        system[half, action] -= here.T @ following
-        paid[half, action] += here.T @ sample["reward"][steps]
-        pulse()
+        obs, following = rows_of(steps)
+        following[:, action * size : (action + 1) * size] -= obs
+        system[half, action] -= obs.T @ following
+        paid[half, action] += obs.T @ sample["reward"][steps]
+        heartbeat()
     rows = [(~sample["half"]).sum(), sample["half"].sum(), len(cell)]
     systems, sides = (np.concatenate([x, x.sum(axis=0, keepdims=True)]) for x in (system, paid))
     theta = np.array(
@@ -74,12 +74,12 @@ def fit_linear(sample: Sample, survey: Survey, question: Question) -> Fit:
 
     squares, counted = 0.0, 0
     for half, action, steps in blocks:  # Each half is judged by the other's fit, on some of its steps.
-        here, following = rows_of(steps[::8])
-        error = sample["reward"][steps[::8]] + following @ theta[1 - half].ravel() - here @ theta[1 - half, action]
+        obs, following = rows_of(steps[::8])
+        error = sample["reward"][steps[::8]] + following @ theta[1 - half].ravel() - obs @ theta[1 - half, action]
         squares, counted = squares + error @ error, counted + len(error)
     report = {"type": "linear", "loss": float(squares / counted), "converged": bool(np.isfinite(theta).all())}
     weights = {"scaling": scaling.to_tree(), "basis": basis, "theta": theta}
-    return Fit(weights=weights, report=report, shifts=None, survey=survey)
+    return Fit(weights=weights, report=report, shifts=None, stats=stats)
 
 
 def linear_function(weights: dict[str, Any]) -> QFunction:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Floats, Ints
-from ..episode_stats import Survey, discounted_steps, horizon_of
+from ..episode_stats import EpisodeStats, discounted_steps, horizon_of
 from ..folds import step_noise
-from ..spec import Question, Unsupported
+from ..spec import EstimateSpec, Unsupported
 from .transitions import Transitions
 
 MOST_STEPS, MOST_BYTES = 500_000, 256 << 20
@@ -66,13 +66,13 @@ def _rows(data: Transitions, steps: Ints) -> Sample:
     }
 
 
-def reach_of(survey: Survey, question: Question) -> float:
+def reach_of(stats: EpisodeStats, spec: EstimateSpec) -> float:
     """About how many steps a value adds up, which sets its scale and the length of a fit."""
-    if survey["highs"][0] == -np.inf:
+    if stats["highs"][0] == -np.inf:
         return 1.0  # Every step terminates.
-    endless = survey["cut"] and question.gamma < 1
-    steps = min(horizon_of(survey, question) or np.inf, np.inf if endless else 3 * survey["longest"])
-    return discounted_steps(question.gamma, steps)
+    endless = stats["cut"] and spec.gamma < 1
+    steps = min(horizon_of(stats, spec) or np.inf, np.inf if endless else 3 * stats["longest"])
+    return discounted_steps(spec.gamma, steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +90,16 @@ class Scaling:
     gamma: float
 
     @staticmethod
-    def of(sample: Mapping[str, Array], survey: Survey, question: Question) -> "Scaling":
+    def of(sample: Mapping[str, Array], stats: EpisodeStats, spec: EstimateSpec) -> "Scaling":
         def moments(rows: Array) -> Array:
             flags, spread = ((rows == 0) | (rows == 1)).all(axis=0), rows.std(axis=0, dtype=np.float64)
             mean = np.where(flags, 0, rows.mean(axis=0, dtype=np.float64))
             return np.array([mean, np.where(flags | (spread == 0), 1, spread)], np.float32)
 
-        horizon = horizon_of(survey, question) or 0
+        horizon = horizon_of(stats, spec) or 0
         action = sample["action"] if sample["action"].ndim == 2 else np.zeros((1, 0))
-        timed = question.gamma**horizon > 0.01 or (survey["cut"] and sample["lost"].mean() > 0.1)
-        return Scaling(moments(sample["state"]), moments(action), horizon if timed else 0, question.gamma)
+        timed = spec.gamma**horizon > 0.01 or (stats["cut"] and sample["lost"].mean() > 0.1)
+        return Scaling(moments(sample["state"]), moments(action), horizon if timed else 0, spec.gamma)
 
     def to_tree(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ....storage.batch import Array, Bools, Floats, Ints
-from ...support.heartbeat import pulse
+from ...support.heartbeat import heartbeat
 from ...support.splitmix import Words
-from ..episode_stats import Survey, horizon_of
+from ..episode_stats import EpisodeStats, horizon_of
 from ..folds import GROUPS
-from ..spec import Question
+from ..spec import EstimateSpec
 from .counts import ENDS, GOES_ON, LOST, MOST_CELLS, Counts
 from .transitions import Fit, QFunction, Transitions
 
@@ -102,7 +102,7 @@ def _sweeps(matrix: Any, reward: Floats, horizon: int | None, most: int = _MOST_
         later, values = values, reward + matrix @ values
         done = sweep == horizon
         if sweep % 16 == 2:
-            pulse()
+            heartbeat()
             done |= bool(np.abs(values - later).max() <= 1e-13 * np.abs(values).max())
         yield _Solution(values, later, sweep, done)
         if done:
@@ -113,25 +113,25 @@ def _solve(matrix: Any, reward: Floats, horizon: int | None, most: int = _MOST_S
     return deque(_sweeps(matrix, reward, horizon, most), maxlen=1)[0]
 
 
-def fit_table(counts: Counts, survey: Survey, question: Question) -> Fit:
+def fit_table(counts: Counts, stats: EpisodeStats, spec: EstimateSpec) -> Fit:
     """Solve on all episodes, without each group for the interval, and on each half for cross-fitting."""
-    task, horizon = _Task(counts), horizon_of(survey, question)
+    task, horizon = _Task(counts), horizon_of(stats, spec)
     starts = task.by_state(task.starts) / max(task.starts.sum(), 1)
-    whole = _Chain(task, task.group >= 0, question.gamma)
+    whole = _Chain(task, task.group >= 0, spec.gamma)
     solution = _solve(whole.matrix, whole.reward, horizon)
     # Part of the data can hold a loop that the target hardly ever leaves. It is not worth an endless solve.
     most = 10 * solution.sweeps if solution.converged else 1000
 
     def value_without(group: int) -> float:
-        chain = _Chain(task, task.group != group, question.gamma)
+        chain = _Chain(task, task.group != group, spec.gamma)
         values = _solve(chain.matrix, chain.reward, horizon, most).values
         return float(starts @ np.where(chain.visits > 0, values, values[-1]))
 
     # Near the time limit, Q depends on the steps that are left. Keep the tables that the episodes reach.
-    nearest = max(horizon - survey["longest"] + 1, 1) if horizon else _MOST_SWEEPS + 1
+    nearest = max(horizon - stats["longest"] + 1, 1) if horizon else _MOST_SWEEPS + 1
     kept, near, far = range(nearest, nearest + MOST_CELLS // (2 * task.policy.size)), [], []
     for half in (0, 1):
-        chain, tables = _Chain(task, task.group % 2 == half, question.gamma), []
+        chain, tables = _Chain(task, task.group % 2 == half, spec.gamma), []
         for sweep in _sweeps(chain.matrix, chain.reward, horizon, most):
             if sweep.sweeps in kept and not sweep.converged:
                 tables.append(chain.q(sweep.later))
@@ -141,7 +141,7 @@ def fit_table(counts: Counts, survey: Survey, question: Question) -> Fit:
     report = {"type": "tabular", "converged": solution.converged, **_diagnose(whole, solution.later, starts, horizon)}
     weights = {"states": task.known, "horizon": horizon, "nearest": nearest, "near": [*near, np.zeros(0)]}
     shifts = np.array([value_without(group) for group in range(GROUPS)]) - starts @ solution.values
-    return Fit(weights=weights | {"far": [*far, whole.q(solution.later)]}, report=report, shifts=shifts, survey=survey)
+    return Fit(weights=weights | {"far": [*far, whole.q(solution.later)]}, report=report, shifts=shifts, stats=stats)
 
 
 def _diagnose(chain: _Chain, later: Floats, starts: Floats, horizon: int | None) -> dict[str, Any]:

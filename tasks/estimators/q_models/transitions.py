@@ -13,7 +13,7 @@ from ....storage.spaces import Space, leaves
 from ...connectors.observations import flat_observations
 from ...support.splitmix import Words, scramble
 from ..columns import action_index
-from ..episode_stats import Survey
+from ..episode_stats import EpisodeStats
 from ..scores import Scores
 
 # Models 0 and 1 are fitted on the episodes of the even and the odd groups. This one stands for all.
@@ -31,7 +31,7 @@ class Fit(TypedDict):
     weights: dict[str, Any]
     report: dict[str, Any]
     shifts: Floats | None
-    survey: Survey
+    stats: EpisodeStats
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from contests import HOSTILE, lottery, put
 from scipy import stats
 
 import rollbook as rb
+from rollbook.pipeline.report.candidates import Candidate, select
 from rollbook.pipeline.report.comparison import Comparer, Criterion
-from rollbook.pipeline.report.sides import Side, select
 from rollbook.pipeline.report.sources import Sources
 from rollbook.storage.manifest import Manifest
 
@@ -70,10 +70,10 @@ def test_identical_policies_seldom_get_a_verdict_however_many_there_are(tmp_path
     put(tmp_path, "any", [0.0])
     sources, rng, called = Sources(tmp_path), np.random.default_rng(0), []
     sources.values = lambda manifest: {"PERFORMANCE/return": drawn[manifest.name]}
-    sides = [Side(name, {"": (Manifest.of(name, {}, []),)}) for name in "abcde"]
+    candidates = [Candidate(name, {"": (Manifest.of(name, {}, []),)}) for name in "abcde"]
     for _ in range(200):
-        drawn = {side.name: rng.normal(size=30) for side in sides}
-        pairs = Comparer(sources, sides, Criterion()).compare_all()["comparisons"]
+        drawn = {candidate.name: rng.normal(size=30) for candidate in candidates}
+        pairs = Comparer(sources, candidates, Criterion()).compare_all()["comparisons"]
         called.append(any(pair["verdict"] != "too close to call" for pair in pairs))
     assert np.mean(called) <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / 200)
 
@@ -157,9 +157,9 @@ def test_across_tasks_scores_are_scaled_and_trimmed(tmp_path, cli):
         put(tmp_path, f"m{method}/task=t{task},seed={seed}", [score * 100**task] * 2)
     answer = json.loads(cli("compare", tmp_path, "m0", "m1", "--bounds=t0=0:1", "--bounds=t1=0:100", "--json").stdout)
     assert answer["comparisons"][0]["verdict"] == "better"
-    for side, own in zip(answer["sides"].values(), scores, strict=True):
-        assert side["value"] == pytest.approx(stats.trim_mean(own.ravel(), 0.25))
-        profile = side["profile"]
+    for candidate, own in zip(answer["sides"].values(), scores, strict=True):
+        assert candidate["value"] == pytest.approx(stats.trim_mean(own.ravel(), 0.25))
+        profile = candidate["profile"]
         assert profile["share_above"] == pytest.approx([(own > level).mean() for level in profile["thresholds"]])
     assert "interquartile mean" in cli("compare", tmp_path, "m0", "m1").stdout
     with pytest.raises(rb.InputError, match="same tasks"):

@@ -37,8 +37,8 @@ def flags(yes, no):
     return csv_text(cell=lambda cell: (yes if cell else no) if isinstance(cell, bool) else str(cell))
 
 
-def timed(form):
-    return csv_text([[r[0], form.format(9 + r[1] * 4), *r[2:]] for r in ROWS[::-1]])
+def timed(schema):
+    return csv_text([[r[0], schema.format(9 + r[1] * 4), *r[2:]] for r in ROWS[::-1]])
 
 
 SAVED = {

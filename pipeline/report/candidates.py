@@ -32,7 +32,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Side:
+class Candidate:
     """One thing to compare.
 
     Attributes:
@@ -91,7 +91,7 @@ def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[M
     return {name: [manifest for _, manifest in sorted(run, key=lambda pair: pair[0])] for name, run in runs.items()}
 
 
-def resolve_side(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> Side:
+def resolve_candidate(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> Candidate:
     """Each run counts with its last checkpoint: picking its best would reward the noise."""
     members, warnings = select(name, manifests), []
     numbered = [m for m in members if step_number(m, roles.of(m.tags).step) is not None]
@@ -115,4 +115,4 @@ def resolve_side(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> 
         warnings.append(f"{name}: its runs end at different checkpoints ({', '.join(sorted(steps)[:6])}).")
     if len(last) == 1 and found.unit and f"{found.unit}=" not in name:
         warnings.append(f"{name} has one training seed, so this is about that one policy, and not about its method.")
-    return Side(name, {task: tuple(runs.values()) for task, runs in sorted(tasks.items())}, tuple(warnings))
+    return Candidate(name, {task: tuple(runs.values()) for task, runs in sorted(tasks.items())}, tuple(warnings))
