@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-manual test-simulators test-newest lint bench
+.PHONY: demo test test-manual test-simulators test-newest lint docs bench
 
 demo: .venv/.rollbook
 	$(BIN)/rollbook demo
@@ -25,6 +25,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p rollbook
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/rollbook schema > docs/job.schema.json
+	$(BIN)/python docs/python_reference.py
 
 bench: .venv/.simulators
 	$(BIN)/python benchmarks/run.py $(ONLY)

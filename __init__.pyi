@@ -19,6 +19,7 @@ from .pipeline.api.reports import compare as compare
 from .pipeline.api.reports import replay as replay
 from .pipeline.api.reports import report as report
 from .pipeline.data.dataset import Dataset as Dataset
+from .pipeline.data.result import Estimates as Estimates
 from .pipeline.data.result import Result as Result
 from .storage.batch import Batch as Batch
 from .storage.errors import DamageError as DamageError

@@ -22,11 +22,12 @@ def get_cliff_walking_wall_policy_and_data(
     num_episodes: int, gamma: float, epsilon: float, seed: int
 ) -> tuple[CliffPolicy, Batch, float, float]:
     """Run `CliffPolicy(epsilon)`. Returns it, its episodes, and the mean and std of their discounted returns."""
-    from rollbook.pipeline.api.jobs import rollout
+    from rollbook.pipeline.api.jobs import open_dataset, rollout
 
     policy = CliffPolicy(epsilon)
     with tempfile.TemporaryDirectory(prefix="rollbook-") as store:
-        batch = rollout(CliffWalkingWall, policy, episodes=num_episodes, seed=seed, store=store).load()
+        rollout(CliffWalkingWall, policy, episodes=num_episodes, seed=seed, store=store, name="walks")
+        batch = open_dataset(store, "walks").load()
     returns = np.add.reduceat(gamma**batch.time * batch["reward"], batch.first_row)
     return policy, batch, float(returns.mean()), float(returns.std())
 

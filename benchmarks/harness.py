@@ -30,10 +30,11 @@ class Row:
             figure = f"{middle:.3g}{spread}"
             met = middle >= self.at_least if self.at_least else middle <= (self.at_most or middle)
             outcome = ("met" if met else "**missed**") if target else ""
-        return f"| {self.work} | {self.beside} | {figure} | {target} | {outcome} | {self.note} |"
+        return f"| {self.work} | {self.beside} | {figure} | {self.note} | {target} | {outcome} |"
 
 
-HEADER = "| Work | Beside | Ratio: median (range) | Target | | Note |\n|---|---|---|---|---|---|"
+# The manual shows the first four columns.
+HEADER = "| Work | Beside | Ratio: median (range) | Note | Target | |\n|---|---|---|---|---|---|"
 
 
 def cpu_seconds() -> float:

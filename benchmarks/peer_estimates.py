@@ -11,10 +11,12 @@ from peer import UnavailableError, ask
 from workloads import CARTPOLE_WEIGHTS
 
 import rollbook as rb
+from rollbook.tasks.estimators.finalize import gather_facts
 from rollbook.tasks.estimators.folds import episode_groups
+from rollbook.tasks.estimators.inputs import Inputs, Values
+from rollbook.tasks.estimators.methods.table import ESTIMATORS
 from rollbook.tasks.estimators.spec import EstimateSpec
-from rollbook.tasks.estimators.sums import Evidence, Values, tally
-from rollbook.tasks.estimators.weighting import self_normalized
+from rollbook.tasks.estimators.sums import sum_target
 
 ROUNDS = 5
 NEAR_GAIN, NEAR_VALUE = 2.0, 74.88  # The value is the mean of that policy's own rollouts.
@@ -54,7 +56,7 @@ def importance_sampling(folder):
 
 
 def kernels(folder, episodes=20_000, length=100):
-    """Rollbook's side is its whole tally, which also has the sums for TIS, SNTIS, SNDR, intervals and diagnostics."""
+    """Rollbook's side also has the sums for intervals and diagnostics."""
     rng, steps, found = np.random.default_rng(0), episodes * length, {}
     action, reward, q = rng.integers(2, size=steps), rng.random(steps), rng.random((steps, 2))
     target, behavior = 0.5 + np.outer(rng.uniform(-0.05, 0.05, steps), [1, -1]), np.full(steps, 0.5)
@@ -68,12 +70,12 @@ def kernels(folder, episodes=20_000, length=100):
         batch = rb.Batch({"length": np.full(episodes, length), "terminated": ended, "truncated": ~ended})
         taken, v = 2 * np.arange(steps) + action, np.einsum("sa,sa->s", target, q)
         values = Values(q.take(taken), v, np.zeros(episodes), v[batch.first_row])
-        evidence = Evidence(
-            batch, episode_groups(batch, None), reward, np.log(target.take(taken) / behavior), values=values
-        )
-        sums = tally(evidence, EstimateSpec(0.99))
-        found.update({name: sums["totals"][name].sum() / episodes for name in ("pdis", "dr")})
-        found["snpdis"] = self_normalized(sums["weighted"]["live"], sums["weighted"]["ended"], 0.99)[0, 0]
+        log_ratio = np.log(target.take(taken) / behavior)
+        inputs = Inputs(batch, episode_groups(batch, None), reward, 0.99, log_ratio=log_ratio, values=values)
+        spec, estimators = EstimateSpec(0.99), [ESTIMATORS[name] for name in ("pdis", "snpdis", "dr")]
+        sums = sum_target(inputs, estimators)
+        facts = gather_facts(sums, None, spec)
+        found.update({each.name: each.finalize(sums["estimators"][each.name], facts).value for each in estimators})
         return steps
 
     return alternate(ours, partial(ask, "scope_rl", "kernels", path, length), found, 1e-6)

@@ -166,8 +166,11 @@ def unify(layouts: Iterable[Layout], *, labels: Mapping[str, tuple[str, ...]] | 
     for name in notes.get("skipped", {}):
         for companion in (name, f"has.{name}", f"count.{name}"):
             columns.pop(companion, None)
-    for name in list(columns):
-        maskable = not name.startswith(("has.", "count.", "report.", "applied_"))
-        if maskable and any(name not in part.columns for part in parts):
-            columns[f"has.{name}"] = Column("bool")
+    columns |= _masks_needed(columns, parts)
     return Layout(dict(sorted(columns.items())), parts[0].spaces if parts else {}, notes)
+
+
+def _masks_needed(names: Iterable[str], parts: list[Layout]) -> dict[str, Column]:
+    """A mask for each column that some of the shards lack."""
+    maskable = (name for name in names if not name.startswith(("has.", "count.", "report.", "applied_")))
+    return {f"has.{name}": Column("bool") for name in maskable if any(name not in part.columns for part in parts)}

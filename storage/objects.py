@@ -113,12 +113,3 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
-
-
-def open_objects(location: str) -> Objects:
-    """The objects in a folder, or below an `s3://` URL."""
-    if "://" not in location:
-        return LocalObjects(Path(location))
-    from .s3 import open_s3
-
-    return open_s3(location)

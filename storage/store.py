@@ -10,7 +10,7 @@ from typing import Any
 
 from .errors import DamageError, InputError
 from .keys import content_key
-from .objects import Objects, open_objects
+from .objects import LocalObjects, Objects
 
 FORMAT = 1
 
@@ -36,7 +36,11 @@ class Store:
 
     @cached_property
     def objects(self) -> Objects:
-        return open_objects(self.location)
+        if "://" not in self.location:
+            return LocalObjects(Path(self.location))
+        from .s3 import open_s3
+
+        return open_s3(self.location)
 
     def exists(self) -> bool:
         """Whether the store has been created. Refuses a format that this version cannot read."""

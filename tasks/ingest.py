@@ -5,8 +5,9 @@ Beside each file and each shard goes an index of its episodes' sort keys (see `s
 which is how a later import finds the episodes that a new or changed file touches.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,15 +49,29 @@ class Read:
 
 
 def read_logs(
-    scratch: Store, logs: Sequence[Log], settings: Settings, carrier: Code | None, *, only_stale: bool
+    scratch: Store,
+    logs: Sequence[Log],
+    settings: Settings,
+    *,
+    carrier: Code | None,
+    user_reader: Code | None,
+    only_stale: bool,
 ) -> Read:
-    """Sort files' rows into pieces. `carrier` brings the files to a worker that cannot see them."""
+    """Sort files' rows into pieces.
+
+    Args:
+        carrier: Brings the files to a worker that cannot see them.
+        user_reader: The user's function, in place of a built-in format.
+        only_stale: Keep only the rows of the episodes that `find_stale` found.
+    """
     from ..storage.logs.ingest import external_sort
     from ..storage.logs.ingest.normalize import RowReader
     from ..storage.logs.reading import read_rows
+    from .usercode.log_reader import read_with
 
     done, held = Read(), dict[str, list[Any]]()
     wanted = cache.load(scratch, STALE) if only_stale else None
+    read = None if user_reader is None else partial(read_with, user_reader)
     size = 0
 
     def release(agents: Sequence[str]) -> None:
@@ -68,7 +83,7 @@ def read_logs(
         reader, schemas = RowReader(replace(log.file, path=Path(located)), settings), dict[str, LogSchema]()
         sort_keys = _Distinct()
         _check_unchanged(originals)
-        for agent, table, schema in read_rows(reader):
+        for agent, table, schema in read_rows(reader, read):
             heartbeat()
             schemas[agent] = merge_schemas([schemas.get(agent, schema), schema])
             if wanted is None:
@@ -163,13 +178,7 @@ def find_stale(
 
     `newest` is the log's latest time before and after, which decides the episodes that count as `idle`.
     """
-    from ..storage.logs.ingest.stitch import is_idle
-
-    def listed(entry: Entry) -> tuple[Ints, Ints, Any]:
-        index = cache.load(store, shard_index(entry.key))
-        chosen = np.concatenate([np.arange(*span) for span in entry.select or [(0, len(index["places"]))]])
-        return chosen, index["places"][chosen], index["last_time"]
-
+    every_entry = [entry for group in entries.values() for entry in group]
     stale, lost = _Distinct(), _Distinct()
     try:
         for key in added:
@@ -177,30 +186,59 @@ def find_stale(
         for key in gone:
             lost.add_spans(cache.load(store, key))
         stale.add_spans(removed := lost.spans())
-        for entry in (entry for group in entries.values() for entry in group if gone or idle):
-            chosen, sort_keys, last_time = listed(entry)
-            if is_among(sort_keys, removed).any():  # All of it goes, so that no label or action outlives its rows.
-                stale.add(sort_keys)
-            elif idle:
-                stale.add(
-                    sort_keys[
-                        is_idle(last_time[chosen], newest[0], idle) != is_idle(last_time[chosen], newest[1], idle)
-                    ]
-                )
+        if gone or idle:
+            for entry in every_entry:
+                stale.add(_changed_episodes(_ShardIndex.load(store, entry), removed, idle, newest))
         spans = cache.save(scratch, STALE, stale.spans())
-        standing: dict[str, list[Entry]] = {agent: [] for agent in entries}
-        for agent, entry in ((agent, entry) for agent, group in entries.items() for entry in group):
-            heartbeat()
-            chosen, sort_keys, _ = listed(entry)
-            if len(left := chosen[~is_among(sort_keys, spans)]) == len(chosen):
-                standing[agent].append(entry)
-            elif len(left):
-                ranges = tuple((low, high + 1) for low, high in _joined(np.stack([left, left], axis=1)).tolist())
-                standing[agent].append(select_episodes(store, entry, ranges))
+        standing = {agent: list(_without_episodes(store, group, spans)) for agent, group in entries.items()}
         indexes = ((name, cache.load(store, key)) for name, key in kept.items())
         return Stale(standing, spans, [name for name, own in indexes if is_among(own[:, 0], spans, own[:, 1]).any()])
     except KeyError:
         return None
+
+
+@dataclass(frozen=True)
+class _ShardIndex:
+    """[episode] for those of a shard that its entry selects: the position in the shard, sort key and last time."""
+
+    positions: Ints
+    sort_keys: Ints
+    last_time: Any
+
+    @staticmethod
+    def load(store: Store, entry: Entry) -> "_ShardIndex":
+        index = cache.load(store, shard_index(entry.key))
+        positions = np.concatenate([np.arange(*span) for span in entry.select or [(0, len(index["places"]))]])
+        last_time = None if index["last_time"] is None else index["last_time"][positions]
+        return _ShardIndex(positions, index["places"][positions], last_time)
+
+
+def _changed_episodes(
+    index: _ShardIndex, removed: Ints, idle: float | None, newest: tuple[float | None, float | None]
+) -> Ints:
+    """The sort keys of a shard's episodes that lose rows, or that become idle or cease to be."""
+    from ..storage.logs.ingest.stitch import is_idle
+
+    if is_among(index.sort_keys, removed).any():  # All of it goes, so that no label or action outlives its rows.
+        return index.sort_keys
+    if not idle:
+        return index.sort_keys[:0]
+    before, after = (is_idle(index.last_time, time, idle) for time in newest)
+    changed: Ints = index.sort_keys[before != after]
+    return changed
+
+
+def _without_episodes(store: Store, entries: Sequence[Entry], spans: Ints) -> Iterator[Entry]:
+    """The entries, less the episodes whose sort keys lie in `spans`."""
+    for entry in entries:
+        heartbeat()
+        index = _ShardIndex.load(store, entry)
+        left = index.positions[~is_among(index.sort_keys, spans)]
+        if len(left) == len(index.positions):
+            yield entry
+        elif len(left):
+            runs = _joined(np.stack([left, left], axis=1)).tolist()
+            yield select_episodes(store, entry, tuple((low, high + 1) for low, high in runs))
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,34 @@
 """What the Python functions share."""
 
 import atexit
+import os
 import shutil
 import sys
 import tempfile
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...storage.errors import RollbookWarning
 from ...storage.manifest import Manifest, check_shards
 from ...storage.store import Store
 from ..data.dataset import Dataset, unwrap
 from ..engine.session import Options, Session
+from ..job.base import Section
+
+PathLike: TypeAlias = str | os.PathLike[str]
+# Several agents or checkpoints give a dataset for each, by name.
+Datasets: TypeAlias = Dataset | dict[str, Dataset]
+
+
+def job_keys(section: type[Section], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a function's `locals()` that are keys of a job's section, and were given.
+
+    Any in its `unknown` are included, so that the section can suggest what was meant.
+    """
+    given = {key: value for key, value in arguments.items() if key in section.model_fields and value is not None}
+    return given | dict(arguments["unknown"])
 
 
 def python_options(cluster: Any, threads: int | None, *, reprocess: bool = False) -> Options:

@@ -1,29 +1,55 @@
 """Off-policy estimates from a stored dataset."""
 
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Never
 
+from ...tasks.support.strict_json import strict_json
 from ..data.dataset import Dataset
-from ..data.result import Estimates, strict_json
+from ..data.result import Estimates
 from ..job.base import validate
 from ..job.estimates import EstimateSection
 from ..stages.estimates import Estimate
-from .common import session_for
+from .common import PathLike, job_keys, session_for
 
 
 def estimate(
-    data: Dataset, target: Any = None, *, cluster: Any = None, threads: int | None = None, **options: Any
-) -> Any:
+    data: Dataset,
+    target: Any = None,
+    *,
+    targets: Mapping[str, Any] | None = None,
+    gamma: float | None = None,
+    estimators: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
+    confidence: float | None = None,
+    truncation: str | None = None,
+    horizon: int | None = None,
+    q_model: str | Mapping[str, Any] | None = None,
+    behavior: str | None = None,
+    unit: str | None = None,
+    clip: float | None = None,
+    reward: str | None = None,
+    connectors: Any = None,
+    seed: int | None = None,
+    depends_on: PathLike | Sequence[PathLike] | None = None,
+    key: str | None = None,
+    cluster: Any = None,
+    threads: int | None = None,
+    **unknown: Never,
+) -> Estimates | dict[str, Estimates]:
     """Estimate a target policy's value from another policy's episodes, with intervals and verdicts.
 
     Returns `Estimates`: `result["sndr"]` is one estimator's entry, and `result.details` has the
-    recommended estimator and the diagnostics. With `targets=`, a dict of them by name.
+    recommended estimator and the diagnostics. The keywords from `targets` to `key` are an estimate's keys
+    in a job, and have the same defaults.
 
     Args:
         target: A callable from a batch of observations, "random", or a job's `target` mapping.
-        options: An estimate's other keys in a job, such as `gamma`, `estimators` and `q_model`.
+        targets: Several by name, in place of `target`. The result is then a dict of `Estimates` by name.
+        gamma: The discount, by default 0.99.
+        estimators: Names of built-in estimators, or functions of your own.
     """
+    options = job_keys(EstimateSection, locals())
     session, manifest = session_for(data, cluster, threads)
-    section = validate(EstimateSection, {"dataset": manifest.name, "target": target, **options})
+    section = validate(EstimateSection, {"dataset": manifest.name, **options})
     with session:
         result = strict_json(session.finish(Estimate("target", section, session).estimate(manifest, "target")))
     answers = {}

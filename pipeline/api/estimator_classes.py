@@ -1,13 +1,11 @@
-"""RLlib's four estimator classes, as faces on the same kernels as `estimate`. They run in the calling thread."""
+"""RLlib's four estimator classes, as faces on the same driver as `estimate`. They run in the calling thread."""
 
+import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from pathlib import Path
 from typing import Any, ClassVar
-
-from threadpoolctl import threadpool_limits
 
 from ...storage.batch import Batch
 from ...storage.errors import InputError, RollbookWarning
@@ -15,18 +13,17 @@ from ...storage.layout import Layout
 from ...storage.store import Store
 from ...tasks.connectors.spec import ConnectorSpec
 from ...tasks.estimators.binding import BoundSpec, bind
-from ...tasks.estimators.q_models.fitting import fit_q
-from ...tasks.estimators.q_models.transitions import Fit
-from ...tasks.estimators.results import Request, answer
-from ...tasks.estimators.scores import Scores, score_source
-from ...tasks.estimators.shards import Models, merge_shards, tally_source
-from ...tasks.estimators.spec import MODELLED, Source
+from ...tasks.estimators.methods.table import ESTIMATORS
+from ...tasks.estimators.request import Request
+from ...tasks.estimators.shards import Models
+from ...tasks.estimators.spec import Source
 from ..data.dataset import Dataset, unwrap
+from ..engine.graph import Work, run_inline
 from ..job.base import validate
 from ..job.estimates import EstimateSection
 from ..job.policies import expand_policy
 from ..job.resolver import Resolver
-from ..stages.estimates import spec_of
+from ..stages.estimation import Estimation
 
 _FIGURES = ("v_target", "v_target_std", "v_behavior", "v_behavior_std", "v_gain", "v_delta")
 
@@ -57,31 +54,27 @@ class _Estimator:
         section, where = validate(EstimateSection, options), type(self).__name__
         # No store is made there, so none remembers the hashes of a policy's files.
         self._resolver = Resolver(Path.cwd(), Store(str(Path.cwd() / ".rollbook-none")))
-        self._section, self._spec = section, spec_of(section, self._resolver, where)
+        self._section, self._spec = section, section.resolve(self._resolver, where)
         self._trained_on: list[Batch | Dataset] = []
-        self._fits: dict[str, Fit | str] = {}
+        self._models = Models(q={}, behavior=None)
 
     def train(self, batch: Batch | Dataset) -> dict[str, float]:
         """Fit the Q-model afresh on every batch given so far, and return {"loss": its mean squared error}.
 
         The estimators that have no model return {}.
         """
-        if self.name not in MODELLED:
+        if "q" not in ESTIMATORS[self.name].needs:
             return {}
         batches = [*(other for other in self._trained_on if other is not batch), batch]
         bound = self._bind(batch)
         if not bound.fitted:
             return {"loss": 0.0}
-
-        def scores(source: Source) -> Scores:
-            return score_source(source, bound.targets, bound.spec)[""]
-
-        shards = ((source, partial(scores, source)) for data in batches for source in _sources(data))
-        with threadpool_limits(1, user_api="blas"):  # As in a run's tasks. More only slow such small products down.
-            fit = fit_q(shards, bound.targets[""], bound.spec)
-        if isinstance(fit, str):
+        with tempfile.TemporaryDirectory(prefix="rollbook-") as scratch:
+            loading = run_inline(Estimation(bound, _keyed_sources(batches), Store(scratch)).fit())
+            models: Models = loading.fetch()[0]
+        if isinstance(fit := models["q"][""], str):
             raise InputError(f"{type(self).__name__} cannot be trained: {fit}")
-        self._trained_on, self._fits = batches, {"": fit}
+        self._trained_on, self._models = batches, models
         return {"loss": fit["report"]["loss"]}
 
     def estimate(self, batch: Batch | Dataset, split_batch_by_episode: bool = True) -> dict[str, Any]:
@@ -89,12 +82,11 @@ class _Estimator:
         bound = self._bind(batch)
         if not split_batch_by_episode and batch.steps != len(batch):
             raise InputError("split_batch_by_episode=False is for one-step episodes, and these are longer.")
-        if bound.fitted and not self._fits:
+        if bound.fitted and not self._models["q"]:
             raise InputError(f"{type(self).__name__} has no Q-model yet. Call train(batch) first.")
-        models = Models(q=self._fits, behavior=None)
-        tallies = (tally_source(source, bound.targets, bound.spec, models) for source in _sources(batch))
-        found = answer(bound.spec, bound.request, models, reduce(merge_shards, tallies, merge_shards()))
-        entry = found[""]["estimates"][self.name]
+        estimation = Estimation(bound, _keyed_sources([batch]), None)
+        answers = run_inline(estimation.evaluate(Work("models", lambda: self._models)))
+        entry = answers["targets"][""]["estimates"][self.name]
         if entry["reasons"]:
             warnings.warn(f"{type(self).__name__} is unreliable here. {' '.join(entry['reasons'])}", RollbookWarning, 2)
         return {figure: entry[figure] for figure in _FIGURES}
@@ -109,6 +101,12 @@ class _Estimator:
         # Resolved anew each time, since a policy that is being trained changes between calls.
         targets = self._section.resolve_targets(self._resolver, type(self).__name__)
         return bind(self._spec, targets, Request([self.name]), layout, one_step=batch.steps == len(batch))
+
+
+def _keyed_sources(batches: Sequence[Batch | Dataset]) -> dict[str, Source]:
+    """Nothing outlives a call, so numbers will do for keys."""
+    sources = (source for data in batches for source in _sources(data))
+    return {str(number): source for number, source in enumerate(sources)}
 
 
 def _sources(data: Batch | Dataset) -> Iterator[Source]:

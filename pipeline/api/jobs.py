@@ -1,17 +1,18 @@
 """Running jobs, collecting episodes and opening them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Never
 
 from ...storage.manifest import check_shards, load_manifest
 from ...storage.store import Store
 from ..data.dataset import Dataset
 from ..data.result import Result
+from ..job.datasets import DatasetSection
 from ..job.job import load_job
 from ..run.runner import open_session, run_job
-from .common import python_options, store_or_temporary
+from .common import Datasets, PathLike, job_keys, python_options, store_or_temporary
 
 JobLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -48,34 +49,48 @@ def rollout(
     *,
     store: str | Path | None = None,
     name: str = "default",
+    episodes: int | None = None,
+    seed: int | None = None,
+    seeds: Sequence[int] | None = None,
+    max_steps: int | None = None,
+    policies: Mapping[str, Any] | None = None,
+    num_envs: int | None = None,
+    episodes_per_shard: int | None = None,
+    vectorization: str | None = None,
+    action_transform: str | None = None,
+    fresh_env: bool | None = None,
+    callbacks: Any = None,
+    depends_on: PathLike | Sequence[PathLike] | None = None,
+    key: str | None = None,
     cluster: Any = None,
     threads: int | None = None,
-    **options: Any,
-) -> Any:
+    **unknown: Never,
+) -> Datasets:
     """Run a policy in an environment, and return the stored `Dataset`.
 
-    Several agents or checkpoints give a dict of datasets, one for each.
+    Several agents or checkpoints give a dict of datasets, one for each. The keywords from `episodes` to `key`
+    are a dataset's keys in a job, and have the same defaults.
 
     Args:
         env: A Gymnasium id, a function that makes an environment, or a job's `env` mapping.
         policy: A callable from a batch of observations, "random", or a job's `policy` mapping.
         store: Where to keep the episodes. Without it they last until Python exits.
-        options: A dataset's other keys in a job, such as `episodes` and `seed`. Live objects are
-            simulated afresh on each call unless `key=` says that they have not changed.
+        name: The dataset's name in the store.
+        key: Live objects are simulated afresh on each call, unless this says that they have not changed.
     """
-    return produce_dataset({"env": env, "policy": policy, **options}, store, name, cluster, threads)
+    return produce_dataset(job_keys(DatasetSection, locals()), store, name, cluster, threads)
 
 
 def produce_dataset(
     section: Mapping[str, Any], store: str | Path | None, name: str, cluster: Any, threads: int | None
-) -> Any:
+) -> Datasets:
     """Run a job of one dataset."""
     opened = store_or_temporary(store)
     result = run({"store": opened.location, "datasets": {name: section}}, cluster=cluster, threads=threads)
     return datasets_of(result, opened, name)
 
 
-def datasets_of(result: Result, store: Store, name: str) -> Any:
+def datasets_of(result: Result, store: Store, name: str) -> Datasets:
     """The dataset `name` that a job made, or a dict by member if it has agents or checkpoints."""
     found = {
         full[len(name) + 1 :]: Dataset(store, load_manifest(store, full, entry["version"]))

@@ -2,22 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 from ...storage.errors import InputError
 from ..data.dataset import Dataset
 from ..job.base import validate
 from ..job.job import Job
+from ..job.logs import SourceSection
 from ..run.runner import open_session, run_job
-from .common import python_options, store_or_temporary
+from .common import Datasets, PathLike, job_keys, python_options, store_or_temporary
 from .jobs import datasets_of, produce_dataset
 
 if TYPE_CHECKING:
     from ...storage.logs.source import Table
-
-PathLike = str | os.PathLike[str]
 
 
 def import_logs(
@@ -25,18 +24,29 @@ def import_logs(
     *,
     store: str | Path | None = None,
     name: str = "default",
+    format: str | Callable[[Path], Any] | None = None,
+    columns: Mapping[str, Any] | None = None,
+    ids: str | None = None,
+    end: str | Mapping[str, Any] | None = None,
+    action_space: Mapping[str, Any] | None = None,
+    text: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    skip_bad_episodes: bool | None = None,
     cluster: Any = None,
     threads: int | None = None,
-    **options: Any,
-) -> Any:
+    **unknown: Never,
+) -> Datasets:
     """Import logs, and return the stored `Dataset`. Several agents give a dict of datasets.
 
     Args:
         path: A file, a folder or a pattern, or a list of them.
         store: Where to keep the episodes. Without it they last until Python exits.
-        options: The other keys of a job's `source`, such as `columns` and `end`.
+        name: The dataset's name in the store.
+        format: With the keywords after it up to `cluster`, the keys of a job's `source`, with the same defaults.
     """
-    return produce_dataset({"source": {"path": path, **options}}, store, name, cluster, threads)
+    return produce_dataset({"source": job_keys(SourceSection, locals())}, store, name, cluster, threads)
 
 
 def from_dataframe(
@@ -44,13 +54,24 @@ def from_dataframe(
     *,
     store: str | Path | None = None,
     name: str = "default",
+    format: str | Callable[[Path], Any] | None = None,
+    columns: Mapping[str, Any] | None = None,
+    ids: str | None = None,
+    end: str | Mapping[str, Any] | None = None,
+    action_space: Mapping[str, Any] | None = None,
+    text: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    skip_bad_episodes: bool | None = None,
     cluster: Any = None,
     threads: int | None = None,
-    **options: Any,
-) -> Any:
+    **unknown: Never,
+) -> Datasets:
     """Import a pandas, Polars or Arrow table with one row for each step, as `import_logs` would a file of it."""
     from ...storage.logs.formats.in_memory import frame_table
 
+    options = job_keys(SourceSection, locals())
     return _import_table(frame_table(frame), "DataFrame", options, store, name, cluster, threads)
 
 
@@ -59,10 +80,20 @@ def from_episodes(
     *,
     store: str | Path | None = None,
     name: str = "default",
+    format: str | Callable[[Path], Any] | None = None,
+    columns: Mapping[str, Any] | None = None,
+    ids: str | None = None,
+    end: str | Mapping[str, Any] | None = None,
+    action_space: Mapping[str, Any] | None = None,
+    text: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    skip_bad_episodes: bool | None = None,
     cluster: Any = None,
     threads: int | None = None,
-    **options: Any,
-) -> Any:
+    **unknown: Never,
+) -> Datasets:
     """Import episodes given as dicts of arrays with one row for each step.
 
     Keys take the names that columns do, such as `obs`, `action`, `reward` and `prob`. `obs` may have
@@ -70,7 +101,8 @@ def from_episodes(
     """
     from ...storage.logs.formats.in_memory import episodes_table
 
-    table = episodes_table(episodes, (options.get("columns") or {}).get("reward"))
+    options = job_keys(SourceSection, locals())
+    table = episodes_table(episodes, (columns or {}).get("reward"))
     return _import_table(table, "episodes", options, store, name, cluster, threads)
 
 
@@ -82,7 +114,7 @@ def _import_table(
     name: str,
     cluster: Any,
     threads: int | None,
-) -> Any:
+) -> Datasets:
     """The table becomes a file called `label`, so that its content keys the dataset as any log's does."""
     import pyarrow as pa
 

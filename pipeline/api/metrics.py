@@ -8,8 +8,8 @@ import numpy as np
 
 from ...storage.batch import Array, Bools
 from ...tasks.reducers.stored import joined
+from ...tasks.support.strict_json import strict_json
 from ..data.dataset import Dataset
-from ..data.result import strict_json
 from ..job.base import Name, Section, Strings, validate
 from ..job.metrics import MetricSection
 from ..stages.metrics import Metrics

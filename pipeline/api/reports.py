@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
-from ..data.result import Comparison, Replay, Report
+from ..report.answers import Comparison, Replay, Report
 from ..report.candidates import Roles, resolve_candidate, select
 from ..report.comparison import Comparer, Criterion, full_metric_name
 from ..report.sources import RETURN, Sources

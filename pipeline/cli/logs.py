@@ -1,6 +1,5 @@
 """`import` and `export`."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -79,6 +78,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a dataset as Parquet, CSV, Zarr or Minari, or its episodes' metrics as a table."""
+    from ...tasks.support.process_state import working_in
     from ..api.jobs import open_dataset
     from ..api.logs import export
     from ..display.text import plain
@@ -90,7 +90,7 @@ def export(
         {"metrics": checked.metrics, "presets": checked.presets} if checked else {"metrics": metrics}
     )
     target = Path(path).expanduser().absolute()
-    with contextlib.chdir(folder), stdout_to_stderr():  # A job's functions are found from its own folder.
+    with working_in(str(folder)), stdout_to_stderr():  # A job's functions are found from its own folder.
         written = export(data, target, format=format, overwrite=overwrite, **wanted)
     told = {"path": str(written), "episodes": len(data), "steps": data.steps}
     emit(told, as_json, lambda _: plain(f"Wrote {len(data):,} episodes to {written}"))

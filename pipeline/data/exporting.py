@@ -11,7 +11,8 @@ import numpy as np
 
 from ...storage.errors import InputError, RunError, suggest
 from ...storage.logs import export_tables
-from ...storage.logs.source import Table, is_dataset_folder
+from ...storage.logs.formats.table import is_dataset_folder
+from ...storage.logs.source import Table
 from ...storage.spaces import Space, is_continuous, map_leaves
 from .dataset import Dataset, unwrap
 

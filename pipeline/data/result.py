@@ -1,13 +1,10 @@
-"""What a run, a comparison, a report and a replay return."""
+"""What a run and an estimate return."""
 
 import copy
 import io
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ...storage.errors import InputError
 
@@ -18,19 +15,10 @@ if TYPE_CHECKING:
 _ESTIMATE_COLUMNS = ["v_target", "low", "high", "v_behavior", "verdict", "reasons"]
 
 
-def strict_json(value: Any) -> Any:
-    """Plain lists, dicts and numbers, with None for NaN and the infinities."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 @dataclass(frozen=True, repr=False)
-class _Answer:
+class Answer:
+    """JSON-like values that also know how to show themselves."""
+
     _data: Mapping[str, Any]
 
     def to_dict(self) -> dict[str, Any]:
@@ -60,7 +48,7 @@ class _Answer:
         return notebook_html(self._sections())
 
 
-class Result(_Answer):
+class Result(Answer):
     """A job's metrics and estimates, and the work that it took."""
 
     @property
@@ -90,7 +78,7 @@ class Result(_Answer):
 
 
 @dataclass(frozen=True, repr=False)
-class Estimates(_Answer):
+class Estimates(Answer):
     """One target's value by each estimator: {"pdis": {...}, ...}. `details` has the diagnostics."""
 
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -108,40 +96,3 @@ class Estimates(_Answer):
 
     def _sections(self) -> Iterator[tuple[str, "pandas.DataFrame | None"]]:
         yield "Estimates", self.to_pandas()[_ESTIMATE_COLUMNS]
-
-
-class Comparison(_Answer):
-    """How each of some datasets stands to the ones before it."""
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each pair and metric."""
-        from .frames import comparison_frame
-
-        return comparison_frame(self._data["comparisons"])
-
-    def _shown(self) -> "RenderableType":
-        from ..report.terminal import show_comparison
-
-        return show_comparison(self._data)
-
-    def _sections(self) -> Iterator[tuple[str, "pandas.DataFrame | None"]]:
-        yield from ((pair["sentence"], None) for pair in self._data["comparisons"])
-        yield "B minus A", self.to_pandas()
-
-
-class Report(_Answer):
-    """All that a report's page shows."""
-
-    def _shown(self) -> "RenderableType":
-        from ..report.terminal import show_report
-
-        return show_report(self._data)
-
-
-class Replay(_Answer):
-    """Whether stored episodes repeat: "matches", and each one's "first_difference" under "episodes"."""
-
-    def _shown(self) -> "RenderableType":
-        from ..report.terminal import show_replay
-
-        return show_replay(self._data)

@@ -15,6 +15,7 @@ from ...storage import cache
 from ...storage.errors import RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.store import Store
+from ...tasks.support.process_state import one_thread_each
 
 T = TypeVar("T")
 
@@ -39,6 +40,12 @@ class Work:
     cache: Store | None = None
     send: Callable[[Any], Any] | None = None
     kind: str | None = None
+
+    @property
+    def label(self) -> str:
+        """What it does, in one word: its kind, or else the name of its function."""
+        function = getattr(self.call, "func", self.call)
+        return self.kind or getattr(function, "__name__", "task").strip("_<>")
 
     def fetch(self, *inputs: Any) -> tuple[Any, bool]:
         """The whole value, and whether it had to be computed."""
@@ -119,6 +126,25 @@ def _attempt(work: Work, inputs: Sequence[Done]) -> tuple[Any, bool]:
         raise
     except (Exception, SystemExit) as error:
         raise unexpected(error) from error
+
+
+def run_inline(plan: Plan[T]) -> T:
+    """Drive a plan on this thread, with no scheduler and no retries."""
+    values: dict[str, Any] = {}
+
+    def value_of(work: Work) -> Any:
+        if work.key not in values:
+            values[work.key] = work.sent(work.fetch(*map(value_of, work.needs))[0])
+        return values[work.key]
+
+    with one_thread_each():
+        try:
+            works = next(plan)
+            while True:
+                works = plan.send([value_of(work) for work in works])
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
 
 
 def unexpected(error: BaseException) -> RunError:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from ...storage.errors import DamageError
 from ...storage.store import Store
-from ..data.result import strict_json
+from ...tasks.support.strict_json import strict_json
 from ..job.import_scan import package_version
 
 _LOOK_BACK = 50

@@ -1,7 +1,7 @@
 """What every section of a job shares: strict keys, and errors in plain words."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,12 +12,16 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     ValidationError,
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import core_schema
 
 from ...storage.errors import InputError, suggest
+
+_REFERENCE_SCHEMA = {"type": "string", "pattern": r"^[^:]+:[^:]+$"}
 
 
 class Section(BaseModel):
@@ -99,6 +103,16 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def one_of(choices: Iterable[str]) -> GetPydanticSchema:
+    """Annotates a `str` that must be one of the names in a table, as a `Literal` of them would."""
+    return GetPydanticSchema(lambda kind, handler: core_schema.literal_schema(list(choices)))
+
+
+def name_or_reference(choices: Iterable[str]) -> dict[str, Any]:
+    """The JSON schema of a key that takes one of a table's names, or the user's own `module:name`."""
+    return {"anyOf": [{"type": "string", "enum": list(choices)}, _REFERENCE_SCHEMA]}
+
+
 Name = Annotated[str, AfterValidator(check_name)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_a_flag)]
@@ -106,7 +120,7 @@ Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds, json_schema_in
 Strings = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 Paths = Annotated[list[Path], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 # `module:name` in a file; from Python, also the object itself.
-Reference = Annotated[Any, WithJsonSchema({"type": "string", "pattern": r"^[^:]+:[^:]+$"})]
+Reference = Annotated[Any, WithJsonSchema(_REFERENCE_SCHEMA)]
 
 
 class Keyed(Section):

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from .base import Count, Keyed, Reference, listed
+from ...tasks.rollout.loops import VECTORIZATIONS
+from .base import Count, Keyed, Reference, listed, one_of
 from .environments import EnvironmentField
 from .logs import SourceField
 from .policies import PolicyField, PolicySection
@@ -28,7 +29,9 @@ class DatasetSection(Keyed):
     max_steps: Count | None = Field(None, description="Truncate episodes here, if the environment has not by then.")
     num_envs: Count | None = Field(None, description="Environments that one task steps at once.")
     episodes_per_shard: Count | None = Field(None, description="By default, sized from a small first shard.")
-    vectorization: Literal["sync", "native"] = Field("sync", description="`native` uses the simulator's vector form.")
+    vectorization: Annotated[str, one_of(VECTORIZATIONS)] = Field(
+        "sync", description="`native` uses the simulator's vector form."
+    )
     action_transform: Literal["clip", "rescale", "none"] | None = Field(
         None, description="How Box actions are brought into bounds; `clip` unless a policy file says otherwise."
     )

@@ -2,7 +2,6 @@
 
 import copy
 import pkgutil
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -17,12 +16,11 @@ from .import_scan import find_imports
 from .resolver import REFERENCE, Resolver
 
 if TYPE_CHECKING:
-    from ...tasks.environments.simulator import EnvironmentSpec
+    from ...tasks.environments.spec import EnvironmentSpec
     from ...tasks.usercode.code import Code
 
 # The engines that Gymnasium's own environments leave the physics to.
 _ENGINES = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
-_EXTRAS = {"metadrive": "metadrive", "highway_env": "highway", "pettingzoo": "pettingzoo"}
 
 
 class WrapperSection(Section):
@@ -53,8 +51,8 @@ class EnvironmentSection(Section):
     def resolve(
         self, resolver: Resolver, where: str, *, max_steps: int | None, fresh: bool | None
     ) -> "EnvironmentSpec":
-        from ...tasks.environments.metadrive import class_references
-        from ...tasks.environments.simulator import EnvironmentSpec
+        from ...tasks.environments.adapters import adapters_in_use
+        from ...tasks.environments.spec import EnvironmentSpec
 
         packages = self._packages(resolver, where)
         if self.id is not None:
@@ -62,10 +60,11 @@ class EnvironmentSection(Section):
         elif self.object is not None:
             code = resolver.code(self.object, None, where)
         else:
-            classes = class_references(self.kwargs) if "metadrive" in {*packages, *sys.modules} else {}
+            adapters = adapters_in_use(packages)
+            classes = {key: name for adapter in adapters for key, name in adapter.references(self.kwargs).items()}
             for key, name in classes.items():
                 if not REFERENCE.fullmatch(name):
-                    raise InputError(f"{where}.kwargs.config.{key}: {name!r} is not a reference. Write module:name.")
+                    raise InputError(f"{where}.kwargs.{key}: {name!r} is not a reference. Write module:name.")
             uses = [name.partition(":")[0] for name in classes.values()]
             code = resolver.code(self.factory, self.kwargs, where, simulator=True, uses=uses)
         wrappers = tuple(
@@ -75,13 +74,16 @@ class EnvironmentSection(Section):
 
     def _packages(self, resolver: Resolver, where: str) -> frozenset[str]:
         """The installed packages that a named environment imports, found without importing them."""
+        from ...tasks.environments.adapters import ADAPTERS
+
         reference = self.id or self.factory
         if not (isinstance(reference, str) and ":" in reference):
             return frozenset()
         module = reference.partition(":")[0]
         imports = find_imports(module, resolver.folder)
-        if (top := module.partition(".")[0]) in _EXTRAS and top not in {*imports.packages, *imports.modules}:
-            require(top, _EXTRAS[top], f"{where} ({reference})")
+        top, extras = module.partition(".")[0], {adapter.package: adapter.extra for adapter in ADAPTERS}
+        if top in extras and top not in {*imports.packages, *imports.modules}:
+            require(top, extras[top], f"{where} ({reference})")
         return frozenset(imports.packages)
 
     def _registered(self, name: str, resolver: Resolver, where: str) -> "Code":

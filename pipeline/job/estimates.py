@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from ...tasks.estimators.spec import QModel, Target
-from .base import Count, Keyed, Name, Reference, Section, Share, listed
+from ...storage.errors import suggest
+from ...tasks.estimators.methods.table import ESTIMATORS
+from ...tasks.estimators.spec import EstimateSpec, Plugin, QModel, Target
+from .base import Count, Keyed, Name, Reference, Section, Share, listed, name_or_reference
 from .connectors import ConnectorsField
 from .policies import PolicySection, expand_policy
 from .resolver import Resolver
 
-Estimator = Literal["tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr"]
 Positive = Annotated[float, Field(gt=0)]
 
 _COLUMNS = frozenset({"q_column", "v_column"})
@@ -72,13 +73,37 @@ def _expand_model(value: Any) -> Any:
     return {"type": value} if isinstance(value, str) else value
 
 
+def _name_of(estimator: Any) -> str:
+    """What results call a built-in estimator, a `module:name` or a function."""
+    if isinstance(estimator, str):
+        return estimator.rpartition(":")[2].rpartition(".")[2]
+    return str(getattr(getattr(estimator, "func", estimator), "__name__", type(estimator).__name__))
+
+
+def _is_built_in(estimator: Any) -> bool:
+    return isinstance(estimator, str) and ":" not in estimator
+
+
+def _check_estimator(estimator: Any) -> Any:
+    if _is_built_in(estimator) or not (callable(estimator) or isinstance(estimator, str)):
+        if estimator not in list(ESTIMATORS):
+            raise ValueError(f"{estimator!r} is not valid here. {suggest(str(estimator), ESTIMATORS)}")
+    elif (name := _name_of(estimator)) in ESTIMATORS or not name.isidentifier():
+        raise ValueError(f"a result is named after its function, and {name!r} cannot name yours. Give it another name.")
+    return estimator
+
+
+# A built-in's name, or `module:name`; from Python, also the function itself.
+Estimator = Annotated[Any, AfterValidator(_check_estimator), WithJsonSchema(name_or_reference(ESTIMATORS))]
+
+
 class EstimateSection(Keyed):
     dataset: str = Field(description="The dataset whose episodes are used.")
     target: TargetField | None = Field(None, description="The policy to value.")
     targets: dict[Name, TargetField] | None = Field(None, min_length=1, description="Several policies to rank.")
     gamma: Share = 0.99
     estimators: Annotated[list[Estimator], BeforeValidator(listed), Field(min_length=1)] | None = Field(
-        None, description="By default, all that the data allows."
+        None, description="By default, all that the data allows. `module:name` is a function of yours."
     )
     truncation: Literal["stop", "bootstrap"] = Field("stop", description="Whether the value goes on past a time limit.")
     horizon: Count | None = Field(None, description="The task's time limit, if no logged episode reaches it.")
@@ -97,11 +122,36 @@ class EstimateSection(Keyed):
     def _consistent(self) -> Self:
         if (self.target is None) == (self.targets is None):
             raise ValueError("an estimate needs `target`, or else `targets` with several by name.")
+        if len(self.estimator_names or ()) < len(self._distinct_estimators()):
+            raise ValueError("two of the `estimators` are functions of one name, and results are named after them.")
         if self.q_model.q_column and len(self.targets or ()) > 1:
             raise ValueError("Q and V columns belong to one target, so each target needs an estimate of its own.")
         if self.truncation == "bootstrap" and (self.q_model.q_column or self.horizon):
             raise ValueError("truncation: bootstrap has no `horizon`, and needs a fitted Q-model rather than columns.")
         return self
+
+    def _distinct_estimators(self) -> list[Any]:
+        given = self.estimators or []
+        return [estimator for place, estimator in enumerate(given) if estimator not in given[:place]]
+
+    @property
+    def estimator_names(self) -> list[str] | None:
+        return list(dict.fromkeys(map(_name_of, self.estimators or ()))) or None
+
+    def resolve(self, resolver: Resolver, where: str) -> EstimateSpec:
+        own = [estimator for estimator in self._distinct_estimators() if not _is_built_in(estimator)]
+        return EstimateSpec(
+            gamma=self.gamma,
+            bootstrap=self.truncation == "bootstrap",
+            horizon=self.horizon,
+            reward=self.reward,
+            unit=self.unit,
+            clip=self.clip,
+            estimate_behavior=self.behavior == "estimate",
+            q_model=self.q_model.resolve(resolver, f"{where}.q_model"),
+            seed=self.seed,
+            plugins=tuple(Plugin(_name_of(each), resolver.code(each, None, f"{where}.estimators")) for each in own),
+        )
 
     def resolve_targets(self, resolver: Resolver, where: str) -> dict[str, Target]:
         """By member name, which is "" for a lone `target`."""

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from ...storage.errors import suggest
+from ...storage.logs.formats.table import BY_NAME
 from ...storage.logs.source import MAX_CHOICES, Settings
-from .base import Count, Seconds, Section, Strings, listed
+from ...tasks.usercode.code import Code
+from .base import Count, Seconds, Section, Strings, listed, name_or_reference
+from .resolver import Resolver
 
-_FORMATS = {"tsv": "csv", "jsonl": "json", "feather": "arrow", "h5": "hdf5", "rllib": None}
 _ENDS = ("last_row", "unfinished")
 
 
@@ -111,18 +113,25 @@ def _paths(value: Any) -> Any:
     return [str(path) if isinstance(path, Path) else path for path in listed(value)]
 
 
+def _known_format(value: Any) -> Any:
+    if callable(value) or (isinstance(value, str) and (value in BY_NAME or ":" in value)):
+        return value
+    raise ValueError(f"{value!r} is not valid here. {suggest(str(value), BY_NAME, most=24)}")
+
+
+# A format's name, or `module:name`; from Python, also the function itself.
+Format = Annotated[Any, AfterValidator(_known_format), WithJsonSchema(name_or_reference(BY_NAME))]
+
+
 class SourceSection(Section):
     """Logs to import."""
 
     path: Annotated[list[str], BeforeValidator(_paths, json_schema_input_type=str | list[str])] = Field(
         min_length=1, description="A file, a folder or a pattern, or a list of them."
     )
-    format: (
-        Literal[
-            "csv", "tsv", "json", "jsonl", "parquet", "arrow", "feather", "hdf5", "h5", "npz", "minari", "zarr", "rllib"
-        ]
-        | None
-    ) = Field(None, description="By default, it follows from each file.")
+    format: Format = Field(
+        None, description="By default, it follows from each file. `module:name` is a function of yours that reads one."
+    )
     columns: ColumnsSection | None = None
     ids: Literal["shared", "per_file", "per_folder", "flags"] = Field(
         "shared", description="Where an episode id holds; with `flags`, a flag ends each episode and no id is needed."
@@ -137,11 +146,16 @@ class SourceSection(Section):
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     skip_bad_episodes: bool = Field(False, description="Leave out episodes with a bad row, and count them.")
 
+    def reader(self, resolver: Resolver, where: str) -> Code | None:
+        """The user's own function, if `format` is one."""
+        is_built_in = self.format is None or self.format in list(BY_NAME)
+        return None if is_built_in else resolver.code(self.format, None, f"{where}.format")
+
     def settings(self) -> Settings:
-        end = self.end
+        end, known = self.end, BY_NAME.get(self.format) if isinstance(self.format, str) else None
         columns = {} if self.columns is None else self.columns.model_dump(exclude_none=True)
         return Settings(
-            format=_FORMATS.get(self.format or "", self.format),
+            format=known.name if known else None,
             columns=columns | ({"episode": False} if self.ids == "flags" else {}),
             ids=self.ids,
             end=None if end is None else end.rule or ("length" if end.length else "idle"),

@@ -12,12 +12,13 @@ from pydantic.json_schema import SkipJsonSchema
 
 from ...storage.errors import InputError, suggest
 from ...tasks.policies import files
+from ...tasks.policies.loaders.table import LOADERS, loader_for
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.usercode.code import Code
 from .base import Reference, Section, Share, Strings
 from .resolver import REFERENCE, Resolver
 
-_FILE_KINDS = "a Stable-Baselines3 .zip, an .onnx model or a torch.export .pt2"
+_FILE_KINDS = " or ".join(f"{loader.kind} ({loader.suffix})" for loader in LOADERS)
 
 
 class PolicySection(Section):
@@ -50,15 +51,17 @@ class PolicySection(Section):
             raise ValueError("a policy needs either `factory` or `path`, or is the word random.")
         if self.kwargs and self.factory in (None, "random"):
             raise ValueError("`kwargs` are a factory's arguments, and there is no factory here.")
+        loader = None if self.path is None else loader_for(self.path)
         if self.path is None and (self.normalize or self.outputs):
             raise ValueError(f"`{'normalize' if self.normalize else 'outputs'}` describes a policy file's `path`.")
-        if self.path is not None and self.path.suffix.lower() not in files.KINDS:
+        if self.path is not None and loader is None:
             raise ValueError(
                 f"{self.path} is not {_FILE_KINDS}. For other files, such as a state dict, write a factory that "
                 "loads them, and name the file in its `kwargs`."
             )
-        if self.path is not None and self.path.suffix.lower() == ".zip" and self.outputs:
-            raise ValueError("`outputs` describes an .onnx or .pt2 file. A Stable-Baselines3 model needs none.")
+        if loader is not None and self.outputs and not loader.takes_outputs:
+            networks = " or ".join(other.suffix for other in LOADERS if other.takes_outputs)
+            raise ValueError(f"`outputs` describes an {networks} file, and {loader.kind} needs none.")
         if self.action_mask is not None and not re.fullmatch(r"(info|obs)\..+", self.action_mask):
             raise ValueError(f"action_mask is {self.action_mask!r}, but must be info.<key> or obs.<key>.")
         return self

@@ -13,7 +13,7 @@ from ...storage.manifest import Manifest
 from ...tasks.statistics import comparison as means
 from ...tasks.statistics import comparison_across_tasks as across
 from ...tasks.statistics.comparison import Difference
-from ..data.result import strict_json
+from ...tasks.support.strict_json import strict_json
 from ..display.text import number
 from .candidates import Candidate
 from .sources import RETURN, Sources, environment

@@ -10,7 +10,7 @@ import numpy as np
 from ...storage.batch import Floats
 from ...storage.manifest import Manifest
 from ...tasks.statistics.comparison import mean_interval
-from ..data.result import strict_json
+from ...tasks.support.strict_json import strict_json
 from ..engine.records import now
 from .candidates import Candidate, Roles, step_number
 from .comparison import Criterion, full_metric_name

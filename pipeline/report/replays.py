@@ -11,10 +11,9 @@ import gymnasium
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...storage.names import family
-from ...tasks.environments.metadrive import is_metadrive
-from ...tasks.environments.simulator import EnvironmentSpec
+from ...tasks.environments.spec import EnvironmentSpec
 from ...tasks.rollout.replay import replay_episode
-from ..data.result import strict_json
+from ...tasks.support.strict_json import strict_json
 from ..job.base import validate
 from ..job.datasets import DatasetSection
 from ..job.job import load_job
@@ -108,5 +107,5 @@ def replay_episodes(
 def _drawing_options(spec: EnvironmentSpec) -> dict[str, str]:
     """A factory that sets the render mode itself need not take it as an argument."""
     with spec.opened() as [simulator]:
-        draws = is_metadrive(simulator.core) or getattr(simulator.env, "render_mode", None) == "rgb_array"
+        draws = simulator.draws_frames
     return {} if draws else {"render_mode": "rgb_array"}

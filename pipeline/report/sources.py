@@ -16,6 +16,7 @@ from ...storage.manifest import Manifest, check_shards, dataset_versions, load_m
 from ...storage.names import family
 from ...storage.spaces import show
 from ...storage.store import Store
+from ...tasks.environments.adapters import ADAPTERS
 from ...tasks.reducers.stored import load_episode_values
 from ...tasks.statistics.comparison import shared_episodes
 from ..data.dataset import read_episode
@@ -171,9 +172,10 @@ def environment(manifest: Manifest) -> str:
     if not isinstance(env := manifest.recipe.get("env"), Mapping):
         spaces = ", ".join(f"{name} {show(space)}" for name, space in manifest.layout.spaces.items())
         return f"a log with {spaces}" if spaces else "a log"
-    settings = {**env.get("kwargs", {}), "wrappers": env.get("wrappers") or None}
-    if isinstance(config := settings.get("config"), Mapping):  # MetaDrive's own drivers are policies, set in there.
-        settings["config"] = {key: value for key, value in config.items() if key != "agent_policy"} or None
+    kwargs = env.get("kwargs", {})
+    for adapter in ADAPTERS:
+        kwargs = adapter.task_kwargs(kwargs)
+    settings = {**kwargs, "wrappers": env.get("wrappers") or None}
     settings["max_steps"] = manifest.recipe.get("max_steps")
     given = [
         f"{key}={json.dumps(value, sort_keys=True)}" for key, value in sorted(settings.items()) if value is not None

@@ -10,7 +10,6 @@ import numpy as np
 from ...storage.errors import InputError
 from ...storage.extras import require
 from ...storage.outputs import replacing
-from ...tasks.environments.metadrive import is_metadrive
 from ...tasks.environments.simulator import Simulator
 
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
@@ -29,13 +28,12 @@ def check_video_path(path: Path) -> None:
 @contextmanager
 def recording(simulator: Simulator, path: Path) -> Iterator[Callable[[], None]]:
     """Gives a function that adds the environment's current frame."""
-    env, core = simulator.env, simulator.core
     ffmpeg, writer = require("imageio_ffmpeg", "video", "Writing a video"), None
-    options = _FORMATS[path.suffix.lower()] | {"fps": getattr(env, "metadata", {}).get("render_fps") or 30}
+    options = _FORMATS[path.suffix.lower()] | {"fps": getattr(simulator.env, "metadata", {}).get("render_fps") or 30}
 
     def add_frame() -> None:
         nonlocal writer
-        frame = np.asarray(core.render(mode="topdown", window=False) if is_metadrive(core) else env.render())
+        frame = np.asarray(simulator.frame())
         if frame.ndim != 3 or frame.shape[2] != 3:
             raise InputError("the environment draws no RGB frames. A video needs its render_mode to be rgb_array.")
         if writer is None:

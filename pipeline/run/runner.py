@@ -10,7 +10,8 @@ from ...storage.manifest import Manifest
 from ...storage.names import belongs, members
 from ...storage.store import Store
 from ...tasks.policies.policy import PolicySpec
-from ..data.result import Result, strict_json
+from ...tasks.support.strict_json import strict_json
+from ..data.result import Result
 from ..engine import records
 from ..engine.graph import Plan
 from ..engine.session import Options, Session

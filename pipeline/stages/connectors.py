@@ -14,7 +14,7 @@ from ...storage.store import Store
 from ...tasks.connectors.observations import merge_spreads, spreads_of
 from ...tasks.connectors.spec import ConnectorSpec
 from ...tasks.estimators.spec import Source
-from ...tasks.reducers.multi_episode import Moments
+from ...tasks.statistics.moments import Moments
 from ..engine.graph import Plan, Work, merge_tree
 
 _Spreads = Mapping[str, Sequence[Any]]  # Each column's `Moments` as a tuple, which a store can keep.

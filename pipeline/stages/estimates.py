@@ -1,43 +1,20 @@
-"""Off-policy estimates: fit the models that they need, tally each shard, merge, and answer."""
+"""A job's estimate: its section fitted to a dataset, and the driver's answer as sections of the result."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
-
-import msgpack
-import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest
-from ...tasks.estimators.behavior import fit_behavior
-from ...tasks.estimators.binding import BoundSpec, bind
-from ...tasks.estimators.q_models.fitting import fit_q
-from ...tasks.estimators.results import Request, answer
-from ...tasks.estimators.scores import Scores, score_source
-from ...tasks.estimators.shards import Models, Tallies, merge_shards, tally_source
-from ...tasks.estimators.spec import EstimateSpec, Source, Target, identity
-from ..engine.graph import Plan, Work, merge_tree, nothing
+from ...tasks.estimators.binding import bind
+from ...tasks.estimators.request import Request
+from ...tasks.estimators.spec import EstimateSpec, Source, identity
+from ..engine.graph import Plan
 from ..engine.session import Session
 from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
-from ..job.resolver import Resolver
 from .connectors import fit_connectors
-
-
-def spec_of(section: EstimateSection, resolver: Resolver, where: str) -> EstimateSpec:
-    return EstimateSpec(
-        gamma=section.gamma,
-        bootstrap=section.truncation == "bootstrap",
-        horizon=section.horizon,
-        reward=section.reward,
-        unit=section.unit,
-        clip=section.clip,
-        estimate_behavior=section.behavior == "estimate",
-        q_model=section.q_model.resolve(resolver, f"{where}.q_model"),
-        seed=section.seed,
-    )
+from .estimation import Estimation, load_plugins
 
 
 class Estimate:
@@ -53,7 +30,7 @@ class Estimate:
         resolver = session.resolver.within(where, section.key, section.depends_on)
         self.section, self.session = section, session
         self._members = section.resolve_targets(resolver, where)
-        self._spec = spec_of(section, resolver, where)
+        self._spec = section.resolve(resolver, where)
         self._connectors = resolve_connectors(section.connectors, resolver, f"{where}.connectors")
         self.policies = [target.policy for target in self._members.values() if target.policy]
         self.targets = [] if self._connectors else self.policies
@@ -64,9 +41,10 @@ class Estimate:
         An entry of the first is {"pdis": {...}, ...}; one of the second has at least "dataset".
         """
         store, section = self.session.store, self.section
-        request = Request(section.estimators and list(dict.fromkeys(section.estimators)), section.confidence)
+        request = Request(section.estimator_names, section.confidence)
         one_step = manifest.steps == manifest.episodes
-        bound = bind(self._spec, self._members, request, manifest.layout, one_step=one_step)
+        spec = yield from load_plugins(self._spec, store)
+        bound = bind(spec, self._members, request, manifest.layout, one_step=one_step)
         connectors = yield from fit_connectors(self._connectors, manifest, store)
         asked = derived_key(identity([bound.spec, bound.targets, connectors]))
         # An episode's number decides its group, so it is part of each shard's key.
@@ -74,47 +52,9 @@ class Estimate:
             content_key(asked, part.identity(), part.first): Source(part, manifest.layout.spaces, connectors)
             for part in manifest.parts(store)
         }
-        scorings, fits = self._fits(bound, sources)
-        digests = yield list(fits.values())
-
-        load = Work(content_key("models", asked, digests), partial(_load, {n: f.alone() for n, f in fits.items()}))
-        tallies = [
-            Work(
-                content_key("tally", key, digests),
-                partial(_tally, source, bound, scorings.get(key)),
-                (load,),
-                cache=store,
-                kind="estimate",
-            )
-            for key, source in sources.items()
-        ]
-        merged = merge_tree(merge_shards, tallies) if tallies else Work(content_key("no shards"), merge_shards)
-        key = content_key("answer", merged.key, identity(bound.request))
-        [answers] = yield [Work(key, partial(_answer, bound), (load, merged), cache=store)]
+        estimation = Estimation(bound, sources, store)
+        answers = yield from estimation.evaluate((yield from estimation.fit()))
         return self._sections(answers, bound.spec, manifest, name)
-
-    def _fits(self, bound: BoundSpec, sources: Mapping[str, Source]) -> tuple[dict[str, Work], dict[str | None, Work]]:
-        """Each shard's scoring, if a fit needs it kept, and the fits: by target, and under None the behavior's."""
-        store, spec = self.session.store, bound.spec
-        scored = {**bound.targets, **bound.fitted}
-        scorings = {
-            key: Work(content_key("scores", key), partial(score_source, source, scored, spec), (), store, nothing)
-            for key, source in sources.items()
-            if bound.fitted
-        }
-        shards = [(sources[key], work) for key, work in scorings.items()]
-        calls: dict[str | None, Any] = {
-            name: partial(_fit, shards, name, target, spec) for name, target in bound.fitted.items()
-        }
-        if spec.estimate_behavior:
-            calls[None] = partial(_fit_behavior, list(sources.values()), spec)
-        # A session answers from the store without starting a scheduler only for a work that has needs.
-        needs = tuple(scorings.values()) or (Work(content_key("start"), partial(nothing, None)),)
-        fits = {
-            name: Work(content_key("fit", name, list(sources)), call, needs, store, _digest)
-            for name, call in calls.items()
-        }
-        return scorings, fits
 
     def _sections(
         self, answers: Mapping[str, Any], spec: EstimateSpec, manifest: Manifest, name: str
@@ -176,38 +116,3 @@ def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequen
 
 def _declares_labels(manifest: Manifest) -> bool:
     return bool((manifest.recipe.get("source", {}).get("action_space") or {}).get("labels"))
-
-
-def _digest(model: object) -> str:
-    def plain(values: Any) -> bytes:
-        return np.asarray(values).tobytes()
-
-    return hashlib.sha256(msgpack.packb(model, default=plain)).hexdigest()
-
-
-def _fit(shards: Sequence[tuple[Source, Work]], name: str, target: Target, spec: EstimateSpec, *_: None) -> object:
-    def scores(work: Work) -> Scores:
-        found: Scores = work.fetch()[0][name]
-        return found
-
-    return fit_q(((source, partial(scores, work)) for source, work in shards), target, spec)
-
-
-def _fit_behavior(sources: Sequence[Source], spec: EstimateSpec, *_: None) -> object:
-    return fit_behavior(sources, spec)
-
-
-def _load(fits: Mapping[str | None, Work]) -> Models:
-    models = {name: work.fetch()[0] for name, work in fits.items()}
-    return Models(behavior=models.pop(None, None), q={str(name): model for name, model in models.items()})
-
-
-def _tally(source: Source, bound: BoundSpec, scoring: Work | None, models: Models) -> Tallies:
-    scores = None if scoring is None else scoring.fetch()[0]
-    return tally_source(source, bound.targets, bound.spec, models, scores)
-
-
-def _answer(bound: BoundSpec, models: Models, tallies: Tallies) -> dict[str, Any]:
-    steps = {"steps_in": tallies["steps_in"], "steps_out": tallies["steps_out"]}
-    targets = answer(bound.spec, bound.request, models, tallies)
-    return {"targets": targets, "steps": steps, "assumed_order": tallies["assumed_order"]}

@@ -13,8 +13,8 @@ from ...storage.keys import derived_key
 from ...storage.manifest import Manifest
 from ...tasks.reducers.selection import Reported, Selection
 from ...tasks.reducers.summary import is_mean
+from ...tasks.support.strict_json import strict_json
 from ...tasks.usercode.code import Code
-from ..data.result import strict_json
 from ..engine.graph import Plan, Work
 from ..engine.session import Session
 from ..job.datasets import DatasetSection

@@ -158,7 +158,7 @@ def _resolve(section: DatasetSection, resolver: Resolver, where: str) -> Recipe:
         section.seed,
         None if section.seeds is None else tuple(section.seeds),
         section.num_envs,
-        section.vectorization == "native",
+        section.vectorization,
         section.action_transform,
         None if section.callbacks is None else resolver.code(section.callbacks, None, f"{where}.callbacks"),
         tuple(policies.items()),

@@ -15,8 +15,7 @@ from ..batch import Array, Batch, Bools, dimension, root_of
 from ..layout import Layout
 from .arrow import parse_text
 from .arrow.convert import from_numpy, grouped, is_list, is_text, present, rectangular, to_numpy
-from .formats.parquet import METADATA_KEY
-from .source import Cells, Table
+from .source import METADATA_KEY, Cells, Table
 
 _FIRST = ("obs", "action", "reward", "log_prob", "terminated", "truncated")
 _SPREAD = ("obs", "final_obs", "action")

@@ -20,6 +20,7 @@ MAX_ITEM_BYTES = 256 << 20  # One line, cell, row or compressed block.
 MAX_EPISODE_BYTES = 2 << 30
 MAX_EXPANSION = 2000  # Deflate reaches 1,032, so only a file that lacks its data passes this.
 MAX_CHOICES = 100_000
+METADATA_KEY = b"rollbook"  # Where an exported table says what its columns are.
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,3 @@ def check_size(size: float, what: str, limit: int = MAX_ITEM_BYTES) -> None:
 def check_expansion(size: float, path: Path) -> None:
     """Refuse a file whose arrays are far larger than it could hold."""
     check_size(size, "the file", max(MAX_ITEM_BYTES, MAX_EXPANSION * path.stat().st_size))
-
-
-def is_dataset_folder(path: Path) -> bool:
-    """Whether a folder is one Minari dataset or Zarr group, as opposed to a folder of logs."""
-    inner = path / "data" if (path / "data" / "metadata.json").is_file() else path
-    has_episodes = (inner / "main_data.hdf5").is_file() or (inner / "0" / "metadata.json").is_file()
-    return (path / "zarr.json").is_file() or (has_episodes and (inner / "metadata.json").is_file())

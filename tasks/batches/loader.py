@@ -15,7 +15,7 @@ import numpy as np
 from ...storage.batch import Batch, dimension, with_companions
 from ...storage.errors import InputError
 from ...storage.manifest import Part
-from ..policies.model import to_numpy
+from ..support.tensors import to_numpy
 from .nested import map_arrays
 
 _BLOCKS_A_BUFFER = 16

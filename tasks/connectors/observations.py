@@ -12,7 +12,7 @@ from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, box, leaves, map_leaves, shape_of
 from ..batches.episode_list import Episodes
 from ..batches.views import leaf_names
-from ..reducers.multi_episode import Moments
+from ..statistics.moments import Moments
 from .columns import VIEWS
 
 

@@ -10,7 +10,8 @@ from ...storage.batch import Array, Batch, Floats, Ints
 from ...storage.errors import InputError
 from ..batches.episode_list import Episodes
 from ..batches.views import ViewRequirement, known_final, leaf_names, take_views, views_of
-from ..policies.model import Model, to_numpy
+from ..policies.model import Model
+from ..support.tensors import to_numpy
 
 _OTHER_FLAGS = ("done", "dones", "terminal", "terminals", "terminateds", "terminations")
 

@@ -10,8 +10,9 @@ from ...storage.errors import InputError
 from ..batches.episode_list import Episodes
 from ..batches.nested import map_arrays
 from ..batches.views import ViewRequirement, take_views, views_of
-from ..policies.model import Model, is_tensor, to_numpy, torch_device
+from ..policies.model import Model
 from ..policies.recurrence import States, in_time_order
+from ..support.tensors import is_tensor, to_numpy, torch_device
 from .columns import VIEWS
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...storage.extras import require
+from .simulator import Adapter
 
 
 @contextmanager
@@ -26,3 +27,6 @@ def traffic_restored() -> Iterator[None]:
 
 def _constants(owner: type) -> dict[str, Any]:
     return {name: value for name, value in vars(owner).items() if name.isupper()}
+
+
+ADAPTER = Adapter("highway_env", "highway", running=traffic_restored)

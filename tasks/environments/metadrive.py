@@ -15,7 +15,7 @@ from ...storage.batch import Batch, root_of
 from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.extras import require
 from ..usercode.code import Code
-from .simulator import Simulator
+from .simulator import Adapter, Simulator
 
 _ACTION_COLUMNS = ("action", "applied_action", "action_probs", "log_prob")
 _UNKNOWN_OPTION = re.compile(r"\{'(\w+)'.*does not exist in existing config.*Existing keys: (.*)")
@@ -62,6 +62,13 @@ class MetaDrive(Simulator):
                 f"has {self.scenarios[0]} to {self.scenarios[-1]}."
             )
 
+    @property
+    def draws_frames(self) -> bool:
+        return True
+
+    def frame(self) -> Any:
+        return self.core.render(mode="topdown", window=False)
+
     def reset_seed(self, episode: int, seed: int) -> int:
         return self.scenarios[episode % len(self.scenarios)]
 
@@ -79,7 +86,7 @@ class MetaDrive(Simulator):
         return replace(batch, columns=kept)
 
 
-def is_metadrive(core: Any) -> bool:
+def _is_metadrive(core: Any) -> bool:
     module = sys.modules.get("metadrive.envs.base_env")
     return module is not None and isinstance(core, module.BaseEnv)
 
@@ -89,6 +96,13 @@ def class_references(kwargs: Mapping[str, Any] | None) -> dict[str, str]:
     if not isinstance(config := (kwargs or {}).get("config"), dict):
         return {}
     return {key: config[key] for key in ("agent_policy", "agent_observation") if isinstance(config.get(key), str)}
+
+
+def _without_driver(kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """MetaDrive's own drivers are policies, though its config names them."""
+    if not isinstance(config := kwargs.get("config"), Mapping):
+        return kwargs
+    return {**kwargs, "config": {key: value for key, value in config.items() if key != "agent_policy"} or None}
 
 
 @contextmanager
@@ -118,7 +132,7 @@ def starting(code: Code) -> Iterator[Code]:
 
 def adapt(simulator: Simulator) -> Simulator:
     """The simulator as a `MetaDrive`, if that is what it wraps."""
-    if not is_metadrive(core := simulator.core):
+    if not _is_metadrive(core := simulator.core):
         return simulator
     if core.is_multi_agent:
         raise InputError(
@@ -148,3 +162,15 @@ def _prepare_process() -> None:
     engine.try_pull_asset = pull_assets_to_render
     # It would repeat its start-up banner for every shard.
     logging.getLogger("MetaDrive").addFilter(lambda record: record.levelno != logging.INFO)
+
+
+ADAPTER = Adapter(
+    "metadrive",
+    "metadrive",
+    one_engine=True,
+    references=lambda kwargs: {f"config.{key}": name for key, name in class_references(kwargs).items()},
+    task_kwargs=_without_driver,
+    building=starting,
+    time_limit=lambda core: core.config["horizon"] if _is_metadrive(core) else None,
+    adapt=adapt,
+)

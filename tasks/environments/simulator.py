@@ -1,22 +1,14 @@
-"""An environment as a job declares it, and one instance ready to be stepped."""
+"""One environment ready to be stepped, and what a family of simulators may change about that."""
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-import gymnasium
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
-
 from ...storage.batch import Batch
-from ...storage.errors import InputError
-from ...storage.keys import content_key
 from ...storage.spaces import Space
 from ..batches.spaces import describe
 from ..usercode.code import Code
-from .highway import traffic_restored
-from .registries import make_by_id
 from .reporters import MetricRegistry
 
 DEFAULT_MAX_STEPS = 10_000
@@ -85,109 +77,41 @@ class Simulator:
         """Correct what a rollout recorded, where this simulator did not do as it was told."""
         return batch
 
+    @property
+    def draws_frames(self) -> bool:
+        """Whether `frame` works as it was built."""
+        return getattr(self.env, "render_mode", None) == "rgb_array"
+
+    def frame(self) -> Any:
+        """[height, width, 3] a picture of its present state."""
+        return self.env.render()
+
     def close(self) -> None:
         if not self.borrowed and hasattr(self.env, "close"):
             self.env.close()
 
 
 @dataclass(frozen=True)
-class EnvironmentSpec:
-    """What travels to a worker.
+class Adapter:
+    """What one package's simulators need beyond Gymnasium's interface.
 
     Attributes:
-        wrappers: Each is called with the environment, innermost first.
-        fresh: Whether each episode gets a new instance; None for only if it has several agents.
-        registered: Whether `code` is `gymnasium.make`.
-        packages: The installed packages that its code is known to import.
+        package, extra: Its top-level module, and the extra that installs it.
+        one_engine: Whether a process can hold only one instance, which must not be touched from other threads.
+        references: From a factory's kwargs, the options that name a class as `module:name`.
+        task_kwargs: A factory's kwargs without those that choose a policy and not a task.
+        running: Surrounds the whole life of a task's instances.
+        building: Surrounds the building of what may be one of its environments, and gives the code to build.
+        time_limit: The limit that an innermost environment keeps by itself, if it is one of this package's.
+        adapt: A simulator as a subclass that knows this package, if it wraps one of its environments.
     """
 
-    code: Code
-    wrappers: tuple[Code, ...] = ()
-    max_steps: int | None = None
-    fresh: bool | None = None
-    registered: bool = False
-    packages: frozenset[str] = frozenset()
-
-    @property
-    def key(self) -> str:
-        return content_key(self.code.key, [wrapper.key for wrapper in self.wrappers], self.max_steps, self.fresh)
-
-    @property
-    def borrowed(self) -> bool:
-        return self.code.kwargs is None
-
-    @property
-    def one_engine(self) -> bool:
-        """Whether it is known, without building it, that a process can hold only one."""
-        return "metadrive" in self.packages
-
-    @contextmanager
-    def opened(self, **overrides: Any) -> Iterator[list[Simulator]]:
-        """A list that starts with one instance. All that it holds at the end are closed."""
-        with ExitStack() as exits:
-            if self._may_use("highway_env"):
-                exits.enter_context(traffic_restored())
-            simulators = [self.make(**overrides)]
-            try:
-                yield simulators
-            finally:
-                for simulator in simulators:
-                    exits.callback(simulator.close)
-
-    def make(self, **overrides: Any) -> Simulator:
-        """A new instance, which the caller must close. `overrides` replace the job's kwargs."""
-        from . import metadrive
-
-        reporters = MetricRegistry()
-        with reporters.running(), ExitStack() as exits:
-            code = self.code
-            if self._may_use("metadrive"):
-                code = exits.enter_context(metadrive.starting(code))
-            env = make_by_id(code, overrides) if self.registered else code.build(**overrides)
-            for wrapper in self.wrappers:
-                env = wrapper.build(env)
-            self._check_interface(env)
-            return metadrive.adapt(self._limited(env, reporters))
-
-    def _may_use(self, package: str) -> bool:
-        return package in self.packages or package in sys.modules
-
-    def _check_interface(self, env: Any) -> None:
-        label, kind = (self.wrappers or [self.code])[-1].label, type(env).__name__
-        needed = ("reset", "step", "observation_space", "action_space")
-        if missing := [name for name in needed if not hasattr(env, name)]:
-            raise InputError(f"{label} gave a {kind}, which has no {missing[0]}.")
-        if hasattr(env, "agent_iter"):
-            raise InputError(
-                f"{label} gave a {kind}, whose agents take turns. Rollbook runs PettingZoo's parallel API: "
-                "name the module's parallel_env, or add the wrapper pettingzoo.utils:aec_to_parallel."
-            )
-        if isinstance(env, gymnasium.vector.VectorEnv):
-            raise InputError(f"{label} gave a vector environment. Give a single one, or set vectorization: native.")
-
-    def _limited(self, env: Any, reporters: MetricRegistry) -> Simulator:
-        # The rollout counts steps for all environments at once, so these cost time and add nothing.
-        taken_over = []
-        while type(env) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
-            taken_over += _time_limits([env])
-            env = env.env
-        layers = [env]
-        while isinstance(layers[-1], gymnasium.Wrapper):
-            layers.append(layers[-1].env)
-        own = min([*taken_over, *_time_limits(layers), *_horizons(getattr(env, "unwrapped", env))], default=None)
-        limit = min(filter(None, [self.max_steps, *taken_over]), default=None if own else DEFAULT_MAX_STEPS)
-        return Simulator(
-            env, self.max_steps, own, limit, alone=self.borrowed, borrowed=self.borrowed, reporters=reporters
-        )
-
-
-def _time_limits(layers: Sequence[Any]) -> list[int]:
-    return [layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)]
-
-
-def _horizons(core: Any) -> list[int]:
-    """The limit that a MetaDrive or PettingZoo environment keeps by itself."""
-    from .metadrive import is_metadrive
-
-    horizon = core.config["horizon"] if is_metadrive(core) else getattr(core, "max_cycles", None)
-    return [horizon] if isinstance(horizon, int) and horizon > 0 else []
+    package: str
+    extra: str
+    one_engine: bool = False
+    references: Callable[[Mapping[str, Any]], Mapping[str, str]] = lambda kwargs: {}
+    task_kwargs: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda kwargs: kwargs
+    running: Callable[[], AbstractContextManager[object]] = nullcontext
+    building: Callable[[Code], AbstractContextManager[Code]] = nullcontext
+    time_limit: Callable[[Any], object] = lambda core: None
+    adapt: Callable[[Simulator], Simulator] = lambda simulator: simulator

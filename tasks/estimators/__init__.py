@@ -1,1 +1,1 @@
-"""Off-policy estimates: score a target, fit its Q-model, tally each shard, merge, and conclude."""
+"""Off-policy estimates: score a target, fit its Q-model, sum each shard, merge the sums, and finalize them."""

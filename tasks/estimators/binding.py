@@ -7,9 +7,9 @@ from ...storage.batch import dimension
 from ...storage.errors import InputError, suggest
 from ...storage.layout import Layout
 from ...storage.logs.ingest.roles import fold
-from .results import Request
+from .request import Request
 from .shards import BEHAVIOR, NO_PROBABILITIES
-from .spec import MODELLED, EstimateSpec, Target
+from .spec import EstimateSpec, Target
 
 # Where an import stores the column that it took for a role.
 _STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}
@@ -38,8 +38,7 @@ def bind(
     spec: EstimateSpec, targets: Mapping[str, Target], request: Request, layout: Layout, *, one_step: bool
 ) -> BoundSpec:
     """Refuse what the layout rules out. `one_step` says that every episode has a single step."""
-    wants_model = spec.bootstrap or bool(MODELLED.intersection(request.estimators or MODELLED))
-    settings = spec.q_model if wants_model else None
+    settings = spec.q_model if request.wants_model(spec) else None
     if settings is not None and settings.q_column and settings.v_column:
         q_column = _numbers(layout, settings.q_column, "q_model.q_column")
         settings = replace(

@@ -5,6 +5,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ...storage.batch import Floats
+from .columns import action_index
+from .inputs import Inputs
+from .weighting import TimeSums, merge_time_sums
 
 LOG10_EDGES = np.arange(-8, 8.25, 0.5)
 _RATIO_BINS = 64  # By powers of 2. The last holds the actions that the behavior cannot take.
@@ -102,3 +105,73 @@ def describe_support(sums: Floats, episodes: int) -> tuple[float, float]:
     """
     choices, expected = np.cumsum(sums[:, ::-1], axis=1)
     return float(choices[0] / episodes), float(choices[expected < _FEW_TIMES][-1] / episodes)
+
+
+class WeightSums(TypedDict):
+    """All that is kept of some episodes' weights.
+
+    Attributes:
+        last, faded: Each episode's last weight, and its weight once γᵗ has faded.
+        tails: Last weights, with the discount of the value that is added after a truncation.
+        support: See `support_of`; None if the target's other probabilities are unknown.
+        actions: [2, action] the target's discounted choices of each action, and the logged count.
+        knows_behavior: Whether the behavior's probability of every action is known.
+    """
+
+    last: Weights
+    faded: Weights
+    tails: TimeSums
+    support: Floats | None
+    actions: Floats | None
+    knows_behavior: bool
+
+
+def weight_sums(inputs: Inputs) -> WeightSums:
+    batch, log_weight = inputs.batch, inputs.unclipped_log_weight
+    faded_row = batch.first_row + np.minimum(batch.length, inputs.counted_steps(1e-3)) - 1
+    reward_size = inputs.episode_sums(inputs.discount * np.abs(inputs.reward_with_tail))[batch.finished]
+    support = actions = None
+    if (target := inputs.target_probs) is not None:
+        reach = np.roll(inputs.discounted_weight, 1) * inputs.gamma
+        reach[batch.first_row] = batch.finished
+        support = support_of(target, inputs.behavior_probs, reach)
+        actions = np.array([reach @ target, np.bincount(action_index(batch), minlength=target.shape[1])])
+    return WeightSums(
+        last=weights_of(log_weight[batch.last_row[batch.finished]], reward_size, inputs.clip),
+        faded=weights_of(log_weight[faded_row[batch.finished]], reward_size, inputs.clip),
+        tails=inputs.episode_weights.sums(inputs.tail),
+        support=support,
+        actions=actions,
+        knows_behavior=inputs.behavior_probs is not None,
+    )
+
+
+def merge_weight_sums(a: WeightSums, b: WeightSums) -> WeightSums:
+    def added(x: Floats | None, y: Floats | None) -> Floats | None:
+        return None if x is None or y is None else x + y
+
+    return WeightSums(
+        last=merge_weights(a["last"], b["last"]),
+        faded=merge_weights(a["faded"], b["faded"]),
+        tails=merge_time_sums(a["tails"], b["tails"]),
+        support=added(a["support"], b["support"]),
+        actions=added(a["actions"], b["actions"]),
+        knows_behavior=a["knows_behavior"] and b["knows_behavior"],
+    )
+
+
+def support_gaps(sums: WeightSums, episodes: int) -> dict[str, float | None]:
+    """`describe_support` as a result has it, with None for what cannot be checked."""
+    if sums["support"] is None or sums["actions"] is None:
+        return {"outside_support": None, "thin_support": None}
+    outside, thin = describe_support(sums["support"], episodes)
+    if sums["knows_behavior"]:
+        return {"outside_support": outside, "thin_support": thin}
+    # Without the behavior's other probabilities, only actions that the data never holds can be found.
+    wanted, logged = sums["actions"]
+    return {"outside_support": outside or None, "thin_support": wanted[logged == 0].sum() / episodes or None}
+
+
+def tail_share(sums: WeightSums) -> float:
+    weight, tail = sums["tails"]["sums"].sum(axis=(1, 2))
+    return float(tail / weight)

@@ -29,20 +29,3 @@ def episode_groups(batch: Batch, unit: str | None) -> Ints:
         values = np.array(batch.labels[unit], dtype=object)[values]
     hashes = hash_array(values.astype(object) if values.dtype.kind in "TU" else values)
     return (scramble(hashes) % np.uint64(GROUPS)).astype(np.int64)
-
-
-def fold_groups(sums: Floats, groups: int, axis: int = 0) -> Floats:
-    """Sums by group, added up into fewer groups: group g joins g mod `groups`."""
-    shape = (*sums.shape[:axis], -1, groups, *sums.shape[axis + 1 :])
-    return sums if sums.shape[axis] == groups else np.asarray(sums.reshape(shape).sum(axis=axis))
-
-
-def leave_outs(sums: Floats) -> Floats:
-    """From [group, ...] sums to [1 + group, ...]: their total, then the total without each group.
-
-    Subtracting a group from the total would lose the others where it outweighs them.
-    """
-    zero = np.zeros_like(sums[:1])
-    before = np.cumsum(np.concatenate([zero, sums]), axis=0)
-    after = np.cumsum(np.concatenate([zero, sums[:0:-1]]), axis=0)[::-1]
-    return np.concatenate([before[-1:], before[:-1] + after])

@@ -1,12 +1,15 @@
 """One scoring of a target on one shard, which every estimator and the Q-model then share."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Floats, root_of
+from ...storage.batch import Array, Batch, Floats, Ints, root_of
 from ...storage.spaces import Space
+from ..policies.distributions import ActionDistribution
+from ..policies.policy import PolicySpec
 from ..policies.scoring import columns_to_score, score
 from .columns import action_index, require_values, target_probability
 from .folds import step_noise
@@ -52,36 +55,71 @@ def score_target(batch: Batch, target: Target, spec: EstimateSpec) -> Scores:
     for name in ("action", *columns_to_score(target.policy, batch.spaces)):
         if name in ("action", "obs"):
             require_values(batch, name, "the target cannot be scored without it")
-    actions = {name: rows for name, rows in batch.columns.items() if root_of(name) == "action"}
-    has_finals = any(root_of(name) == "final_obs" for name in batch.columns) or target.policy.code is None
-    finals = spec.fits_q and has_finals and not batch["terminated"].all()
-    size = batch.steps + finals * len(batch)
-    log_prob: Floats | None = np.empty(batch.steps)
-    tables: dict[str, Array] = {}
-    by_place = False
-    for final in (False, True)[: 1 + finals]:
-        for rows, distribution in score(target.policy, batch, final=final):
-            by_place |= target.policy.code is not None and not distribution.named
-            if not final and log_prob is not None:
-                if (part := distribution.log_prob({name: a.take(rows, axis=0) for name, a in actions.items()})) is None:
-                    log_prob = None
-                else:
-                    log_prob[rows] = part
-            found: dict[str, Array] = {}
-            if (probs := distribution.probs) is not None:
-                found = {"probs": probs}
-            elif spec.fits_q:
-                episode, time = (rows, batch.length[rows]) if final else (batch.owner[rows], batch.time[rows])
-                noise = step_noise(batch.index[episode], time, spec.seed, distribution.noise_size * DRAWS // 2)
-                # Opposite noise in pairs cancels the part of Q that is linear in the action.
-                halves = np.split(np.hstack([noise, 1 - noise]), DRAWS, axis=1)
-                samples = [distribution.sample(half) for half in halves]
-                found = {name: np.stack([sample[name] for sample in samples], axis=1) for name in samples[0]}
-            for name, values in found.items():
-                if name not in tables:
-                    tables[name] = np.empty((size, *values.shape[1:]), values.dtype)
-                tables[name][rows + final * batch.steps] = values
-    return Scores(log_prob=log_prob, probs=tables.pop("probs", None), draws=tables or None, by_place=by_place)
+    scoring = _Scoring(batch, target.policy, spec)
+    for rows, distribution in score(target.policy, batch):
+        scoring.add_steps(rows, distribution)
+    if scoring.needs_finals:
+        for episodes, distribution in score(target.policy, batch, final=True):
+            scoring.add_finals(episodes, distribution)
+    return scoring.scores()
+
+
+class _Scoring:
+    """Collects a policy's distributions, which arrive some rows at a time, into `Scores`."""
+
+    def __init__(self, batch: Batch, policy: PolicySpec, spec: EstimateSpec) -> None:
+        self._batch, self._spec = batch, spec
+        self._is_uniform = policy.code is None
+        has_finals = self._is_uniform or any(root_of(name) == "final_obs" for name in batch.columns)
+        self.needs_finals = spec.fits_q and has_finals and not batch["terminated"].all()
+        self._size = batch.steps + len(batch) if self.needs_finals else batch.steps
+        self._actions = {name: rows for name, rows in batch.columns.items() if root_of(name) == "action"}
+        self._log_prob: Floats | None = np.empty(batch.steps)
+        self._tables: dict[str, Array] = {}
+        self._by_place = False
+
+    def add_steps(self, rows: Ints, distribution: ActionDistribution) -> None:
+        if self._log_prob is not None:
+            logged = {name: actions.take(rows, axis=0) for name, actions in self._actions.items()}
+            if (log_prob := distribution.log_prob(logged)) is None:
+                self._log_prob = None
+            else:
+                self._log_prob[rows] = log_prob
+        self._add_choices(rows, distribution)
+
+    def add_finals(self, episodes: Ints, distribution: ActionDistribution) -> None:
+        self._add_choices(self._batch.steps + episodes, distribution)
+
+    def _add_choices(self, rows: Ints, distribution: ActionDistribution) -> None:
+        """Keep the probability of every action or, if a Q-model needs them, some drawn actions."""
+        if not self._is_uniform and not distribution.named:
+            self._by_place = True
+        if (probs := distribution.probs) is not None:
+            choices = {"probs": probs}
+        else:
+            choices = self._draws(rows, distribution) if self._spec.fits_q else {}
+        for name, values in choices.items():
+            if name not in self._tables:
+                self._tables[name] = np.empty((self._size, *values.shape[1:]), values.dtype)
+            self._tables[name][rows] = values
+
+    @cached_property
+    def _episode_and_time(self) -> tuple[Ints, Ints]:
+        """[row] the episode's number in the dataset, and the step's in the episode."""
+        batch = self._batch
+        return np.concatenate([batch.index[batch.owner], batch.index]), np.concatenate([batch.time, batch.length])
+
+    def _draws(self, rows: Ints, distribution: ActionDistribution) -> dict[str, Array]:
+        episode, time = self._episode_and_time
+        noise = step_noise(episode[rows], time[rows], self._spec.seed, distribution.noise_size * DRAWS // 2)
+        # Opposite noise in pairs cancels the part of Q that is linear in the action.
+        noises = np.split(np.hstack([noise, 1 - noise]), DRAWS, axis=1)
+        samples = [distribution.sample(one) for one in noises]
+        return {name: np.stack([sample[name] for sample in samples], axis=1) for name in samples[0]}
+
+    def scores(self) -> Scores:
+        probs = self._tables.pop("probs", None)
+        return Scores(log_prob=self._log_prob, probs=probs, draws=self._tables or None, by_place=self._by_place)
 
 
 def _from_column(batch: Batch, name: str) -> Scores:

@@ -1,6 +1,7 @@
-"""The task that reads one shard and tallies it for every target."""
+"""The task that reads one shard and sums it for every target."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any, TypedDict
 
@@ -10,11 +11,13 @@ from ...storage.batch import Batch, Floats
 from .behavior import estimated_log_prob
 from .columns import behavior_log_prob, finite_column
 from .folds import episode_groups
+from .inputs import Inputs, Values
 from .q_models.fitting import model_columns, values_of
 from .q_models.transitions import Fit, Transitions
+from .request import estimators_of
 from .scores import Scores, columns_for_scores, score_target
 from .spec import EstimateSpec, Source, Target
-from .sums import Evidence, Tally, Values, merge_tallies, tally
+from .sums import TargetSums, merge_target_sums, sum_target
 
 # The name under which the behavior's own V is fitted, for `truncation: bootstrap`. No target can have it.
 BEHAVIOR = "/behavior"
@@ -31,29 +34,29 @@ _NO_DENSITY = (
 
 
 class Models(TypedDict):
-    """What was fitted before the tally. A string in place of a model says why there is none."""
+    """What was fitted before the shards were summed. A string in place of a model says why there is none."""
 
     q: dict[str, Fit | str]
     behavior: dict[str, Any] | str | None
 
 
-class Tallies(TypedDict):
-    """Some shards' tallies by target.
+class ShardSums(TypedDict):
+    """Some shards' sums by target.
 
     Attributes:
         unweighted: The reason for each target that has no weights.
         assumed_order: The labels that a target's actions were taken for, where it did not name them.
     """
 
-    targets: dict[str, Tally]
+    targets: dict[str, TargetSums]
     unweighted: dict[str, str]
     assumed_order: dict[str, list[str]]
     steps_in: int
     steps_out: int
 
 
-def columns_for_tally(spec: EstimateSpec) -> list[str]:
-    """What a tally reads, apart from what its targets need."""
+def columns_for_sums(spec: EstimateSpec) -> list[str]:
+    """What the sums are read from, apart from what its targets need."""
     settings, wanted = spec.q_model, [spec.reward, spec.unit, "action"]
     wanted += [] if settings is None else [settings.q_column, settings.v_column]
     wanted += model_columns(spec) if spec.fits_q or spec.estimate_behavior else []
@@ -61,18 +64,18 @@ def columns_for_tally(spec: EstimateSpec) -> list[str]:
     return [name for name in wanted if name]
 
 
-def tally_source(
+def sum_source(
     source: Source,
     targets: Mapping[str, Target],
     spec: EstimateSpec,
     models: Models,
     scores: Mapping[str, Scores] | None = None,
-) -> Tallies:
-    """Tally every target on one read. They are scored here, unless a fit has needed their `scores` already."""
+) -> ShardSums:
+    """Sum every target on one read. They are scored here, unless a fit has needed their `scores` already."""
     unscored = targets.values() if scores is None else ()
     needed = [name for target in unscored for name in columns_for_scores(target, source.spaces, spec)]
-    connected = source.connect([*columns_for_tally(spec), *needed])
-    result = Tallies(
+    connected = source.connect([*columns_for_sums(spec), *needed])
+    result = ShardSums(
         targets={}, unweighted={}, assumed_order={}, steps_in=connected.steps_in, steps_out=connected.steps_out
     )
     if not len(batch := connected.batch):
@@ -88,6 +91,16 @@ def tally_source(
         return _given_values(batch, spec)
 
     own = values(BEHAVIOR, Target(), score_target(batch, Target(), spec)) if BEHAVIOR in models["q"] else None
+    common = Inputs(
+        batch,
+        group,
+        reward,
+        spec.gamma,
+        spec.clip,
+        spec.bootstrap,
+        behavior_probs=behavior_probs,
+        behavior_final=None if own is None else own.final,
+    )
     for name, target in targets.items():
         scored, log_ratio = score_target(batch, target, spec) if scores is None else scores[name], None
         if scored["log_prob"] is None or isinstance(log_prob, str):
@@ -97,8 +110,13 @@ def tally_source(
         if scored.get("by_place") and "action" in batch.labels:
             result["assumed_order"][name] = list(batch.labels["action"][:_LABELS_SHOWN])
         probs = None if scored["probs"] is None else scored["probs"][: batch.steps]
-        known = values(name, target, scored), None if own is None else own.final
-        result["targets"][name] = tally(Evidence(batch, group, reward, log_ratio, probs, behavior_probs, *known), spec)
+        inputs = replace(
+            common,
+            log_ratio=log_ratio,
+            target_probs=probs,
+            values=values(name, target, scored),
+        )
+        result["targets"][name] = sum_target(inputs, estimators_of(spec))
     return result
 
 
@@ -124,10 +142,10 @@ def _given_values(batch: Batch, spec: EstimateSpec) -> Values | None:
     return Values(q, v, np.zeros(len(batch)), v[batch.first_row])
 
 
-def merge_shards(*parts: Tallies) -> Tallies:
+def merge_shards(*parts: ShardSums) -> ShardSums:
     filled = [part["targets"] for part in parts if part["targets"]]
-    return Tallies(
-        targets={name: reduce(merge_tallies, (part[name] for part in filled)) for name in (filled or [{}])[0]},
+    return ShardSums(
+        targets={name: reduce(merge_target_sums, (part[name] for part in filled)) for name in (filled or [{}])[0]},
         unweighted={name: reason for part in parts[::-1] for name, reason in part["unweighted"].items()},
         assumed_order={name: labels for part in parts for name, labels in part["assumed_order"].items()},
         steps_in=sum(part["steps_in"] for part in parts),

@@ -10,10 +10,6 @@ from ..connectors.spec import Connected, ConnectorSpec
 from ..policies.policy import PolicySpec
 from ..usercode.code import Code
 
-ESTIMATORS = ("tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr")
-WEIGHTED = frozenset(ESTIMATORS) - {"dm"}
-MODELLED = frozenset({"dm", "dr", "sndr"})
-
 
 class Unsupported(Exception):
     """The data cannot support a model. The message says why, and what would help."""
@@ -78,6 +74,15 @@ class QModel:
 
 
 @dataclass(frozen=True)
+class Plugin:
+    """A user's estimator. `arrays` are those that its function takes, which are known once it has been loaded."""
+
+    name: str
+    code: Code
+    arrays: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class EstimateSpec:
     """All but the target and the data.
 
@@ -98,6 +103,7 @@ class EstimateSpec:
     q_model: QModel | None = None
     seed: int = 0
     observed: bool = True
+    plugins: tuple[Plugin, ...] = ()
 
     @property
     def fits_q(self) -> bool:

@@ -1,13 +1,13 @@
 """Importance weights, and their sums for each time step. Weights stay logarithms until they are compared."""
 
 import math
-from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 
 from ...storage.batch import Batch, Floats, Ints
-from .folds import GROUPS, fold_groups, leave_outs
+from ..statistics.jackknife import fold_groups, leave_outs
+from .folds import GROUPS
 
 # Sums for each group and time step are held to this many numbers, by keeping fewer groups.
 _MOST_CELLS = 2_000_000
@@ -49,17 +49,27 @@ def _groups_for(width: int) -> int:
     return next((groups for groups in (GROUPS, 10) if groups * width <= _MOST_CELLS), 2)
 
 
-def time_sums(log_weight: Floats, series: Sequence[Floats], group: Ints, time: Ints, width: int) -> TimeSums:
-    """Add up weighted rows by group and time. Rows at `width` or later are left out."""
-    if time.max(initial=0) >= width:
-        kept = time < width
-        log_weight, series, group, time = log_weight[kept], [x[kept] for x in series], group[kept], time[kept]
-    groups, shift = _groups_for(width), np.full(width, 10 * _FLOOR * width)
-    np.maximum.at(shift, time, log_weight)
-    weight = np.exp(log_weight - shift.take(time))
-    cell = (group if groups == GROUPS else group % groups) * width + time
-    sums = [np.bincount(cell, terms, groups * width) for terms in (weight, *(weight * x for x in series))]
-    return TimeSums(shift=shift, sums=np.array(sums, dtype=np.float64).reshape(-1, groups, width))
+class TimeWeights:
+    """Weighted rows, ready to be added up by group and time. Rows at `width` or later are left out."""
+
+    def __init__(self, log_weight: Floats, group: Ints, time: Ints, width: int) -> None:
+        self._kept = slice(None) if time.max(initial=0) < width else time < width
+        log_weight, group, time = log_weight[self._kept], group[self._kept], time[self._kept]
+        groups = _groups_for(width)
+        self._shape = groups, width
+        self._shift = np.full(width, 10 * _FLOOR * width)
+        np.maximum.at(self._shift, time, log_weight)
+        self._weight = np.exp(log_weight - self._shift.take(time))
+        self._cell = (group if groups == GROUPS else group % groups) * width + time
+        self._totals = self._add_up(self._weight)
+
+    def _add_up(self, terms: Floats) -> Floats:
+        return np.asarray(np.bincount(self._cell, terms, math.prod(self._shape)), np.float64).reshape(self._shape)
+
+    def sums(self, *series: Floats) -> TimeSums:
+        """Of the weights, and of the weights times each [row] series."""
+        weighted = (self._add_up(self._weight * x[self._kept]) for x in series)
+        return TimeSums(shift=self._shift, sums=np.array([self._totals, *weighted], dtype=np.float64))
 
 
 def merge_time_sums(a: TimeSums, b: TimeSums) -> TimeSums:

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...storage.errors import InputError, RollbookError
-from .model import torch_device
+from .loaders.table import LoadOptions, loader_for
 
 # Shard keys hold this name, so it stays.
 LOADER = "rollbook.tasks.policies.files:load"
-KINDS = {".zip": "a Stable-Baselines3 model", ".onnx": "an ONNX model", ".pt2": "a torch.export program"}
-
 # How protobuf writes an external tensor's entry {key: "location", value: <up to 127 bytes>}.
 _EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])(?=(.{1,127}))", re.DOTALL)
 
@@ -23,18 +21,13 @@ def load(
     path: str, normalize: str | None = None, outputs: Sequence[str] = (), device: str = "cpu", parts: Sequence[str] = ()
 ) -> Any:
     """The policy in a file. `parts` are the files that it refers to, named so that they travel with it."""
-    from .loaders.exported import Exported, read_exported, read_onnx
-    from .loaders.sb3_files import Normalizer, read_policy
+    from .loaders.sb3_files import Normalizer
 
+    loader = loader_for(path)
+    assert loader is not None  # The job has checked that.
     normalizer = None if normalize is None else _read(Normalizer.read, normalize, "VecNormalize statistics")
-    kind = KINDS[suffix := Path(path).suffix.lower()]
-    if suffix != ".zip":
-        reader = read_onnx if suffix == ".onnx" else read_exported
-        return Exported(_read(lambda path: reader(path, device), path, kind), outputs, normalizer)
-    policy = _read(read_policy, path, kind)
-    from .loaders.sb3 import wrap
-
-    return wrap(policy.to(torch_device(device)), normalizer)
+    options = LoadOptions(outputs, device, normalizer)
+    return _read(lambda path: loader.load(path, options), path, loader.kind)
 
 
 def _read(reader: Callable[[str], T], path: str, kind: str) -> T:

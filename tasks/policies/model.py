@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,39 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array
 from ...storage.errors import InputError
 from ..batches.nested import map_arrays
-
-
-def loaded_torch() -> Any:
-    """torch, or None if nothing has imported it."""
-    if "torch" not in sys.modules:
-        return None
-    import torch  # This waits, if another thread is halfway through importing it.
-
-    return torch
-
-
-def is_tensor(value: Any) -> bool:
-    return (torch := loaded_torch()) is not None and isinstance(value, torch.Tensor)
-
-
-def to_numpy(value: Any) -> Array:
-    if type(value) is not np.ndarray and is_tensor(value):
-        value = value.detach().cpu()
-        value = (value.float() if value.dtype == loaded_torch().bfloat16 else value).numpy()
-    return np.asarray(value)
-
-
-def torch_device(name: Any) -> Any:
-    """The device, if this machine has it."""
-    import torch
-
-    try:
-        return torch.empty(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # A build without CUDA asserts.
-        raise InputError(f"torch cannot use the device {name!r} here: {str(error).splitlines()[0]}") from error
+from ..support.process_state import loaded_torch, one_torch_thread
+from ..support.tensors import is_tensor, to_numpy, torch_device
 
 
 class Model:
@@ -86,9 +56,7 @@ class Model:
             if (torch := loaded_torch()) is None:
                 yield
                 return
-            if torch.get_num_threads() != 1:  # Dask supplies the parallelism.
-                torch.set_num_threads(1)
-            with torch.no_grad():
+            with one_torch_thread(torch), torch.no_grad():
                 yield
 
     def __call__(self, obs: Any) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 from ...storage.batch import Array, Bools, Floats
 from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, is_continuous, shape_of, show
+from ..support.process_state import loaded_torch
+from ..support.tensors import to_numpy
 from .distributions import Categorical, Choice, Gaussian, Leaf, Normal, Point, Uniform
-from .model import loaded_torch, to_numpy
 
 # Loose enough for a float32 softmax over many actions, and for no real mistake.
 _SUM_TOLERANCE = 1e-4

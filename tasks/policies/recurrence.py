@@ -8,7 +8,9 @@ import numpy as np
 from ...storage.batch import Ints
 from ...storage.errors import InputError
 from ..batches.nested import map_arrays
-from .model import Model, is_tensor, loaded_torch
+from ..support.process_state import loaded_torch
+from ..support.tensors import is_tensor
+from .model import Model
 
 
 class States:

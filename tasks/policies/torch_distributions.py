@@ -9,9 +9,9 @@ import torch.distributions as td
 
 from ...storage.batch import Array, Floats
 from ...storage.errors import InputError
+from ..support.tensors import to_numpy
 from .continuous import Beta, Correlated, Squashed
 from .distributions import Categorical, Gaussian, Leaf
-from .model import to_numpy
 
 _SUPPORTED = (
     "Categorical, OneHotCategorical, Bernoulli, Normal, MultivariateNormal, Beta, Uniform, Independent of those, "

@@ -28,7 +28,7 @@ def _ranges(scope: str, *keys: str) -> tuple[Metric, ...]:
     return tuple(_info(f"{scope}/{key}_{how}", how, key) for key in keys for how in ("min", "mean", "max"))
 
 
-# The metrics that MetaDrive's training scripts log.
+# The metrics that driving simulators' training scripts log.
 _DRIVING = Preset(
     (
         _info("PERFORMANCE/success_rate", "last", "arrive_dest"),

@@ -8,10 +8,11 @@ import numpy as np
 
 from ...storage.batch import Array
 from ...storage.errors import InputError, RunError
+from ..statistics.moments import Moments
 from ..usercode.code import Code, user_traceback
 from . import multi_episode
 from .metric import LENGTH, EpisodeValues, Metric, load_function
-from .multi_episode import FROM_MOMENTS, Moments
+from .multi_episode import FROM_MOMENTS
 from .series import check_group_count, groups, is_text, label, series_name
 
 _BLOCK_ELEMENTS = 8192

@@ -1,7 +1,7 @@
 """Collects values in the order that a rollout makes them, and lays them out by episode once."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,13 +46,7 @@ class Columns:
         if name in self.skipped:
             return
         if type(values[0]) is dict and all(type(value) is dict for value in values):
-            keys = values[0].keys()
-            if all(value.keys() == keys for value in values):
-                for key in keys:
-                    self.add_values(f"{name}.{key}", rows, [value[key] for value in values])
-            else:
-                for key in dict.fromkeys(key for value in values for key in value):
-                    self.add_values(f"{name}.{key}", rows, [value.get(key) for value in values])
+            self._add_dicts(name, rows, values)
             return
         try:
             array = np.array(values)
@@ -68,6 +62,13 @@ class Columns:
             self.add_values(name, rows, [dict(values[0])])
         elif values[0] is not None:
             self.skip(name, f"a {type(values[0]).__name__} like this is no number, text or regular array")
+
+    def _add_dicts(self, name: str, rows: Ints, values: Sequence[dict[Any, Any]]) -> None:
+        keys: Iterable[Any] = values[0].keys()
+        if not all(value.keys() == keys for value in values):
+            keys = dict.fromkeys(key for value in values for key in value)
+        for key in keys:
+            self.add_values(f"{name}.{key}", rows, [value.get(key) for value in values])
 
     def _add_mixed(self, name: str, rows: Ints, values: Sequence[Any]) -> None:
         present = [place for place, value in enumerate(values) if value is not None]

@@ -23,6 +23,7 @@ from ..policies.policy import Policy
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import RolloutBuffer
+from .loops import Rollout
 from .recipe import Recipe
 from .report_buffer import ReportBuffer
 from .seeding import noise, noise_streams
@@ -72,7 +73,7 @@ class _Agent:
         self.joined: list[int] = []
 
 
-def run_agents(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[dict[str, Batch], Notes]:
+def run_agents(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
     """Each agent's share of `episodes`. `simulators` holds the first instance and gains the others."""
     add_simulators(recipe, len(episodes), simulators)
     return _AgentLoop(recipe, episodes, simulators).run()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.keys import content_key
-from ..environments.simulator import EnvironmentSpec
+from ..environments.spec import EnvironmentSpec
 from ..policies.acting import ActionTransform
 from ..policies.policy import PolicySpec
 from ..support.splitmix import Words
@@ -36,10 +36,15 @@ class Recipe:
     seed: int = 0
     seeds: tuple[int, ...] | None = None
     num_envs: int | None = None
-    native: bool = False
+    vectorization: str = "sync"
     action_transform: ActionTransform | None = None
     callbacks: Code | None = None
     policies: tuple[tuple[str, PolicySpec], ...] = ()
+
+    @property
+    def native(self) -> bool:
+        """Whether one vector environment runs all the episodes of a shard."""
+        return self.vectorization == "native"
 
     @cached_property
     def key(self) -> str:

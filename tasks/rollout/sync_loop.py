@@ -24,6 +24,7 @@ from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import RolloutBuffer
 from .callbacks import EpisodeCallbacks
+from .loops import Rollout
 from .recipe import Recipe
 from .report_buffer import ReportBuffer
 from .seeding import noise, noise_streams
@@ -37,10 +38,11 @@ NO_TIME_LIMIT = (
 )
 
 
-def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[Batch, Notes]:
+def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
     """Run `episodes`. `simulators` holds the first instance and gains the others; the caller closes them."""
     add_simulators(recipe, len(episodes), simulators)
-    return _Loop(recipe, episodes, simulators).run()
+    batch, notes = _Loop(recipe, episodes, simulators).run()
+    return {"": simulators[0].amend(batch)}, notes
 
 
 def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:

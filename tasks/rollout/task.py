@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...storage.batch import Batch
-from ...storage.layout import Notes
 from ...storage.shard import Entry, describe_shard, read_shard, select_episodes, write_shard
 from ...storage.store import Store
 from ..environments.reporters import MetricRegistry
@@ -18,10 +16,8 @@ from ..policies.policy import PolicySpec
 from ..support.heartbeat import heartbeat
 from ..support.timeout import timed
 from .checks import try_recipe
-from .multi_agent_loop import run_agents
+from .loops import Rollout, choose_loop
 from .recipe import Recipe
-from .sync_loop import run_episodes
-from .vector_loop import run_native
 
 # Two Python loops on two threads only slow each other down, and would share any global state.
 _SIMULATING = threading.Lock()
@@ -65,17 +61,13 @@ def simulate(recipe: Recipe, episodes: range) -> list[MetricRegistry]:
         return [simulator.reporters for simulator in simulators]
 
 
-def _run(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> tuple[dict[str, Batch], Notes]:
-    if recipe.native:
-        batch, notes = run_native(recipe, episodes)
-        return {"": batch}, notes
+def _run(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
+    loop = choose_loop(recipe.vectorization, simulators)
+    if not simulators:
+        return loop.run(recipe, episodes, simulators)
     first, generators = simulators[0], _global_generators()
     warnings = dict(first.warnings)
-    if first.has_agents:
-        groups, notes = run_agents(recipe, episodes, simulators)
-    else:
-        batch, notes = run_episodes(recipe, episodes, simulators)
-        groups = {"": first.amend(batch)}
+    groups, notes = loop.run(recipe, episodes, simulators)
     if len(simulators) > 1 and _global_generators() != generators:
         warnings["global generator"] = _GLOBAL_GENERATOR
     if limits := [limit for limit in (first.max_steps, first.own_limit) if limit]:

@@ -20,12 +20,13 @@ from ...storage.layout import Notes
 from ...storage.spaces import flatten, leaves, nest
 from ..batches.spaces import cast, describe, stack
 from ..environments.reporters import unheard_reports
-from ..environments.simulator import DEFAULT_MAX_STEPS
+from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
 from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import Columns, RolloutBuffer
+from .loops import Rollout
 from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
 from .sync_loop import NO_TIME_LIMIT
@@ -52,13 +53,14 @@ def native_spaces(env: Any) -> dict[str, Any]:
     return {"obs": describe(env.single_observation_space), "action": describe(env.single_action_space)}
 
 
-def run_native(recipe: Recipe, episodes: range) -> tuple[Batch, Notes]:
+def run_native(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
+    """Run `episodes` in one vector environment of its own, so `simulators` is empty."""
     # Idle slots are still simulated at the end, so each should have several episodes to run.
     width = min(recipe.num_envs or min(MAX_WIDTH, max(len(episodes) // 8, 32)), len(episodes))
     why = "vectorization: native cannot tell which episode a report is from. Remove it, or put the values in info."
     with unheard_reports(why) as warnings, closing(make_native(recipe, width)) as env:
         batch, notes = _NativeLoop(recipe, episodes, env).run()
-    return batch, {**notes, "warnings": {**notes["warnings"], **warnings}}
+    return {"": batch}, {**notes, "warnings": {**notes["warnings"], **warnings}}
 
 
 class _NativeLoop:

@@ -6,7 +6,6 @@ import inspect
 import os
 import pkgutil
 import shutil
-import sys
 import tempfile
 import threading
 import traceback
@@ -19,6 +18,7 @@ from typing import Any, TypeVar
 
 from ...storage.errors import InputError, RollbookError, RunError, suggest
 from ...storage.keys import file_digest
+from ..support.process_state import working_in
 from .importer import Module, activate
 
 MAX_SHIPPED_BYTES = 512 << 20
@@ -27,7 +27,7 @@ _KEPT_OBJECTS = 8
 # A seeded factory called on two threads at once builds different weights.
 _LOCK = threading.RLock()
 _shared: dict[tuple[str, str], Any] = {}
-_PACKAGE = (str(Path(__file__).parent.parent), str(Path(__file__).resolve().parent.parent))
+_PACKAGE = (str(Path(__file__).parents[2]), str(Path(__file__).resolve().parents[2]))
 
 T = TypeVar("T")
 
@@ -149,9 +149,7 @@ class Code:
         self._activate()
         with contextlib.ExitStack() as stack:
             if self.folder is not None and os.path.isdir(folder := self.locate(self.folder)):
-                stack.enter_context(contextlib.chdir(folder))
-                sys.path.insert(0, folder)  # For modules imported by a computed name.
-                stack.callback(sys.path.remove, folder)
+                stack.enter_context(working_in(folder))
             yield
 
     def _import(self) -> Any:

@@ -60,7 +60,7 @@ class _Finder(MetaPathFinder):
 
 
 FINDER = _Finder()
-_digests: dict[str, str] = {}
+_digests: dict[str, str] = {}  # Of each data file, as it was when modules that may read it were last activated.
 _families: dict[frozenset[str], set[str]] = {}  # Modules that were activated together, and their files.
 
 
@@ -70,25 +70,29 @@ def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callab
     Args:
         files: The digests, by path, of the files that the modules may read and keep.
     """
-    wanted = {m.name: Module(m.name, locate(m.path), m.source) for m in modules}
+    wanted = {module.name: Module(module.name, locate(module.path), module.source) for module in modules}
     if not wanted:
         return
-    changed = {} if files.items() <= _digests.items() else dict(files.items() - _digests.items())
-    written = (math.inf if path in _digests else _written(locate(path)) for path in changed)
-    newest = max(written, default=0.0)
-    stale = wanted.keys() if any(_imported(module) < newest for module in wanted.values()) else set[str]()
+    changed = {path: digest for path, digest in files.items() if _digests.get(path) != digest}
     rewritten = changed.keys() & _digests.keys()
-    # Others go too if they may hold a name from a stale module, or something read from a rewritten file.
-    tied = (names for names, paths in _families.items() if names & stale or paths & rewritten)
-    for name in set(stale).union(*tied):
-        sys.modules.pop(name, None)
-        FINDER.awaited.add(name)
-    FINDER.modules.update(wanted)
+    last_change = math.inf if rewritten else max((_written(locate(path)) for path in changed), default=0.0)
+    is_stale = any(_imported(module) < last_change for module in wanted.values())
+    _forget(set(wanted) if is_stale else set(), rewritten)
+
     _digests.update(changed)
     _families.setdefault(frozenset(wanted), set()).update(files)
-    FINDER.awaited.update(wanted.keys() - sys.modules.keys())
+    FINDER.modules.update(wanted)
+    FINDER.awaited.update(name for name in wanted if name not in sys.modules)
     if FINDER not in sys.meta_path:
         sys.meta_path.insert(0, FINDER)
+
+
+def _forget(stale: set[str], rewritten: set[str]) -> None:
+    """Unload the stale modules, and any that may hold a name from one or something read from a rewritten file."""
+    tied = [names for names, paths in _families.items() if names & stale or paths & rewritten]
+    for name in stale.union(*tied):
+        sys.modules.pop(name, None)
+        FINDER.awaited.add(name)
 
 
 def _imported(module: Module) -> float:

@@ -5,8 +5,9 @@ import numpy as np
 import rollbook as rb
 from rollbook.storage.spaces import discrete
 from rollbook.tasks.connectors.spec import ConnectorSpec
-from rollbook.tasks.estimators.results import Request, answer
-from rollbook.tasks.estimators.shards import merge_shards, tally_source
+from rollbook.tasks.estimators.request import Request
+from rollbook.tasks.estimators.results import answer
+from rollbook.tasks.estimators.shards import merge_shards, sum_source
 from rollbook.tasks.estimators.spec import EstimateSpec, QModel, Source, Target
 
 
@@ -30,13 +31,13 @@ def batch_of(episodes, **columns):
 
 
 def from_columns(batch, shard_size=None, **spec):
-    """The seven estimates of a `batch_of`, tallied in shards and merged."""
+    """The seven estimates of a `batch_of`, summed in shards and merged."""
     spec = EstimateSpec(q_model=QModel("columns", "info.q", "info.v"), **spec)
     size, models = shard_size or len(batch), {"q": {}, "behavior": None}
     parts = (_Held(batch.select(slice(start, start + size))) for start in range(0, len(batch), size))
     targets = {"": Target(prob_column="info.pe")}
-    tallies = [tally_source(Source(part, batch.spaces, ConnectorSpec()), targets, spec, models) for part in parts]
-    return answer(spec, Request(), models, merge_shards(*tallies))[""]["estimates"]
+    shard_sums = [sum_source(Source(part, batch.spaces, ConnectorSpec()), targets, spec, models) for part in parts]
+    return answer(spec, Request(), models, merge_shards(*shard_sums))[""]["estimates"]
 
 
 def by_loops(episodes, gamma, clip=np.inf):

@@ -69,11 +69,18 @@ class Cancellations:
         return not self._groups[key] <= self._failed
 
 
-def dask_graph(works: Mapping[str, Work], task: Callable[[Work], tuple[Any, ...]], prefix: str = "") -> dict[str, Any]:
+def task_name(work: Work, unique: str = "") -> str:
+    """A work's key in a Dask graph. The dashboard groups tasks by the word before the first hyphen."""
+    return f"{work.label}-{unique}{work.key}"
+
+
+def dask_graph(works: Mapping[str, Work], task: Callable[[Work], tuple[Any, ...]], unique: str = "") -> dict[str, Any]:
     """`task(work)` gives a function and its first arguments; the needs' outcomes follow them."""
     from dask.task_spec import Task, TaskRef
 
-    return {
-        prefix + key: Task(prefix + key, *task(work), *(TaskRef(prefix + need.key) for need in work.needs))
-        for key, work in works.items()
-    }
+    graph = {}
+    for work in works.values():
+        name = task_name(work, unique)
+        needs = (TaskRef(task_name(works[need.key], unique)) for need in work.needs)
+        graph[name] = Task(name, *task(work), *needs)
+    return graph

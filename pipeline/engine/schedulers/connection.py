@@ -3,7 +3,6 @@
 import inspect
 import logging
 import math
-import os
 import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,6 +17,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 
 from ....storage.errors import InputError, RollbookError, RunError
+from ....tasks.support.process_state import variables_restored
 from .cluster_file import ClusterFile
 
 WAIT_SECONDS = 120.0
@@ -167,19 +167,14 @@ def _driver_left_alone() -> Iterator[None]:
     Dask sets the workers' variables, such as OMP_NUM_THREADS, in this process. And each new worker
     would run the user's script again, unless the main module claims to be a package's `__main__`.
     """
-    variables = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
-    variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED")
+    variables = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
     main = sys.modules["__main__"]
     spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
     try:
-        yield
+        with variables_restored(variables):
+            yield
     finally:
         main.__spec__ = spec
-        for name, value in variables.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 def _close(cluster: Any, *, hurry: bool) -> None:

@@ -14,8 +14,9 @@ from distributed import KilledWorker
 
 from ....storage.errors import InputError, RollbookError, RunError
 from ....tasks.support.heartbeat import Listener
+from ....tasks.usercode.code import Code
 from ..graph import Done, Work, reachable, unexpected
-from .base import Cancellations, dask_graph
+from .base import Cancellations, dask_graph, task_name
 from .serialization import pack_code, pack_work
 from .task_status import TaskStatus
 from .worker import TaskContext, run_task
@@ -41,51 +42,43 @@ class Submission:
         self.outcomes: dict[str, Done] = {}
 
     def run(self, on_poll: Callable[[], None]) -> None:
-        """Dask gives up on tasks that only stood near a crash. They go again, while that explains it."""
-        seen = None
-        while keys := [
-            key for key in self._cancellations.roots if key not in self.outcomes and self._cancellations.is_wanted(key)
-        ]:
-            state = len(self.outcomes), sum(map(bool, self._poll().running.values())) if seen else 0
-            if state == seen:
+        """Dask gives up on tasks that only stood near a crash. They go again, while a new crash explains it."""
+        attempts: set[tuple[int, int]] = set()
+        while keys := self._unfinished():
+            crashes = self._poll().crash_count if attempts else 0
+            if (state := (len(self.outcomes), crashes)) in attempts:
                 raise RunError("the cluster's workers keep dying before they start a task. See their logs.")
-            seen = state
+            attempts.add(state)
             self._submit(keys)
             self._collect(on_poll)
+
+    def _unfinished(self) -> list[str]:
+        wanted = filter(self._cancellations.is_wanted, self._cancellations.roots)
+        return [key for key in wanted if key not in self.outcomes]
 
     def withdraw(self) -> None:
         with suppress(OSError, RuntimeError, CancelledError):
             for future in self._futures:
                 future.release()
             if self._client.status == "running":
-                self._client.set_metadata([self._context.board], {})
+                self._client.set_metadata([self._context.status_key], {})
 
     def _submit(self, keys: Sequence[str]) -> None:
-        prefix = f"rollbook-{uuid.uuid4().hex[:8]}"  # Dask would answer a key that it still holds from memory.
-        data: dict[str, Any] = {}
-        resources: dict[str, Mapping[str, float]] = {}
-
-        def task(work: Work) -> tuple[Any, ...]:
-            try:
-                packed, codes = pack_work(work)
-                for token, code in codes.items():
-                    if (name := f"code-{prefix}{token}") not in data:
-                        data[name] = DataNode(name, (token, pack_code(code)))
-            except InputError as error:
-                self._settle(work.key, Done(error=error))
-                return _refuse, str(error)
-            if codes and self._resources:
-                resources[prefix + work.key] = self._resources
-            return run_task, self._context, work.key, packed, List(*(TaskRef(f"code-{prefix}{t}") for t in codes))
-
-        graph = dask_graph(reachable(self._cancellations.works[key] for key in keys), task, prefix) | data
-        if keys := [key for key in keys if self._cancellations.is_wanted(key)]:
-            names = [prefix + key for key in keys]
-            asked = {name: resources.get(name, {}) for name in graph}.get if resources else None
-            futures = self._client.get(graph, names, sync=False, resources=asked)
-            self._futures = dict(zip(futures, keys, strict=True))
-            for future in futures:
-                future.add_done_callback(self._finished.put)
+        works = reachable(self._cancellations.works[key] for key in keys)
+        packer = _GraphPacker(self._context)
+        graph = packer.pack(works)
+        for key, error in packer.refused.items():
+            self._settle(key, Done(error=error))
+        if not (keys := list(filter(self._cancellations.is_wanted, keys))):
+            return
+        resources = None
+        if self._resources and packer.with_user_code:  # Only the user's code can need a GPU or the like.
+            resources = {name: self._resources if name in packer.with_user_code else {} for name in graph}.get
+        names = [task_name(works[key], packer.unique) for key in keys]
+        futures = self._client.get(graph, names, sync=False, resources=resources)
+        self._futures = dict(zip(futures, keys, strict=True))
+        for future in futures:
+            future.add_done_callback(self._finished.put)
 
     def _collect(self, on_poll: Callable[[], None]) -> None:
         due = 0.0
@@ -116,13 +109,13 @@ class Submission:
             future.release()  # Or its worker's death would have it computed again.
 
     def _poll(self) -> TaskStatus:
-        board = TaskStatus.read(self._client, self._context.board)
-        episodes, steps = (sum(counts[k] for counts in board.progress.values()) for k in (0, 1))
+        status = TaskStatus.read(self._client, self._context.status_key)
+        episodes, steps = status.totals
         self._listener(episodes - self._progress[0], steps - self._progress[1])
         self._progress = episodes, steps
-        for key in board.failed.keys() - self.outcomes.keys():
-            self._settle(key, pickle.loads(board.failed[key]))
-        return board
+        for key in status.failed.keys() - self.outcomes.keys():
+            self._settle(key, pickle.loads(status.failed[key]))
+        return status
 
     def _settle(self, key: str, done: Done) -> None:
         self.outcomes[key] = done
@@ -131,6 +124,43 @@ class Submission:
             for future in [future for future, root in self._futures.items() if not self._cancellations.is_wanted(root)]:
                 del self._futures[future]
                 future.release()
+
+
+class _GraphPacker:
+    """Makes a Dask graph of bytes, in which each piece of the user's code is one node.
+
+    Attributes:
+        unique: Part of every name, since Dask would answer a name that it still holds from memory.
+        with_user_code: The names of the tasks that run any.
+        refused: By key, why each work that cannot be sent cannot.
+    """
+
+    def __init__(self, context: TaskContext) -> None:
+        self.unique = uuid.uuid4().hex[:8]
+        self.with_user_code: set[str] = set()
+        self.refused: dict[str, InputError] = {}
+        self._context = context
+        self._code_nodes: dict[str, Any] = {}
+
+    def pack(self, works: Mapping[str, Work]) -> dict[str, Any]:
+        return dask_graph(works, self._task, self.unique) | self._code_nodes
+
+    def _task(self, work: Work) -> tuple[Any, ...]:
+        try:
+            packed, codes = pack_work(work)
+            references = [self._reference(code) for code in codes.values()]
+        except InputError as error:
+            self.refused[work.key] = error
+            return _refuse, str(error)
+        if codes:
+            self.with_user_code.add(task_name(work, self.unique))
+        return run_task, self._context, work.key, packed, List(*references)
+
+    def _reference(self, code: Code) -> Any:
+        name = f"code-{self.unique}{code.token}"
+        if name not in self._code_nodes:
+            self._code_nodes[name] = DataNode(name, (code.token, pack_code(code)))
+        return TaskRef(name)
 
 
 def _refuse(message: str, *inputs: Done) -> Done:

@@ -2,7 +2,6 @@
 
 import ctypes
 import queue
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,8 +12,9 @@ from typing import Any
 
 from ....storage.errors import RunError
 from ....tasks.support.heartbeat import Listener, listening
+from ....tasks.support.process_state import mark_task_thread, one_thread_each
 from ..graph import Done, Work, perform
-from .base import Cancellations, Needs, Stopped, dask_graph
+from .base import Cancellations, Needs, Stopped, dask_graph, task_name
 
 _GRACE_SECONDS = 1.0
 
@@ -39,6 +39,7 @@ class _Daemons:
         return future
 
     def _serve(self) -> None:
+        mark_task_thread()
         with suppress(Stopped):
             for future, call in iter(self._calls.get, None):
                 try:
@@ -69,14 +70,12 @@ class Threads:
         from dask.system import CPU_COUNT
 
         self.cores, self._threads = CPU_COUNT, threads or CPU_COUNT
-        self._torch_threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
 
     def describe(self) -> dict[str, Any]:
         return {"scheduler": "threads", "threads": self._threads}
 
     def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
         from dask.local import get_async
-        from threadpoolctl import threadpool_limits
 
         cancellations, interrupted = Cancellations(groups), threading.Event()
         outcomes: dict[str, Done] = {}
@@ -105,10 +104,10 @@ class Threads:
             return lane.submit(attempt, work, *inputs).result()
 
         graph = dask_graph(cancellations.works, lambda work: (in_lane if work.kind == "rollout" else attempt, work))
-        # The tasks already fill the cores. One BLAS thread also rounds as a cluster's workers do.
-        with threadpool_limits(1, user_api="blas"):
+        wanted = [task_name(cancellations.works[key]) for key in cancellations.roots]
+        with one_thread_each():
             try:
-                results = get_async(pool.submit, self._threads, graph, cancellations.roots, chunksize=1)
+                results = get_async(pool.submit, self._threads, graph, wanted, chunksize=1)
             finally:
                 interrupted.set()
                 lane.abandon()  # First, since the pool's threads wait for it.
@@ -116,5 +115,4 @@ class Threads:
         return outcomes | {key: done for key, done in zip(cancellations.roots, results, strict=True) if not done.error}
 
     def close(self) -> None:
-        if self._torch_threads is not None:
-            sys.modules["torch"].set_num_threads(self._torch_threads)
+        pass

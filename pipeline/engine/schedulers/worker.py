@@ -1,7 +1,6 @@
 """What a cluster's worker does with one task."""
 
 import faulthandler
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,7 +11,9 @@ from distributed import get_worker
 from distributed.worker import thread_state
 
 from ....storage.errors import InputError, RollbookError, RunError
+from ....tasks.environments.adapters import adapters_in_use
 from ....tasks.support.heartbeat import listening
+from ....tasks.support.process_state import mark_task_thread
 from ....tasks.support.timeout import guarded_by
 from ..graph import Done, perform, unexpected
 from .base import Needs, Stopped
@@ -26,9 +27,9 @@ _REPORT_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class TaskContext:
-    """What all the tasks of one graph are told. `board` names its notice board."""
+    """What all the tasks of one graph are told. `status_key` names its `TaskStatus` on the scheduler."""
 
-    board: str
+    status_key: str
     needs: Needs
     preflight: Preflight
 
@@ -36,8 +37,9 @@ class TaskContext:
 def run_task(context: TaskContext, key: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done) -> Done:
     if not faulthandler.is_enabled():
         faulthandler.enable(file=2)  # So that the worker's log shows where a simulator crashed.
+    mark_task_thread()
     worker = get_worker()
-    slot, timeout = WorkerSlot(worker, context.board), context.needs.timeout
+    slot, timeout = WorkerSlot(worker, context.status_key), context.needs.timeout
     crashes = slot.crashes(key)
     hang = f", or hung past the timeout of {timeout:g} s" if timeout else ""
     slot.mark_started(key, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
@@ -47,7 +49,7 @@ def run_task(context: TaskContext, key: str, packed: bytes, codes: list[tuple[st
             work = unpack_work(packed, dict(codes))
         except InputError as error:
             raise InputError(f"worker {worker.address}: {error}") from None
-        if context.needs.processes or "metadrive" in sys.modules:
+        if context.needs.processes or any(adapter.one_engine for adapter in adapters_in_use()):
             _stop_profiler(worker)
         with ExitStack() as exits:
             heartbeats = _Heartbeats(slot, worker.state.tasks.get(thread_state.key))
@@ -73,7 +75,7 @@ def run_task(context: TaskContext, key: str, packed: bytes, codes: list[tuple[st
 
 
 def _stop_profiler(worker: Any) -> None:
-    """It can outlive a frame that it samples, and Panda3D aborts if a frame's locks are freed on another thread."""
+    """It can outlive a frame that it samples, and some engines abort if another thread frees a frame's locks."""
     if (sampling := worker.periodic_callbacks.get("profile")) is not None:
         worker.loop.add_callback(sampling.stop)
 

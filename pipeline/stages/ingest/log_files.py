@@ -2,22 +2,25 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ....storage.errors import InputError
-from ....storage.logs.source import is_dataset_folder
+from ....storage.logs.formats.table import format_by_name, is_dataset_folder
 from ....storage.names import natural_order
+from ....tasks.usercode.code import File
 from ...job.resolver import Resolver
 
-_LOG_NAME = re.compile(r"(?i).*\.(csv|tsv|jsonl?|ndjson|parquet|pq|arrow|feather|h5|hdf5|npz)(\.(gz|bz2|zst))?")
 _NOT_LOGS = ("namespace_metadata.json",)
 _MINARI_FILES = ("main_data.hdf5",)
+_JOURNALS = ("-wal", "-shm", "-journal")  # What SQLite keeps beside a database.
 
 
-def find_logs(patterns: Sequence[str], resolver: Resolver, where: str) -> dict[str, Path]:
-    """Each log by the name that messages and manifests give it, with `part-2` before `part-10`."""
+def find_logs(patterns: Sequence[str], resolver: Resolver, where: str, *, any_name: bool = False) -> dict[str, Path]:
+    """Each log by the name that messages and manifests give it, with `part-2` before `part-10`.
+
+    Of a folder's files, those with a known format's ending count, or with `any_name` all that are not hidden.
+    """
     found: dict[str, Path] = {}
     for pattern in patterns:
         full = resolver.path(pattern)
@@ -26,7 +29,7 @@ def find_logs(patterns: Sequence[str], resolver: Resolver, where: str) -> dict[s
         else:
             within = os.path.join(glob.escape(str(resolver.folder)), os.path.expanduser(pattern))
             matches = [Path(os.path.normpath(match)) for match in glob.glob(within, recursive=True)]
-        logs = [log for match in matches for log in _logs_at(match)]
+        logs = [log for match in matches for log in _logs_at(match, any_name)]
         if not logs and not full.is_dir():
             raise InputError(f"{where}: nothing matches {full}.")
         if not logs:
@@ -39,7 +42,9 @@ def find_logs(patterns: Sequence[str], resolver: Resolver, where: str) -> dict[s
     return {name: resolver.path(name) for name in names}
 
 
-def _logs_at(path: Path) -> Iterator[Path]:
+def _logs_at(path: Path, any_name: bool) -> Iterator[Path]:
+    if path.name.endswith(_JOURNALS):
+        return
     if path.name in _MINARI_FILES and is_dataset_folder(path.parent):
         yield path.parent
     elif not path.is_dir() or is_dataset_folder(path):
@@ -47,5 +52,12 @@ def _logs_at(path: Path) -> Iterator[Path]:
     elif not (path / "store.json").exists():
         for child in path.iterdir():
             is_hidden = child.name.startswith((".", "_", "~$")) or child.name in _NOT_LOGS
-            if not is_hidden and (child.is_dir() or _LOG_NAME.fullmatch(child.name)):
-                yield from _logs_at(child)
+            if not is_hidden and (child.is_dir() or any_name or format_by_name(child)):
+                yield from _logs_at(child, any_name)
+
+
+def files_of(log: Path, resolver: Resolver) -> tuple[File, ...]:
+    """All that decides a log's rows. A database that is in use has its newest rows in a file beside it."""
+    recent = log.with_name(f"{log.name}-wal")
+    has_recent = recent.is_file() and recent.stat().st_size > 0
+    return (*resolver.files(log), *([resolver.file(recent)] if has_recent else []))

@@ -11,7 +11,7 @@ from typing import Any
 from ....storage.errors import InputError
 from ....storage.keys import content_key
 from ....storage.logs.ingest.schema import LogSchema
-from ....storage.logs.source import LogFile
+from ....storage.logs.source import LogFile, Settings
 from ....storage.manifest import (
     Manifest,
     check_shards,
@@ -32,7 +32,7 @@ from ...engine.records import describe
 from ...engine.session import Session
 from ...job.datasets import DatasetSection
 from .ledger import Ledger, dataset_manifest, summary
-from .log_files import find_logs
+from .log_files import files_of, find_logs
 from .scratch import Scratch
 
 REVISION = 1  # Raised when the same files and settings would give other episodes.
@@ -49,10 +49,12 @@ class Import:
         assert section.source is not None
         self.name, self.section, self.session = name, section, session
         self.settings = section.source.settings()
-        self._settings_key = content_key(
-            REVISION, asdict(self.settings), list(map(str, self.settings.columns.values()))
-        )
-        self._paths = find_logs(section.source.path, session.resolver, f"datasets.{name}.source.path")
+        where = f"datasets.{name}"
+        resolver = session.resolver.within(where, section.key, section.depends_on)
+        self._user_reader = section.source.reader(resolver, f"{where}.source")
+        self._settings_key = _settings_key(self.settings, self._user_reader)
+        any_name = self._user_reader is not None
+        self._paths = find_logs(section.source.path, resolver, f"{where}.source.path", any_name=any_name)
         self._earlier: dict[str, Manifest] = {}
         self._ledger: Ledger | None = None  # Set once there is something to publish.
         self._standing: dict[str, list[Entry]] = {}
@@ -61,37 +63,55 @@ class Import:
         self._scratch = Scratch(session.store, shared=session.options.cluster is not None)
 
     def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
-        store, resolver = self.session.store, self.session.resolver
-        candidates = self._earlier_imports()
-        self._earlier = candidates[0] if candidates else {}
-        waiting = {name for name, path in self._paths.items() if not all(map(self.session.is_settled, _files_at(path)))}
-        if waiting == self._paths.keys() or any(waiting & m.recipe["files"].keys() for m in self._earlier.values()):
+        imports = self._earlier_imports()
+        self._earlier = imports[0] if imports else {}
+        if not (ready := self._settled_paths()):
             return
-        self._members = {name: tuple(resolver.files(path)) for name, path in self._paths.items() if name not in waiting}
+        self._hash_files(ready)
+        self._earlier = next((found for found in imports if _recipe(found)["key"] == self._key), self._earlier)
+        is_whole = self._earlier_is_whole()
+        if is_whole and _recipe(self._earlier)["key"] == self._key:
+            return
+        self._warn_of_lost_files()
+        try:
+            yield from self._import(Ledger.load(self.session.store, self._earlier) if is_whole else None)
+        except BaseException:
+            self._scratch.discard()
+            raise
+
+    def _settled_paths(self) -> dict[str, Path]:
+        """The logs that are not being written. There are none while one that was imported before is."""
+        is_settled = self.session.is_settled
+        waiting = {name for name, path in self._paths.items() if not all(map(is_settled, _files_at(path)))}
+        if any(waiting & manifest.recipe["files"].keys() for manifest in self._earlier.values()):
+            return {}
+        return {name: path for name, path in self._paths.items() if name not in waiting}
+
+    def _hash_files(self, paths: Mapping[str, Path]) -> None:
+        self._members = {name: files_of(path, self.session.resolver) for name, path in paths.items()}
         self._digests = {
-            name: content_key([(os.path.relpath(file.path, self._paths[name]), file.digest) for file in files])
+            name: content_key([(os.path.relpath(file.path, paths[name]), file.digest) for file in files])
             for name, files in self._members.items()
         }
         self._key = content_key(self._settings_key, self._digests)
-        self._earlier = next((c for c in candidates if _recipe(c)["key"] == self._key), self._earlier)
+
+    def _earlier_is_whole(self) -> bool:
+        """Whether there is an earlier import, with none of its shards set aside as damaged."""
+        store = self.session.store
         entries = [entry for manifest in self._earlier.values() for entry in manifest.entries]
-        sizes = shard_sizes(store)
-        set_aside = set_aside_keys(store)
-        check_shards(store, (entry for entry in entries if entry.key not in set_aside), sizes)
-        is_whole = bool(entries) and not any(entry.key in set_aside for entry in entries)
-        if is_whole and _recipe(self._earlier)["key"] == self._key:
-            return
-        if gone := [name for name in (_recipe(self._earlier)["files"] if entries else ()) if name not in self._paths]:
+        sizes, set_aside = shard_sizes(store), set_aside_keys(store)
+        sound = [entry for entry in entries if entry.key not in set_aside]
+        check_shards(store, sound, sizes)
+        return bool(entries) and len(sound) == len(entries)
+
+    def _warn_of_lost_files(self) -> None:
+        imported = _recipe(self._earlier)["files"] if self._earlier else ()
+        if gone := [name for name in imported if name not in self._paths]:
             which = f"{gone[0]} is" if len(gone) == 1 else f"{gone[0]} and {len(gone) - 1:,} more are"
             self.session.warn(
                 f"{self.name}: {which} no longer among the logs, so the dataset loses those rows. "
                 "Its earlier version keeps them until `rollbook prune` deletes it."
             )
-        try:
-            yield from self._import(Ledger.load(store, self._earlier) if is_whole else None)
-        except BaseException:
-            self._scratch.discard()
-            raise
 
     def produce(self) -> Plan[list[Manifest]]:
         store = self.session.store
@@ -134,37 +154,19 @@ class Import:
     def _import(self, before: Ledger | None) -> Plan[None]:
         """Read what has changed since the import that left `before`, and stitch the episodes that it touches."""
         known: Mapping[str, str] = _recipe(self._earlier)["files"] if before else {}
-        numbers = dict(before.numbers) if before else {}
-        for name in self._digests:
-            for numbered in (name, f"{os.path.dirname(name)}/"):
-                numbers.setdefault(numbered, len(numbers) + 1)
-        logs = {
-            name: self._log(name, digest, order, numbers) for order, (name, digest) in enumerate(self._digests.items())
-        }
+        numbers = self._numbers(before)
+        logs = {name: self._log(name, order, numbers) for order, name in enumerate(self._digests)}
         kept = {name: log for name, log in logs.items() if known.get(name) == self._digests[name]}
         added = [log for name, log in logs.items() if name not in kept]
+
         reads = yield from self._read(added)
-        schemas = (before.schemas if before else {}) | {
-            name: own for read in reads for name, own in read.schemas.items()
-        }
+        schemas = dict(before.schemas) if before else {}
+        for read in reads:
+            schemas |= read.schemas
         ledger = Ledger(numbers, {name: schemas[name] for name in logs})
-        merged = ledger.merged
-        stale: Stale | None = None
-        if before and all(merged[agent].extends(schema) for agent, schema in before.merged.items() if agent in merged):
-            [stale] = yield [
-                self._work(
-                    tasks.find_stale,
-                    self.session.store,
-                    self._scratch.store,
-                    {agent: manifest.entries for agent, manifest in self._earlier.items()},
-                    added=[log.index for log in added],
-                    gone=[self._index(name, digest, numbers) for name, digest in known.items() if name not in kept],
-                    kept={name: log.index for name, log in kept.items()},
-                    idle=self.settings.idle,
-                    newest=(_newest(before.merged), _newest(merged)),
-                )
-            ]
-        if stale is None or before is None:
+
+        stale = None if before is None else (yield from self._find_stale(before, ledger, added, kept))
+        if before is None or stale is None:
             reads += yield from self._read(list(kept.values()))
             self._indexes = [log.index for log in logs.values()]
         else:
@@ -172,12 +174,43 @@ class Import:
             self._indexes, self._standing = [log.index for log in added], stale.entries
             for agent, noted in before.noted.items():
                 ledger.note(agent, {kind: own[~tasks.is_among(own, stale.sort_keys)] for kind, own in noted.items()})
-        lineage = content_key(self._key, numbers, stale and Ledger.key(self._earlier))
-        fault = yield from self._stitch(reads, merged, ledger, lineage)
+
+        lineage = content_key(self._key, numbers, None if stale is None else Ledger.key(self._earlier))
+        fault = yield from self._stitch(reads, ledger.merged, ledger, lineage)
         self._ledger = replace(ledger, fault=fault or (before.fault if before else ""))
         if not self._made and not any(self._standing.values()):
             cause = f"all were skipped as bad. One fault found: {fault}" if fault else "no row has a step."
             raise InputError(f"{', '.join(list(logs)[:3])}: there are no episodes, as {cause}")
+
+    def _numbers(self, before: Ledger | None) -> dict[str, int]:
+        """A number for each file and folder. Those that were imported before keep theirs."""
+        numbers = dict(before.numbers) if before else {}
+        for name in self._digests:
+            for numbered in (name, f"{os.path.dirname(name)}/"):
+                numbers.setdefault(numbered, len(numbers) + 1)
+        return numbers
+
+    def _find_stale(
+        self, before: Ledger, now: Ledger, added: Sequence[Log], kept: Mapping[str, Log]
+    ) -> Plan[Stale | None]:
+        """What stands of the earlier import. None if nothing does, as when a column's type has changed."""
+        shared_agents = before.merged.keys() & now.merged.keys()
+        if not all(now.merged[agent].extends(before.merged[agent]) for agent in shared_agents):
+            return None
+        imported = _recipe(self._earlier)["files"]
+        work = self._work(
+            tasks.find_stale,
+            self.session.store,
+            self._scratch.store,
+            {agent: manifest.entries for agent, manifest in self._earlier.items()},
+            added=[log.index for log in added],
+            gone=[self._index(name, digest, now.numbers) for name, digest in imported.items() if name not in kept],
+            kept={name: log.index for name, log in kept.items()},
+            idle=self.settings.idle,
+            newest=(_newest(before.merged), _newest(now.merged)),
+        )
+        stale: Stale | None = (yield [work])[0]
+        return stale
 
     def _index(self, name: str, digest: str, numbers: Mapping[str, int]) -> str:
         return content_key("places", self._settings_key, digest, numbers[name], self._scope(name, numbers))
@@ -185,9 +218,9 @@ class Import:
     def _scope(self, name: str, numbers: Mapping[str, int]) -> int:
         return {"per_file": numbers[name], "per_folder": numbers[f"{os.path.dirname(name)}/"]}.get(self.settings.ids, 0)
 
-    def _log(self, name: str, digest: str, order: int, numbers: Mapping[str, int]) -> Log:
+    def _log(self, name: str, order: int, numbers: Mapping[str, int]) -> Log:
         file = LogFile(name, self._paths[name], order, numbers[name], self._scope(name, numbers))
-        return Log(file, self._members[name], self._index(name, digest, numbers))
+        return Log(file, self._members[name], self._index(name, self._digests[name], numbers))
 
     def _read(self, logs: Sequence[Log], *, only_stale: bool = False) -> Plan[list[Read]]:
         is_carried = sum(file.size for log in logs for file in log.members) <= MAX_SHIPPED_BYTES
@@ -195,9 +228,8 @@ class Import:
         for group in _grouped(logs):
             files = tuple(file for log in group for file in log.members)
             carrier = Code(self._key, f"datasets.{self.name}.source", None, files=files) if is_carried else None
-            works.append(
-                self._work(tasks.read_logs, self._scratch.store, group, self.settings, carrier, only_stale=only_stale)
-            )
+            options = {"carrier": carrier, "user_reader": self._user_reader, "only_stale": only_stale}
+            works.append(self._work(tasks.read_logs, self._scratch.store, group, self.settings, **options))
         reads: list[Read] = yield works
         return reads
 
@@ -238,6 +270,13 @@ class Import:
     def _work(task: Callable[..., Any], *args: object, **options: object) -> Work:
         """A work that no other is like, since it reads or writes this import's own scratch area."""
         return Work(uuid.uuid4().hex, partial(task, *args, **options))
+
+
+def _settings_key(settings: Settings, user_reader: Code | None) -> str:
+    """Stored imports are found by this key, so a setting that a job leaves out must not change it."""
+    order_of_columns = list(map(str, settings.columns.values()))
+    reader = [] if user_reader is None else [user_reader.key]
+    return content_key(REVISION, asdict(settings), order_of_columns, *reader)
 
 
 def _recipe(manifests: Mapping[str, Manifest]) -> Mapping[str, Any]:

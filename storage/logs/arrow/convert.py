@@ -177,16 +177,23 @@ def leaf_columns(name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
     elif pa.types.is_map(kind):
         for key in pc.unique(cells.keys):
             yield from leaf_columns(f"{name}.{key.as_py()}", pc.map_lookup(cells, key, "first"))
-    elif pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
-        yield name, cells if pa.types.is_timestamp(kind) else _as_timestamp(cells)
-    elif pa.types.is_decimal(kind):
-        yield name, cells.cast(pa.string()) if kind.scale == 0 else cells.cast(pa.float64())
-    elif pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_time(kind):
-        yield name, cells.cast(pa.string())
-    elif pa.types.is_fixed_size_binary(kind) and kind.byte_width == 16:  # A UUID.
-        yield name, pa.array([None if value is None else value.hex() for value in cells.to_pylist()], pa.string())
     else:
-        yield name, unsliced(cells)
+        yield name, _in_plain_type(cells)
+
+
+def _in_plain_type(cells: Cells) -> Cells:
+    kind = cells.type
+    if pa.types.is_timestamp(kind):
+        return cells
+    if pa.types.is_date(kind) or pa.types.is_duration(kind):
+        return _as_timestamp(cells)
+    if pa.types.is_decimal(kind):
+        return cells.cast(pa.string() if kind.scale == 0 else pa.float64())
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_time(kind):
+        return cells.cast(pa.string())
+    if pa.types.is_fixed_size_binary(kind) and kind.byte_width == 16:  # A UUID.
+        return pa.array([None if value is None else value.hex() for value in cells.to_pylist()], pa.string())
+    return unsliced(cells)
 
 
 def _as_timestamp(cells: Cells) -> Cells:

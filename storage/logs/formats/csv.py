@@ -69,20 +69,28 @@ def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
                 yield _without_headers(_without_empty_rows(Chunk(table, rows, untyped=True, decimal=decimal)))
     except pa.ArrowInvalid as error:
         if misfits:
-            row = misfits[0]
-            short = row.actual_columns < len(header)
-            where = f", column {header[row.actual_columns].strip()!r}" if short else ""
-            cause = "The file may be cut short." if short else f"A cell that holds {delimiter!r} needs quotes."
-            raise InputError(
-                f"{file.name}, row {row.number}{where}: the row has {row.actual_columns} cells, "
-                f"and the header has {len(header)}. {cause}"
-            ) from error
-        if "UTF8" in str(error):
-            raise _not_text(file, settings, str(error).partition("Row #")[2].partition(":")[0]) from error
-        if "straddl" in str(error):
-            raise ValueError(f"a quote is left open, or a row passes the limit of {MAX_ROW_BYTES:,} bytes") from error
-        if "Empty CSV" not in str(error) and "Could not skip" not in str(error):  # A header alone is no fault.
-            raise
+            raise _wrong_width(file, misfits[0], header, delimiter) from error
+        _raise_explained(error, file, settings)
+
+
+def _wrong_width(file: LogFile, row: Any, header: list[str], delimiter: str) -> InputError:
+    is_short = row.actual_columns < len(header)
+    where = f", column {header[row.actual_columns].strip()!r}" if is_short else ""
+    cause = "The file may be cut short." if is_short else f"A cell that holds {delimiter!r} needs quotes."
+    return InputError(
+        f"{file.name}, row {row.number}{where}: the row has {row.actual_columns} cells, "
+        f"and the header has {len(header)}. {cause}"
+    )
+
+
+def _raise_explained(error: Exception, file: LogFile, settings: Settings) -> None:
+    """Raise what Arrow's complaint means, unless it is that the file has only a header."""
+    if "UTF8" in str(error):
+        raise _not_text(file, settings, str(error).partition("Row #")[2].partition(":")[0]) from error
+    if "straddl" in str(error):
+        raise ValueError(f"a quote is left open, or a row passes the limit of {MAX_ROW_BYTES:,} bytes") from error
+    if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
+        raise error
 
 
 def _decimal_mark(file: LogFile, delimiter: str, header: list[str], sample: Rows) -> str | None:

@@ -12,6 +12,8 @@ from ..ingest.roles import USUAL, fold
 from ..source import Cells, Table
 
 _FLAGS = {name for role in ("terminated", "truncated", "done") for name in USUAL[role].split()}
+_BOOKKEEPING = ("has", "count", "length")
+_STORED_AS = {"seed": "reset_seed", "id": "episode.id", "episode": "episode.id", "episode_id": "episode.id"}
 
 
 def episode_table(episode: Mapping[str, Any], name: object, *, first_step: int = 0, reward: str | None = None) -> Table:
@@ -21,48 +23,76 @@ def episode_table(episode: Mapping[str, Any], name: object, *, first_step: int =
     infos, whose first row is then from the reset. A single value holds for the whole episode, and a
     single flag for its last step. The masks and report counts of a stored episode are understood.
     """
-    found = dict(_flatten("", episode))
-    rewards = [reward] if reward else USUAL["reward"].split()
-    if (key := next((key for usual in rewards for key in found if fold(key) == fold(usual)), None)) is None:
-        raise ValueError(f"it has no rewards among its keys: {', '.join(found)}")
-    if np.ndim(found[key]) == 0 or not (steps := len(found[key])):
-        raise ValueError(f"{key!r} must hold one value for each step, and at least one")
-    last = pa.array(np.zeros(steps, np.int64), mask=np.arange(steps) < steps - 1)
-    every = np.zeros(steps, np.int64)
+    values = dict(_flatten("", episode))
+    steps = _count_steps(values, reward)
+    builder = _Columns(values, steps, first_step)
     columns = {"episode": pa.repeat(name, steps), "step": pa.array(first_step + np.arange(steps))}
-    for key, value in found.items():
-        root = root_of(key)
-        if root in ("has", "count", "length") or value is None:
-            continue
-        has = found.get(f"has.{key}")
-        if root == "report":
-            columns[key] = grouped(as_cells(value), found[f"count.{key}"])
-        elif fold(key) in _FLAGS and np.ndim(value) == 0:
-            columns[key] = pa.array(bool(value) & (np.arange(steps) == steps - 1))
-        elif (dimension(key) == "episode" and fold(key) not in _FLAGS) or np.isscalar(value):
-            single = as_cells(np.asarray(value, np.uint64 if key == "seed" else None)[None])
-            stored = {"seed": "reset_seed", "id": "episode.id", "episode": "episode.id", "episode_id": "episode.id"}
-            default = key if dimension(key) == "episode" else f"episode.{key}"
-            if has is None or has:
-                columns[stored.get(key, default)] = single.take(last if root == "final_obs" else every)
+    for key, value in values.items():
+        if value is not None and root_of(key) not in _BOOKKEEPING:
+            columns.update(builder.columns_of(key, value))
+    for column in [column for column in columns if root_of(column) == "final_obs"]:
+        if not values.get(f"has.{column}", True):
+            del columns[column]
+    return pa.table(columns)
+
+
+def _count_steps(values: Mapping[str, Any], reward: str | None) -> int:
+    """An episode has as many steps as rewards."""
+    names = [reward] if reward else USUAL["reward"].split()
+    key = next((key for name in names for key in values if fold(key) == fold(name)), None)
+    if key is None:
+        raise ValueError(f"it has no rewards among its keys: {', '.join(values)}")
+    if np.ndim(values[key]) == 0 or len(values[key]) == 0:
+        raise ValueError(f"{key!r} must hold one value for each step, and at least one")
+    return len(values[key])
+
+
+class _Columns:
+    """Turns each of an episode's values into columns with a row for each step."""
+
+    def __init__(self, values: Mapping[str, Any], steps: int, first_step: int) -> None:
+        self._values, self._steps, self._first_step = values, steps, first_step
+        self._is_last = np.arange(steps) == steps - 1
+
+    def columns_of(self, key: str, value: Any) -> Iterator[tuple[str, Cells]]:
+        is_flag = fold(key) in _FLAGS
+        if root_of(key) == "report":
+            yield key, grouped(as_cells(value), self._values[f"count.{key}"])
+        elif is_flag and np.ndim(value) == 0:
+            yield key, pa.array(bool(value) & self._is_last)
+        elif (dimension(key) == "episode" and not is_flag) or np.isscalar(value):
+            yield from self._single_value(key, value)
         else:
             for leaf, cells in leaf_columns(key, as_cells(value)):
-                root, dot, rest = leaf.partition(".")
-                if cells.type == pa.null():
-                    continue
-                if len(cells) == steps + 1 and fold(root) in USUAL["obs"].split():
-                    columns[leaf], columns[f"final_obs{dot}{rest}"] = cells[:steps], unsliced(cells[steps:]).take(last)
-                elif len(cells) == steps + 1 and root in ("info", "infos") and rest:
-                    columns[leaf] = cells[1:]
-                    columns[f"reset_info.{rest}"] = cells.take(pa.array(every, mask=np.full(steps, first_step > 0)))
-                elif len(cells) == steps:
-                    columns[leaf] = cells if has is None else blank(cells, ~np.asarray(has))
-                else:
-                    raise ValueError(f"{leaf!r} has {len(cells)} rows, but there are {steps} rewards")
-    for key in found.keys() & {f"has.final_{name}" for name in ("obs", *(k for k in columns if k.startswith("obs.")))}:
-        if not found[key]:
-            columns.pop(key.removeprefix("has."), None)
-    return pa.table(columns)
+                if cells.type != pa.null():
+                    yield from self._sequence(leaf, cells, self._values.get(f"has.{key}"))
+
+    def _single_value(self, key: str, value: Any) -> Iterator[tuple[str, Cells]]:
+        has = self._values.get(f"has.{key}")
+        if has is not None and not has:
+            return
+        cell = as_cells(np.asarray(value, np.uint64 if key == "seed" else None)[None])
+        name = _STORED_AS.get(key) or (key if dimension(key) == "episode" else f"episode.{key}")
+        yield name, self._repeated(cell, self._is_last if root_of(key) == "final_obs" else True)
+
+    def _sequence(self, name: str, cells: Cells, has: Any) -> Iterator[tuple[str, Cells]]:
+        root, dot, rest = name.partition(".")
+        has_one_more = len(cells) == self._steps + 1
+        if has_one_more and fold(root) in USUAL["obs"].split():
+            yield name, cells[:-1]
+            yield f"final_obs{dot}{rest}", self._repeated(unsliced(cells[-1:]), self._is_last)
+        elif has_one_more and root in ("info", "infos") and rest:
+            yield name, cells[1:]
+            yield f"reset_info.{rest}", self._repeated(cells, self._first_step == 0)
+        elif len(cells) == self._steps:
+            yield name, cells if has is None else blank(cells, ~np.asarray(has))
+        else:
+            raise ValueError(f"{name!r} has {len(cells)} rows, but there are {self._steps} rewards")
+
+    def _repeated(self, cells: Cells, where: Any) -> Cells:
+        """The first cell at the steps `where` is true, and nothing at the others."""
+        is_empty = np.logical_not(np.broadcast_to(where, self._steps))
+        return cells.take(pa.array(np.zeros(self._steps, np.int64), mask=is_empty))
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..arrow.convert import is_empty, is_list, rectangular, reshaped, whole
-from ..source import CHUNK_BYTES, Chunk, LogFile, Settings, Table, check_expansion, check_size
+from ..source import CHUNK_BYTES, METADATA_KEY, Chunk, LogFile, Settings, Table, check_expansion, check_size
 from . import rllib
 
 MAX_ROWS = 2**32
-METADATA_KEY = b"rollbook"
 
 
 def read_parquet(file: LogFile, settings: Settings) -> Iterator[Chunk]:

@@ -10,9 +10,9 @@ import pyarrow as pa
 from ...errors import InputError
 from ...spaces import Space, discrete
 from ..arrow.convert import from_numpy, from_python
+from ..arrow.rllib_arrays import is_packed, plain_array, unpack
 from ..source import Chunk, LogFile
 from .episode_arrays import episode_table
-from .rllib_arrays import is_packed, plain_array, unpack
 
 _ONLY_POLICY = ("default_policy", "default_agent", None)
 

@@ -81,18 +81,21 @@ class Assembler:
         types = [self._schema.columns[name] for name in self._schema.parts(root)]
         return root in self._schema.stacked and not any(column.is_text or column.shape for column in types)
 
+    def _final_observations(self, name: str, seen: Cells, last: Ints, closing: Ints) -> Cells:
+        """[episode] from a closing row that has no action, or else from the last step's next observation."""
+        after = self._take(name, closing)
+        if f"final_{name}" not in self._schema.columns:
+            return after
+        following = self._take(f"final_{name}", last)
+        if describe(following).shape != describe(seen).shape or is_text(following) != is_text(seen):
+            raise InputError(
+                f"{self._schema.origin}: {name} is {describe(seen)}, but the next one is {describe(following)}."
+            )
+        return pc.coalesce(after, following.cast(seen.type, safe=False))
+
     def _observations(self, last: Ints, closing: Ints) -> None:
-        seen, after = {}, {}
-        for name in self._schema.parts("obs"):
-            seen[name], after[name] = self._take(name), self._take(name, closing)
-            if f"final_{name}" in self._schema.columns:
-                following = self._take(f"final_{name}", last)
-                if describe(following).shape != describe(seen[name]).shape or is_text(following) != is_text(seen[name]):
-                    raise InputError(
-                        f"{self._schema.origin}: {name} is {describe(seen[name])}, "
-                        f"but the next one is {describe(following)}."
-                    )
-                after[name] = pc.coalesce(after[name], following.cast(seen[name].type, safe=False))
+        seen = {name: self._take(name) for name in self._schema.parts("obs")}
+        after = {name: self._final_observations(name, cells, last, closing) for name, cells in seen.items()}
         has_final = np.any([present(cells) for cells in after.values()], axis=0)
         stored: dict[str, tuple[Array, Array]] = {}
         for name, cells in seen.items():

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import InputError
-from ..arrow import parse_text
+from ..arrow import parse_text, rllib_arrays
 from ..arrow.convert import (
     blank,
     innermost,
@@ -23,7 +23,6 @@ from ..arrow.convert import (
     to_numpy,
     truth,
 )
-from ..formats import rllib_arrays
 from ..source import Cells, Chunk, Faults, Settings
 from .roles import fold, is_index
 

@@ -13,9 +13,9 @@ from ....storage.spaces import bounds, is_continuous, shape_of
 from ..columns import finite_column
 from ..episode_stats import EpisodeStats, merge_stats, stats_of
 from ..folds import episode_groups
+from ..inputs import Values
 from ..scores import Scores
 from ..spec import EstimateSpec, QModel, Source, Target, Unsupported
-from ..sums import Values
 from .counts import count
 from .fqe import fit_network, network_function
 from .lstd import fit_linear, linear_function

@@ -14,7 +14,8 @@ from ...support.heartbeat import heartbeat
 from ..episode_stats import EpisodeStats
 from ..spec import EstimateSpec, QModel
 from .minibatches import Minibatches, Sampler
-from .mlp import Pair, Perceptrons, new_pair
+from .mlp import Perceptrons, new_pair
+from .pair import Pair
 from .sample import Sample, Scaling
 from .transitions import WHOLE, Fit, QFunction, Transitions
 
@@ -26,75 +27,103 @@ _BACKUPS, _RIDGE, _ROWS_A_WEIGHT = 5, 0.1, 8
 
 @np.errstate(all="ignore")  # A fit that blows up is reported as not converged.
 def fit_network(sample: Sample, stats: EpisodeStats, spec: EstimateSpec, settings: QModel) -> Fit:
-    sampler, rows = Sampler(sample, stats, spec), STEPS_PER_UPDATE * settings.minibatch_size
-    online = new_pair(settings, sampler.sizes, spec.seed)
-    target_network = online if settings.polyak_coef == 1 else new_pair(settings, sampler.sizes).load(online.save())
-    own = online if target_network is online and isinstance(online, Perceptrons) else None
-    solved = own if own is not None and own.last_layer[0].size * _ROWS_A_WEIGHT <= rows else None
-    one_pass = sampler.reach / (settings.polyak_coef if solved is None else _BACKUPS)
-    updates, losses = settings.n_iters or round(np.clip(5 * one_pass, _FEWEST_UPDATES, _MOST_UPDATES)), []
+    sampler = Sampler(sample, stats, spec)
+    trainer = _Trainer(sampler, settings, spec.seed)
+    updates = settings.n_iters or round(np.clip(5 * trainer.updates_for_one_pass, _FEWEST_UPDATES, _MOST_UPDATES))
+    losses = []
     for update in range(updates):
-        pace = min(1.0, 2 * (1 - update / updates))  # Falling over the second half, it averages out the noise.
-        rate = settings.lr * min(pace, (update + 1) / (_WARM_UP * updates))
-        minibatches = sampler.draw(rows)
-        later = (
-            target_network.predict(minibatches.next_obs)
-            if solved is None
-            else _back_up(solved, minibatches, _RIDGE / pace)
-        )
-        losses.append(_train(online, minibatches, minibatches.td_targets(later), rate) * sampler.scale**2)
-        if target_network is not online:
-            target_network.follow(online, settings.polyak_coef)
+        losses.append(trainer.update(update, updates))
         heartbeat()
         if not losses[-1] >= settings.min_loss_threshold:  # NaN stops it too.
             break
 
     # A fit that stopped early still rises or falls at each update, by the mean of its errors.
     # Before value has passed back over all its steps once, that mean can also cross 0 by chance.
-    is_long_enough = len(losses) >= min(one_pass, _MOST_UPDATES)
-    minibatches = sampler.draw(16384)
-    fitted = np.einsum("hra,hra->hr", online.predict(minibatches.obs), minibatches.taken)
-    error = (minibatches.td_targets(online.predict(minibatches.next_obs)) - fitted).astype(np.float64)
-    drift, noise = abs(error.mean()), error.std() / np.sqrt(error.size)
+    errors = trainer.td_errors(16384)
+    is_long_enough = len(losses) >= min(trainer.updates_for_one_pass, _MOST_UPDATES)
+    drift, noise = abs(errors.mean()), errors.std() / np.sqrt(errors.size)
     report = {
         "type": "neural",
-        "loss": float(np.square(error).mean() * sampler.scale**2),
+        "loss": float(np.square(errors).mean() * sampler.scale**2),
         "converged": bool(is_long_enough and drift <= 0.05 / sampler.reach + 3 * noise),
         "n_iters": len(losses),
         "losses": [float(part.mean()) for part in np.array_split(losses, min(len(losses), 50))],
     }
-    saved = {
+    weights = {
         "scaling": sampler.scaling.to_tree(),
         "sizes": sampler.sizes,
-        "pair": online.save(),
+        "pair": trainer.online.save(),
         "scale": sampler.scale,
     }
-    return Fit(weights=saved, report=report, shifts=None, stats=stats)
+    return Fit(weights=weights, report=report, shifts=None, stats=stats)
 
 
-def _back_up(networks: Perceptrons, minibatches: Minibatches, ridge: float) -> Array:
-    """Fit the last layer to its own td_targets several times over. Returns its outputs for `minibatches.next_obs`."""
-    obs, next_obs, weights = (
-        networks.features(minibatches.obs),
-        networks.features(minibatches.next_obs),
-        networks.last_layer,
-    )
-    rows = (
-        (features.compress(mask, axis=0) for mask in masks.T)
-        for features, masks in zip(obs, minibatches.taken > 0, strict=True)
-    )
-    gram = np.array([[x.T @ x for x in by_output] for by_output in rows], np.float64)
-    # The ridge shrinks each change and not the weights, so it adds no bias. A rare action's is no stronger.
-    damping = ridge * np.einsum("haii->ha", gram) / obs.shape[2] + 1e-6
-    inverse = np.linalg.inv(gram + damping[..., None, None] * np.eye(obs.shape[2])).astype(np.float32)
+class _Trainer:
+    """An online network, and the target network that gives its TD targets. Without Polyak averaging they are one."""
+
+    def __init__(self, sampler: Sampler, settings: QModel, seed: int) -> None:
+        self._sampler, self._settings = sampler, settings
+        self._rows = STEPS_PER_UPDATE * settings.minibatch_size
+        self.online = self._target = new_pair(settings, sampler.sizes, seed)
+        self._solvable: Perceptrons | None = None  # The online network, if its last layer can be solved for.
+        if settings.polyak_coef < 1:
+            self._target = new_pair(settings, sampler.sizes).load(self.online.save())
+        elif isinstance(self.online, Perceptrons) and self.online.last_layer[0].size * _ROWS_A_WEIGHT <= self._rows:
+            self._solvable = self.online
+
+    @property
+    def updates_for_one_pass(self) -> float:
+        """How many it takes to carry value back over all the steps that it adds up."""
+        backups_an_update = self._settings.polyak_coef if self._solvable is None else _BACKUPS
+        return self._sampler.reach / backups_an_update
+
+    def update(self, number: int, total: int) -> float:
+        """Make one of `total` updates, and return its loss."""
+        decay = min(1.0, 2 * (1 - number / total))  # Falling over the second half, it averages out the noise.
+        warm_up = (number + 1) / (_WARM_UP * total)
+        data = self._sampler.draw(self._rows)
+        if self._solvable is None:
+            next_q = self._target.predict(data.next_obs)
+        else:
+            next_q = _back_up(self._solvable, data, _RIDGE / decay)
+        loss = _train(self.online, data, data.td_targets(next_q), self._settings.lr * min(decay, warm_up))
+        if self._target is not self.online:
+            self._target.follow(self.online, self._settings.polyak_coef)
+        return loss * self._sampler.scale**2
+
+    def td_errors(self, rows: int) -> Array:
+        """[half, row] the online network's, on fresh draws."""
+        data = self._sampler.draw(rows)
+        q = np.einsum("hra,hra->hr", self.online.predict(data.obs), data.taken)
+        return np.asarray(data.td_targets(self.online.predict(data.next_obs)) - q, np.float64)
+
+
+def _back_up(networks: Perceptrons, data: Minibatches, ridge: float) -> Array:
+    """Fit the last layer to its own TD targets several times over. Returns its outputs for `data.next_obs`."""
+    features, next_features = networks.features(data.obs), networks.features(data.next_obs)
+    inverse = _damped_inverse(features, data.taken > 0, ridge)
+    weights = networks.last_layer
     for _ in range(_BACKUPS):
-        errors = minibatches.taken * (minibatches.td_targets(next_obs @ weights)[..., None] - obs @ weights)
-        weights += np.einsum("haij,haj->hia", inverse, errors.swapaxes(1, 2) @ obs)
+        td_targets = data.td_targets(next_features @ weights)
+        errors = data.taken * (td_targets[..., None] - features @ weights)
+        weights += np.einsum("haij,haj->hia", inverse, errors.swapaxes(1, 2) @ features)
     networks.last_layer = weights
-    return np.asarray(next_obs @ weights)
+    return np.asarray(next_features @ weights)
 
 
-def _train(pair: Pair, minibatches: Minibatches, td_targets: Array, rate: float) -> float:
+def _damped_inverse(features: Array, taken: Array, ridge: float) -> Array:
+    """[half, output, feature, feature] the inverse Gram matrix of the rows that train each output."""
+    halves, _, size = features.shape
+    gram = np.empty((halves, taken.shape[2], size, size))
+    for half, output in np.ndindex(gram.shape[:2]):
+        rows = features[half].compress(taken[half, :, output], axis=0)
+        gram[half, output] = rows.T @ rows
+    # The ridge shrinks each change and not the weights, so it adds no bias. A rare action's is no stronger.
+    damping = ridge * np.einsum("haii->ha", gram) / size + 1e-6
+    return np.linalg.inv(gram + damping[..., None, None] * np.eye(size)).astype(np.float32)
+
+
+def _train(pair: Pair, data: Minibatches, td_targets: Array, rate: float) -> float:
     """Take one update's Adam steps, and return their mean squared error."""
     errors = []
 
@@ -102,11 +131,9 @@ def _train(pair: Pair, minibatches: Minibatches, td_targets: Array, rate: float)
         errors.append(taken * (outputs - td_target[..., None]))
         return np.asarray(2 / td_target.size * errors[-1])
 
-    minibatches = (
-        np.split(column, STEPS_PER_UPDATE, axis=1) for column in (minibatches.obs, minibatches.taken, td_targets)
-    )
-    for inputs, taken, td_target in zip(*minibatches, strict=True):
-        pair.learn(inputs, partial(slope, taken, td_target), rate)
+    columns = (np.split(column, STEPS_PER_UPDATE, axis=1) for column in (data.obs, data.taken, td_targets))
+    for obs, taken, td_target in zip(*columns, strict=True):
+        pair.learn(obs, partial(slope, taken, td_target), rate)
     return float(np.square(errors).sum() / td_targets.size)
 
 

@@ -1,39 +1,19 @@
 """A pair of networks, one for each half of the episodes, that train side by side."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
 from ....storage.batch import Array
-from ...policies.model import to_numpy, torch_device
+from ...support.tensors import to_numpy, torch_device
 from ..spec import QModel
-
-# From a batch's outputs to the loss's derivative by each of them.
-Slope: TypeAlias = Callable[[Array], Array]
+from .pair import Pair, Slope
 
 _BLOCK = 512  # Rows at a time, so that a layer's outputs stay in the cache.
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
-
-
-class Pair(Protocol):
-    """Maps [2, row, input] to [2, row, output], each half by its own network. NumPy arrays go in and out."""
-
-    def predict(self, inputs: Array, half: slice = slice(None)) -> Array:
-        """The outputs for [half, row, input]."""
-
-    def learn(self, inputs: Array, slope: Slope, rate: float) -> None:
-        """Take one Adam step."""
-
-    def follow(self, other: Any, share: float) -> None:
-        """Move the weights this share of the way to those of another like it."""
-
-    def save(self) -> dict[str, Array]:
-        """A copy of the weights."""
-
-    def load(self, saved: Mapping[str, Array]) -> Self: ...
 
 
 def new_pair(settings: QModel, sizes: tuple[int, int], seed: int = 0) -> Pair:

@@ -2,8 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -12,10 +11,11 @@ from torch import Tensor, nn
 
 from ....storage.batch import Array
 from ....storage.errors import InputError, RunError
-from ...policies.model import to_numpy, torch_device
+from ...support.process_state import one_torch_thread
+from ...support.tensors import to_numpy, torch_device
 from ...usercode.code import Code, user_traceback
 from ..spec import QModel
-from .mlp import Slope
+from .pair import Slope
 
 _SEEDING = threading.Lock()  # A module draws its first weights from torch's global generator.
 _BLOCK = 2048
@@ -54,14 +54,14 @@ class Copies:
 
     def predict(self, inputs: Array, half: slice = slice(None)) -> Array:
         blocks = np.split(inputs, range(_BLOCK, inputs.shape[1], _BLOCK), axis=1)
-        with torch.no_grad(), _one_thread():
+        with torch.no_grad(), one_torch_thread(torch):
             return np.concatenate([to_numpy(self._outputs(block, half)) for block in blocks], axis=1)
 
     def learn(self, inputs: Array, slope: Slope, rate: float) -> None:
         self._optimizer = self._optimizer or torch.optim.Adam(self._trained, fused=True)
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.zero_grad()
-        with torch.enable_grad(), _one_thread():
+        with torch.enable_grad(), one_torch_thread(torch):
             outputs = self._outputs(inputs)
             torch.autograd.backward(outputs, self._tensor(slope(to_numpy(outputs))))
             nn.utils.clip_grad_norm_(self._trained, self._limit)
@@ -78,14 +78,3 @@ class Copies:
     def load(self, saved: Mapping[str, Array]) -> Self:
         self._pair.load_state_dict({name: torch.tensor(values) for name, values in saved.items()})
         return self
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Small networks gain nothing from more, and Dask supplies the parallelism."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -11,8 +11,9 @@ from ....storage.batch import Array
 from ....storage.errors import InputError
 from ....storage.extras import require
 from ...batches.nested import map_arrays
+from ...support.tensors import to_numpy, torch_device
 from ..distributions import Categorical, Gaussian
-from ..model import to_numpy, torch_device
+from .table import LoadOptions
 
 _ALONE = ("logits", "probs", "q_values", "actions")
 _SYNONYMS = {"probabilities": "probs", "action": "actions", "mu": "mean", "sigma": "std"}
@@ -40,6 +41,14 @@ class Network:
     outputs: Sequence[str]
     rows: tuple[int, float]
     run: Callable[[list[Array]], Sequence[Array]]
+
+
+def load_onnx(path: str, options: LoadOptions) -> "Exported":
+    return Exported(read_onnx(path, options.device), options.outputs, options.normalizer)
+
+
+def load_torch_export(path: str, options: LoadOptions) -> "Exported":
+    return Exported(read_exported(path, options.device), options.outputs, options.normalizer)
 
 
 def read_onnx(path: str, device: str) -> Network:

@@ -8,11 +8,17 @@ import torch
 import torch.distributions as td
 
 from ....storage.errors import InputError
+from ...support.tensors import torch_device
 from ..distributions import Categorical
-from .sb3_files import Normalizer
+from .sb3_files import Normalizer, read_policy
+from .table import LoadOptions
 
 
-def adapt(model: Any) -> "Baseline":
+def load_sb3(path: str, options: LoadOptions) -> "Sb3Policy":
+    return wrap(read_policy(path).to(torch_device(options.device)), options.normalizer)
+
+
+def adapt(model: Any) -> "Sb3Policy":
     """From a live algorithm, with the statistics of its VecNormalize if it has one, or from its `policy`."""
     wrapper = model.get_vec_normalize_env() if hasattr(model, "get_vec_normalize_env") else None
     # A trained one holds tensors that `deepcopy` refuses.
@@ -20,13 +26,13 @@ def adapt(model: Any) -> "Baseline":
     return wrap(policy, None if wrapper is None else Normalizer(wrapper))
 
 
-def wrap(policy: Any, normalizer: Normalizer | None) -> "Baseline":
+def wrap(policy: Any, normalizer: Normalizer | None) -> "Sb3Policy":
     if not hasattr(policy, "obs_to_tensor"):
         raise InputError(f"a {type(policy).__name__} is not a Stable-Baselines3 algorithm or policy.")
-    return (Recurrent if hasattr(policy, "lstm_actor") else Baseline)(policy, normalizer)
+    return (Recurrent if hasattr(policy, "lstm_actor") else Sb3Policy)(policy, normalizer)
 
 
-class Baseline:
+class Sb3Policy:
     """Gives the distribution that `predict` samples from, before any clipping. A Q-network is greedy."""
 
     def __init__(self, policy: Any, normalizer: Normalizer | None) -> None:
@@ -75,7 +81,7 @@ class Baseline:
         return td.TransformedDistribution(normal, [td.TanhTransform(), stretch], validate_args=False)
 
 
-class Recurrent(Baseline):
+class Recurrent(Sb3Policy):
     def initial_state(self, batch_size: int) -> tuple[Any, Any]:
         layers, _, size = self._policy.lstm_hidden_state_shape
         zeros = torch.zeros(layers, batch_size, size, device=self._policy.device)

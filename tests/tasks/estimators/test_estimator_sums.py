@@ -46,13 +46,13 @@ def numbers_in(tree):
 
 
 @pytest.mark.parametrize("truncation", ["stop", "bootstrap"])
-def test_a_shard_tallied_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatch, truncation):
+def test_a_shard_summed_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatch, truncation):
     task, _, _ = known_tasks.random_task(0, limit=6)
     batch = task.sample(task.optimal(0.1), 300, seed=0)
     logged_to_its_end = (np.arange(300) < 60) | (np.arange(300) > 150)  # Some blocks have no finished episode.
     batch = batch.with_columns({name: batch[name] & logged_to_its_end for name in ("terminated", "truncated")})
-    target, blocks, block = known_tasks.TablePolicy(1 - task.optimal(0.1)), [], sums._tally_block
-    monkeypatch.setattr(sums, "_tally_block", lambda evidence, q: blocks.append(evidence) or block(evidence, q))
+    target, blocks, block = known_tasks.TablePolicy(1 - task.optimal(0.1)), [], sums._sum_block
+    monkeypatch.setattr(sums, "_sum_block", lambda inputs, q: blocks.append(inputs) or block(inputs, q))
 
     def estimate(name):
         data = known_tasks.stored(batch, tmp_path / name)
@@ -65,7 +65,7 @@ def test_a_shard_tallied_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatc
     assert estimate("blocks") == pytest.approx(whole, rel=1e-9, abs=1e-12)
     assert len(whole) > 100
     assert len(blocks) > 6
-    assert not all(evidence.batch.finished.any() for evidence in blocks)
+    assert not all(inputs.batch.finished.any() for inputs in blocks)
 
 
 def test_intervals_are_those_of_leaving_out_each_group_by_hand():
@@ -131,7 +131,7 @@ def test_long_episodes_keep_fewer_groups_and_the_same_values(monkeypatch):
         assert one[name]["interval"] != pytest.approx(whole[name]["interval"])
     step = np.arange(10**6)
     monkeypatch.undo()
-    assert weighting.time_sums(0.0 * step, [1.0 * step], step % 20, step, 10**6)["sums"].nbytes <= 32e6
+    assert weighting.TimeWeights(0.0 * step, step % 20, step, 10**6).sums(1.0 * step)["sums"].nbytes <= 32e6
 
 
 def test_one_episodes_extreme_ratios_do_not_reach_the_next():

@@ -10,12 +10,12 @@ from metric_data import batch_of, cut
 from scipy import stats
 
 from rollbook import Batch
-from rollbook.pipeline.data.result import strict_json
 from rollbook.tasks.reducers import multi_episode, single_episode
 from rollbook.tasks.reducers.episodes import reduce_batch, reduce_shard
 from rollbook.tasks.reducers.metric import Metric
-from rollbook.tasks.reducers.multi_episode import Moments
 from rollbook.tasks.reducers.summary import summarize
+from rollbook.tasks.statistics.moments import Moments
+from rollbook.tasks.support.strict_json import strict_json
 
 SINGLE = {
     **{name: lambda v, t, name=name: getattr(np, name)(v, axis=0) for name in ("sum", "mean", "min", "max", "std")},

@@ -22,7 +22,9 @@ HEADER = ["episode", "step", "action", "reward", "done"]
 def read(monkeypatch):
     """The names of the files that have been parsed."""
     names, original = [], reading.read_rows
-    monkeypatch.setattr(reading, "read_rows", lambda reader: names.append(reader.file.name) or original(reader))
+    monkeypatch.setattr(
+        reading, "read_rows", lambda reader, own: names.append(reader.file.name) or original(reader, own)
+    )
     return names
 
 

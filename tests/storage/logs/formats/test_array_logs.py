@@ -19,8 +19,8 @@ from log_tables import by_id, contents
 from minari.data_collector import EpisodeBuffer
 
 import rollbook as rb
+from rollbook.storage.logs.arrow.rllib_arrays import unpack
 from rollbook.storage.logs.formats import hdf5_npz
-from rollbook.storage.logs.formats.rllib_arrays import unpack
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

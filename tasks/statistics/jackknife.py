@@ -1,12 +1,28 @@
 """Error bars from the delete-a-group jackknife (Kott, 2001), which needs only sums for each group."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...storage.batch import Floats
-from .folds import fold_groups, leave_outs
+
+
+def fold_groups(sums: Floats, groups: int, axis: int = 0) -> Floats:
+    """Sums by group, added up into fewer groups: group g joins g mod `groups`."""
+    shape = (*sums.shape[:axis], -1, groups, *sums.shape[axis + 1 :])
+    return sums if sums.shape[axis] == groups else np.asarray(sums.reshape(shape).sum(axis=axis))
+
+
+def leave_outs(sums: Floats) -> Floats:
+    """From [group, ...] sums to [1 + group, ...]: their total, then the total without each group.
+
+    Subtracting a group from the total would lose the others where it outweighs them.
+    """
+    zero = np.zeros_like(sums[:1])
+    before = np.cumsum(np.concatenate([zero, sums]), axis=0)
+    after = np.cumsum(np.concatenate([zero, sums[:0:-1]]), axis=0)[::-1]
+    return np.concatenate([before[-1:], before[:-1] + after])
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +55,10 @@ class Replicates:
         shifts = fold_groups(self.shifts, groups) + sign * fold_groups(other.shifts, groups)
         counts = fold_groups(self.counts, groups)
         return Replicates(self.value + sign * other.value, shifts, counts, math.hypot(self.doubt, other.doubt))
+
+    def widened(self, doubt: float) -> "Replicates":
+        """With a further standard error, independent of the rest."""
+        return replace(self, doubt=math.hypot(self.doubt, doubt))
 
     @property
     def stderr(self) -> float:

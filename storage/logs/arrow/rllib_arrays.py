@@ -17,9 +17,9 @@ import pyarrow as pa
 from ...batch import Array
 from ...errors import InputError
 from ...extras import require
-from ..arrow.convert import from_numpy, present
-from ..arrow.parse_text import head
 from ..source import MAX_ITEM_BYTES, Cells, Faults, check_size
+from .convert import from_numpy, present
+from .parse_text import head
 
 _MAGIC = "BCJNG"  # How base64 spells the start of an LZ4 frame.
 _MAX_OPERATIONS = 200

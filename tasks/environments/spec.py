@@ -1,0 +1,116 @@
+"""An environment as a job declares it, from which a worker makes instances."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from ...storage.errors import InputError
+from ...storage.keys import content_key
+from ..usercode.code import Code
+from .adapters import ADAPTERS, adapters_in_use
+from .registries import make_by_id
+from .reporters import MetricRegistry
+from .simulator import DEFAULT_MAX_STEPS, Simulator
+
+
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    """What travels to a worker.
+
+    Attributes:
+        wrappers: Each is called with the environment, innermost first.
+        fresh: Whether each episode gets a new instance; None for only if it has several agents.
+        registered: Whether `code` is `gymnasium.make`.
+        packages: The installed packages that its code is known to import.
+    """
+
+    code: Code
+    wrappers: tuple[Code, ...] = ()
+    max_steps: int | None = None
+    fresh: bool | None = None
+    registered: bool = False
+    packages: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> str:
+        return content_key(self.code.key, [wrapper.key for wrapper in self.wrappers], self.max_steps, self.fresh)
+
+    @property
+    def borrowed(self) -> bool:
+        return self.code.kwargs is None
+
+    @property
+    def one_engine(self) -> bool:
+        """Whether it is known, without building it, that a process can hold only one."""
+        return any(adapter.one_engine and adapter.package in self.packages for adapter in ADAPTERS)
+
+    @contextmanager
+    def opened(self, **overrides: Any) -> Iterator[list[Simulator]]:
+        """A list that starts with one instance. All that it holds at the end are closed."""
+        with ExitStack() as exits:
+            for adapter in adapters_in_use(self.packages):
+                exits.enter_context(adapter.running())
+            simulators = [self.make(**overrides)]
+            try:
+                yield simulators
+            finally:
+                for simulator in simulators:
+                    exits.callback(simulator.close)
+
+    def make(self, **overrides: Any) -> Simulator:
+        """A new instance, which the caller must close. `overrides` replace the job's kwargs."""
+        reporters = MetricRegistry()
+        with reporters.running(), ExitStack() as exits:
+            code = self.code
+            for adapter in adapters_in_use(self.packages):
+                code = exits.enter_context(adapter.building(code))
+            env = make_by_id(code, overrides) if self.registered else code.build(**overrides)
+            for wrapper in self.wrappers:
+                env = wrapper.build(env)
+            self._check_interface(env)
+            simulator = self._limited(env, reporters)
+            for adapter in ADAPTERS:
+                simulator = adapter.adapt(simulator)
+            return simulator
+
+    def _check_interface(self, env: Any) -> None:
+        label, kind = (self.wrappers or [self.code])[-1].label, type(env).__name__
+        needed = ("reset", "step", "observation_space", "action_space")
+        if missing := [name for name in needed if not hasattr(env, name)]:
+            raise InputError(f"{label} gave a {kind}, which has no {missing[0]}.")
+        if hasattr(env, "agent_iter"):
+            raise InputError(
+                f"{label} gave a {kind}, whose agents take turns. Rollbook runs PettingZoo's parallel API: "
+                "name the module's parallel_env, or add the wrapper pettingzoo.utils:aec_to_parallel."
+            )
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise InputError(f"{label} gave a vector environment. Give a single one, or set vectorization: native.")
+
+    def _limited(self, env: Any, reporters: MetricRegistry) -> Simulator:
+        # The rollout counts steps for all environments at once, so these cost time and add nothing.
+        taken_over = []
+        while type(env) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+            taken_over += _time_limits([env])
+            env = env.env
+        layers = [env]
+        while isinstance(layers[-1], gymnasium.Wrapper):
+            layers.append(layers[-1].env)
+        own = min([*taken_over, *_time_limits(layers), *_horizons(getattr(env, "unwrapped", env))], default=None)
+        limit = min(filter(None, [self.max_steps, *taken_over]), default=None if own else DEFAULT_MAX_STEPS)
+        return Simulator(
+            env, self.max_steps, own, limit, alone=self.borrowed, borrowed=self.borrowed, reporters=reporters
+        )
+
+
+def _time_limits(layers: Sequence[Any]) -> list[int]:
+    return [layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)]
+
+
+def _horizons(core: Any) -> list[int]:
+    """The limits that the innermost environment keeps by itself."""
+    limits = (adapter.time_limit(core) for adapter in ADAPTERS)
+    return [limit for limit in limits if isinstance(limit, int) and limit > 0]

@@ -1,0 +1,125 @@
+"""The rules that judge estimators against each other, once each has been judged by itself."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+from ..statistics.jackknife import Replicates
+from .checks import CLOSER
+from .estimator import Facts, Finding
+from .methods.direct_method import is_table, stands_alone, table_doubts
+from .methods.table import ESTIMATORS, PREFERENCE
+
+Findings: TypeAlias = Mapping[str, Finding]
+# Gives the findings that it changes.
+Rule: TypeAlias = Callable[[Findings, Facts], Findings]
+
+SURE = 0.999  # Checks that run on every estimate must almost never fail by chance.
+
+
+def weights_must_agree_with_correction(findings: Findings, facts: Facts) -> Findings:
+    """With the right probabilities SNPDIS and SNDR estimate one number, however poor the model is.
+
+    Wrong ones spoil every weighted estimate, but for those that correct a table which stands alone.
+    """
+    if "sndr" not in findings or not (findings["snpdis"].trusted and findings["sndr"].trusted):
+        return {}
+    plain, corrected = findings["snpdis"].estimate, findings["sndr"].estimate
+    tolerance = 0.02 * max(abs(plain.value), abs(corrected.value))
+    if not plain.plus(corrected, -1).excludes_zero(SURE, tolerance):
+        return {}
+    reason = (
+        f"The weights give {plain.value:.4g} alone and {corrected.value:.4g} with the Q-model, which chance does "
+        "not explain. Check that the behavior's probabilities are those with which the actions were chosen, "
+        "and that any v_column is the target's expectation of Q."
+    )
+
+    def is_spoiled(needs: frozenset[str]) -> bool:
+        return "weights" in needs and not ("q" in needs and stands_alone(facts))
+
+    return {name: found.doubted([reason]) for name, found in findings.items() if is_spoiled(found.estimator.needs)}
+
+
+def model_must_stand_alone_or_be_confirmed(findings: Findings, facts: Facts) -> Findings:
+    """A table with data wherever the target goes stands alone. Any other model needs SNDR to confirm it."""
+    if "dm" not in findings:
+        return {}
+    direct, check = findings["dm"], findings.get("sndr")
+    if check is None or not check.trusted:
+        doubts = table_doubts(facts) if is_table(facts) else [_unconfirmed(has_weights=check is not None)]
+        return {"dm": direct.doubted(doubts)}
+    if stands_alone(facts) and not any(_contradiction(direct.estimate, check, "The model's value", 1e-3)):
+        return {}
+    confirmed = replace(direct, estimate=_bounded_by(direct.estimate, check.estimate))
+    return {"dm": confirmed.doubted(_contradiction(direct.estimate, check, "The model's value", 0.05))}
+
+
+def plugins_must_be_confirmed(findings: Findings, facts: Facts) -> Findings:
+    """Nothing is known of a user's estimator but how near it comes to the built-in ones that are trusted."""
+    trusted = [findings[name] for name in PREFERENCE if name in findings and findings[name].trusted]
+    changed = {}
+    for name in findings.keys() - ESTIMATORS.keys():
+        own = findings[name]
+        if not trusted:
+            changed[name] = own.doubted([f"No built-in estimator is trusted here, so nothing confirms {name}."])
+            continue
+        nearest = min(trusted, key=lambda other: _distance(own.estimate, other.estimate))
+        confirmed = replace(own, estimate=_bounded_by(own.estimate, nearest.estimate))
+        changed[name] = confirmed.doubted(_contradiction(own.estimate, nearest, f"The value of {name}", 1e-3))
+    return changed
+
+
+def added_tails_must_be_small_or_sound(findings: Findings, facts: Facts) -> Findings:
+    """No weight corrects the value that is added at a truncation, so there the model must stand alone."""
+    if not (share := facts.tail_share) > 0:
+        return {}
+    direct, is_sound = findings["dm"].estimate, stands_alone(facts)
+    doubt = share * (direct.stderr if is_sound else abs(direct.value) / 4)
+    reason = (
+        f"With truncation: bootstrap, {share:.0%} of the discounted future lies past the end of the episodes, "
+        "where nothing confirms the model. Collect longer episodes, or use truncation: stop."
+    )
+    reasons = [reason] if share > 0.05 and not is_sound else []
+    return {
+        name: replace(found, estimate=found.estimate.widened(doubt)).doubted(reasons)
+        for name, found in findings.items()
+        if not (name == "dm" and is_sound)
+    }
+
+
+RULES: tuple[Rule, ...] = (
+    weights_must_agree_with_correction,
+    model_must_stand_alone_or_be_confirmed,
+    added_tails_must_be_small_or_sound,
+    plugins_must_be_confirmed,
+)
+
+
+def _distance(a: Replicates, b: Replicates) -> float:
+    gap = a.plus(b, -1)
+    return math.hypot(gap.value, gap.stderr)
+
+
+def _bounded_by(estimate: Replicates, check: Replicates) -> Replicates:
+    """All that is known of an estimate's error is its distance from the check, and the check's own noise."""
+    return replace(check, value=estimate.value).widened(abs(estimate.value - check.value))
+
+
+def _contradiction(estimate: Replicates, check: Finding, subject: str, tolerance: float) -> Iterator[str]:
+    """An estimate that a trusted one shows to be off by more than a share `tolerance`."""
+    name, other = check.estimator.name, check.estimate
+    if estimate.plus(other, -1).excludes_zero(SURE, tolerance * abs(other.value)):
+        yield (
+            f"{subject}, {estimate.value:.4g}, contradicts the {other.value:.4g} of {name}, which does not "
+            f"depend on its being right. Use {name}."
+        )
+
+
+def _unconfirmed(*, has_weights: bool) -> str:
+    if has_weights:
+        return f"Nothing confirms this model: its error shows only against sndr, which is unreliable here. {CLOSER}"
+    return (
+        "Nothing confirms this model, and its interval leaves out the model's bias: that shows only against "
+        "importance weights, which this estimate lacks. Try the target itself before you rely on the number."
+    )

@@ -1,0 +1,1 @@
+"""A file for each family of estimators, with its checks, and the table that lists them."""
