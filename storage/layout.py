@@ -3,20 +3,23 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .batch import Array, Batch, Bools, dimension, root_of
+from .batch import Array, Batch, Bools, Floats, dimension, root_of
 from .errors import InputError
 from .spaces import Space
 
-# Facts about episodes that are not arrays, by topic and then by name. Two topics are known here:
-# "skipped" gives the reason for each column left out, and "warnings" is repeated on every run.
+# Facts about episodes that are not arrays, by topic and then by name. Three topics are known here:
+# "skipped" gives the reason for each column left out, "warnings" is repeated on every run, and
+# "times" gives, for each column of times since 1970 UTC, how many of its units make a second.
 Notes: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 TEXT = "text"
 MAX_LABELS = 4096
+SAMPLING_WEIGHT = "episode.sampling_weight"  # How many episodes each one stands for.
 _REQUIRED = frozenset({"obs", "final_obs", "action", "reward"})
 
 
@@ -112,6 +115,30 @@ class Layout:
         skipped = self.notes.get("skipped", {})
         return [*self.notes.get("warnings", {}).values(), *(f"{n} is not stored: {why}." for n, why in skipped.items())]
 
+    @property
+    def times(self) -> list[str]:
+        """The columns that hold times. `seconds` reads them."""
+        return [name for name in self.notes.get("times", {}) if name in self.columns]
+
+    @property
+    def time(self) -> str | None:
+        """The one of `times` that says when each step happened, if there is one."""
+        name = self.notes.get("import", {}).get("time")
+        return name if name in self.times else None
+
+    def seconds(self, batch: Batch, name: str) -> Floats:
+        """A column of `times` in seconds since 1970 UTC, with NaN where it is empty."""
+        values = batch[name]
+        if self.columns[name].is_text:  # Rollbook 0.1.0 stored ISO 8601 times as their text.
+            import pandas as pd
+
+            labels = batch.labels.get(name)
+            texts = values.tolist() if labels is None else list(labels)
+            parsed = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+            since_1970 = (parsed - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
+            values = since_1970 if labels is None else since_1970[values]
+        return np.where(batch.present(name), values / self.notes["times"][name], np.nan)
+
     def conform(self, batch: Batch, names: Iterable[str]) -> Batch:
         """Give one shard's episodes the columns `names`, typed and coded as this layout says."""
         rows = {"episode": len(batch), "step": batch.steps, "report": 0}
@@ -128,6 +155,12 @@ class Layout:
                 columns[name] = np.zeros((rows[dimension(name)], *column.shape), column.numpy_dtype)
         labels = {name: table for name in columns if (table := self.columns[name].labels) is not None}
         return Batch(columns, labels, self.spaces, batch.positions)
+
+
+def format_time(seconds: float) -> str:
+    """A time in ISO 8601 and UTC. Midnight is shown as its date alone."""
+    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    return moment.isoformat().removesuffix("T00:00:00")
 
 
 def encode_text(values: Array, present: Bools) -> tuple[Array, tuple[str, ...] | None]:
