@@ -11,7 +11,7 @@ from hypothesis import settings
 
 OPTIONAL = {"torch", "stable_baselines3", "sb3_contrib", "onnx", "onnxruntime", "minari", "h5py", "lz4", "sklearn"}
 OPTIONAL |= {"tensorboard", "imageio", "pygame", "playwright", "moto", "boto3", "pettingzoo", "icu_sepsis", "PIL"}
-OPTIONAL |= {"lightgbm", "joblib"}
+OPTIONAL |= {"lightgbm", "joblib", "openpyxl", "dask_jobqueue"}
 
 # A shell ignores Ctrl-C for what it starts in the background, and the tests of interrupts would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
