@@ -1,135 +1,197 @@
-"""Objects on an S3-compatible server.
+"""Objects on Amazon S3, or on a server that speaks its protocol."""
 
-The endpoint and the keys come from the environment and from nowhere else. Left to itself, an S3
-client would ask a cloud's metadata service for keys, and send any that it has to Amazon.
-"""
-
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
-from functools import lru_cache
-from urllib.parse import urlsplit
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
-from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import S3Store
+from botocore import exceptions
+from botocore.parsers import ResponseParserError
 
+from . import s3_client
 from .errors import InputError, RunError
 from .objects import Stat
+from .retrying import Trouble
 
-_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-_SECRETS = (*_KEYS, "AWS_SESSION_TOKEN")
-_RETRIES = 6
+T = TypeVar("T")
+
+# One PUT holds 5 GB. Going in parts sooner than that keeps a retry short.
+LARGEST_PUT_BYTES = 256 << 20
+PART_BYTES = 64 << 20
+
+_NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+# 409 says that another write to the object is under way.
+_PASSING_STATUSES = frozenset({408, 409, 429, 500, 502, 503, 504})
+_PASSING_CODES = frozenset({"RequestTimeout", "InternalError", "SlowDown", "Throttling"})
 
 
-def open_s3(url: str) -> "S3Objects":
-    """Makes no request. No message repeats a URL that could hold a credential."""
+class _ConditionFailed(Exception):
+    """The object exists though it should not, or has another ETag than it should."""
+
+
+class _PastTheEnd(Exception):
+    """A range starts after an object's last byte."""
+
+
+def open_s3(url: str, *, where: str = "store") -> "S3Objects":
+    """Sends nothing to the S3 server. No message repeats a URL that could hold a credential."""
     if (match := re.fullmatch(r"s3://([\w.-]+)(?:/([^?#@]*))?", url)) is None:
         raise InputError(
-            "store: a URL must look like s3://bucket/prefix, with no user name, password or query. "
-            f"Credentials go in {' and '.join(_KEYS)}."
+            f"{where}: a URL must look like s3://bucket/prefix, with no user name, password or query. "
+            f"Credentials go in {' and '.join(s3_client.KEYS)}, or in a profile."
         )
-    if missing := [name for name in _KEYS if not os.environ.get(name)]:
-        raise InputError(f"store: {url} needs credentials. Set {' and '.join(missing)} in the environment.")
-    endpoint = _first("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-    if not re.fullmatch(r"https?://[^\s/@?#]+[^\s@?#]*", endpoint):
-        raise InputError(
-            f"store: {url} needs its server's address, with no credentials in it. Set AWS_ENDPOINT_URL to one such "
-            "as http://127.0.0.1:9000 or, for Amazon, https://s3.REGION.amazonaws.com."
-        )
-    region = _first("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
-    return _connect(match[1], (match[2] or "").strip("/"), endpoint.rstrip("/"), region, *map(_first, _SECRETS))
-
-
-def _first(*names: str) -> str:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
-
-
-@lru_cache(maxsize=8)  # Every task opens the store anew, and should find its connections alive.
-def _connect(bucket: str, prefix: str, endpoint: str, region: str, key: str, secret: str, token: str) -> "S3Objects":
-    url = f"s3://{bucket}/{prefix}".rstrip("/")
-    try:
-        store = S3Store(
-            bucket,
-            prefix=prefix or None,
-            endpoint=endpoint,
-            region=region,
-            access_key_id=key,
-            secret_access_key=secret,
-            **({"session_token": token} if token else {}),  # type: ignore[arg-type]
-            virtual_hosted_style_request=False,
-            client_options={"allow_http": urlsplit(endpoint).scheme == "http", "timeout": timedelta(minutes=10)},
-            retry_config={"max_retries": _RETRIES, "retry_timeout": timedelta(minutes=1)},
-        )
-    except (BaseError, ValueError) as error:
-        raise InputError(f"store: {url} cannot be opened: {_reason(error)}.") from None
-    return S3Objects(store, f"{url} at {endpoint}")
+    return S3Objects(s3_client.connect(f"{where}: {url}"), match[1], (match[2] or "").strip("/"), where)
 
 
 class S3Objects:
-    def __init__(self, store: S3Store, label: str) -> None:
-        self._store, self._label = store, label
+    """The objects below one prefix of a bucket."""
+
+    def __init__(self, connection: s3_client.Connection, bucket: str, prefix: str, where: str) -> None:
+        self._client, self._retries = connection.client, connection.retries
+        self._bucket, self._prefix, self._where = bucket, f"{prefix}/" if prefix else "", where
+        self._label = f"s3://{bucket}/{prefix}".rstrip("/") + f" at {connection.endpoint}"
 
     def get(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
         if stop is not None and stop <= start:
             return b""
-        with self._explained(f"read {path} from"):
-            try:
-                if stop is not None:
-                    return bytes(self._store.get_range(path, start=start, end=stop))
-                return bytes(self._store.get(path, options={"range": {"offset": start}} if start else None).bytes())
-            except FileNotFoundError as error:
-                if "NoSuchBucket" in str(error):
-                    raise InputError(f"store: there is no bucket for {self._label}. Create it first.") from None
-                raise FileNotFoundError(path) from None
-            except BaseError as error:
-                if "416 Range Not Satisfiable" in str(error):  # It starts past the end, where a file gives nothing.
-                    return b""
-                raise
+        is_whole = start == 0 and stop is None
+        span = {} if is_whole else {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"}
+
+        def read() -> bytes:
+            return bytes(self._client.get_object(**self._address(path), **span)["Body"].read())
+
+        try:
+            return self._request(f"read {path} from", read)
+        except _PastTheEnd:  # Where a file gives nothing.
+            return b""
+
+    def download(self, stat: Stat, target: Path) -> None:
+        """Copy an object to a file in bounded memory, provided that it is still the one that was listed."""
+
+        def copy() -> None:
+            body = self._client.get_object(**self._address(stat.path), IfMatch=f'"{stat.etag}"')["Body"]
+            with target.open("wb") as file:
+                shutil.copyfileobj(body, file, 1 << 20)
+
+        try:
+            self._request(f"read {stat.path} from", copy)
+        except _ConditionFailed:
+            raise RunError(f"{stat.path} in {self._label} changed while it was being read. Run again.") from None
+
+    def stat(self, path: str) -> Stat:
+        """Raises FileNotFoundError."""
+        head = self._request(f"read {path} from", partial(self._client.head_object, **self._address(path)))
+        return Stat(path, head["ContentLength"], head["LastModified"].timestamp(), head["ETag"].strip('"'))
 
     def create(self, path: str, data: bytes, *, durable: bool = True) -> bool:
-        with self._explained("write to"):
-            for _ in range(_RETRIES):
-                try:
-                    self._store.put(path, data, mode="create", use_multipart=False)
-                    return True
-                except AlreadyExistsError:
-                    if self._exists(path):  # The same error may only mean that another write is under way.
-                        return False
-                except FileNotFoundError:
-                    raise RunError(f"cannot write to {self._label}: its bucket does not exist.") from None
-        raise RunError(f"cannot write {path} to {self._label}: other writes to it keep failing.")
-
-    def list(self, folder: str) -> list[Stat]:
-        with self._explained("list"):
-            found = self._store.list(folder or None, chunk_size=1000).collect()
-        stats = (Stat(meta["path"], meta["size"], meta["last_modified"].timestamp()) for meta in found)
-        return sorted(stats, key=lambda stat: stat.path)
-
-    def delete(self, path: str) -> None:
-        with self._explained(f"delete {path} from"):
-            self._store.delete(path)
-
-    def _exists(self, path: str) -> bool:
+        """A write whose reply was lost is sent again. It then finds its own object, and gives false."""
         try:
-            self._store.head(path)
-        except FileNotFoundError:
+            if len(data) > LARGEST_PUT_BYTES:
+                self._create_in_parts(path, data)
+            else:
+                self._write(self._client.put_object, path, Body=data, IfNoneMatch="*")
+        except _ConditionFailed:
             return False
         return True
 
-    @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def list(self, folder: str) -> list[Stat]:
+        found: list[Stat] = []
+        query = {"Bucket": self._bucket, "Prefix": self._prefix + (f"{folder}/" if folder else "")}
+        while True:
+            page = self._request("list", partial(self._client.list_objects_v2, **query))
+            # A key that ends in a slash is how consoles show an empty folder.
+            found += [self._listed(item) for item in page.get("Contents", ()) if not item["Key"].endswith("/")]
+            if not page.get("IsTruncated"):
+                return sorted(found, key=lambda stat: stat.path)
+            query["ContinuationToken"] = page["NextContinuationToken"]
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._request(f"delete {path} from", partial(self._client.delete_object, **self._address(path)))
+
+    def _create_in_parts(self, path: str, data: bytes) -> None:
+        """The object appears, whole, only with the last request, which is conditional as one PUT is."""
+        client = self._client
+        upload = self._write(client.create_multipart_upload, path)["UploadId"]
         try:
-            yield
-        except BaseError as error:  # Not chained, since a server's reply may repeat the keys.
-            raise RunError(f"cannot {action} {self._label}: {_reason(error)}.") from None
+            parts = []
+            for number, start in enumerate(range(0, len(data), PART_BYTES), 1):
+                body = data[start : start + PART_BYTES]
+                reply = self._write(client.upload_part, path, UploadId=upload, PartNumber=number, Body=body)
+                parts.append({"PartNumber": number, "ETag": reply["ETag"]})
+            whole = {"UploadId": upload, "MultipartUpload": {"Parts": parts}}
+            self._write(client.complete_multipart_upload, path, **whole, IfNoneMatch="*")
+        except FileNotFoundError:  # The upload is gone, as it is once a request whose reply was lost has completed it.
+            with suppress(FileNotFoundError):
+                self.stat(path)
+                raise _ConditionFailed from None
+            raise RunError(f"cannot write {path} to {self._label}: the server dropped the upload.") from None
+        except (_ConditionFailed, RunError):
+            with suppress(RunError, FileNotFoundError):
+                self._write(client.abort_multipart_upload, path, UploadId=upload)
+            raise
+
+    def _address(self, path: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + path}
+
+    def _listed(self, item: dict[str, Any]) -> Stat:
+        path = item["Key"].removeprefix(self._prefix)
+        return Stat(path, item["Size"], item["LastModified"].timestamp(), item.get("ETag", "").strip('"'))
+
+    def _write(self, operation: Callable[..., Any], path: str, **arguments: object) -> Any:
+        return self._request(f"write {path} to", partial(operation, **self._address(path), **arguments))
+
+    def _request(self, verb: str, send: Callable[[], T]) -> T:
+        action = f"{verb} {self._label}"
+
+        def attempt() -> T | Exception:
+            """A refusal is returned, since it shows that the server is up."""
+            try:
+                return send()
+            except exceptions.ClientError as error:
+                return self._refusal(error, action)
+            except (exceptions.BotoCoreError, ResponseParserError) as error:
+                return _failure(error, action)
+
+        outcome = self._retries.call(attempt, action)
+        if isinstance(outcome, Exception):
+            raise outcome  # Not chained to the library's error, since a server's reply may repeat the keys.
+        return outcome
+
+    def _refusal(self, error: exceptions.ClientError, action: str) -> Exception:
+        """What the server's answer means. Raises Trouble if it may pass."""
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        code = re.sub(r"\W", "", str(error.response.get("Error", {}).get("Code") or status))
+        reason = f"the server says {code}"
+        if error.operation_name.startswith("AssumeRole"):
+            reason = f"the service that gives the role's keys says {code}"
+        if status in _PASSING_STATUSES or code in _PASSING_CODES:
+            raise Trouble(reason)
+        if code == "NoSuchBucket":
+            return InputError(f"{self._where}: there is no bucket for {self._label}. Create it first.")
+        if status == 404 and error.operation_name not in ("PutObject", "CreateMultipartUpload", "ListObjectsV2"):
+            return FileNotFoundError(f"cannot {action}: it is not there")
+        if status == 412:
+            return _ConditionFailed()
+        if status == 416:
+            return _PastTheEnd()
+        if code == "ExpiredToken":
+            s3_client.forget_connections()
+            return RunError(f"cannot {action}: the keys have expired. A profile or a role renews its own.")
+        return RunError(f"cannot {action}: {reason}.")
 
 
-def _reason(error: Exception) -> str:
-    text = str(error)
-    code = re.search(r"<Code>(\w+)</Code>", text)
-    reason = f"the server says {code[1]}" if code else text.partition("\n")[0].rpartition(" - ")[2]
-    for secret in filter(None, map(_first, _SECRETS)):
-        reason = reason.replace(secret, "(hidden)")
-    return reason
+def _failure(error: Exception, action: str) -> RunError:
+    """Why there was no answer. Raises Trouble if that may pass."""
+    if isinstance(error, exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
+        raise Trouble(f"there was no answer for {s3_client.SILENCE_SECONDS:.0f} seconds")
+    text = s3_client.without_keys(" ".join(str(error).split())).rstrip(".")
+    if isinstance(error, exceptions.EndpointConnectionError):
+        host = re.search(r"https?://([^/\"]+)", text)
+        raise Trouble(f"no connection could be made to {host[1] if host else 'it'}")
+    if isinstance(error, (*_NETWORK_ERRORS, ResponseParserError)) and "CERTIFICATE_VERIFY_FAILED" not in text:
+        raise Trouble("the connection broke")
+    return RunError(f"cannot {action}: {text}.")

@@ -1,50 +1,34 @@
 """A folder and a real S3 server must keep the same promises."""
 
 import errno
+import hashlib
 import json
-import logging
 import os
 import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from s3_server import KEY, NOWHERE, SECRET, environment, moto_server, point_at
 from troubled import shards, write_job
 
 import rollbook as rb
-from rollbook.storage import s3
+from rollbook.storage import retrying, s3, s3_client
 from rollbook.storage.store import Store
-
-KEY, SECRET = "AKIATESTKEYID1234567", "a-secret-that-must-never-be-shown"
 
 
 @pytest.fixture(scope="module")
 def server():
     import boto3
-    from moto.server import ThreadedMotoServer
 
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    endpoint = "http://{}:{}".format(*moto.get_host_and_port())
-    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
-    reader = boto3.client("s3", endpoint_url=endpoint, **keys)
-    reader.create_bucket(Bucket="bucket")
-    yield endpoint, reader
-    moto.stop()
+    with moto_server() as endpoint:
+        keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
+        yield endpoint, boto3.client("s3", endpoint_url=endpoint, **keys)
 
 
 @pytest.fixture
-def no_aws(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def url(server, no_aws, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", server[0])
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+def url(server, monkeypatch):
+    point_at(monkeypatch, server[0])
     return f"s3://bucket/team a/{uuid.uuid4().hex}"
 
 
@@ -101,23 +85,22 @@ def test_a_job_on_s3_is_the_job_in_a_folder(cli, folder, url, server):
     assert json.loads(cli("prune", url, "--delete", "--json").stdout)["files"] == []
 
 
-def test_workers_use_their_own_keys_and_are_refused_without_any(cli, folder, url, client):
+def test_workers_use_their_own_keys_and_are_refused_without_any(cli, folder, url, server, client):
     job, options = write_job(folder), ("--store", url, "--cluster", client.scheduler.address, "--json")
-    variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
 
     def equip(values):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(values)
 
-    client.run(equip, {})
+    client.run(equip, environment(server[0], keys=False))
     done = cli("run", job, *options)
     assert (done.returncode, "worker tcp://" in done.stderr, "needs credentials" in done.stderr) == (2, True, True)
-    client.run(equip, variables)
+    client.run(equip, environment(server[0]))
     try:
         assert json.loads(cli("run", job, *options).stdout)["datasets"] == rb.run(job)["datasets"]
     finally:
-        client.run(equip, {})
+        client.run(equip, environment(NOWHERE))
 
 
 @pytest.mark.parametrize(
@@ -125,14 +108,13 @@ def test_workers_use_their_own_keys_and_are_refused_without_any(cli, folder, url
     [
         ("s3://bucket/x", "AWS_SECRET_ACCESS_KEY", "Set AWS_SECRET_ACCESS_KEY"),
         ("s3://bucket/x", "AWS_ACCESS_KEY_ID", "Set AWS_ACCESS_KEY_ID"),
-        ("s3://bucket/x", "AWS_ENDPOINT_URL", "Set AWS_ENDPOINT_URL"),
         (f"s3://{KEY}:{SECRET}@bucket/x", None, "no user name, password or query"),
         (f"s3://bucket/x?secret={SECRET}", None, "no user name, password or query"),
         ("gs://bucket/x", None, "s3://bucket/prefix"),
     ],
 )
 def test_an_incomplete_setup_is_refused_before_a_client_exists(cli, url, monkeypatch, location, unset, advice):
-    monkeypatch.setattr(s3, "_connect", lambda *_: pytest.fail("a client was made"))
+    monkeypatch.setattr(s3_client, "_connect", lambda *_: pytest.fail("a client was made"))
     if unset:
         monkeypatch.delenv(unset)
     done = cli("list", location)
@@ -146,7 +128,7 @@ def test_a_missing_bucket_is_named(cli, folder, url):
 
 
 def test_a_server_that_is_down_is_a_failure_and_not_an_empty_store(cli, url, monkeypatch):
-    monkeypatch.setattr(s3, "_RETRIES", 1)
+    monkeypatch.setattr(retrying, "PATIENCE_SECONDS", 0.1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
@@ -164,12 +146,49 @@ def test_rejected_keys_are_not_repeated(cli, url, monkeypatch):
     assert SECRET not in done.stderr
 
 
-def test_a_server_without_conditional_writes_is_refused(url, monkeypatch):
-    put = s3.S3Store.put
-    monkeypatch.setattr(s3.S3Store, "put", lambda store, path, data, **_: put(store, path, data))
-    with pytest.raises(rb.InputError, match="conditional writes"):
-        Store.at(url).create()
-    assert not Store.at(url).exists()
+def test_a_server_without_conditional_writes_is_refused(monkeypatch):
+    def ignore_conditions(request, answer):
+        request.environ.pop("HTTP_IF_NONE_MATCH", None)
+        return answer()
+
+    with moto_server(ignore_conditions) as endpoint:
+        point_at(monkeypatch, endpoint)
+        url = f"s3://bucket/{uuid.uuid4().hex}"
+        with pytest.raises(rb.InputError, match="conditional writes"):
+            Store.at(url).create()
+        assert not Store.at(url).exists()
+
+
+def test_an_object_too_large_for_one_put_goes_in_parts_and_is_still_created_once(url, server, monkeypatch):
+    monkeypatch.setattr(s3, "LARGEST_PUT_BYTES", 5 << 20)
+    monkeypatch.setattr(s3, "PART_BYTES", 5 << 20)
+    objects, data = s3.open_s3(url), os.urandom((5 << 20) + 7)
+    assert objects.create("large", data)
+    assert not objects.create("large", data[::-1])
+    assert objects.get("large") == data
+    assert objects.stat("large").etag.endswith("-2")
+    assert "Uploads" not in server[1].list_multipart_uploads(Bucket="bucket")
+
+
+def test_a_download_is_of_the_object_that_was_listed(url, server, tmp_path):
+    objects, prefix = s3.open_s3(url), url.removeprefix("s3://bucket/")
+    server[1].put_object(Bucket="bucket", Key=f"{prefix}/day=1/", Body=b"")
+    server[1].put_object(Bucket="bucket", Key=f"{prefix}/day=1/a+b.csv", Body=b"old")
+    [stat] = objects.list("")
+    assert (stat.path, stat.size, stat.etag) == ("day=1/a+b.csv", 3, hashlib.md5(b"old").hexdigest())
+    objects.download(stat, tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == b"old"
+    server[1].put_object(Bucket="bucket", Key=f"{prefix}/day=1/a+b.csv", Body=b"new")
+    with pytest.raises(rb.RunError, match="changed while it was being read"):
+        objects.download(stat, tmp_path / "copy")
+
+
+def test_a_listing_goes_on_past_its_first_page(url, monkeypatch):
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
+    objects = s3.open_s3(url)
+    for name in "abcde":
+        objects.create(name, b"")
+    assert [stat.path for stat in objects.list("")] == list("abcde")
 
 
 @pytest.mark.parametrize("room", [0, 3, 7])
