@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import quote, unquote
 
 import numpy as np
 
 from .batch import Batch, with_companions
+from .dataset_folders import caseless_folder, dataset_folder, differs_in_case, manifest_at, stored_versions
+from .dataset_folders import manifest_folder as manifest_folder
 from .errors import DamageError, InputError, suggest
 from .keys import content_key
 from .layout import Layout, unify
+from .names import family
+from .objects import CaseClash, Listing
 from .shard import Entry, damaged, shard_reader
 from .store import Store
 
@@ -127,24 +131,24 @@ class Manifest:
         return Manifest(data["name"], data["recipe"], entries, Layout.from_json(data["layout"]), data["tags"], version)
 
 
-def manifest_folder(name: str) -> str:
-    """Where a dataset's versions are kept. Whatever the name, this stays below `datasets/`."""
-    members = (quote(member, safe="=,") for member in name.split("/"))
-    return "datasets/" + "/".join(re.sub(r"^\.", "%2E", member) or "%00" for member in members)
-
-
-def dataset_versions(store: Store) -> dict[str, list[int]]:
+def dataset_versions(store: Store) -> Mapping[str, list[int]]:
     """Every dataset's name, with its version numbers in ascending order."""
-    found: dict[str, list[int]] = {}
-    for stat in store.objects.list("datasets"):
-        if match := re.fullmatch(r"datasets/(.+)/(\d+)\.json", stat.path):
-            found.setdefault(unquote(match[1]), []).append(int(match[2]))
-    return {name: sorted(versions) for name, versions in sorted(found.items())}
+    return store.parsed_listing("datasets", _versions_by_name)
+
+
+def expect_manifests(store: Store, names: Iterable[str]) -> None:
+    """Say that the newest manifests of these datasets and their members will be read."""
+    wanted = set(names)
+    for name in dataset_versions(store) if store.is_remote else ():
+        if wanted & {name, family(name), name.rpartition("/")[0]}:
+            store.expect_newest(stored_versions(store, name)[0])
 
 
 def latest_manifest(store: Store, name: str) -> Manifest | None:
-    versions = store.versions(manifest_folder(name))
-    return load_manifest(store, name, versions[-1]) if versions else None
+    folder, versions = stored_versions(store, name)
+    manifests = (_read(store, folder, version) for version in reversed(versions))
+    # On a disk that ignores case, the first release gave two such names one folder.
+    return next((manifest for manifest in manifests if not differs_in_case(manifest.name, name)), None)
 
 
 def load_manifest(store: Store, name: str, version: int | None = None) -> Manifest:
@@ -153,44 +157,75 @@ def load_manifest(store: Store, name: str, version: int | None = None) -> Manife
         if (manifest := latest_manifest(store, name)) is None:
             raise InputError(f"{store.location} has no dataset {name!r}. {suggest(name, dataset_versions(store))}")
         return manifest
-    path = f"{manifest_folder(name)}/{version}.json"
-    try:
-        return Manifest.from_json(store.get_document(path), version)
-    except FileNotFoundError:
-        known = store.versions(manifest_folder(name))
-        raise InputError(f"dataset {name!r} has no version {version}. Its versions are {known}.") from None
-    except (LookupError, TypeError, ValueError) as error:
-        raise DamageError(f"{store.location}/{path} is not a valid manifest ({error}).") from error
+    with suppress(FileNotFoundError, DamageError):  # Nearly always, this spares a listing.
+        if (manifest := _read(store, manifest_folder(name), version)).name == name:
+            return manifest
+    folder, versions = stored_versions(store, name)
+    with suppress(FileNotFoundError):
+        if version in versions:
+            return _read(store, folder, version)
+    raise InputError(f"dataset {name!r} has no version {version}. Its versions are {versions}.")
 
 
 def publish_manifest(store: Store, manifest: Manifest) -> Manifest:
     """Make `manifest` its dataset's newest version, unless it is that already."""
-    data = manifest.to_json()
+    data, folder = manifest.to_json(), dataset_folder(store, manifest.name)
     while True:  # The loser of a race looks at the winner's, and usually finds its own.
-        latest = latest_manifest(store, manifest.name)
-        if latest is not None and content_key(latest.to_json()) == content_key(data):
+        newest = max(store.versions(folder), default=0)
+        if newest and content_key((latest := _read(store, folder, newest)).to_json()) == content_key(data):
             return latest
-        version = 1 if latest is None else latest.version + 1
-        if store.put_document(f"{manifest_folder(manifest.name)}/{version}.json", data):
-            return replace(manifest, version=version)
+        try:
+            if store.put_document(f"{folder}/{newest + 1}.json", data):
+                return replace(manifest, version=newest + 1)
+        except CaseClash:  # With a folder that no listing showed: an empty one, or one that is being made.
+            if folder == caseless_folder(manifest.name):
+                raise
+            folder = caseless_folder(manifest.name)
 
 
-def shard_sizes(store: Store) -> dict[str, int]:
+def shard_sizes(store: Store) -> Mapping[str, int]:
     """The size of every stored shard, by key."""
-    stats = (stat for stat in store.objects.list("shards") if stat.path.endswith(".zarr.zip"))
-    return {stat.path.removeprefix("shards/").removesuffix(".zarr.zip"): stat.size for stat in stats}
+    return store.parsed_listing("shards", _sizes_by_key)
 
 
-def set_aside_keys(store: Store) -> set[str]:
+def set_aside_keys(store: Store) -> frozenset[str]:
     """The shards that a repair has moved to `damaged/<key>.<anything>`, for a run to make again."""
-    return {stat.path.removeprefix("damaged/").partition(".")[0] for stat in store.objects.list("damaged")}
+    return store.parsed_listing("damaged", _keys_set_aside)
 
 
 def check_shards(store: Store, entries: Iterable[Entry], sizes: Mapping[str, int] | None = None) -> None:
     """Raise DamageError unless every shard exists at its size. Reads none of them."""
     sizes = shard_sizes(store) if sizes is None else sizes
-    for entry in entries:
+    if not (doubtful := [entry for entry in entries if sizes.get(entry.key) != entry.size]):
+        return
+    store.forget_listings()  # Another run may have written them since the listing.
+    sizes = shard_sizes(store)
+    for entry in doubtful:
         if entry.key not in sizes:
             raise damaged(store, entry.key, "is missing")
         if sizes[entry.key] != entry.size:
             raise damaged(store, entry.key, f"is damaged ({sizes[entry.key]:,} bytes, not {entry.size:,})")
+
+
+def _read(store: Store, folder: str, version: int) -> Manifest:
+    path = f"{folder}/{version}.json"
+    try:
+        return Manifest.from_json(store.get_document(path), version)
+    except (LookupError, TypeError, ValueError) as error:
+        raise DamageError(f"{store.location}/{path} is not a valid manifest ({error}).") from error
+
+
+def _versions_by_name(listing: Listing) -> dict[str, list[int]]:
+    found: dict[str, set[int]] = {}
+    for name, version in filter(None, (manifest_at(stat.path) for stat in listing)):
+        found.setdefault(name, set()).add(version)
+    return {name: sorted(versions) for name, versions in sorted(found.items())}
+
+
+def _sizes_by_key(listing: Listing) -> dict[str, int]:
+    stats = (stat for stat in listing if stat.path.endswith(".zarr.zip"))
+    return {stat.path.removeprefix("shards/").removesuffix(".zarr.zip"): stat.size for stat in stats}
+
+
+def _keys_set_aside(listing: Listing) -> frozenset[str]:
+    return frozenset(stat.path.removeprefix("damaged/").partition(".")[0] for stat in listing)

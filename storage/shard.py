@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .batch import Array, Batch, Ints, dimension, ragged_rows, with_companions
 from .errors import DamageError, RunError
 from .keys import content_key
 from .layout import Layout, Notes
+from .remembering import SMALL_BYTES
 from .store import FORMAT, Store
 
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
@@ -101,7 +102,7 @@ def select_episodes(store: Store, entry: Entry, select: Ranges | None) -> Entry:
 def read_shard(store: Store, entry: Entry, columns: Iterable[str] | None = None, within: slice | None = None) -> Batch:
     """Read an entry's episodes, or a slice of them, in the shard's own types and codes.
 
-    Only the chunks needed are fetched. `columns` that the shard lacks are left out.
+    Of a large shard, only the chunks needed are fetched. `columns` that the shard lacks are left out.
     """
     return shard_reader(store, entry, within)(entry.layout.columns if columns is None else columns)
 
@@ -110,7 +111,7 @@ def shard_reader(store: Store, entry: Entry, within: slice | None = None) -> Cal
     """`read_shard` for one set of columns after another. What a set shares with the last is not read again."""
     known = entry.layout.columns
     with _damage_named(store, entry.key):
-        archive = zipfile.ZipFile(io.BufferedReader(_RangedFile(store, entry), 1 << 16))
+        archive = zipfile.ZipFile(_opened(store, entry))
         if _listing(archive) != entry.listing:
             raise ValueError("its contents are not those that the manifest lists")
 
@@ -208,6 +209,13 @@ def damaged(store: Store, key: str, fault: str) -> DamageError:
         f"{store.location}/{shard_path(key)} {fault}. Run `rollbook verify {store.location} --repair`, "
         "then the job, to make it again."
     )
+
+
+def _opened(store: Store, entry: Entry) -> IO[bytes]:
+    """One request for all of a small shard is quicker than several for its parts."""
+    if entry.size <= SMALL_BYTES:
+        return io.BytesIO(store.objects.get(shard_path(entry.key)))
+    return io.BufferedReader(_RangedFile(store, entry), 1 << 16)
 
 
 class _RangedFile(io.RawIOBase):

@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import DamageError, InputError
 from .keys import content_key
-from .objects import LocalObjects, Objects
+from .objects import Listing, LocalObjects, Objects
+from .overlap import overlapped
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 FORMAT = 1
 
@@ -34,9 +38,13 @@ class Store:
     def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
         return Store, (self.location,)  # An open connection, and its credentials, stay behind.
 
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.location
+
     @cached_property
     def objects(self) -> Objects:
-        if "://" not in self.location:
+        if not self.is_remote:
             return LocalObjects(Path(self.location))
         from .s3 import open_s3
 
@@ -98,6 +106,21 @@ class Store:
 
     def versions(self, folder: str) -> list[int]:
         """The numbers of the documents `<folder>/<number>.json`, ascending."""
-        pattern = re.compile(rf"{re.escape(folder)}/(\d+)\.json")
-        found = (pattern.fullmatch(stat.path) for stat in self.objects.list(folder))
+        found = (re.fullmatch(r"/(\d+)\.json", stat.path.removeprefix(folder)) for stat in self.objects.list(folder))
         return sorted(int(match[1]) for match in found if match)
+
+    def overlap(self, request: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`map` for independent requests to this store. Those to a server are sent together."""
+        return overlapped(request, items) if self.is_remote else map(request, items)
+
+    # A `RunStore` gives the next three a memory.
+
+    def parsed_listing(self, top: str, parse: Callable[[Listing], T]) -> T:
+        """`parse` of a top-level folder's listing. Callers may share the value, so none may change it."""
+        return parse(self.objects.list(top))
+
+    def forget_listings(self) -> None:
+        """Make the next listing show what others have written meanwhile."""
+
+    def expect_newest(self, folder: str) -> None:
+        """Say that the newest version in `folder` will be read, so that it can be fetched along with others."""

@@ -1,5 +1,6 @@
 """One run's shared state, and the loop that drives its plans."""
 
+import math
 import os
 import sys
 import time
@@ -11,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 from ...storage import leases
 from ...storage.errors import InputError, RollbookError
+from ...storage.run_store import RunStore
 from ...storage.store import Store
 from ..display.progress import Progress
 from ..display.text import printable
@@ -28,6 +30,8 @@ T = TypeVar("T")
 KINDS = ("rollout", "import", "reduce", "estimate")
 
 _LONG_SECONDS = 60.0
+# A task on a small shard mostly waits for the store's server, so more of them than cores can be under way.
+_REMOTE_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,10 @@ class Session:
     """Use it as a context manager. The scheduler starts only if there is work for it."""
 
     def __init__(self, store: Store, folder: Path, options: Options) -> None:
-        self.store, self.options = store, options
+        self.store, self.options = RunStore(store), options
         self.run_id, self.started_at = options.run_id or records.new_run_id(), records.now()
         self._cluster = read_cluster(options.cluster, options.threads)
-        self.resolver = Resolver(folder, store, warn=self.warn)
+        self.resolver = Resolver(folder, self.store, warn=self.warn)
         self.progress = Progress(options.progress)
         self.needs = Needs()
         self.warnings: list[str] = []
@@ -83,14 +87,23 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.progress.close()
+        self.store.memory.close()
         self._exits.close()
 
     @property
     def scheduler(self) -> Scheduler:
         if self.started is None or (self.needs.isolation and isinstance(self.started, Threads)):
-            self.started = start_scheduler(self.store, self._cluster, self.options.threads, self.needs, self.note)
+            self.started = start_scheduler(self.store, self._cluster, self._threads(), self.needs, self.note)
             self._exits.callback(self.started.close)
         return self.started
+
+    def _threads(self) -> int | None:
+        is_on_threads = self._cluster is None and not self.needs.isolation
+        if self.options.threads is None and is_on_threads and self.store.is_remote:
+            from dask.system import CPU_COUNT
+
+            return max(int(CPU_COUNT), _REMOTE_THREADS)
+        return self.options.threads
 
     def note(self, message: str) -> None:
         """Tell whoever is watching something, once, that is no part of the result."""
@@ -159,10 +172,14 @@ class Session:
         if self._leased or not self.store.exists():
             return
         self._leased = True
-        self._exits.callback(leases.Lease(self.store, self.run_id, self._report).release)
-        while any(holder.about["kind"] == "prune" for holder in leases.live_holders(self.store)):
+        lease = leases.Lease(self.store, self.run_id, self._report)
+        self._exits.callback(lease.release)
+        # With no lease of its own, a run cannot tell the store's time, so it must time the wait itself.
+        deadline = math.inf if lease.is_written else time.monotonic() + leases.EXPIRY_SECONDS
+        while leases.live_holders(self.store, "prune", besides=self.run_id) and time.monotonic() < deadline:
             self.note("waiting for `rollbook prune` to finish with this store.")
             time.sleep(0.2)
+        self.store.memory.forget()  # What it saw before the lease may have been pruned since.
 
     def _report(self) -> dict[str, Any]:
         progress = self.progress
@@ -184,10 +201,13 @@ class Session:
     def _stage(self, groups: Sequence[Sequence[Work]]) -> list[list[Any] | RollbookError]:
         """Each group's values, or its first failure."""
         # A stored answer spares the whole graph below it.
-        outcomes = {w.key: done for group in groups for w in group if w.needs and (done := w.stored())}
+        tops = {work.key: work for group in groups for work in group if work.needs and work.cache is not None}
+        answers = self.store.overlap(Work.stored, tops.values())
+        outcomes = {key: done for key, done in zip(tops, answers, strict=True) if done}
         pending = [[work for work in group if work.key not in outcomes] for group in groups]
         if any(pending):
             outcomes |= self.scheduler.execute(pending, self._on_heartbeat, self.needs)
+            self.store.forget_listings()  # Time has passed, and workers may have written.
         for done in outcomes.values():
             self.retried |= done.retried
         self.failed |= {key for key, done in outcomes.items() if done.error}

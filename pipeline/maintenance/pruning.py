@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from typing import Any
 
 from ...storage import leases
+from ...storage.dataset_folders import manifest_at
 from ...storage.errors import DamageError, InputError, suggest
-from ...storage.manifest import dataset_versions, load_manifest, manifest_folder
+from ...storage.manifest import dataset_versions, load_manifest
 from ...storage.names import members
 from ...storage.objects import Stat
 from ...storage.shard import shard_path
@@ -29,13 +30,15 @@ def prune_store(
     """
     with ExitStack() as exits:
         if delete:
-            exits.callback(leases.Lease(store, f"prune-{new_run_id()}", lambda: {"kind": "prune"}).release)
-        running = [h.id for h in leases.holders(store) if h.about["kind"] == "run" and h.is_live]
+            own = f"prune-{new_run_id()}"
+            exits.callback(leases.Lease(store, own, lambda: {"kind": "prune"}).release)
+            running = [holder.id for holder in leases.live_holders(store, "run", besides=own)]
+        else:
+            running = [h.id for h in leases.holders(store) if h.about["kind"] == "run" and h.is_live]
         dropped, unneeded = _unneeded(store, keep, drop, cache)
         if delete and not running:
             for stats in unneeded.values():  # Manifests go first, so that none ever lists a deleted shard.
-                for stat in stats:
-                    store.objects.delete(stat.path)
+                list(store.overlap(store.objects.delete, [stat.path for stat in stats]))
             if dropped:  # Last, since a full disk has room only now.
                 note_dropped(store, dropped)
     files = [{"kind": kind, "path": s.path, "bytes": s.size} for kind, stats in unneeded.items() for s in stats]
@@ -48,7 +51,7 @@ def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> tupl
     """The datasets to drop, with their members, and the files to remove."""
     versions, aside = dataset_versions(store), SetAside.read(store)
     absent = deleted_manifests(store) | aside.manifests
-    known: dict[str, Any] = absent | versions
+    known: dict[str, Any] = {**absent, **versions}
     for name in drop:
         if not members(known, name):
             raise InputError(f"--drop: {store.location} has no dataset {name!r}. {suggest(name, known)}")
@@ -60,9 +63,10 @@ def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> tupl
                 f"Run its job first, or give it up with --drop {name}."
             )
     kept = {(name, number) for name, numbers in versions.items() if name not in dropped for number in numbers[-keep:]}
-    needed = {entry.key for name, number in kept for entry in load_manifest(store, name, number).entries}
+    manifests = store.overlap(lambda version: load_manifest(store, *version), kept)
+    needed = {entry.key for manifest in manifests for entry in manifest.entries}
     needed_paths = set(map(shard_path, needed))
-    old = {f"{manifest_folder(name)}/{n}.json" for name in versions for n in versions[name] if (name, n) not in kept}
+    old = {(name, number) for name, numbers in versions.items() for number in numbers} - kept
     dead = "|".join(re.escape(holder.id) for holder in leases.holders(store) if not holder.is_live)
 
     def matching(folder: str, pattern: str) -> list[Stat]:
@@ -70,10 +74,11 @@ def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> tupl
         return [stat for stat in store.objects.list(folder) if re.fullmatch(f"{folder}/{pattern}", stat.path)]
 
     return dropped, {
-        "manifests": [stat for stat in store.objects.list("datasets") if stat.path in old],
+        "manifests": [stat for stat in store.objects.list("datasets") if manifest_at(stat.path) in old],
         "shards": [stat for stat in matching("shards", r"[^/]+\.zarr\.zip") if stat.path not in needed_paths],
         "damaged": [marker.stat for marker in aside.markers if marker.key not in needed],
         "temporary": matching("tmp", "[0-9a-f]{32}|import-[0-9a-f]{32}/.+")
+        + matching("leases", r"[0-9a-f]{32}\.clock")
         + (matching("leases", rf"({dead})\.\d+\.json") if dead else []),
         "cache": matching("derived", r".+\.msgpack") if cache else [],
     }

@@ -4,12 +4,13 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...storage.dataset_folders import dataset_folder
 from ...storage.errors import DamageError
-from ...storage.manifest import dataset_versions, load_manifest, manifest_folder, shard_sizes
+from ...storage.manifest import dataset_versions, load_manifest, shard_sizes
+from ...storage.overlap import overlapped
 from ...storage.shard import describe_shard, shard_path
 from ...storage.store import Store
 from .deletions import deleted_manifests
@@ -53,13 +54,15 @@ def verify_store(store: Store, *, repair: bool = False) -> dict[str, Any]:
     findings.damaged += _damaged_documents(store)
     for name, version in deleted_manifests(store).items():
         if version > aside.manifests.get(name, 0):
-            findings.damaged.append(_finding(f"{manifest_folder(name)}/{version}.json", "it is missing", [name]))
+            findings.damaged.append(_finding(f"{dataset_folder(store, name)}/{version}.json", "it is missing", [name]))
     for name, version in aside.manifests.items():
         if version > max(versions.get(name, [0])):
-            findings.pending.append(_finding(f"{manifest_folder(name)}/{version}.json", "it was set aside", [name]))
+            findings.pending.append(
+                _finding(f"{dataset_folder(store, name)}/{version}.json", "it was set aside", [name])
+            )
     sizes, keys_aside = shard_sizes(store), aside.keys
-    with ThreadPoolExecutor(_READERS) as pool:
-        digests = dict(zip(sizes, pool.map(lambda key: _digest(store, key, sizes[key]), sizes), strict=True))
+    found = overlapped(lambda key: _digest(store, key, sizes[key]), sizes, width=_READERS)
+    digests = dict(zip(sizes, found, strict=True))
     for key in sorted(uses.keys() | sizes.keys()):
         _judge(store, key, uses.get(key, []), digests.get(key), sizes.get(key, 0), key in keys_aside, findings)
     if repair:
@@ -80,7 +83,7 @@ def _uses(store: Store, versions: Mapping[str, list[int]], findings: Findings) -
             try:
                 entries = load_manifest(store, name, number).entries
             except DamageError:
-                path = f"{manifest_folder(name)}/{number}.json"
+                path = f"{dataset_folder(store, name)}/{number}.json"
                 findings.damaged.append(_finding(path, "this manifest is not what was written", [name]))
                 continue
             for entry in entries:

@@ -241,6 +241,7 @@ def test_a_run_waits_for_a_prune(folder):
 
 
 def test_a_lease_ends_with_its_process_or_its_time(cli, folder, monkeypatch):
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.01)
     (store := Store.at("store")).create()
     with subprocess.Popen([sys.executable, "-S", "-c", ""]) as gone:
         leases.announce(store, "dead", {"kind": "run"}, pid=gone.pid)
