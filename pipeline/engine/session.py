@@ -46,6 +46,7 @@ class Options:
         settle: A log or checkpoint changed within this many seconds waits for a later run.
         run_id: The run's id, if it was given out beforehand.
         record_repeats: Whether to record a run that did no work and found what its job's last run did.
+        force: Datasets to simulate again, whatever is stored.
     """
 
     cluster: Any = None
@@ -56,6 +57,7 @@ class Options:
     settle: float = 0.0
     run_id: str | None = None
     record_repeats: bool = True
+    force: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
