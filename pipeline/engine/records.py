@@ -13,26 +13,38 @@ from pydantic import BaseModel
 
 from ...storage.errors import DamageError
 from ...storage.store import Store
+from ...tasks.support.secrets import hide, scrub
 from ...tasks.support.strict_json import strict_json
+from ..job.grid import Gridded
 from ..job.import_scan import package_version
 
 _LOOK_BACK = 50
 _PACKAGES = ("rollbook", "numpy", "scipy", "zarr", "dask", "gymnasium", "torch")
-_SECRET_NAME = re.compile(r"(^|_)(secret|passw(or)?d|token|credentials?|api_?key|access_?key|auth)($|_)", re.IGNORECASE)
+_ID_TIME = "%Y%m%dT%H%M%S.%f"
+_ID = re.compile(r"/(\d{8}T\d{6}\.\d{6})-")
+_FOLDERS_OF_IDS = ("runs", "leases", "dropped")
 
 
 def describe(value: Any) -> Any:
     """A job or a section as JSON to keep. Live objects give their names; credentials are left out."""
+    if isinstance(value, Gridded) and value.template is not None:
+        return {key: describe(item) for key, item in value.template.items()}
     if isinstance(value, BaseModel):
-        value = {name: item for name, item in value if name in value.model_fields_set}
+        return {name: describe(item) for name, item in value if name in value.model_fields_set}
+    if isinstance(value, Mapping) and any(isinstance(item, BaseModel) for item in value.values()):
+        return {str(name): describe(item) for name, item in value.items()}  # A dataset may well be called `auth`.
+    return hide(_as_json(value))
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return describe(value)
     if isinstance(value, Mapping):
-        return {
-            str(key): "(hidden)" if _SECRET_NAME.search(str(key)) else describe(item) for key, item in value.items()
-        }
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [describe(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, str | PurePath | datetime.date):
-        return _without_logins(str(value))
+        return str(value)
     if value is None or isinstance(value, int | float):
         return strict_json(value)
     return f"<{getattr(value, '__qualname__', type(value).__name__)}>"
@@ -42,9 +54,15 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
 
 
-def new_run_id() -> str:
-    """Ids sort by starting time."""
-    return f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%f}-{uuid.uuid4().hex[:6]}"
+def new_run_id(store: Store | None = None) -> str:
+    """Ids sort by starting time. One sorts after all that `store` holds, even if the clock has stepped back."""
+    started = datetime.datetime.fromisoformat(now())
+    if store is not None and store.exists():
+        paths = (stat.path for folder in _FOLDERS_OF_IDS for stat in store.objects.list(folder))
+        if last := max((match[1] for match in map(_ID.search, paths) if match), default=None):
+            latest = datetime.datetime.strptime(last, _ID_TIME).replace(tzinfo=datetime.UTC)
+            started = max(started, latest + datetime.timedelta(microseconds=1))
+    return f"{started:{_ID_TIME}}-{uuid.uuid4().hex[:6]}"
 
 
 def save_run(
@@ -60,11 +78,12 @@ def save_run(
     """`status` is the exit status that the run ends with."""
     versions = {"python": platform.python_version()} | {package: package_version(package) for package in _PACKAGES}
     record = {"id": run_id, "started": started, "ended": now(), "versions": versions, "cluster": describe(cluster)}
+    described = describe(job)  # First, so that its secrets are known when the messages are scrubbed.
     messages = {
-        "errors": {where: _without_logins(text) for where, text in result["errors"].items()},
-        "warnings": list(map(_without_logins, result["warnings"])),
+        "errors": {where: scrub(text) for where, text in result["errors"].items()},
+        "warnings": list(map(scrub, result["warnings"])),
     }
-    record |= {"exit_status": status, "job": describe(job), "result": {**result, **messages}}
+    record |= {"exit_status": status, "job": described, "result": {**result, **messages}}
     store.put_document(f"runs/{run_id}.json", record)
 
 
@@ -91,11 +110,6 @@ def _findings(result: Mapping[str, Any]) -> dict[str, Any]:
     """Without what tells only of how the run went."""
     kept = {key: value for key, value in result.items() if key not in ("run", "work", "retries", "waiting", "warnings")}
     return kept | {"errors": sorted(result["errors"])}
-
-
-def _without_logins(text: str) -> str:
-    """Hide what a URL says before its host, and its query, where signed URLs keep their signature."""
-    return re.sub(r"(://[^\s?]+\?)[^\s'\"]+", r"\1(hidden)", re.sub(r"(?<=://)[^/\s]+@", "(hidden)@", text))
 
 
 def run_ids(store: Store) -> list[str]:

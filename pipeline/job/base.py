@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from ...storage.errors import InputError, suggest
+from ...tasks.support.secrets import hide_named, scrub
 
 _REFERENCE_SCHEMA = {"type": "string", "pattern": r"^[^:]+:[^:]+$"}
 
@@ -55,11 +56,11 @@ def validate(section: type[S], data: Any, source: str = "") -> S:
     except ValidationError as failure:
         error = failure.errors()[0]
         key = ".".join(str(part) for part in error["loc"] if part != "[key]")
-        raise InputError(": ".join(filter(None, (source, key, _explain(error))))) from None
+        raise InputError(scrub(": ".join(filter(None, (source, key, _explain(error)))))) from None
 
 
 def _explain(error: Mapping[str, Any]) -> str:
-    given = repr(error["input"])[:80]
+    given = repr(hide_named(str(error["loc"][-1]) if error["loc"] else "", error["input"]))[:80]
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
     if error["type"] == "missing":
@@ -129,4 +130,6 @@ class Keyed(Section):
     depends_on: Paths = Field(
         [], description="Files, folders or patterns that the code reads without being told their names."
     )
-    key: str | None = Field(None, description="From Python: reuse results for live objects while this stays the same.")
+    key: str | None = Field(
+        None, description="Any text. Change it when something that Rollbook cannot see has changed."
+    )

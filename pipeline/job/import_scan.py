@@ -6,7 +6,6 @@ import importlib.util
 import os
 import re
 import sys
-import sysconfig
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,21 +14,26 @@ from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from ...tasks.usercode.importer import FINDER, Module
+from ...tasks.usercode.importer import FINDER, Module, is_installed
+from .added_paths import AddedPaths
 
 _INVALIDATING = threading.Lock()  # Two threads would both delete the same entry of Python's path cache.
-_INSTALLED = frozenset({"site-packages", "dist-packages"})
 _QUOTED_REFERENCE = re.compile(r"([^\W\d][\w.]*):[\w./-]+")
 _WEIGHTS = re.compile(r"[\w ./~=-]+\.(pt2?|pth|ckpt|onnx|safetensors|zip|pkl|joblib|np[yz]|h5|keras)")
 
 
 @dataclass
 class Imports:
-    """The user's modules by name, the installed top-level packages that they import, and weights that they name."""
+    """The user's modules by name, the installed top-level packages that they import, and weights that they name.
+
+    Attributes:
+        unfollowed: Imports that were not found, in code that adds a folder to `sys.path` which cannot be told.
+    """
 
     modules: dict[str, Module] = field(default_factory=dict)
     packages: set[str] = field(default_factory=set)
     weights: set[str] = field(default_factory=set)
+    unfollowed: set[str] = field(default_factory=set)
 
 
 def find_imports(name: str, folder: Path) -> Imports:
@@ -39,6 +43,16 @@ def find_imports(name: str, folder: Path) -> Imports:
     """
     with _INVALIDATING:
         importlib.invalidate_caches()
+    added = AddedPaths(folder)
+    while True:  # A folder that one module adds to `sys.path` may hold what an earlier one imports.
+        known = len(added)
+        found = _follow(name, added)
+        if len(added) == known:
+            return found
+
+
+def _follow(name: str, added: AddedPaths) -> Imports:
+    missing: set[str] = set()
     found, seen, pending = Imports(), set(), [name]
     while pending:
         parts = pending.pop().split(".")
@@ -49,19 +63,26 @@ def find_imports(name: str, folder: Path) -> Imports:
             if dotted in seen or (depth > 1 and (parent is None or not parent.path.endswith("__init__.py"))):
                 continue
             seen.add(dotted)
-            spec = _find(parts[depth - 1], [os.path.dirname(parent.path)]) if parent else _find_top(dotted, folder)
+            spec = _find(parts[depth - 1], [os.path.dirname(parent.path)]) if parent else _find_top(dotted, added)
             if spec is None:
+                missing.update([] if parent else [dotted])
                 continue
             path = spec.origin or os.path.join(next(iter(spec.submodule_search_locations or ())), "__init__.py")
-            if _is_installed(path) or not path.endswith(".py"):
+            if is_installed(path) or not path.endswith(".py"):
                 found.packages.add(parts[0])
                 continue
             module = found.modules[dotted] = Module(dotted, path, Path(path).read_bytes() if spec.origin else b"")
-            for node in _nodes(module):
-                pending += _imported_names(node, module)
-                if _WEIGHTS.fullmatch(text := _text(node)):
-                    found.weights.add(text)
+            pending += _scan(module, found, added)
+    found.unfollowed = missing if added.has_unknown else set()
     return found
+
+
+def _scan(module: Module, found: Imports, added: AddedPaths) -> list[str]:
+    """The names that a module imports. Notes the weights that it names, and the folders that it adds."""
+    nodes = list(_nodes(module))
+    added.read(nodes, module.path)
+    found.weights.update(filter(_WEIGHTS.fullmatch, map(_text, nodes)))
+    return [name for node in nodes for name in _imported_names(node, module)]
 
 
 def _find(name: str, folders: Sequence[str]) -> ModuleSpec | None:
@@ -71,16 +92,12 @@ def _find(name: str, folders: Sequence[str]) -> ModuleSpec | None:
     return spec
 
 
-def _find_top(name: str, folder: Path) -> ModuleSpec | None:
-    spec = _find(name, [str(folder), *map(os.path.abspath, sys.path)])
+def _find_top(name: str, added: AddedPaths) -> ModuleSpec | None:
+    spec = _find(name, added.search_path())
     hooks = (finder for finder in sys.meta_path if finder not in (FINDER, PathFinder) and hasattr(finder, "find_spec"))
     if spec is None or spec.origin is None:  # Editable installs can use a hook of their own.
         return next((found for hook in hooks if (found := hook.find_spec(name, None)) and found.origin), spec)
     return spec
-
-
-def _is_installed(path: str) -> bool:
-    return bool(_INSTALLED.intersection(Path(path).parts)) or path.startswith(sysconfig.get_path("stdlib"))
 
 
 def _nodes(module: Module) -> Iterator[ast.AST]:

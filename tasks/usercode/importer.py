@@ -6,16 +6,24 @@ process, trusts bytecode when an edit keeps the size and the second, and needs t
 
 import math
 import os
+import re
 import sys
+import sysconfig
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
+from pathlib import Path
 from types import ModuleType
 
 import psutil
+
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
+_REGISTERED_TWICE = re.compile("already|duplicate|multiple times", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Module:
 
 class _Loader(SourceLoader):
     def __init__(self, module: Module) -> None:
-        self.module, self.made = module, time.time()
+        self.module, self.made, self.run = module, time.time(), FINDER.run
 
     def get_filename(self, name: str) -> str:
         return self.module.path
@@ -41,8 +49,24 @@ class _Loader(SourceLoader):
             return file.read()
 
     def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        FINDER.awaited.discard(self.module.name)
+        name = self.module.name
+        if (earlier := _last_imports.get(name)) is None:
+            super().exec_module(module)
+        else:
+            self._exec_again(module, *earlier)
+        _last_imports[name] = (self.module.source, sys.modules.get(name, module))
+        FINDER.awaited.discard(name)
+
+    def _exec_again(self, module: ModuleType, earlier_source: bytes, earlier: ModuleType) -> None:
+        """A module may register names with a library that warns of a second time, or refuses one."""
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*Overriding environment")
+                super().exec_module(module)
+        except Exception as error:
+            if earlier_source != self.module.source or not _REGISTERED_TWICE.search(str(error)):
+                raise
+            sys.modules[self.module.name] = earlier
 
 
 class _Finder(MetaPathFinder):
@@ -51,6 +75,7 @@ class _Finder(MetaPathFinder):
     def __init__(self) -> None:
         self.modules: dict[str, Module] = {}
         self.awaited: set[str] = set()
+        self.run = ""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self.awaited:
@@ -60,19 +85,23 @@ class _Finder(MetaPathFinder):
 
 
 FINDER = _Finder()
+_last_imports: dict[str, tuple[bytes, ModuleType]] = {}  # By name, with the source.
 _digests: dict[str, str] = {}  # Of each data file, as it was when modules that may read it were last activated.
 _families: dict[frozenset[str], set[str]] = {}  # Modules that were activated together, and their files.
 
 
-def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callable[[str], str]) -> None:
+def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callable[[str], str], run: str) -> None:
     """Make `import` give these modules, placed where `locate` says. The caller holds a lock.
 
     Args:
         files: The digests, by path, of the files that the modules may read and keep.
+        run: What was imported for another run is imported again, since it may have read what no key sees.
     """
     wanted = {module.name: Module(module.name, locate(module.path), module.source) for module in modules}
     if not wanted:
         return
+    unload(name for name in wanted if _run_of(name) not in (None, run))
+    FINDER.run = run
     changed = {path: digest for path, digest in files.items() if _digests.get(path) != digest}
     rewritten = changed.keys() & _digests.keys()
     last_change = math.inf if rewritten else max((_written(locate(path)) for path in changed), default=0.0)
@@ -85,6 +114,61 @@ def activate(modules: Iterable[Module], files: Mapping[str, str], locate: Callab
     FINDER.awaited.update(name for name in wanted if name not in sys.modules)
     if FINDER not in sys.meta_path:
         sys.meta_path.insert(0, FINDER)
+
+
+@contextmanager
+def apart(names: Collection[str], own: dict[str, ModuleType]) -> Iterator[None]:
+    """Within this, these activated modules are those in `own`, or are imported into it. The caller holds a lock."""
+    usual = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    sys.modules.update(own)
+    FINDER.awaited.update(name for name in names if name not in own)
+    try:
+        yield
+    finally:
+        own.update({name: sys.modules.pop(name) for name in names if name in sys.modules})
+        sys.modules.update(usual)
+        FINDER.awaited.update(names)
+        FINDER.awaited.difference_update(usual)
+
+
+def unload(names: Iterable[str]) -> None:
+    """Have the next import of each run it again, if Rollbook imported it."""
+    for name in [name for name in names if _run_of(name) is not None]:
+        del sys.modules[name]
+        FINDER.awaited.add(name)
+
+
+def forget_imports(imported: Collection[str], added_folders: Iterable[str]) -> None:
+    """Unload the user's own among these modules and import folders, and serve no earlier source from now on."""
+    unload(list(FINDER.modules))
+    tops = {name for name in imported if "." not in name and name != "rollbook" and _is_users(sys.modules.get(name))}
+    for name in imported:
+        if name.partition(".")[0] in tops:
+            sys.modules.pop(name, None)
+    for folder in added_folders:
+        if folder in sys.path and not is_installed(str(folder)):
+            sys.path.remove(folder)
+    for table in (FINDER.modules, FINDER.awaited, _families):
+        table.clear()
+
+
+def is_installed(path: str) -> bool:
+    return bool(_INSTALLED.intersection(Path(path).parts)) or path.startswith(sysconfig.get_path("stdlib"))
+
+
+def _is_users(module: ModuleType | None) -> bool:
+    if (spec := getattr(module, "__spec__", None)) is None:
+        return False
+    if spec.origin is None:  # A folder with no `__init__.py`.
+        folders = list(spec.submodule_search_locations or ())
+        return bool(folders) and not any(map(is_installed, folders))
+    return bool(spec.origin.endswith(".py")) and not is_installed(spec.origin)
+
+
+def _run_of(name: str) -> str | None:
+    """The run that a loaded module was imported for; None if Rollbook did not import it."""
+    loader = getattr(sys.modules.get(name), "__loader__", None)
+    return loader.run if isinstance(loader, _Loader) else None
 
 
 def _forget(stale: set[str], rewritten: set[str]) -> None:

@@ -5,16 +5,21 @@ Dask is handed bytes. Given objects, its scheduler would unpickle users' classes
 
 import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cloudpickle
 
 from ....storage.errors import InputError
 from ....tasks.usercode.code import Code
+from ....tasks.usercode.turns import turn_of
 from ...job.import_scan import package_version
 from ..graph import Work
 from .preflight import check_versions
+
+_RUN_BYTES = 32  # Packed code begins with its run, which a worker must know before it imports anything.
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -41,18 +46,34 @@ def pack_work(work: Work) -> tuple[bytes, dict[str, Code]]:
 
 def pack_code(code: Code) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(code.packed()))
+        return code.run.encode().ljust(_RUN_BYTES) + bytes(cloudpickle.dumps(code.packed()))
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise InputError(f"{code.label} cannot be sent to workers ({error}). Name a factory instead.") from error
 
 
 def unpack_work(packed: bytes, codes: Mapping[str, bytes]) -> Work:
-    """Runs on a worker. Refuses code whose packages differ here from those that its key was made with."""
+    """Runs on a worker. A work with any of the user's code is loaded, and later called, in its run's turn."""
+    if not (run := max((code[:_RUN_BYTES].decode().strip() for code in codes.values()), default="")):
+        return _unpack(packed, codes)
+    with turn_of(run):
+        work = _unpack(packed, codes)
+    return replace(work, call=partial(_call_in_turn, run, work.call))
+
+
+def _call_in_turn(run: str, call: Callable[..., Any], *inputs: Any) -> Any:
+    with turn_of(run):
+        return call(*inputs)
+
+
+def _unpack(packed: bytes, codes: Mapping[str, bytes]) -> Work:
+    """Refuses code whose packages differ here from those that its key was made with."""
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, token: Any) -> Any:
-            code = pickle.loads(codes[token])
-            check_versions(code.packages, {name: package_version(name) for name in code.packages})
+            code = pickle.loads(memoryview(codes[token])[_RUN_BYTES:])
+            present = {name: version for name, version in code.optional_packages.items() if package_version(name)}
+            expected = {**present, **code.packages}
+            check_versions(expected, {name: package_version(name) for name in expected})
             return code
 
     try:
