@@ -14,7 +14,6 @@ from .dataset_folders import manifest_folder as manifest_folder
 from .errors import DamageError, InputError, suggest
 from .keys import content_key
 from .layout import Layout, unify
-from .names import family
 from .objects import CaseClash, Listing
 from .shard import Entry, damaged, shard_reader
 from .store import Store
@@ -134,14 +133,6 @@ class Manifest:
 def dataset_versions(store: Store) -> Mapping[str, list[int]]:
     """Every dataset's name, with its version numbers in ascending order."""
     return store.parsed_listing("datasets", _versions_by_name)
-
-
-def expect_manifests(store: Store, names: Iterable[str]) -> None:
-    """Say that the newest manifests of these datasets and their members will be read."""
-    wanted = set(names)
-    for name in dataset_versions(store) if store.is_remote else ():
-        if wanted & {name, family(name), name.rpartition("/")[0]}:
-            store.expect_newest(stored_versions(store, name)[0])
 
 
 def latest_manifest(store: Store, name: str) -> Manifest | None:

@@ -113,7 +113,7 @@ class Store:
         """`map` for independent requests to this store. Those to a server are sent together."""
         return overlapped(request, items) if self.is_remote else map(request, items)
 
-    # A `RunStore` gives the next three a memory.
+    # A `RunStore` gives the next two a memory.
 
     def parsed_listing(self, top: str, parse: Callable[[Listing], T]) -> T:
         """`parse` of a top-level folder's listing. Callers may share the value, so none may change it."""
@@ -121,6 +121,3 @@ class Store:
 
     def forget_listings(self) -> None:
         """Make the next listing show what others have written meanwhile."""
-
-    def expect_newest(self, folder: str) -> None:
-        """Say that the newest version in `folder` will be read, so that it can be fetched along with others."""
