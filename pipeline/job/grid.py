@@ -5,12 +5,12 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
-from ...storage.errors import suggest
 from ...tasks.support.strict_json import strict_json
 from .base import Keyed, listed
 
@@ -71,7 +71,8 @@ def _check_grid(grid: Mapping[str, list[Any]], section: Mapping[str, Any]) -> No
         if not values:
             raise ValueError(f"`grid` lists no values for {name!r}.")
         if name not in used:
-            near = f" {suggest(name, used - grid.keys())}" if used - grid.keys() else ""
+            alike = get_close_matches(name, used - grid.keys(), n=1)
+            near = f" Did you mean {alike[0]!r}?" if alike else ""
             raise ValueError(
                 f'nothing uses the grid\'s {name!r}. Write "{{{name}}}", with the quotes, where its values go.{near}'
             )

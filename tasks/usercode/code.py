@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ...storage.errors import InputError, RollbookError, RunError, suggest
+from ...storage.keys import content_key
 from ..support.process_state import working_in
 from ..support.secrets import Secret, hide, scrub
 from .counted_files import File as File
@@ -79,12 +80,11 @@ class Code:
 
     def build(self, *args: Any, **overrides: Any) -> Any:
         """Import the target and, if it is a factory, call it."""
-        watch(self.token, self._begin_reading)
+        watch(self.token, self._begin_task)
         with _LOCK, secrets_scrubbed(), self._surroundings():
             target = self._import() if isinstance(self.target, str) else self.target
             if self.kwargs is None:
                 return target
-            hide(self.kwargs)  # So that this process knows which values to keep out of messages.
             kwargs = {**self._localize(self.kwargs), **overrides}
             try:
                 return target(*args, **kwargs)
@@ -95,7 +95,7 @@ class Code:
 
     def shared(self, prepare: Callable[[Any], T]) -> T:
         """`prepare(self.build())`, done once a process in each run. `prepare` is a named function."""
-        watch(self.token, self._begin_reading)
+        watch(self.token, self._begin_task)
         name = (self.run, self.token, prepare.__qualname__)
         with _LOCK:
             self._activate()  # What was built earlier may still import, and another job may have run since.
@@ -139,7 +139,8 @@ class Code:
         # Modules are imported from their counted source, so one that has been edited since does no harm.
         has_sources = all(os.path.exists(module.path) or not module.source for module in self.modules)
         if self.contents is not None and (absent or not has_sources):
-            return _write_mirror(self.run, self.token, self.contents)
+            name = content_key([(file.path, file.digest) for file in self.files])
+            return _write_mirror(self.run, name, self.contents)
         if absent:
             raise self._changed(absent[0])
         return None
@@ -155,6 +156,10 @@ class Code:
 
     def _is_growing_record(self, file: File) -> bool:
         return bool(self.run) and self.contents is None and is_record(file.path) and os.path.exists(file.path)
+
+    def _begin_task(self) -> Check:
+        hide(self.kwargs)  # So that this process knows which values to keep out of messages.
+        return self._begin_reading()
 
     def _begin_reading(self) -> Check:
         """Refuse counted files that have changed. Returns a check that they have not been touched since."""
@@ -250,20 +255,20 @@ def _local_paths(value: Any) -> Iterator[str]:
             yield from _local_paths(item)
 
 
-_mirrors: dict[tuple[str, str], str] = {}  # By run and token.
+_mirrors: dict[tuple[str, str], str] = {}  # By run and a hash of the files.
 
 
-def _write_mirror(run: str, token: str, contents: Mapping[str, bytes]) -> str:
+def _write_mirror(run: str, name: str, contents: Mapping[str, bytes]) -> str:
     with _LOCK:
-        if (run, token) not in _mirrors:
+        if (run, name) not in _mirrors:
             root = tempfile.mkdtemp(prefix="rollbook-files-")
             atexit.register(shutil.rmtree, root, ignore_errors=True)
             for path, data in contents.items():
                 copy = Path(root, *Path(path).parts[1:])
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(data)
-            _mirrors[run, token] = root
-        return _mirrors[run, token]
+            _mirrors[run, name] = root
+        return _mirrors[run, name]
 
 
 def forget_run(run: str, imported: Collection[str], added_folders: Iterable[str]) -> None:
