@@ -12,7 +12,7 @@ from ..engine.records import load_run, new_run_id, run_ids
 
 def note_dropped(store: Store, names: Collection[str]) -> None:
     """Say that these datasets are removed on purpose, so that what earlier runs recorded of them is void."""
-    store.put_document(f"dropped/{new_run_id()}.json", {"datasets": sorted(names)})
+    store.put_document(f"dropped/{new_run_id(store)}.json", {"datasets": sorted(names)})
 
 
 def deleted_manifests(store: Store, names: Collection[str] | None = None) -> dict[str, int]:
