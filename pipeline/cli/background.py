@@ -4,6 +4,7 @@ So a crash, a leak or a stale module ends with its round, and a submitted job ou
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,9 +18,12 @@ from ...storage.store import Store
 from ..data.result import Result
 from ..engine import records
 from ..engine.graph import unexpected
+from ..engine.schedulers.cluster_file import ClusterFile, read_cluster
 from ..job.job import load_job
+from ..maintenance.status import forget_queued, record_queued
 from ..run.runner import open_session, producers_for, run_job
-from .common import cli_options, emit_result, say, show_crashes, stdout_to_stderr, terminable
+from .common import cli_options, emit_result, say, show_crashes, stdout_to_stderr
+from .stopping import terminable
 
 _STOP_SECONDS = 30.0
 
@@ -68,6 +72,14 @@ def submit(request: Request) -> dict[str, Any]:
     store, run_id = request.check(inputs=True), records.new_run_id()
     store.create()
     command = replace(request, store=store.location, run_id=run_id).command()
+    if isinstance(cluster := read_cluster(request.cluster), ClusterFile) and cluster.driver is not None:
+        from ..engine.schedulers.queued_driver import queue_driver
+
+        name = f"rollbook-{run_id}"
+        job = queue_driver(cluster, command, name, f"{name}.log")
+        record_queued(store, run_id, job)
+        log_path = os.path.abspath(f"{name}.log")
+        return {"run": run_id, "store": store.location, "pid": None, "slurm_job": job, "log": log_path}
     # The log stays out of the store, as the user's code may print anything to it.
     with tempfile.NamedTemporaryFile(prefix=f"rollbook-{run_id}-", suffix=".log", delete=False) as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
@@ -99,6 +111,7 @@ def _serve(request: Request) -> int:
                 result = Result(empty)
     if request.run_id:
         leases.revoke(Store(str(request.store)), run_id)
+        forget_queued(Store(str(request.store)), run_id)
     if result is not None:
         _print(result, request.as_json, is_repeat=result["run"] != run_id)
     return status

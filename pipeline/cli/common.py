@@ -6,13 +6,13 @@ import json
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
 from ...storage.errors import RollbookError
+from .stopping import Terminated, terminable
 
 if TYPE_CHECKING:
     from ..data.result import Result
@@ -72,23 +72,6 @@ def show_crashes() -> None:
     """On threads a simulator's segmentation fault ends this process. Have it say where."""
     if not faulthandler.is_enabled():
         faulthandler.enable(file=2, all_threads=False)
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which ends a run as Ctrl-C does."""
-
-
-@contextlib.contextmanager
-def terminable() -> Iterator[None]:
-    """Make SIGTERM unwind the stack, so that a cluster is shut down and a lease given back."""
-
-    def terminate(number: int, frame: object) -> None:
-        raise Terminated
-
-    with contextlib.ExitStack() as exits:
-        if threading.current_thread() is threading.main_thread():
-            exits.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate) or signal.SIG_DFL)
-        yield
 
 
 def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> None:

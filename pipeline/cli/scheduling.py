@@ -3,8 +3,9 @@
 import itertools
 import shlex
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,8 +20,8 @@ from .common import (
     ThreadsOption,
     emit,
     say,
-    terminable,
 )
+from .stopping import terminable
 
 _SETTLE_SECONDS = 30.0
 
@@ -41,13 +42,14 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each round.")] = False,
 ) -> None:
     """Run a job again and again, picking up new logs, new checkpoints and edits."""
-    with suppress(KeyboardInterrupt), terminable():
+    with suppress(KeyboardInterrupt), terminable(by_force=False):
         from .background import Request, run_round
 
         period = _seconds(every, "--every")
         quiet = min(period, _SETTLE_SECONDS) if settle is None else _seconds(settle, "--settle", zero=True)
         request = Request(job, cluster, threads, store, as_json, quiet)
-        request.check(inputs=False)
+        with terminable():
+            request.check(inputs=False)
         for number in itertools.count(1):
             due = time.monotonic() + period
             say(f"round {number:,} at {time.strftime('%Y-%m-%d %H:%M:%S')}")
@@ -85,7 +87,10 @@ def submit(
 
     started = background.submit(background.Request(job, cluster, threads, store))
     emit(started, as_json, lambda _: plain(started["run"]))
-    say(f"Running as process {started['pid']}, logging to {started['log']}")
+    if "slurm_job" in started:
+        say(f"Queued as SLURM job {started['slurm_job']}, logging to {started['log']}")
+    else:
+        say(f"Running as process {started['pid']}, logging to {started['log']}")
     say(f"Follow it with: rollbook status {shlex.quote(started['store'])}")
 
 
@@ -95,21 +100,33 @@ def status(
     wait: Annotated[bool, typer.Option("--wait", help="Wait until the run has ended.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a run's progress or its result. Exits with the run's own status, or 0 while it runs."""
+    """Show a run's progress or its result. Exits with the run's own status, or 0 until it ends."""
     from ...storage.store import Store
     from ..display.maintenance import show_status
     from ..maintenance.status import run_status
 
     opened = Store.at(store, must_exist=True)
     report, pause = run_status(opened, run), 0.1
-    while wait and report["state"] == "running":
+    if wait and report["state"] == "queued":
+        say(f"note: waiting for SLURM to start job {report['slurm_job']}.")
+    while wait and report["state"] in ("queued", "running"):
         time.sleep(pause := min(pause * 1.3, 5.0))
         try:
             report = run_status(opened, report["run"])
         except InputError:  # A run that is interrupted, or repeats the last one, leaves no record.
             report |= {"state": "lost", "exit_status": 1}
-    emit(report, as_json, show_status)
+    emit(report, as_json, _show_unstarted if "slurm_job" in report else show_status)
     raise typer.Exit(report["exit_status"] or 0)
+
+
+def _show_unstarted(report: Mapping[str, Any]) -> Any:
+    from ..display.text import plain
+
+    if report["state"] == "lost":
+        about = "has left the queue without starting the run. See its log, if it has one"
+    else:
+        about = f"is {report['slurm_state']}" if report["slurm_state"] else "has not started the run yet"
+    return plain(f"Run {report['run']}: {report['state']}\nSLURM job {report['slurm_job']} {about}.")
 
 
 COMMANDS: Commands = {"watch": watch, "submit": submit, "status": status}

@@ -7,8 +7,10 @@ from pathlib import Path
 import psutil
 
 SIMULATOR = '''
-import ctypes, os, pathlib, random, resource, time
+import ctypes, os, pathlib, random, resource, signal, subprocess, time
 import gymnasium, numpy as np
+
+LEAKED = []
 
 class Walk(gymnasium.Env):
     """With `fault`, the episode seeded 7 fails at its first step, the first `times` times."""
@@ -16,11 +18,13 @@ class Walk(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-99, 99, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, fault=None, times=99, noisy=False, pause=0):
+    def __init__(self, fault=None, times=99, noisy=False, pause=0, leak=0, child=False):
         self.fault, self.times, self.noisy, self.pause = fault, times, noisy, pause
+        self.leak, self.child = leak, child
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        LEAKED.append(b"x" * self.leak)
         self.cursed, self.left = self.fault and seed == 7, int(self.np_random.integers(2, 6))
         return np.zeros(1, np.float32), {}
 
@@ -34,6 +38,10 @@ class Walk(gymnasium.Env):
         return np.full(1, self.left, np.float32), reward, self.left == 0, False, {}
 
     def misbehave(self, tally):
+        if self.child:
+            with tally.with_name("children").open("a") as file:
+                print(subprocess.Popen(["sleep", "600"]).pid, file=file)
+        tally.with_name("culprit").write_text(str(os.getpid()))
         with tally.open("a") as file:
             file.write("x")
         if len(tally.read_text()) > self.times:
@@ -45,6 +53,10 @@ class Walk(gymnasium.Env):
         if self.fault == "segfault":
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(0)
+        if self.fault == "freeze":
+            os.kill(os.getpid(), signal.SIGSTOP)
+        if self.fault == "hold the GIL a while":
+            return ctypes.PyDLL(None).sleep(20)
         if self.fault == "hold the GIL":
             ctypes.PyDLL(None).sleep(600)
         while not tally.with_name("go").exists():
@@ -67,6 +79,12 @@ def write_job(folder, datasets=None, *, name="job.yaml", **keys):
 def attempts(folder):
     """How often the cursed episode has begun."""
     return len(tally.read_text()) if (tally := folder / "tally").exists() else 0
+
+
+def culprit(folder):
+    """The process in which the cursed episode has begun, once it has."""
+    until(lambda: attempts(folder))
+    return psutil.Process(int((folder / "culprit").read_text()))
 
 
 def shards(store):

@@ -56,13 +56,17 @@ class ClusterFile(Section):
         {}, description="What a worker must have free for each task that runs the user's code."
     )
     wait: Seconds | None = Field(None, description="How long a run may go on with no worker.")
+    silence: Seconds | None = Field(None, description="How long the scheduler or a worker may go without answering.")
+    driver: dict[str, Any] | None = Field(
+        None, description="Has `submit` put the run itself on SLURM's queue, with these arguments over `options`."
+    )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if (self.address is None) == (self.manager is None):
             raise ValueError("give either `address`, of a running scheduler, or `class`, of a cluster to start.")
         if self.address is not None:
-            if extra := sorted(self.model_fields_set & {"options", "scale", "adapt"}):
+            if extra := sorted(self.model_fields_set & {"options", "scale", "adapt", "driver"}):
                 raise ValueError(f"`{extra[0]}` is for a cluster that `class` starts, so it cannot go with `address`.")
             if not _ADDRESS.fullmatch(self.address):
                 raise ValueError("an address looks like tcp://host:8786 or tls://host:8786, with no credentials.")

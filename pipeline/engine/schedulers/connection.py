@@ -5,7 +5,8 @@ import logging
 import math
 import pkgutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
@@ -18,9 +19,17 @@ from distributed import Client, LocalCluster, Security
 
 from ....storage.errors import InputError, RollbookError, RunError
 from ....tasks.support.process_state import variables_restored
+from . import batch_queue
 from .cluster_file import ClusterFile
+from .reaper import kill_tree
+from .waiting import Note, in_background, noting_if_slow
 
 WAIT_SECONDS = 120.0
+SILENCE_SECONDS = 60.0
+
+_PAST_TIMEOUT_SECONDS = 10.0  # By then a worker that could have ended its own hung task has done so.
+_CLIENT_CLOSE_SECONDS = 2.0
+_LOCAL_CLOSE_SECONDS, _CLOSE_SECONDS = 5.0, 60.0
 
 _CONFIG = {
     "distributed.comm.timeouts.connect": "15s",
@@ -38,6 +47,8 @@ class Connection:
     Attributes:
         planned: How many workers the cluster may grow to, if that is known.
         wait: Seconds that a run may go on with no worker.
+        silence: Seconds that the scheduler or a worker may go without answering, if the file says.
+        explain_wait: Says why no worker has come, if that is known. Raises RunError if none is going to.
     """
 
     client: Any
@@ -45,16 +56,26 @@ class Connection:
     resources: Mapping[str, float] = field(default_factory=dict)
     planned: int = 0
     wait: float = WAIT_SECONDS
+    silence: float | None = None
+    explain_wait: Callable[[], str] = field(default=lambda: "")
+
+    @property
+    def scheduler_silence(self) -> float:
+        return self.silence or SILENCE_SECONDS
+
+    def worker_silence(self, timeout: float | None) -> float:
+        """`timeout` is the job's, which says how long a sound simulator may keep its worker from answering."""
+        return self.silence or (SILENCE_SECONDS if timeout is None else timeout + _PAST_TIMEOUT_SECONDS)
 
 
 @contextmanager
-def connect(cluster: Any) -> Iterator[Connection]:
+def connect(cluster: Any, note: Note) -> Iterator[Connection]:
     """`cluster` is a ClusterFile, a Client or a running cluster object."""
     with ExitStack() as exits:
         if isinstance(cluster, ClusterFile):
-            yield _from_file(cluster, exits)
+            yield _from_file(cluster, exits, note)
         elif isinstance(cluster, Client) or hasattr(cluster, "scheduler_address"):
-            client = cluster if isinstance(cluster, Client) else _client(cluster, None, exits)
+            client = cluster if isinstance(cluster, Client) else _client(cluster, None, None, exits, note)
             if client.status != "running":
                 raise InputError(f"cluster: this Client is {client.status}.")
             yield Connection(client, {"address": client.scheduler.address})
@@ -62,19 +83,28 @@ def connect(cluster: Any) -> Iterator[Connection]:
             raise InputError(f"cluster: expected a file, an address or a Client, but found a {type(cluster).__name__}.")
 
 
-def _from_file(spec: ClusterFile, exits: ExitStack) -> Connection:
-    exits.enter_context(dask.config.set(_CONFIG))
+def configure(spec: ClusterFile, exits: ExitStack) -> None:
+    """Dask's settings: the file's, over the site's, over Rollbook's."""
+    stock = dask.config.merge(*dask.config.defaults)
+    unset = [key for key in _CONFIG if dask.config.get(key, None) == dask.config.get(key, None, config=stock)]
+    exits.enter_context(dask.config.set({key: _CONFIG[key] for key in unset}))
     exits.enter_context(dask.config.set(_dotted(spec.config)))
+
+
+def _from_file(spec: ClusterFile, exits: ExitStack, note: Note) -> Connection:
+    configure(spec, exits)
     security = spec.security and Security(require_encryption=True, **spec.security.arguments())
     if spec.manager is None:
-        client = _client(spec.address, security, exits)
-        return Connection(client, {"address": spec.address}, spec.resources, 0, spec.wait or WAIT_SECONDS)
-    cluster = _start(spec, security, exits)
+        client = _client(spec.address, security, spec.silence, exits, note)
+        return Connection(client, {"address": spec.address}, spec.resources, 0, spec.wait or WAIT_SECONDS, spec.silence)
+    with noting_if_slow(note, f"waiting for {spec.manager} to start."):
+        cluster, explain_wait = _start(spec, security, exits, note)
     most = (spec.adapt or {}).get("maximum") or (spec.adapt or {}).get("maximum_jobs")
     planned = int(most) if isinstance(most, int) else spec.scale or len(getattr(cluster, "plan", ()))
-    wait = spec.wait or (WAIT_SECONDS if isinstance(cluster, LocalCluster) else math.inf)  # A queue can take days.
+    longest = spec.wait or (WAIT_SECONDS if isinstance(cluster, LocalCluster) else math.inf)  # A queue can take days.
     about = {"class": spec.manager, "scale": spec.scale, "adapt": spec.adapt}
-    return Connection(_client(cluster, security, exits), about, spec.resources, planned, wait)
+    client = _client(cluster, security, spec.silence, exits, note)
+    return Connection(client, about, spec.resources, planned, longest, spec.silence, explain_wait)
 
 
 def _dotted(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -85,32 +115,32 @@ def _dotted(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _client(target: Any, security: Any, exits: ExitStack) -> Any:
+def _client(target: Any, security: Any, silence: float | None, exits: ExitStack, note: Note) -> Any:
+    address, limit = getattr(target, "scheduler_address", target), silence or SILENCE_SECONDS
+    connecting = in_background(lambda: Client(target, security=security, set_as_default=False))
+    with noting_if_slow(note, f"waiting for the scheduler at {address} to accept a connection."):
+        if not wait([connecting], limit).done:
+            raise RunError(f"the scheduler at {address} has not answered for {limit:g} s: it is frozen or cut off.")
     try:
-        client = Client(target, security=security, set_as_default=False)
+        client = connecting.result()
     except (OSError, TypeError, ValueError, RuntimeError) as error:
         cause = f" ({error.__cause__})" if error.__cause__ else ""
         raise RunError(
             f"cannot connect to the scheduler: {error}{cause}. Check the address and, for tls://, `security:`."
         ) from error
-    exits.callback(client.close)
+    exits.callback(lambda: wait([in_background(client.close)], _CLIENT_CLOSE_SECONDS))
     return client
 
 
-def _start(spec: ClusterFile, security: Any, exits: ExitStack) -> Any:
-    manager = _manager(str(spec.manager))
+def _start(spec: ClusterFile, security: Any, exits: ExitStack, note: Note) -> tuple[Any, Callable[[], str]]:
+    """The cluster, and its connection's `explain_wait`."""
+    manager = load_manager(str(spec.manager))
     options = _on_loopback(manager, spec) | ({"security": security} if security else {})
     exits.enter_context(_driver_left_alone())
     try:
         cluster = manager(**options)
-        exits.push(lambda kind, *_: _close(cluster, hurry=kind is not None))
-        if spec.adapt is not None:
-            limit = {"maximum": CPU_COUNT} if isinstance(cluster, LocalCluster) else {}
-            cluster.adapt(**limit | spec.adapt)
-        elif spec.scale is not None:
-            cluster.scale(spec.scale)
-        elif getattr(cluster, "worker_spec", None) == {}:
-            raise InputError(f"cluster: {spec.manager} starts with no workers. Add `scale:` or `adapt:`.")
+        exits.push(lambda kind, *_: _close(cluster, note, hurry=kind is not None))
+        return cluster, _staff(cluster, spec, exits)
     except RollbookError:
         raise
     except Exception as error:
@@ -119,10 +149,25 @@ def _start(spec: ClusterFile, security: Any, exits: ExitStack) -> Any:
             cause = cause.__cause__
         kind = InputError if isinstance(cause, TypeError | ValueError) else RunError
         raise kind(f"cluster: {spec.manager} did not start: {type(cause).__name__}: {cause}") from error
-    return cluster
 
 
-def _manager(name: str) -> Any:
+def _staff(cluster: Any, spec: ClusterFile, exits: ExitStack) -> Callable[[], str]:
+    if spec.adapt is None and spec.scale is None and getattr(cluster, "worker_spec", None) == {}:
+        raise InputError(f"cluster: {spec.manager} starts with no workers. Add `scale:` or `adapt:`.")
+    if batch_queue.is_batch_queue(cluster):
+        queue = batch_queue.QueueWatch(cluster)
+        exits.enter_context(queue.watching())
+        batch_queue.keep_staffed(cluster, spec.scale, spec.adapt)
+        return queue.explain_wait
+    if spec.adapt is not None:
+        limit = {"maximum": CPU_COUNT} if isinstance(cluster, LocalCluster) else {}
+        cluster.adapt(**limit | spec.adapt)
+    elif spec.scale is not None:
+        cluster.scale(spec.scale)
+    return lambda: ""
+
+
+def load_manager(name: str) -> Any:
     try:
         manager = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -146,6 +191,8 @@ def _on_loopback(manager: Any, spec: ClusterFile) -> dict[str, Any]:
             unseen = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
             options["scheduler_kwargs"] = unseen | options.get("scheduler_kwargs", {})
         return _local_dashboards(ours | ({"resources": spec.resources} if spec.resources else {}) | options)
+    if batch_queue.is_batch_queue(manager):
+        options = batch_queue.with_site_settings(manager, options)
     if "scheduler_options" in inspect.signature(manager).parameters:
         given = options.get("scheduler_options") or {}
         options["scheduler_options"] = _local_dashboards(
@@ -177,12 +224,24 @@ def _driver_left_alone() -> Iterator[None]:
         main.__spec__ = spec
 
 
-def _close(cluster: Any, *, hurry: bool) -> None:
-    if hurry and isinstance(cluster, LocalCluster):  # A worker with a hung task takes long to close by itself.
-        for nanny in list(cluster.workers.values()):
-            if pid := getattr(nanny, "pid", None):
-                nanny.status = type(nanny.status).closing_gracefully  # So that it starts no replacement.
-                with suppress(psutil.Error):
-                    psutil.Process(pid).kill()
-    with suppress(TimeoutError):
-        cluster.close()
+def _close(cluster: Any, note: Note, *, hurry: bool) -> None:
+    if not isinstance(cluster, LocalCluster):
+        with noting_if_slow(note, "waiting for the cluster to shut down."):
+            if not wait([in_background(cluster.close)], _CLOSE_SECONDS).done:
+                note("the cluster has not shut down. Check that none of its workers is left.")
+        return
+    nannies = list(cluster.workers.values())
+    if hurry:  # A worker with a hung task takes long to close by itself.
+        _kill_workers(nannies)
+    closing = in_background(cluster.close)
+    if not wait([closing], _LOCAL_CLOSE_SECONDS).done:
+        _kill_workers(nannies)
+        wait([closing], _LOCAL_CLOSE_SECONDS)
+
+
+def _kill_workers(nannies: Sequence[Any]) -> None:
+    for nanny in nannies:
+        if pid := getattr(nanny, "pid", None):
+            nanny.status = type(nanny.status).closing_gracefully  # So that it starts no replacement.
+            with suppress(psutil.Error):
+                kill_tree(psutil.Process(pid))

@@ -4,8 +4,8 @@ import pickle
 import queue
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError, wait
 from contextlib import suppress
 from typing import Any
 
@@ -19,13 +19,15 @@ from ..graph import Done, Work, reachable, unexpected
 from .base import Cancellations, dask_graph, task_name
 from .serialization import pack_code, pack_work
 from .task_status import TaskStatus
+from .waiting import in_background
 from .worker import TaskContext, run_task
 
 _POLL_SECONDS = 0.25
+_WITHDRAW_SECONDS = 1.0
 
 
 class Submission:
-    """One stage on its way through the cluster."""
+    """One stage on its way through the cluster. `run` blocks its thread, and the other methods are for another."""
 
     def __init__(
         self,
@@ -39,29 +41,49 @@ class Submission:
         self._listener, self._progress = listener, (0, 0)
         self._futures: dict[Any, str] = {}
         self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._losses: dict[str, str | None] = {}
+        self._withdrawn = False
         self.outcomes: dict[str, Done] = {}
+        self.status = TaskStatus()
 
-    def run(self, on_poll: Callable[[], None]) -> None:
+    @property
+    def activity(self) -> int:
+        """Grows for as long as the tasks make progress."""
+        return len(self.outcomes) + self.status.reports
+
+    def explain_loss(self, worker: str, cause: str | None) -> None:
+        """Say why a worker's task would never end, if that is not a crash."""
+        if self._losses.get(worker) != cause:
+            self._losses[worker] = cause
+            in_background(lambda: self._client.set_metadata([self._context.status_key, "losses", worker], cause))
+
+    def run(self) -> None:
         """Dask gives up on tasks that only stood near a crash. They go again, while a new crash explains it."""
         attempts: set[tuple[int, int]] = set()
-        while keys := self._unfinished():
-            crashes = self._poll().crash_count if attempts else 0
+        while (keys := self._unfinished()) and not self._withdrawn:
+            crashes = len(self._poll().tasks) if attempts else 0
             if (state := (len(self.outcomes), crashes)) in attempts:
-                raise RunError("the cluster's workers keep dying before they start a task. See their logs.")
+                cause = next(filter(None, reversed(self._losses.copy().values())), None)
+                advice = f"The last time, {cause}" if cause else "See their logs."
+                raise RunError(f"the cluster's workers keep dying before they start a task. {advice}")
             attempts.add(state)
             self._submit(keys)
-            self._collect(on_poll)
+            self._collect()
 
     def _unfinished(self) -> list[str]:
         wanted = filter(self._cancellations.is_wanted, self._cancellations.roots)
         return [key for key in wanted if key not in self.outcomes]
 
     def withdraw(self) -> None:
+        self._withdrawn = True
+        self._release()
+        if self._client.status == "running":
+            wait([in_background(lambda: self._client.set_metadata([self._context.status_key], {}))], _WITHDRAW_SECONDS)
+
+    def _release(self) -> None:
         with suppress(OSError, RuntimeError, CancelledError):
-            for future in self._futures:
+            for future in list(self._futures):
                 future.release()
-            if self._client.status == "running":
-                self._client.set_metadata([self._context.status_key], {})
 
     def _submit(self, keys: Sequence[str]) -> None:
         works = reachable(self._cancellations.works[key] for key in keys)
@@ -79,13 +101,14 @@ class Submission:
         self._futures = dict(zip(futures, keys, strict=True))
         for future in futures:
             future.add_done_callback(self._finished.put)
+        if self._withdrawn:
+            self._release()
 
-    def _collect(self, on_poll: Callable[[], None]) -> None:
+    def _collect(self) -> None:
         due = 0.0
-        while self._futures:
+        while self._futures and not self._withdrawn:
             if time.monotonic() >= due:
                 self._poll()
-                on_poll()
                 due = time.monotonic() + _POLL_SECONDS
             with suppress(queue.Empty):
                 first = self._finished.get(timeout=_POLL_SECONDS)
@@ -109,7 +132,9 @@ class Submission:
             future.release()  # Or its worker's death would have it computed again.
 
     def _poll(self) -> TaskStatus:
-        status = TaskStatus.read(self._client, self._context.status_key)
+        self.status = status = TaskStatus.read(self._client, self._context.status_key)
+        if self._withdrawn:
+            return status
         episodes, steps = status.totals
         self._listener(episodes - self._progress[0], steps - self._progress[1])
         self._progress = episodes, steps
@@ -154,7 +179,7 @@ class _GraphPacker:
             return _refuse, str(error)
         if codes:
             self.with_user_code.add(task_name(work, self.unique))
-        return run_task, self._context, work.key, packed, List(*references)
+        return run_task, self._context, work.key, work.label, packed, List(*references)
 
     def _reference(self, code: Code) -> Any:
         name = f"code-{self.unique}{code.token}"

@@ -2,11 +2,13 @@
 
 import ctypes
 import queue
+import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +16,7 @@ from ....storage.errors import RunError
 from ....tasks.support.heartbeat import Listener, listening
 from ....tasks.support.process_state import mark_task_thread, one_thread_each
 from ..graph import Done, Work, perform
+from . import waiting
 from .base import Cancellations, Needs, Stopped, dask_graph, task_name
 
 _GRACE_SECONDS = 1.0
@@ -63,13 +66,44 @@ class _Daemons:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Stopped))
 
 
+class _StallWatch:
+    """Says where the oldest task is, once no task has shown progress for a while."""
+
+    def __init__(self, note: waiting.Note) -> None:
+        self._note, self._activity = note, 0
+        self._running: dict[int, str] = {}
+
+    def beat(self) -> None:
+        self._activity += 1
+
+    @contextmanager
+    def task(self, label: str) -> Iterator[None]:
+        self._running[threading.get_ident()] = label
+        try:
+            yield
+        finally:
+            del self._running[threading.get_ident()]
+            self.beat()
+
+    def watch(self, ended: threading.Event) -> None:
+        standstill, noted = waiting.Unchanged(), None
+        while not ended.wait(waiting.STALL_SECONDS / 20):
+            if standstill.seconds(self._activity) > waiting.STALL_SECONDS and noted != self._activity:
+                noted = self._activity
+                thread, label = next(iter(self._running.copy().items()), (0, ""))
+                if frame := sys._current_frames().get(thread):
+                    [call] = traceback.extract_stack(frame, 1)
+                    where = f"in `{call.name}`, at line {call.lineno} of {call.filename}"
+                    self._note(waiting.stall_message(label, where, has_timeout=False))
+
+
 class Threads:
     simulators = 1  # Simulator loops take turns within a process.
 
-    def __init__(self, threads: int | None) -> None:
+    def __init__(self, threads: int | None, note: waiting.Note = lambda message: None) -> None:
         from dask.system import CPU_COUNT
 
-        self.cores, self._threads = CPU_COUNT, threads or CPU_COUNT
+        self.cores, self._threads, self._note = CPU_COUNT, threads or CPU_COUNT, note
 
     def describe(self) -> dict[str, Any]:
         return {"scheduler": "threads", "threads": self._threads}
@@ -82,15 +116,17 @@ class Threads:
         # Rollouts get one thread. Writing one shard beside the next one's loop loses more to the GIL than it
         # gains, and each thread that has held a shard keeps that much memory from the system.
         pool, lane = _Daemons(self._threads), _Daemons(1)
+        stalls = _StallWatch(self._note)
 
         def attempt(work: Work, *inputs: Done) -> Done:
             def on_heartbeat(episodes: int, steps: int) -> None:
                 if interrupted.is_set() or not cancellations.is_wanted(work.key):
                     raise Stopped
+                stalls.beat()
                 listener(episodes, steps)
 
             try:
-                with listening(on_heartbeat):
+                with listening(on_heartbeat), stalls.task(work.label):
                     on_heartbeat(0, 0)
                     done = perform(work, *inputs, retries=needs.retries)
             except Stopped:
@@ -107,6 +143,7 @@ class Threads:
         wanted = [task_name(cancellations.works[key]) for key in cancellations.roots]
         with one_thread_each():
             try:
+                waiting.in_background(lambda: stalls.watch(interrupted))
                 results = get_async(pool.submit, self._threads, graph, wanted, chunksize=1)
             finally:
                 interrupted.set()

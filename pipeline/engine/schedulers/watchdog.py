@@ -1,16 +1,24 @@
-"""Ends a worker process whose simulator has hung. Nothing less frees the thread."""
+"""Ends a worker process whose simulator has hung, and the processes that it started. Nothing less frees the thread."""
 
 import faulthandler
+import math
 import os
+import subprocess
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from types import FrameType
 
+import psutil
+
+from . import reaper
+from .waiting import Unchanged, in_background
+
 _FRAMES = 4
+_LAST_WORDS_SECONDS = 5.0
 
 
 class Watchdog:
@@ -18,15 +26,14 @@ class Watchdog:
 
     def __init__(self, seconds: float, last_words: Callable[[str], None]) -> None:
         self._seconds, self._last_words = seconds, last_words
-        self._fed = time.monotonic()
+        self._heartbeats = 0
 
     def feed(self) -> None:
-        self._fed = time.monotonic()
+        self._heartbeats += 1
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         ended = threading.Event()
-        self.feed()
         self._arm()
         watcher = threading.Thread(target=self._watch, args=(threading.get_ident(), ended), daemon=True)
         watcher.start()
@@ -35,29 +42,45 @@ class Watchdog:
         finally:
             ended.set()
             watcher.join()
+            _set_deadline(math.inf)
             faulthandler.cancel_dump_traceback_later()
 
     def _arm(self) -> None:
-        """A hang in C code that holds the GIL stops the watcher too. This timer needs no GIL."""
-        faulthandler.dump_traceback_later(self._seconds + 1, exit=True, file=2)
+        """A hang in C code that holds the GIL stops the watcher too. Neither of these timers needs the GIL."""
+        faulthandler.dump_traceback_later(self._seconds + 0.75, file=2)
+        _set_deadline(self._seconds + 1)
 
     def _watch(self, thread: int, ended: threading.Event) -> None:
-        call = None
-        while not ended.wait(min(self._seconds / 4, 0.5)):
+        tick = min(self._seconds / 4, 0.5)
+        standstill = Unchanged(longest_gap=2 * tick)
+        while not ended.wait(tick):
             self._arm()
             # A loop heartbeats once for a step of all its environments, and the timeout is for each of them.
-            earlier, call = call, _outside_call(sys._current_frames()[thread])
-            if call is not earlier:
-                self.feed()
-            elif time.monotonic() - self._fed > self._seconds:
-                try:
-                    stack = "".join(traceback.format_stack(sys._current_frames()[thread], _FRAMES)).rstrip()
-                    self._last_words(
-                        f"the simulator hung: it made no step within the timeout of {self._seconds:g} s. "
-                        f"It was here:\n{stack}"
-                    )
-                finally:
-                    os._exit(1)
+            if standstill.seconds((self._heartbeats, _outside_call(sys._current_frames()[thread]))) > self._seconds:
+                self._end("".join(traceback.format_stack(sys._current_frames()[thread], _FRAMES)).rstrip())
+
+    def _end(self, stack: str) -> None:
+        words = f"the simulator hung: it made no step within the timeout of {self._seconds:g} s. It was here:\n{stack}"
+        try:
+            _set_deadline(_LAST_WORDS_SECONDS + 1)
+            in_background(lambda: self._last_words(words)).result(_LAST_WORDS_SECONDS)
+        finally:
+            reaper.kill_tree(psutil.Process())
+            os._exit(1)
+
+
+def _set_deadline(seconds: float) -> None:
+    if _reaper(os.getpid()).poll() is not None:
+        _reaper.cache_clear()
+    with suppress(BrokenPipeError):
+        if (pipe := _reaper(os.getpid()).stdin) is not None:
+            pipe.write(f"{seconds}\n".encode())
+
+
+@cache
+def _reaper(parent: int) -> "subprocess.Popen[bytes]":
+    line = [sys.executable, "-P", reaper.__file__, str(parent)]
+    return subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, start_new_session=True)
 
 
 def _outside_call(innermost: FrameType) -> FrameType | None:

@@ -2,7 +2,6 @@
 
 import faulthandler
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +33,9 @@ class TaskContext:
     preflight: Preflight
 
 
-def run_task(context: TaskContext, key: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done) -> Done:
+def run_task(
+    context: TaskContext, key: str, label: str, packed: bytes, codes: list[tuple[str, bytes]], *inputs: Done
+) -> Done:
     if not faulthandler.is_enabled():
         faulthandler.enable(file=2)  # So that the worker's log shows where a simulator crashed.
     mark_task_thread()
@@ -42,7 +43,7 @@ def run_task(context: TaskContext, key: str, packed: bytes, codes: list[tuple[st
     slot, timeout = WorkerSlot(worker, context.status_key), context.needs.timeout
     crashes = slot.crashes(key)
     hang = f", or hung past the timeout of {timeout:g} s" if timeout else ""
-    slot.mark_started(key, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
+    slot.mark_started(key, label, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
     try:
         try:
             check_worker(context.preflight)
@@ -54,10 +55,9 @@ def run_task(context: TaskContext, key: str, packed: bytes, codes: list[tuple[st
         with ExitStack() as exits:
             heartbeats = _Heartbeats(slot, worker.state.tasks.get(thread_state.key))
             if timeout is not None:
-                heartbeats.watchdog = Watchdog(timeout, lambda message: slot.mark_started(key, message))
+                heartbeats.watchdog = Watchdog(timeout, lambda message: slot.mark_started(key, label, message))
                 exits.enter_context(guarded_by(heartbeats.watchdog.watching))
             exits.enter_context(listening(heartbeats))
-            exits.callback(heartbeats.report)
             done = perform(work, *inputs, retries=context.needs.retries, crashes=crashes)
     except Stopped:
         raise RunError("stopped, since the task is no longer wanted.") from None
@@ -85,20 +85,15 @@ class _Heartbeats:
 
     def __init__(self, slot: WorkerSlot, task: object) -> None:
         self._slot, self._task = slot, task
-        self._counts: Sequence[int] = (0, 0)
         self._due = time.monotonic() + _REPORT_SECONDS
         self.watchdog: Watchdog | None = None
 
     def __call__(self, episodes: int, steps: int) -> None:
-        self._counts = self._counts[0] + episodes, self._counts[1] + steps
+        self._slot.add_progress(episodes, steps)
         if self.watchdog is not None:
             self.watchdog.feed()
         if time.monotonic() >= self._due:
             if getattr(self._task, "state", None) == "cancelled":
                 raise Stopped
-            self.report()
-
-    def report(self) -> None:
-        if any(self._counts):
-            self._slot.report(*self._counts)
-        self._counts, self._due = (0, 0), time.monotonic() + _REPORT_SECONDS
+            self._slot.report()
+            self._due = time.monotonic() + _REPORT_SECONDS
