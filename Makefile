@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+CORE_TESTS := tests/storage
 
-.PHONY: demo test test-manual test-simulators test-newest lint docs bench
+.PHONY: demo test test-manual test-simulators test-newest test-lowest test-cluster lint docs bench
 
 demo: .venv/.rollbook
 	$(BIN)/rollbook demo
@@ -19,6 +20,14 @@ test-simulators: .venv/.simulators
 # The newest Python resolves newer NumPy, xarray and Zarr, and may have no torch yet.
 test-newest: .venv/.rollbook .venv-newest/.rollbook
 	ROLLBOOK_OTHER_PYTHON=$(abspath $(BIN))/python .venv-newest/bin/python -m pytest -q -n auto --skip-missing
+
+# Every package at the lowest version that pyproject.toml allows. torch is left out, since its builds take gigabytes.
+test-lowest: .venv-lowest/.rollbook
+	.venv-lowest/bin/python -m pytest -q -n auto --skip-missing $(CORE_TESTS)
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The tests mostly wait, so many run at once.
+test-cluster: .venv/.dev .venv-seaweedfs/bin/weed
+	PATH="$(abspath .venv-seaweedfs)/bin:$$PATH" $(BIN)/pytest -q -n 6 --dist worksteal -m cluster tests/cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -50,5 +59,15 @@ bench: .venv/.simulators
 	.venv-newest/bin/python -m pip install --quiet --prefer-binary --requirement .venv-newest/requirements.txt --group test
 	.venv-newest/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
+
+.venv-lowest/.rollbook: pyproject.toml .ci/lowest.py | .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/python .ci/lowest.py > .venv-lowest/requirements.txt
+	$(BIN)/uv pip install --quiet --python .venv-lowest --compile-bytecode -r .venv-lowest/requirements.txt --group test
+	$(BIN)/uv pip install --quiet --python .venv-lowest --no-deps --editable .
+	touch $@
+
+.venv-seaweedfs/bin/weed:
+	micromamba create --quiet --yes --prefix $(abspath .venv-seaweedfs) --override-channels --channel conda-forge seaweedfs
 
 include tests/simulators/install.mk
