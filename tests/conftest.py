@@ -8,10 +8,16 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from s3_server import NOWHERE, environment
 
 OPTIONAL = {"torch", "stable_baselines3", "sb3_contrib", "onnx", "onnxruntime", "minari", "h5py", "lz4", "sklearn"}
 OPTIONAL |= {"tensorboard", "imageio", "pygame", "playwright", "moto", "boto3", "pettingzoo", "icu_sepsis", "PIL"}
 OPTIONAL |= {"lightgbm", "joblib", "openpyxl", "dask_jobqueue"}
+
+# With no endpoint an S3 client turns to Amazon, and with no keys to a metadata address. No test may do either.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(environment(NOWHERE))
 
 # A shell ignores Ctrl-C for what it starts in the background, and the tests of interrupts would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)

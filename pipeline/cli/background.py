@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -69,7 +69,8 @@ def run_round(request: Request) -> int:
 
 def submit(request: Request) -> dict[str, Any]:
     """Start a run that no terminal owns."""
-    store, run_id = request.check(inputs=True), records.new_run_id()
+    store = request.check(inputs=True)
+    run_id = records.new_run_id(store)
     store.create()
     command = replace(request, store=store.location, run_id=run_id).command()
     if isinstance(cluster := read_cluster(request.cluster), ClusterFile) and cluster.driver is not None:
@@ -92,12 +93,14 @@ def _serve(request: Request) -> int:
     """The run itself, in the process that `Request.command` starts. Gives its exit status."""
     run_id, started = request.run_id or records.new_run_id(), records.now()
     options = cli_options(request.cluster, request.threads)
-    options = replace(options, settle=request.settle, run_id=run_id, record_repeats=bool(request.run_id))
+    options = replace(options, settle=request.settle, run_id=request.run_id, record_repeats=bool(request.run_id))
     show_crashes()
     with terminable(), stdout_to_stderr(), ExitStack() as exits:
         try:
             job, folder = load_job(request.job)
-            result = run_job(job, exits.enter_context(open_session(job, folder, options, request.store)))
+            session = exits.enter_context(open_session(job, folder, options, request.store))
+            run_id = session.run_id
+            result = run_job(job, session)
             status = 0 if result.passed else 3
         except (Exception, KeyboardInterrupt) as cause:
             error = _explained(cause)
@@ -110,8 +113,9 @@ def _serve(request: Request) -> int:
             if request.as_json and result is None:
                 result = Result(empty)
     if request.run_id:
-        leases.revoke(Store(str(request.store)), run_id)
-        forget_queued(Store(str(request.store)), run_id)
+        with suppress(RunError):
+            leases.revoke(Store(str(request.store)), run_id)
+            forget_queued(Store(str(request.store)), run_id)
     if result is not None:
         _print(result, request.as_json, is_repeat=result["run"] != run_id)
     return status

@@ -16,6 +16,8 @@ from ...storage.errors import RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.store import Store
 from ...tasks.support.process_state import one_thread_each
+from ...tasks.support.secrets import scrub
+from ...tasks.usercode.guard import guarded
 
 T = TypeVar("T")
 
@@ -50,12 +52,16 @@ class Work:
     def fetch(self, *inputs: Any) -> tuple[Any, bool]:
         """The whole value, and whether it had to be computed."""
         if self.cache is None:
-            return self.call(*inputs), True
+            return self._compute(*inputs), True
         try:
             return cache.load(self.cache, self.key), False
         except KeyError:
             pass
-        return cache.save(self.cache, self.key, self.call(*inputs)), True
+        return cache.save(self.cache, self.key, self._compute(*inputs)), True
+
+    def _compute(self, *inputs: Any) -> Any:
+        with guarded():
+            return self.call(*inputs)
 
     def stored(self) -> "Done | None":
         """Its outcome, if the cache has that."""
@@ -149,7 +155,7 @@ def run_inline(plan: Plan[T]) -> T:
 
 def unexpected(error: BaseException) -> RunError:
     """An exception that nothing explained, with its whole traceback as text so that it can leave a worker."""
-    return RunError(f"it failed unexpectedly.\n{''.join(traceback.format_exception(error)).rstrip()}")
+    return RunError(scrub(f"it failed unexpectedly.\n{''.join(traceback.format_exception(error)).rstrip()}"))
 
 
 def reachable(works: Iterable[Work]) -> dict[str, Work]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...storage import leases
-from ...storage.errors import DamageError, InputError, RunError, suggest
+from ...storage.errors import DamageError, InputError, suggest
 from ...storage.store import Store
 from ..engine.records import load_run, run_ids
 from ..engine.schedulers import slurm
@@ -31,8 +31,7 @@ def record_queued(store: Store, run_id: str, job: str) -> None:
 
 
 def forget_queued(store: Store, run_id: str) -> None:
-    with suppress(RunError):
-        store.objects.delete(f"submitted/{run_id}.json")
+    store.objects.delete(f"submitted/{run_id}.json")
 
 
 def _queued_runs(store: Store) -> dict[str, _QueuedRun]:

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 from hosts import Host, undisturbed
+from s3_server import environment
 from troubled import culprit, until, walk, write_job
 
 pytestmark = pytest.mark.cluster
 
 ADDRESSES = {name: f"10.0.0.{number}" for number, name in enumerate(["driver", "scheduler", "s3", "w1", "w2"], 1)}
 SCHEDULER, ENDPOINT = f"tcp://{ADDRESSES['scheduler']}:8786", f"http://{ADDRESSES['s3']}:8333"
-KEYS = {"AWS_ENDPOINT_URL": ENDPOINT, "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
 
 # SeaweedFS puts its sockets in /tmp, so it gets an empty one. The program itself may lie there, and is opened first.
 SEAWEED = f"""
@@ -44,7 +44,7 @@ def site(folder):
         hosts = {name: exits.enter_context(Host(folder)) for name in ADDRESSES}
         for name, host in hosts.items():
             host.join(switch, ADDRESSES[name])
-            host.env |= KEYS | {"AWS_EC2_METADATA_DISABLED": "true"}
+            host.env |= environment(ENDPOINT)
         server = hosts["s3"].start("unshare", "--mount", "sh", "-c", SEAWEED, weed)
         hosts["scheduler"].dask("scheduler", host=ADDRESSES["scheduler"])
         workers = [hosts[w].dask("worker", SCHEDULER, "--nthreads", 1, host=ADDRESSES[w]) for w in ("w1", "w2")]

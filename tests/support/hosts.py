@@ -45,7 +45,7 @@ class Host:
 
     def __init__(self, folder):
         self.folder, self._numbers, self._started = Path(folder), itertools.count(), []
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "DASK_"))}
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("DASK_")}
         self.env = {name: value for name, value in self.env.items() if not name.lower().endswith("_proxy")}
         line = ["unshare", "--net", "sh", "-c", "echo ready && exec cat"]
         self._holder = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
