@@ -69,7 +69,7 @@ class Session:
 
     def __init__(self, store: Store, folder: Path, options: Options) -> None:
         self.store, self.options = RunStore(store), options
-        self.run_id, self.started_at = options.run_id or records.new_run_id(store), records.now()
+        self.run_id, self.started_at = options.run_id or records.new_run_id(self.store), records.now()
         self._cluster = read_cluster(options.cluster, options.threads)
         self.resolver = Resolver(folder, self.store, warn=self.warn)
         self.progress = Progress(options.progress)

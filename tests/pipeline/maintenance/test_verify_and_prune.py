@@ -106,7 +106,7 @@ def test_a_repair_that_changes_the_episodes_makes_a_new_version_and_says_so(cli,
 @pytest.mark.parametrize("kind", ["datasets", "plans", "runs"])
 def test_damaged_documents_are_named_and_repaired(cli, folder, verify, kind):
     expected = rb.run(job := write_job(folder))["datasets"]
-    [document] = (folder / "store" / kind).rglob("*.json")
+    document = min((folder / "store" / kind).rglob("*.json"))
     flip(document)
     path = document.relative_to(folder / "store").as_posix()
     if kind != "runs":
