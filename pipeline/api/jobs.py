@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Never
 
@@ -17,20 +18,29 @@ from .common import Datasets, PathLike, job_keys, python_options, store_or_tempo
 JobLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def run(job: JobLike, *, cluster: Any = None, threads: int | None = None, store: str | Path | None = None) -> Result:
+def run(
+    job: JobLike,
+    *,
+    cluster: Any = None,
+    threads: int | None = None,
+    store: str | Path | None = None,
+    force: str | Sequence[str] = (),
+) -> Result:
     """Bring a store up to date with a job, doing only the work that is missing.
 
     Args:
         job: A job file, or the same keys as a dict, whose paths start from the working folder.
         cluster: A cluster file, a scheduler's address or a `distributed.Client`. Without it, local threads.
         store: Replaces the job's store.
+        force: The names of datasets to simulate again, each as a new version.
 
     Raises:
         InputError: The job is wrong.
         RollbookError: The run failed. Finished shards are kept, and `error.result` has what succeeded.
     """
     checked, folder = load_job(job)
-    with open_session(checked, folder, python_options(cluster, threads), store) as session:
+    options = replace(python_options(cluster, threads), force=(force,) if isinstance(force, str) else tuple(force))
+    with open_session(checked, folder, options, store) as session:
         return run_job(checked, session)
 
 
@@ -60,8 +70,10 @@ def rollout(
     action_transform: str | None = None,
     fresh_env: bool | None = None,
     callbacks: Any = None,
+    check: bool | None = None,
     depends_on: PathLike | Sequence[PathLike] | None = None,
     key: str | None = None,
+    force: bool = False,
     cluster: Any = None,
     threads: int | None = None,
     **unknown: Never,
@@ -77,16 +89,24 @@ def rollout(
         store: Where to keep the episodes. Without it they last until Python exits.
         name: The dataset's name in the store.
         key: Live objects are simulated afresh on each call, unless this says that they have not changed.
+        force: Simulate it again as a new version, whatever the store holds.
     """
-    return produce_dataset(job_keys(DatasetSection, locals()), store, name, cluster, threads)
+    return produce_dataset(job_keys(DatasetSection, locals()), store, name, cluster, threads, force=force)
 
 
 def produce_dataset(
-    section: Mapping[str, Any], store: str | Path | None, name: str, cluster: Any, threads: int | None
+    section: Mapping[str, Any],
+    store: str | Path | None,
+    name: str,
+    cluster: Any,
+    threads: int | None,
+    *,
+    force: bool = False,
 ) -> Datasets:
     """Run a job of one dataset."""
     opened = store_or_temporary(store)
-    result = run({"store": opened.location, "datasets": {name: section}}, cluster=cluster, threads=threads)
+    job = {"store": opened.location, "datasets": {name: section}}
+    result = run(job, cluster=cluster, threads=threads, force=[name] if force else [])
     return datasets_of(result, opened, name)
 
 

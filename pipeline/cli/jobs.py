@@ -1,6 +1,7 @@
 """`init`, `schema`, `run`, `reprocess` and `evaluate`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -42,15 +43,19 @@ def run(
     store: StoreOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be computed and reused.")] = False,
     as_json: JsonOption = False,
+    force: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Simulate this dataset again, as a new version.")
+    ] = None,
 ) -> None:
     """Bring the store up to date with a job, doing only what is missing."""
+    forced = tuple(force or ())
     if dry_run:
         from ..job.job import load_job
         from ..run.dry_run import dry_run_job, show_dry_run
 
-        emit(dry_run_job(*load_job(job), cli_options(None, None), store), as_json, show_dry_run)
+        emit(dry_run_job(*load_job(job), replace(cli_options(None, None), force=forced), store), as_json, show_dry_run)
     else:
-        execute(job, cli_options(cluster, threads), store, as_json)
+        execute(job, replace(cli_options(cluster, threads), force=forced), store, as_json)
 
 
 def reprocess(

@@ -39,6 +39,7 @@ class DatasetSection(Keyed):
         None, description="Make a new environment for each episode; by default only if it has several agents."
     )
     callbacks: Reference = Field(None, description="`module:name` of a callbacks class.")
+    check: bool = Field(True, description="Replay a few episodes, to see that they repeat and are not stale.")
     source: SourceField | None = None
 
     @property

@@ -81,7 +81,10 @@ class EnvironmentSection(Section):
             return frozenset()
         module = reference.partition(":")[0]
         imports = find_imports(module, resolver.folder)
-        top, extras = module.partition(".")[0], {adapter.package: adapter.extra for adapter in ADAPTERS}
+        top, extras = (
+            module.partition(".")[0],
+            {adapter.package: adapter.extra for adapter in ADAPTERS if adapter.extra},
+        )
         if top in extras and top not in {*imports.packages, *imports.modules}:
             require(top, extras[top], f"{where} ({reference})")
         return frozenset(imports.packages)

@@ -13,6 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 from ...storage.errors import InputError, suggest
 from ...tasks.policies import files
 from ...tasks.policies.loaders.table import LOADERS, loader_for
+from ...tasks.policies.meanings import OutputNames
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.usercode.code import Code
 from .base import Reference, Section, Share, Strings
@@ -30,7 +31,7 @@ class PolicySection(Section):
         None, description="The VecNormalize file that it was trained with, or false if there was none."
     )
     outputs: Strings = Field(
-        [], description="What an exported network returns, in order: logits, probs, q_values, actions, mean, (log_)std."
+        [], description="What a bare network returns, in order: logits, probs, q_values, actions, mean, (log_)std."
     )
     epsilon: Share = Field(0.0, description="The chance of a uniform action in place of the policy's.")
     deterministic: bool = Field(False, description="Take the most likely action.")
@@ -52,29 +53,39 @@ class PolicySection(Section):
         if self.kwargs and self.factory in (None, "random"):
             raise ValueError("`kwargs` are a factory's arguments, and there is no factory here.")
         loader = None if self.path is None else loader_for(self.path)
-        if self.path is None and (self.normalize or self.outputs):
-            raise ValueError(f"`{'normalize' if self.normalize else 'outputs'}` describes a policy file's `path`.")
+        if self.path is None and self.normalize:
+            raise ValueError("`normalize` describes a policy file's `path`.")
         if self.path is not None and loader is None:
             raise ValueError(
                 f"{self.path} is not {_FILE_KINDS}. For other files, such as a state dict, write a factory that "
                 "loads them, and name the file in its `kwargs`."
             )
-        if loader is not None and self.outputs and not loader.takes_outputs:
-            networks = " or ".join(other.suffix for other in LOADERS if other.takes_outputs)
-            raise ValueError(f"`outputs` describes an {networks} file, and {loader.kind} needs none.")
         if self.action_mask is not None and not re.fullmatch(r"(info|obs)\..+", self.action_mask):
             raise ValueError(f"action_mask is {self.action_mask!r}, but must be info.<key> or obs.<key>.")
         return self
 
+    @model_validator(mode="after")
+    def _outputs_fit(self) -> Self:
+        if not self.outputs:
+            return self
+        if self.factory == "random":
+            raise ValueError("`outputs` describes a network, and the random policy has none.")
+        if self.path is None:
+            OutputNames(self.outputs).require_meaning()
+        elif (loader := loader_for(self.path)) is not None and not loader.takes_outputs:
+            networks = " or ".join(other.suffix for other in LOADERS if other.takes_outputs)
+            raise ValueError(f"`outputs` describes a factory or an {networks} file, and {loader.kind} needs none.")
+        return self
+
     def resolve(self, resolver: Resolver, where: str) -> PolicySpec:
-        code, device = None, self.device
+        code, device, outputs = None, self.device, tuple(self.outputs)
         if self.path is not None:
-            code, device = self._file(self.path, resolver, where), None
+            code, device, outputs = self._file(self.path, resolver, where), None, ()
         elif self.object is not None:
             code = resolver.code(self.object, None, where)
         elif self.factory != "random":
             code = resolver.code(self.factory, self.kwargs, where)
-        return PolicySpec(code, self.epsilon, self.deterministic, self.action_mask, device)
+        return PolicySpec(code, self.epsilon, self.deterministic, self.action_mask, device, outputs)
 
     def _file(self, given: Path, resolver: Resolver, where: str) -> Code:
         path = _existing_file(given, resolver, f"{where}.path")

@@ -103,7 +103,7 @@ def _decisions(job: Job, session: Session) -> dict[str, Any]:
 def _episodes(producer: Producer, session: Session) -> tuple[dict[str, Any], list[Manifest]]:
     """What becomes of a dataset's episodes, and its manifests if they can be known without work."""
     if isinstance(producer, Simulation):
-        missing = sum(map(len, producer.missing()))
+        missing = producer.section.count if producer.is_forced else sum(map(len, producer.missing()))
         manifests = [] if missing else _attempt(producer.produce(), session) or []
         counts = {"simulate": missing, "reuse": producer.section.count - missing}
         return {"episodes": "compute" if missing else "reuse", **counts}, manifests

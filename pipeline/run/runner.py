@@ -15,6 +15,7 @@ from ..data.result import Result
 from ..engine import records
 from ..engine.graph import Plan
 from ..engine.session import Options, Session
+from ..job.datasets import DatasetSection
 from ..job.job import Job
 from ..maintenance.repairs import Repairs
 from ..stages.estimates import Estimate
@@ -81,19 +82,33 @@ def producers_for(job: Job, session: Session) -> dict[str, Producer]:
 
             producers[name] = Import(name, dataset, session)
         else:
-            from ..job.sweeps import expand_sweep
-            from ..stages.rollouts import Simulation
+            producers |= _simulations(name, dataset, session)
+    simulated = [name for name, producer in producers.items() if producer.recipe or isinstance(producer, Refused)]
+    for name in session.options.force:
+        if not members(simulated, name):
+            raise InputError(f"--force: the job simulates no dataset {name!r}. {suggest(name, simulated)}")
+    return producers
 
-            for member, (section, tags) in expand_sweep(name, dataset, session.resolver, session.is_settled).items():
-                try:
-                    simulation = Simulation(member, section, session, tags)
-                except InputError as error:
-                    if member == name:
-                        raise
-                    producers[member] = Refused(error)
-                    continue
-                if _are_settled(simulation.recipe.all_policies, session):
-                    producers[member] = simulation
+
+def _simulations(name: str, dataset: DatasetSection, session: Session) -> dict[str, Producer]:
+    from ..job.sweeps import expand_sweep
+    from ..stages.rollouts import Simulation
+
+    producers: dict[str, Producer] = {}
+    sweep: list[Simulation] = []
+    for member, (section, tags) in expand_sweep(name, dataset, session.resolver, session.is_settled).items():
+        try:
+            simulation = Simulation(member, section, session, tags)
+        except InputError as error:
+            if member == name:
+                raise
+            producers[member] = Refused(error)
+            continue
+        if _are_settled(simulation.recipe.all_policies, session):
+            simulation.is_forced = any(belongs(member, forced) for forced in session.options.force)
+            simulation.sweep = sweep
+            sweep.append(simulation)
+            producers[member] = simulation
     return producers
 
 

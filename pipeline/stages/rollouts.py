@@ -1,11 +1,16 @@
-"""Simulated datasets: a pilot shard sizes the rest, and only missing shards are made."""
+"""Simulated datasets: a pilot shard sizes the rest, and only missing shards are made.
+
+Stored shards are spot-checked before any is added to them, and new ones before they are published.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
+from ...storage.errors import InputError, RunError
 from ...storage.keys import content_key
+from ...storage.layout import Layout
 from ...storage.manifest import (
     Manifest,
     check_shards,
@@ -18,26 +23,53 @@ from ...storage.manifest import (
 )
 from ...storage.names import members, natural_order
 from ...storage.shard import Entry
+from ...tasks.environments.innermost import REWARDS
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.rollout.recipe import Recipe
-from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard
+from ...tasks.rollout.spot_check.findings import ENVIRONMENT, POLICY, Finding
+from ...tasks.rollout.spot_check.sample import Allowance, StoredShard
+from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard, spot_check
 from ..engine.graph import Plan, Work
 from ..engine.records import describe
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
 from ..job.resolver import Resolver
+from .check_history import CheckHistory
 from .shard_plan import ShardPlan, check_shard_count, even_size, largest_shard, pilot_size
+
+# New episodes are checked for this share of the time that they took. A short job may spend the seconds instead.
+_CHECK_SHARE, _CHECK_SECONDS = 0.01, 0.8
 
 
 class Simulation:
+    """One simulated dataset.
+
+    Attributes:
+        is_forced: Whether to simulate it again, whatever is stored.
+        sweep: The members of its sweep, or itself alone. One of them is checked on reuse, for them all.
+    """
+
     def __init__(self, name: str, section: DatasetSection, session: Session, tags: Mapping[str, str]) -> None:
         self.name, self.section, self.session, self.tags = name, section, session, tags
         self.recipe = _resolve(section, session.resolver, f"datasets.{name}")
         # Native episodes depend on where shards begin, so each way of cutting them has a plan of its own.
-        self._key = content_key(self.recipe.key, section.episodes_per_shard if self.recipe.native else None)
-        self.plan = ShardPlan(session.store, self._key)
-        self._observation_bytes = 0
+        key = content_key(self.recipe.key, section.episodes_per_shard if self.recipe.native else None)
+        self._history = CheckHistory(session.store, key)
+        self.is_forced, self.sweep = False, [self]
+        self._observation_bytes, self._needs_check = 0, False
+        self._open_generation()
+
+    def _open_generation(self) -> None:
+        self._key, self._state = self._history.key, self._history.state
+        self.plan = ShardPlan(self.session.store, self._key)
         self._made: dict[str, Produced] = {}
+        self._is_recalled = False
+
+    def start_afresh(self, reason: str) -> None:
+        """Leave the stored episodes to the versions that hold them, and simulate them all again."""
+        if self.plan.end:
+            self._history.start_generation(reason)
+            self._open_generation()
 
     def shard_key(self, episodes: range) -> str:
         return content_key(self._key, episodes.start, episodes.stop)
@@ -51,12 +83,97 @@ class Simulation:
     def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
         if size := self.section.episodes_per_shard:
             check_shard_count(math.ceil(self.section.count / size))
-        if missing := self.missing():
-            if self.recipe.environment.one_engine:  # Each process then runs its own, apart from any of the user's.
-                self.session.needs = replace(self.session.needs, processes=True)
+        if self.is_forced:
+            self.start_afresh("it was forced")
+        elif self.section.check:
+            yield from self._check_stored()
+        missing = self.missing()
+        self._needs_check = self.section.check and bool(missing or self._needs_check)
+        if missing:
+            self._claim_processes()
             key = content_key("check", self.recipe.key, [target.key for target in targets])
             [self._observation_bytes] = yield [Work(key, partial(check_recipe, self.recipe, targets))]
             self.session.progress.expect(sum(map(len, missing)))
+
+    def _claim_processes(self) -> None:
+        if self.recipe.environment.one_engine:  # Each process then runs its own, apart from any of the user's.
+            self.session.needs = replace(self.session.needs, processes=True)
+
+    def _check_stored(self) -> Plan[None]:
+        """Start afresh if the stored episodes no longer come out."""
+        if (self._state.is_checked and not self.recipe.runs_own_code) or not self._stored_at_start:
+            return
+        candidates = (member for member in self.sweep if not member.is_forced and member._stored_at_start)
+        witness = min(candidates, key=lambda member: len(member._state.doubts))
+        if witness._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
+            return
+        self._claim_processes()
+        work = witness._spot_check(witness._stored_at_start, witness._state.allowance)
+        if (findings := (yield from witness._findings(work))) is None:
+            return
+        if findings:
+            side, finding = next(iter(findings.items()))
+            reason = f"the {side} no longer gives the stored episodes: {finding.difference}"
+            if witness is self:
+                subject = "its whole sweep is" if len(self.sweep) > 1 else "it is"
+                self.session.warn(f"{self.name}: {reason}. So {subject} simulated again, as a new version.")
+            self.start_afresh(reason if witness is self else f"for {witness.name}, {reason}")
+        elif not self._state.is_checked and (witness is self or self._previous()):
+            self._state = self._history.record_check({}, self._state.allowance)
+        else:  # A run that was cut short has left a member that was never checked.
+            self._needs_check = not self._state.is_checked
+
+    @cached_property
+    def _stored_at_start(self) -> list[StoredShard]:
+        return self._stored() if self.plan.end else []
+
+    def _stored(self) -> list[StoredShard]:
+        """The first and the last of the shards that are there."""
+        self._recall()
+        sizes, count = shard_sizes(self.session.store), self.section.count
+        ranges = [episodes for episodes in self.plan.ranges(count) if self.shard_key(episodes) in sizes]
+        shards = []
+        for episodes in ranges[:1] + ranges[-1:]:
+            key, taken = self.shard_key(episodes), range(episodes.start, min(episodes.stop, count))
+            shards.append(StoredShard(key, episodes, taken, self._made[key].entries if key in self._made else None))
+        return shards
+
+    def _spot_check(self, shards: Sequence[StoredShard], allowance: Allowance) -> Work:
+        """A side that did not repeat before is skipped, as a difference there would say nothing new."""
+        skipped = sorted(self._state.doubts)
+        taken = [(shard.key, shard.taken.stop) for shard in shards]
+        key = content_key("spot check", self.session.run_id, taken, vars(allowance), skipped)
+        return Work(key, partial(spot_check, self.session.store, self.recipe, shards, allowance, skipped))
+
+    def _findings(self, work: Work) -> Plan[dict[str, Finding] | None]:
+        """None if the check could not run. The episodes are no worse for that, so the run goes on."""
+        try:
+            findings: dict[str, Finding]
+            [findings] = yield [work]
+        except (InputError, RunError) as error:
+            lines = str(error).splitlines()
+            cause = lines[0] if len(lines) == 1 else f"{lines[0]} {lines[-1]}"
+            self.session.warn(f"{self.name}: its episodes could not be checked, so they may be stale or wrong: {cause}")
+            return None
+        return findings
+
+    def _check_new(self) -> Plan[None]:
+        """Record the doubts about episodes that have just been made."""
+        allowance = self._allowance()
+        if (findings := (yield from self._findings(self._spot_check(self._stored(), allowance)))) is not None:
+            doubts = {side: finding.doubt for side, finding in findings.items()}
+            self._state = self._history.record_check(doubts, allowance)
+
+    def _allowance(self) -> Allowance:
+        """From the speed of the shards that this run has simulated."""
+        timed = {key: made for key, made in self._made.items() if made.run_seconds}
+        if not timed:
+            return self._state.allowance
+        seconds = sum(made.run_seconds for made in timed.values())
+        episodes = sum(len(each) for each in self.plan.ranges(self.section.count) if self.shard_key(each) in timed)
+        steps = sum(entry.steps for made in timed.values() for entry in made.entries.values())
+        share = max(_CHECK_SHARE, _CHECK_SECONDS / len(self.sweep) / seconds)
+        return Allowance.within(share * episodes, share * steps)
 
     def produce(self) -> Plan[list[Manifest]]:
         """The dataset, or with several agents one for each, named `name/agent`."""
@@ -71,14 +188,22 @@ class Simulation:
         for entry in (entry for shard in shards for entry in shard.values()):
             groups.setdefault(entry.group, []).append(entry)
         check_shards(store, (entry for entries in groups.values() for entry in entries))
+        if self._needs_check:
+            yield from self._check_new()
         agents = sorted(groups, key=natural_order)
         recipe = {"key": self.recipe.key, **describe(self.section), "episodes": count}
         recipe |= {} if "" in groups else {"agents": agents}
+        recipe |= {"simulated_again": self._state.reason} if self._state.reason else {}
+        recipe.pop("check", None)
         for option in ("num_envs", "episodes_per_shard"):  # These change no episode, so they make no new version.
             if not self.recipe.native:
                 recipe.pop(option, None)
-        manifests = (Manifest.of(self._member(agent), recipe, groups[agent]) for agent in agents)
-        return [publish_manifest(store, replace(manifest, tags=self.tags)) for manifest in manifests]
+        published = []
+        for agent in agents:
+            manifest = Manifest.of(self._member(agent), recipe, groups[agent])
+            layout = _as_published(manifest.layout, agent, self._state.doubts)
+            published.append(publish_manifest(store, replace(manifest, layout=layout, tags=self.tags)))
+        return published
 
     def _member(self, group: str) -> str:
         return f"{self.name}/{group}" if group else self.name
@@ -100,6 +225,9 @@ class Simulation:
     def _recall(self) -> None:
         """Take the descriptions of shards from the last manifests, which spares reading them."""
         store, count = self.session.store, self.section.count
+        if self._is_recalled:
+            return
+        self._is_recalled = True
         if not (previous := self._previous()):
             return
         # Of a shard that the earlier `episodes` cut short, the manifests know only that part.
@@ -143,6 +271,25 @@ class Simulation:
         values = yield works
         self._made |= zip([key for key in keys if key not in self._made], values, strict=True)
         return [self._made[key] for key in keys]
+
+
+def _as_published(layout: Layout, agent: str, doubts: Mapping[str, str]) -> Layout:
+    """The shards' layout with the spot check's doubts, and without the columns that are untrue or say nothing."""
+    notes, dropped = dict(layout.notes), set()
+    if doubts:
+        notes["warnings"] = {
+            **notes.get("warnings", {}),
+            **{f"{side} repeats": doubts[side] for side in sorted(doubts)},
+        }
+    if agent in notes.get("acting", {}):
+        notes["acting"] = {"summary": notes["acting"][agent]}
+    if POLICY in doubts:
+        dropped |= {"log_prob", "action_probs"}
+    # Every shard of a wrapped environment has raw_reward, since it cannot know whether another will need it.
+    if REWARDS not in notes.get("warnings", {}) or "has.raw_reward" in layout.columns:
+        dropped.add("raw_reward")
+    columns = {name: column for name, column in layout.columns.items() if name.removeprefix("has.") not in dropped}
+    return Layout(columns, layout.spaces, notes)
 
 
 def _resolve(section: DatasetSection, resolver: Resolver, where: str) -> Recipe:

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Container
 
-from . import highway, metadrive
+from . import atari, highway, metadrive
 from .simulator import Adapter
 
 ADAPTERS = (
     metadrive.ADAPTER,
     highway.ADAPTER,
+    atari.ADAPTER,
     Adapter("pettingzoo", "pettingzoo", time_limit=lambda core: getattr(core, "max_cycles", None)),
 )
 

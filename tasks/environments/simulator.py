@@ -9,6 +9,7 @@ from ...storage.batch import Batch
 from ...storage.spaces import Space
 from ..batches.spaces import describe
 from ..usercode.code import Code
+from .innermost import StepWatcher
 from .reporters import MetricRegistry
 
 DEFAULT_MAX_STEPS = 10_000
@@ -24,6 +25,7 @@ class Simulator:
         limit: The step at which the rollout must truncate it; None if the environment does that itself.
         alone: Whether no second instance may exist in the process.
         borrowed: Whether it is the user's own instance, which is theirs to close.
+        watcher: Sees the innermost environment's steps, if it has wrappers.
     """
 
     env: Any
@@ -33,6 +35,7 @@ class Simulator:
     alone: bool = False
     borrowed: bool = False
     reporters: MetricRegistry = field(default_factory=MetricRegistry)
+    watcher: StepWatcher | None = None
 
     @property
     def core(self) -> Any:
@@ -42,6 +45,11 @@ class Simulator:
     def has_own_limit(self) -> bool:
         """False if `limit` is only the default for an environment that might never end."""
         return bool(self.max_steps or self.own_limit)
+
+    @property
+    def longest_episode(self) -> int | None:
+        """The lower of the job's limit and the environment's."""
+        return min(filter(None, [self.max_steps, self.own_limit]), default=None)
 
     @property
     def has_agents(self) -> bool:
@@ -87,8 +95,27 @@ class Simulator:
         return self.env.render()
 
     def close(self) -> None:
+        if self.watcher is not None:
+            self.watcher.remove()
         if not self.borrowed and hasattr(self.env, "close"):
             self.env.close()
+
+
+@dataclass(frozen=True)
+class NativeForm:
+    """What one package's vector environments need. They keep a time limit by themselves.
+
+    Attributes:
+        matches: Whether an innermost vector environment is one of them.
+        defaults: Arguments that make an id score as its plain form does.
+        largest_seed: Seeds must be below this.
+        differences: How it still differs from the plain form.
+    """
+
+    matches: Callable[[Any], bool]
+    defaults: Mapping[str, Any]
+    largest_seed: int
+    differences: str
 
 
 @dataclass(frozen=True)
@@ -96,7 +123,7 @@ class Adapter:
     """What one package's simulators need beyond Gymnasium's interface.
 
     Attributes:
-        package, extra: Its top-level module, and the extra that installs it.
+        package, extra: Its top-level module, and the extra that installs it, if there is one.
         one_engine: Whether a process can hold only one instance, which must not be touched from other threads.
         references: From a factory's kwargs, the options that name a class as `module:name`.
         task_kwargs: A factory's kwargs without those that choose a policy and not a task.
@@ -107,7 +134,7 @@ class Adapter:
     """
 
     package: str
-    extra: str
+    extra: str | None
     one_engine: bool = False
     references: Callable[[Mapping[str, Any]], Mapping[str, str]] = lambda kwargs: {}
     task_kwargs: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda kwargs: kwargs
@@ -115,3 +142,4 @@ class Adapter:
     building: Callable[[Code], AbstractContextManager[Code]] = nullcontext
     time_limit: Callable[[Any], object] = lambda core: None
     adapt: Callable[[Simulator], Simulator] = lambda simulator: simulator
+    native: NativeForm | None = None

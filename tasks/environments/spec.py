@@ -12,9 +12,12 @@ from ...storage.errors import InputError
 from ...storage.keys import content_key
 from ..usercode.code import Code
 from .adapters import ADAPTERS, adapters_in_use
+from .innermost import layers_of, watch
 from .registries import make_by_id
 from .reporters import MetricRegistry
 from .simulator import DEFAULT_MAX_STEPS, Simulator
+
+_STANDARD_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,13 @@ class EnvironmentSpec:
     @property
     def borrowed(self) -> bool:
         return self.code.kwargs is None
+
+    @property
+    def package(self) -> str | None:
+        """The top-level module that its id or factory comes from. None for a live object."""
+        source = (self.code.kwargs or {})["id"] if self.registered else self.code.target
+        reference = getattr(source, "entry_point", source)
+        return reference.partition(":")[0].partition(".")[0] if isinstance(reference, str) else None
 
     @property
     def one_engine(self) -> bool:
@@ -93,17 +103,13 @@ class EnvironmentSpec:
     def _limited(self, env: Any, reporters: MetricRegistry) -> Simulator:
         # The rollout counts steps for all environments at once, so these cost time and add nothing.
         taken_over = []
-        while type(env) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+        while type(env) in _STANDARD_WRAPPERS:
             taken_over += _time_limits([env])
             env = env.env
-        layers = [env]
-        while isinstance(layers[-1], gymnasium.Wrapper):
-            layers.append(layers[-1].env)
+        layers = layers_of(env)
         own = min([*taken_over, *_time_limits(layers), *_horizons(getattr(env, "unwrapped", env))], default=None)
         limit = min(filter(None, [self.max_steps, *taken_over]), default=None if own else DEFAULT_MAX_STEPS)
-        return Simulator(
-            env, self.max_steps, own, limit, alone=self.borrowed, borrowed=self.borrowed, reporters=reporters
-        )
+        return Simulator(env, self.max_steps, own, limit, self.borrowed, self.borrowed, reporters, watch(env))
 
 
 def _time_limits(layers: Sequence[Any]) -> list[int]:

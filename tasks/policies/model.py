@@ -1,6 +1,7 @@
 """A user's callable, made safe to call with NumPy arrays from any thread."""
 
 import copy
+import inspect
 import itertools
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ class Model:
 
     Attributes:
         bare_logits: Whether its plain [batch, n] output on a Discrete space means logits.
+        keeps_state: Whether it remembers its episodes by itself, until its `reset()` is called.
     """
 
     def __init__(self, function: Any, *, method: str | None = None) -> None:
@@ -34,9 +36,21 @@ class Model:
         self.function, self._call = function, function if method is None else getattr(function, method)
         self.bare_logits = self.is_module or getattr(function, "bare_logits", False) is True
         self.is_recurrent = hasattr(function, "initial_state")
+        self.keeps_state = not self.is_recurrent and _needs_no_argument(getattr(function, "reset", None))
         self._lock, self._copies = threading.RLock(), dict[str, Model]()
         tensors = itertools.chain(function.parameters(), function.buffers()) if self.is_module else ()
         self._weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+
+    @property
+    def rounds_coarsely(self) -> bool:
+        """Whether it may keep fewer digits than float32, as half precision and a GPU's convolutions do."""
+        is_half = self._weight is not None and self._weight.element_size() < 4
+        return is_half or ((torch := loaded_torch()) is not None and torch.cuda.is_initialized())
+
+    def reset(self) -> None:
+        """Have a model that keeps state forget it."""
+        with self.turn():
+            self.function.reset()
 
     def on(self, device: str) -> "Model":
         """This model on a device. It is copied there once."""
@@ -92,3 +106,11 @@ class Model:
         if self._weight is None:
             return tensor
         return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)
+
+
+def _needs_no_argument(method: Any) -> bool:
+    try:
+        inspect.signature(method).bind()
+    except (TypeError, ValueError):
+        return False
+    return True

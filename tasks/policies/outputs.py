@@ -1,6 +1,6 @@
 """Checks what a policy returned, and turns it into a distribution over the action space."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from .distributions import Categorical, Choice, Gaussian, Leaf, Normal, Point, U
 # Loose enough for a float32 softmax over many actions, and for no real mistake.
 _SUM_TOLERANCE = 1e-4
 
+Form: TypeAlias = Literal["actions", "probabilities", "logits", "bare logits", "Gaussian", "distribution"]
+
 
 class Reader:
     """Reads outputs for one part of the action space, which is not nested.
@@ -24,6 +26,9 @@ class Reader:
         greedy: Put all probability on the most likely action.
         live: The actions will be taken, so none may lie outside the space. A log, by contrast,
             knows only the actions that it happens to hold.
+
+    Attributes:
+        form: What the latest output was read as.
     """
 
     def __init__(
@@ -32,6 +37,7 @@ class Reader:
         self.space, self.labels, self.bare_logits, self.greedy, self.live = space, labels, bare_logits, greedy, live
         self.kind, self.shape, self.continuous = space["type"], shape_of(space), is_continuous(space)
         self.low, self.high = bounds(space)
+        self.form: Form = "actions"
         # Where the labels are numbers, such as item ids, a number from the policy is a label and not a code.
         self.numbered = labels is not None and all(label.removeprefix("-").isdecimal() for label in labels)
         if self.kind != "Box":
@@ -43,13 +49,18 @@ class Reader:
         if not isinstance(output, Categorical | Gaussian | np.ndarray):
             output = self._unwrap(output, rows)
         if isinstance(output, Categorical):
+            self.form = "logits" if output.probs is None else "probabilities"
             return self._choice(output, rows, allowed)
         if isinstance(output, Gaussian):
-            output = self._normal(output, rows)
+            self.form = "Gaussian"
+            return self._settled(self._normal(output, rows))
         if not isinstance(output, np.ndarray):
+            self.form = "Gaussian" if isinstance(output, Normal) else "distribution"
             return self._settled(output)
         if self.bare_logits and self.kind in ("Discrete", "MultiDiscrete") and output.shape == (rows, self.sizes.sum()):
+            self.form = "bare logits"
             return self._choice(Categorical(logits=output), rows, allowed)
+        self.form = "actions"
         if self.numbered and output.dtype.kind == "f" and np.isfinite(output).all() and not (output % 1).any():
             output = output.astype(np.int64)
         if self.labels is not None and output.dtype.kind in ("OUTiu" if self.numbered else "OUT"):

@@ -14,9 +14,10 @@ from ..batches.views import Views, views_of
 from ..usercode.code import Code, user_traceback
 from .distributions import ActionDistribution, Choice, Leaf
 from .frames import as_frame, wants_frame
+from .meanings import OutputNames
 from .model import Model
-from .outputs import Reader
-from .suitability import check_spaces, declared_spaces
+from .outputs import Form, Reader
+from .suitability import check_numbering, check_spaces, declared_spaces
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class PolicySpec:
     Attributes:
         action_mask: The column that says which actions are allowed, such as `info.action_mask`.
         device: Where to put a torch module. A policy file's loader is given its own.
+        outputs: What a factory's or a live policy's outputs mean, in order. A policy file's loader is told itself.
     """
 
     code: Code | None = None
@@ -33,22 +35,24 @@ class PolicySpec:
     deterministic: bool = False
     action_mask: str | None = None
     device: str | None = None
+    outputs: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
-        options = [[self.action_mask, self.device]] if self.action_mask or self.device else []
+        options: list[Any] = [[self.action_mask, self.device]] if self.action_mask or self.device else []
+        options += [{"outputs": self.outputs}] if self.outputs else []
         return content_key(self.code and self.code.key, float(self.epsilon), self.deterministic, *options)
 
     @property
     def label(self) -> str:
         return "policy random" if self.code is None else self.code.label
 
-    def load(self) -> Model | None:
-        """The user's callable, built once a process."""
+    def load(self, *, fresh: bool = False) -> Model | None:
+        """The user's callable, built once a process. With `fresh`, it is built again and not kept."""
         if self.code is None:
             return None
         try:
-            model = self.code.shared(_prepare)
+            model = _prepare(self.code.build()) if fresh else self.code.shared(_prepare)
             return model if self.device is None else model.on(self.device)
         except InputError as error:
             if str(error).startswith(self.label):
@@ -69,25 +73,38 @@ class Policy:
 
     Args:
         labels: A stored dataset's label tables; None in a rollout.
+        model: The loaded policy, if it is not to be the one that the process shares.
     """
 
     def __init__(
-        self, spec: PolicySpec, spaces: Mapping[str, Space], labels: Mapping[str, tuple[str, ...]] | None = None
+        self,
+        spec: PolicySpec,
+        spaces: Mapping[str, Space],
+        labels: Mapping[str, tuple[str, ...]] | None = None,
+        *,
+        model: Model | None = None,
     ) -> None:
         self.spec, self.spaces, self.labels = spec, spaces, labels or {}
-        self.model = spec.load()
+        self.model = model or spec.load()
         function = None if self.model is None else self.model.function
         self.action_leaves = leaves(spaces["action"], "action")
         self.views = self._views(function)
         self._wants_frame = wants_frame(function) and self.views is None
-        bare_logits = self.model is not None and self.model.bare_logits
-        greedy = spec.deterministic or getattr(function, "greedy", False) is True
+        self._outputs = OutputNames(spec.outputs) if spec.outputs else None
+        bare_logits = self.model is not None and self.model.bare_logits and not spec.outputs
+        self.has_q_values = "q_values" in spec.outputs or getattr(function, "greedy", False) is True
+        greedy = spec.deterministic or self.has_q_values
         self._readers = {
             name: Reader(
                 leaf, labels=self.labels.get(name), bare_logits=bare_logits, greedy=greedy, live=labels is None
             )
             for name, leaf in self.action_leaves.items()
         }
+
+    @property
+    def forms(self) -> list[Form]:
+        """What the parts of its latest output were read as."""
+        return list(dict.fromkeys(reader.form for reader in self._readers.values()))
 
     def _views(self, function: Any) -> Views | None:
         try:
@@ -103,6 +120,8 @@ class Policy:
         spec, function = self.spec, None if self.model is None else self.model.function
         # What a policy with views calls its observation space may describe the views.
         given = self.spaces if self.views is None else {"action": self.spaces["action"]}
+        if getattr(function, "ignores_start", False) is True:
+            check_numbering(spec.label, self.spaces["action"])
         check_spaces(spec.label, declared_spaces(function), given)
         if self.model is None or spec.epsilon:
             for leaf in self.action_leaves.values():
@@ -145,6 +164,8 @@ class Policy:
 
     def _read(self, output: Any, rows: int, allowed: Bools | None) -> dict[str, Leaf]:
         space = self.spaces["action"]
+        if self._outputs is not None:
+            output = self._outputs.read(output)
         try:
             if "action" not in self._readers and not isinstance(output, Mapping | tuple | list):
                 raise TypeError  # An array's rows are not its parts.

@@ -15,6 +15,7 @@ from ..support.heartbeat import heartbeat
 from .acting import rescale
 from .distributions import ActionDistribution
 from .masks import mask_columns, stored_mask
+from .model import Model
 from .policy import Policy, PolicySpec
 from .recurrence import States, in_time_order
 from .suitability import in_unit_range
@@ -34,13 +35,16 @@ def columns_to_score(spec: PolicySpec, spaces: Mapping[str, Space], *, final: bo
     return list(dict.fromkeys(columns))
 
 
-def score(spec: PolicySpec, batch: Batch, *, final: bool = False) -> Iterator[tuple[Ints, ActionDistribution]]:
+def score(
+    spec: PolicySpec, batch: Batch, *, final: bool = False, model: Model | None = None, most_rows: int = _BLOCK_ROWS
+) -> Iterator[tuple[Ints, ActionDistribution]]:
     """Yield (rows, their distribution) in blocks of bounded size, covering each step row once, in any order.
 
     With `final`, rows are episodes, and the distribution is at the observation after the last step.
+    `model` is the loaded policy, if it is not to be the one that the process shares.
     """
     spaces = {**batch.spaces, "action": in_unit_range(batch.spaces["action"])} if _rescaled(batch) else batch.spaces
-    policy = Policy(spec, spaces, batch.labels)
+    policy = Policy(spec, spaces, batch.labels, model=model)
     if policy.model is not None and "obs" not in batch.spaces:
         raise InputError(f"{spec.label} needs observations, and this dataset has none.")
     policy.check()
@@ -48,9 +52,16 @@ def score(spec: PolicySpec, batch: Batch, *, final: bool = False) -> Iterator[tu
         scorer = _Scorer(policy, batch, final)
     except InputError as error:
         raise InputError(f"{spec.label}: {error}") from None
+    size = min(scorer.size, most_rows)
+    if policy.model is not None and policy.model.keeps_state:
+        for length in np.unique(batch.length):
+            alike = np.flatnonzero(batch.length == length)
+            for start in range(0, len(alike), size):
+                yield from scorer.in_wave(alike[start : start + size])
+        return
     count = len(batch) if final or scorer.is_recurrent else batch.steps
-    for start in range(0, count, scorer.size):
-        block = np.arange(start, min(start + scorer.size, count))
+    for start in range(0, count, size):
+        block = np.arange(start, min(start + size, count))
         yield from scorer.in_order(block) if scorer.is_recurrent else [(block, scorer.alone(block))]
 
 
@@ -78,7 +89,7 @@ class _Scorer:
             for key, view in self.views.items()
             for name in leaf_names(view.data_col or key, self.batch.columns)
         )
-        self.size = min(max(_BLOCK_BYTES // max(row_bytes, 1), 1), _BLOCK_ROWS)
+        self.size = max(_BLOCK_BYTES // max(row_bytes, 1), 1)
 
     def alone(self, rows: Ints) -> ActionDistribution:
         """For consecutive rows, and a policy without state."""
@@ -110,6 +121,23 @@ class _Scorer:
         if self.final:
             state = states.take(np.arange(len(episodes)))
             yield episodes, self._answer(episodes, batch.length[episodes], episodes, state)[0]
+
+    def in_wave(self, episodes: Ints) -> list[tuple[Ints, ActionDistribution]]:
+        """Run a policy that keeps its own state over episodes of one length, so that each keeps its row."""
+        batch, model = self.batch, self.policy.model
+        assert model is not None
+        answers = []
+        with model.turn():  # No other thread may call it in between.
+            try:
+                model.reset()
+            except Exception as error:
+                raise self.policy.failure(error, "the start") from error
+            for _, time in in_time_order(batch.length[episodes]):
+                rows = batch.first_row[episodes] + time
+                answers.append((rows, self._answer(episodes, time, None if self.final else rows, None)[0]))
+            if self.final:
+                return [(episodes, self._answer(episodes, batch.length[episodes], episodes, None)[0])]
+        return answers
 
     def _answer(self, owner: Ints, time: Ints, masked: Ints | None, state: Any) -> tuple[ActionDistribution, Any]:
         inputs = take_views(self.views, self.batch, owner, time)

@@ -23,9 +23,19 @@ def check_spaces(label: str, own: Mapping[str, Space], given: Mapping[str, Space
         if name in own and name in given and not _fits(own[name], given[name]):
             raise InputError(
                 f"{label} was made for the {word} space {_show(own[name])}, but here it is {_show(given[name])}. "
-                "An environment needs the `wrappers` and `action_transform` that the policy was trained with, and a "
-                "log that lacks some actions needs `action_space`."
+                "An environment needs the `wrappers` for observations and actions that the policy was trained with, "
+                "and its `action_transform`. A log that lacks some actions needs `action_space`."
             )
+
+
+def check_numbering(label: str, space: Space) -> None:
+    """For a policy that numbers its actions from 0, whatever the start of the space that it was trained on."""
+    if np.any(space.get("start", 0)):
+        raise InputError(
+            f"{label} was trained on an action space with start={space['start']}, which Stable-Baselines3 ignores: it "
+            "gave the environment actions numbered from 0. To score it as it was trained, give the environment the "
+            "same action space with no start, and leave its `step` as it is."
+        )
 
 
 def _fits(own: Space, given: Space) -> bool:

@@ -12,6 +12,7 @@ from ...storage.batch import Array
 from ...storage.errors import InputError, RunError, suggest
 from ...storage.spaces import Space, leaves, shape_of
 from ..batches.spaces import stack, unstack
+from ..environments.native import NativeSimulator
 from ..environments.simulator import Simulator
 from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy, PolicySpec
@@ -19,7 +20,6 @@ from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .recipe import Recipe, is_named
 from .seeding import noise, noise_streams
-from .vector_loop import make_native, native_spaces
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,11 @@ def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec]) -> int:
 def _openings(recipe: Recipe) -> list[_Opening]:
     seed = int(recipe.reset_seeds(range(1))[0])
     if recipe.native:
-        with closing(make_native(recipe, 1)) as env:
-            spaces = native_spaces(env)
+        with closing(NativeSimulator(recipe.environment, 1)) as native:
+            native.autoreset_mode()
+            spaces = native.spaces
             with _first_reset(seed) as where:
-                obs = stack(spaces["obs"], "obs", unstack(env.reset(seed=seed)[0]))
+                obs = stack(spaces["obs"], "obs", unstack(native.reset(seed)[0]))
         return [_Opening(recipe.policy, spaces, obs, [], where)]
     with recipe.environment.opened() as [simulator], simulator.reporters.running():
         heartbeat()

@@ -14,7 +14,6 @@ import numpy as np
 
 from ...storage.batch import Batch
 from ...storage.errors import InputError, RollbookError, RunError
-from ...storage.keys import content_key
 from ...storage.layout import Notes
 from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
@@ -26,7 +25,7 @@ from .buffer import RolloutBuffer
 from .loops import Rollout
 from .recipe import Recipe
 from .report_buffer import ReportBuffer
-from .seeding import noise, noise_streams
+from .seeding import agent_seed, noise, noise_streams
 from .sync_loop import NO_TIME_LIMIT, add_simulators
 
 MAX_AGENTS = 1024
@@ -65,10 +64,9 @@ class _Agent:
 
     def __init__(self, recipe: Recipe, episodes: range, simulator: Simulator, agent: Any, width: int) -> None:
         self.spaces = simulator.agent_spaces(agent)
-        self.actor = Actor(Policy(recipe.policy_of(str(agent)), self.spaces), width, recipe.action_transform)
-        # By name, since the order in which agents appear depends on where a shard begins.
-        seed = int(content_key(recipe.seed, str(agent))[:16], 16)
-        self.streams = noise_streams(seed, np.arange(episodes.start, episodes.stop))
+        policy = Policy(recipe.policy_of(str(agent)), self.spaces)
+        self.actor = Actor(policy, width, recipe.action_transform, can_wait=False)
+        self.streams = noise_streams(agent_seed(recipe.seed, str(agent)), np.arange(episodes.start, episodes.stop))
         self.buffer, self.reports = RolloutBuffer(), ReportBuffer(range(episodes.start, sys.maxsize))
         self.joined: list[int] = []
 
@@ -100,6 +98,7 @@ class _AgentLoop:
             heartbeat(len(free), steps)
         groups: dict[str, Batch] = {}
         notes: dict[str, dict[str, Any]] = {"warnings": self.warnings}
+        notes["acting"] = {str(name): self.agents[name].actor.summary for name in sorted(self.agents, key=str)}
         for name in sorted(self.agents, key=str):
             groups[str(name)], own = self._finish(self.agents[name])
             notes |= {topic: {**facts, **notes.get(topic, {})} for topic, facts in own.items()}

@@ -8,6 +8,8 @@ import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.keys import content_key
+from ..environments.adapters import ADAPTERS
+from ..environments.native import native_form
 from ..environments.spec import EnvironmentSpec
 from ..policies.acting import ActionTransform
 from ..policies.policy import PolicySpec
@@ -17,6 +19,9 @@ from .seeding import reset_seeds
 
 # Raise this when the same recipe would store different episodes. Every dataset is then made again.
 PRODUCER_REVISION = 1
+
+# What these packages do follows from their version and their arguments, which a key holds.
+_KNOWN_PACKAGES = {"rollbook", "gymnasium", "stable_baselines3", "sb3_contrib", *(each.package for each in ADAPTERS)}
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,9 @@ class Recipe:
 
     @cached_property
     def key(self) -> str:
-        vectorization = ("native", self.num_envs) if self.native else None
+        vectorization: list[object] | None = ["native", self.num_envs] if self.native else None
+        if vectorization and (form := native_form(self.environment)):
+            vectorization.append(form.defaults)
         policy = [(pattern, spec.key) for pattern, spec in self.policies] or self.policy.key
         parts = self.environment.key, policy, self.callbacks and self.callbacks.key
         return content_key(PRODUCER_REVISION, *parts, self.seed, self.seeds, vectorization, self.action_transform)
@@ -56,6 +63,15 @@ class Recipe:
     @property
     def all_policies(self) -> list[PolicySpec]:
         return [spec for _, spec in self.policies] or [self.policy]
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether it runs code of the user's, which may read things that no key can see."""
+        environment = self.environment
+        others = [*environment.wrappers, self.callbacks, *(policy.code for policy in self.all_policies)]
+        codes = [code for code in others if code is not None]
+        packages = {environment.package, *map(_package_of, codes)}
+        return any(code.modules for code in (environment.code, *codes)) or not packages <= _KNOWN_PACKAGES
 
     def policy_of(self, agent: str) -> PolicySpec:
         """The policy under the agent's own name, or else under the first pattern that fits it."""
@@ -68,6 +84,10 @@ class Recipe:
         if self.seeds is not None:
             return np.array(self.seeds[episodes.start : episodes.stop], dtype=np.uint64)
         return reset_seeds(self.seed, np.arange(episodes.start, episodes.stop))
+
+
+def _package_of(code: Code) -> str | None:
+    return code.target.partition(":")[0].partition(".")[0] if isinstance(code.target, str) else None
 
 
 def is_named(agent: str, pattern: str) -> bool:

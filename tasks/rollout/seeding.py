@@ -6,6 +6,7 @@ Stored datasets grow by these rules, so changing one needs a new producer revisi
 import numpy as np
 
 from ...storage.batch import Floats, Ints
+from ...storage.keys import content_key
 from ..support.splitmix import GOLDEN, Words, mix, uniform
 
 _STEP_SHIFT = np.uint64(24)  # Leaves room for 16 million numbers a step.
@@ -27,6 +28,11 @@ def reset_seeds(seed: int, episodes: Ints) -> Words:
 def noise_streams(seed: int, episodes: Ints, stream: int = 0) -> Words:
     """Each episode's key for `noise`. Agents in one episode take different values of `stream`."""
     return mix(_keys(seed, 5 + stream)[-1] + episodes.astype(np.uint64) * GOLDEN)
+
+
+def agent_seed(seed: int, agent: str) -> int:
+    """The seed of one agent's noise. It goes by name, as the order in which agents appear depends on the shard."""
+    return int(content_key(seed, agent)[:16], 16)
 
 
 def noise(streams: Words, time: Ints, size: int) -> Floats:

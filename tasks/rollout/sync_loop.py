@@ -1,6 +1,7 @@
 """Steps a list of plain environments with one batched policy call a step.
 
 A slot whose episode ends takes the next one, until exactly the wanted episodes have run to their ends.
+Under a policy that keeps state of its own, the slots wait for each other instead, so episodes run in waves.
 """
 
 import math
@@ -16,6 +17,7 @@ from ...storage.batch import Array, Batch, Ints
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.layout import Notes
 from ..batches.spaces import stack, unstack
+from ..environments.innermost import same_rewards, wrapper_warnings
 from ..environments.reporters import MetricRegistry, direct_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
 from ..policies.acting import Actor, TimeStep
@@ -32,6 +34,7 @@ from .seeding import noise, noise_streams
 MAX_WIDTH = 256
 _BUILD_SECONDS = 2.0
 
+TIME_LIMIT = "no time limit"
 NO_TIME_LIMIT = (
     f"the environment has no time limit, so episodes were truncated at the default of {DEFAULT_MAX_STEPS:,} steps. "
     "Set max_steps to choose the limit."
@@ -77,23 +80,39 @@ class _Loop:
             self.seeds = list(map(first.reset_seed, episodes, self.seeds))
         self.streams = noise_streams(recipe.seed, np.arange(episodes.start, episodes.stop))
         self.buffer, self.hit_default_limit = RolloutBuffer(), False
-        self.slots, self.episode, self.time = np.arange(width), np.arange(width), np.zeros(width, np.int64)
-        self.started = width
+        self.is_wrapped, self.ended_early = first.watcher is not None, False
+        self.slots, self.episode, self.time = (np.zeros(0, np.int64) for _ in range(3))
+        self.started = 0
         self.obs: dict[str, Array] = {}
         self.infos: list[Any] = []
 
     def run(self) -> tuple[Batch, Notes]:
         with direct_reports(self._running_registry):
-            self.obs, self.infos = self._reset(self.slots)
-            while len(self.slots):
-                self._step()
+            while self.started < len(self.episodes):
+                self._start_wave()
+                while len(self.slots):
+                    self._step()
         self.buffer.episodes.add("seed", np.arange(len(self.seeds)), np.array(self.seeds, dtype=np.uint64))
-        warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_default_limit else {}
         batch = self.buffer.finish(self.spaces)
-        notes: Notes = {"skipped": self.buffer.skipped, "warnings": warnings}
+        changed_rewards = self.is_wrapped and not same_rewards(batch["reward"], batch["raw_reward"])
+        warnings = wrapper_warnings(changed_rewards=changed_rewards, ended_early=self.ended_early)
+        warnings |= {TIME_LIMIT: NO_TIME_LIMIT} if self.hit_default_limit else {}
+        notes: Notes = {"skipped": self.buffer.skipped, "warnings": warnings, "acting": {"summary": self.actor.summary}}
         if self.reports:
             batch, notes = self.reports.finish(batch, notes)
         return self.callbacks.finish(batch, notes) if self.callbacks else (batch, notes)
+
+    def _start_wave(self) -> None:
+        """Start an episode in every slot, while there are any."""
+        count = min(len(self.simulators), len(self.episodes) - self.started)
+        self.slots, self.time = np.arange(count), np.zeros(count, np.int64)
+        self.episode = self.started + self.slots
+        self.started += count
+        self.obs, self.infos = self._reset(self.slots)
+
+    def _take_raw_rewards(self, slots: list[int]) -> Array:
+        watchers = (self.simulators[slot].watcher for slot in slots)
+        return np.array([watcher.take_reward() if watcher else np.nan for watcher in watchers])
 
     def _running_registry(self) -> MetricRegistry | None:
         """Worked out when a reporter asks, so that no step pays for announcing its environment."""
@@ -127,6 +146,10 @@ class _Loop:
             raise self._failure(error, len(results)) from error
         self.turn = None
         obs, columns["reward"], terminated, truncated, infos = self._checked(self._unpack_steps, results)
+        if self.is_wrapped:
+            columns["raw_reward"] = self._take_raw_rewards(slots)
+            watchers = (simulators[slot].watcher for slot in self.slots[terminated | truncated].tolist())
+            self.ended_early |= any(not watcher.is_over for watcher in watchers if watcher)
         rows = self.buffer.add_step(self.episode, self.time, {**self.obs, **columns})
         if any(infos):
             self.buffer.steps.add_values("info", rows, infos)
@@ -154,7 +177,7 @@ class _Loop:
                 if self.reports:
                     registry = self.simulators[slot].reporters
                     self.reports.add(episode, registry, registry.stop_recording())
-        waiting = len(self.episodes) - self.started
+        waiting = 0 if self.actor.in_waves else len(self.episodes) - self.started
         refilled, idle = rows[:waiting], rows[waiting:]
         if len(refilled):
             self.episode[refilled] = np.arange(self.started, self.started + len(refilled))
@@ -187,6 +210,8 @@ class _Loop:
             raise self._failure(error, rows[len(results)]) from error
         self.turn = None
         obs, infos = self._checked(self._unpack_resets, results, rows)
+        if self.is_wrapped:
+            self._take_raw_rewards(slots)  # Steps that a wrapper takes within `reset` are no part of the episode.
         if any(infos):
             self.buffer.episodes.add_values("reset_info", self.episode[rows], infos)
         if self.reports:

@@ -18,6 +18,9 @@ from ..support.timeout import timed
 from .checks import try_recipe
 from .loops import Rollout, choose_loop
 from .recipe import Recipe
+from .spot_check.findings import Finding
+from .spot_check.sample import Allowance, Sample, StoredShard
+from .spot_check.sides import SIDES
 
 # Two Python loops on two threads only slow each other down, and would share any global state.
 _SIMULATING = threading.Lock()
@@ -70,8 +73,8 @@ def _run(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollou
     groups, notes = loop.run(recipe, episodes, simulators)
     if len(simulators) > 1 and _global_generators() != generators:
         warnings["global generator"] = _GLOBAL_GENERATOR
-    if limits := [limit for limit in (first.max_steps, first.own_limit) if limit]:
-        notes = {**notes, "limits": {"max_steps": min(limits)}}
+    if first.longest_episode:
+        notes = {**notes, "limits": {"max_steps": first.longest_episode}}
     return groups, {**notes, "warnings": {**notes["warnings"], **warnings}}
 
 
@@ -96,6 +99,16 @@ def check_recipe(recipe: Recipe, targets: Sequence[PolicySpec] = ()) -> int:
     """Try the policy, and the targets that will be scored. Returns the bytes that one step observes."""
     with _SIMULATING, timed():
         return try_recipe(recipe, targets)
+
+
+def spot_check(
+    store: Store, recipe: Recipe, shards: Sequence[StoredShard], allowance: Allowance, skipped: Sequence[str]
+) -> dict[str, Finding]:
+    """For each side that is not `skipped`, how it no longer gives what is stored, if it does not."""
+    sample = Sample.read(store, shards, allowance)
+    with _SIMULATING, timed():
+        findings = {side: check(recipe, sample) for side, check in SIDES.items() if side not in skipped}
+    return {side: finding for side, finding in findings.items() if finding is not None}
 
 
 def _global_generators() -> object:

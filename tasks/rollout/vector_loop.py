@@ -6,11 +6,9 @@ first N to start are run to their ends, since the first N to finish would favor 
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
@@ -18,7 +16,9 @@ from ...storage.batch import Array, Batch, Bools, Ints
 from ...storage.errors import InputError, RunError
 from ...storage.layout import Notes
 from ...storage.spaces import flatten, leaves, nest
-from ..batches.spaces import cast, describe, stack
+from ..batches.spaces import cast, stack
+from ..environments.innermost import same_rewards, wrapper_warnings
+from ..environments.native import NativeSimulator
 from ..environments.reporters import unheard_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
 from ..policies.acting import Actor, TimeStep
@@ -29,48 +29,43 @@ from .buffer import Columns, RolloutBuffer
 from .loops import Rollout
 from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
-from .sync_loop import NO_TIME_LIMIT
+from .sync_loop import NO_TIME_LIMIT, TIME_LIMIT
 
 MAX_WIDTH = 8192
 _IDLE = -1
 
 
-def make_native(recipe: Recipe, width: int) -> Any:
-    """The vector environment: Gymnasium's native one for an id, or a factory's given `num_envs`."""
-    spec = recipe.environment
-    if spec.registered:
-        env = replace(spec.code, target="gymnasium:make_vec").build(
-            num_envs=width, vectorization_mode="vector_entry_point"
-        )
-    else:
-        env = spec.code.build(num_envs=width)
-    if not hasattr(env, "single_action_space"):
-        raise InputError(f"vectorization: native needs a vector environment, and {spec.code.label} is not one.")
-    return env
+def native_width(recipe: Recipe, episodes: range) -> int:
+    """Idle slots are still simulated at the end, so each should have several episodes to run."""
+    return min(recipe.num_envs or min(MAX_WIDTH, max(len(episodes) // 8, 32)), len(episodes))
 
 
-def native_spaces(env: Any) -> dict[str, Any]:
-    return {"obs": describe(env.single_observation_space), "action": describe(env.single_action_space)}
+def native_seed(recipe: Recipe, episode: int) -> int:
+    """The seed of a reset of all slots, after which the first slot runs `episode`."""
+    return int(reset_seeds(recipe.seed, np.array([episode]))[0])
 
 
 def run_native(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
     """Run `episodes` in one vector environment of its own, so `simulators` is empty."""
-    # Idle slots are still simulated at the end, so each should have several episodes to run.
-    width = min(recipe.num_envs or min(MAX_WIDTH, max(len(episodes) // 8, 32)), len(episodes))
     why = "vectorization: native cannot tell which episode a report is from. Remove it, or put the values in info."
-    with unheard_reports(why) as warnings, closing(make_native(recipe, width)) as env:
-        batch, notes = _NativeLoop(recipe, episodes, env).run()
+    width = native_width(recipe, episodes)
+    with unheard_reports(why) as warnings, closing(NativeSimulator(recipe.environment, width)) as simulator:
+        batch, notes = _NativeLoop(recipe, episodes, simulator).run()
+        # Building the plain form takes time, and one shard's warning is the whole dataset's.
+        if episodes.start == 0 and (differences := simulator.differences()):
+            warnings["native form"] = differences
     return {"": batch}, {**notes, "warnings": {**notes["warnings"], **warnings}}
 
 
 class _NativeLoop:
     """`episode` and `time` have a row for every slot; an idle slot's steps are thrown away."""
 
-    def __init__(self, recipe: Recipe, episodes: range, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
-        self.recipe, self.episodes, self.env, self.spaces = recipe, episodes, env, native_spaces(env)
-        self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    def __init__(self, recipe: Recipe, episodes: range, simulator: NativeSimulator) -> None:
+        self.recipe, self.episodes, self.simulator, self.spaces = recipe, episodes, simulator, simulator.spaces
+        self.env = env = simulator.env
+        self.mode, self.ended_early = simulator.autoreset_mode(), False
         self.actor = Actor(Policy(recipe.policy, self.spaces), env.num_envs, recipe.action_transform)
-        self.has_limit = bool(recipe.environment.max_steps or getattr(env.spec, "max_episode_steps", None))
+        self.has_limit = bool(recipe.environment.max_steps or simulator.has_own_limit)
         self.limit = recipe.environment.max_steps or (np.inf if self.has_limit else DEFAULT_MAX_STEPS)
         self.streams = noise_streams(recipe.seed, np.arange(episodes.start, episodes.stop))
         self.buffer, self.started, self.hit_limit = RolloutBuffer(), 0, False
@@ -83,13 +78,16 @@ class _NativeLoop:
         while (live := np.flatnonzero(self.episode != _IDLE)).size or self.started < len(self.episodes):
             if live.size:
                 self._step(live)
-            else:  # The start, or every slot was cut off at max_steps and may never reset itself.
-                self.seed = int(reset_seeds(self.recipe.seed, np.array([self.episodes[self.started]]))[0])
-                obs, info = self._call(self.env.reset, seed=self.seed)
+            else:  # The start of a wave, or every slot was cut off at max_steps and may never reset itself.
+                self.seed = native_seed(self.recipe, self.episodes[self.started])
+                obs, info = self._call(self.simulator.reset, self.seed)
                 self.obs, self.resetting = self._columns(obs), np.zeros_like(self.resetting)
                 self._begin(~self.resetting, info)
-        warnings = {"no time limit": NO_TIME_LIMIT} if self.hit_limit and not self.has_limit else {}
-        return self.buffer.finish(self.spaces), {"skipped": self.buffer.skipped, "warnings": warnings}
+        batch = self.buffer.finish(self.spaces)
+        changed_rewards = "raw_reward" in batch and not same_rewards(batch["reward"], batch["raw_reward"])
+        warnings = wrapper_warnings(changed_rewards=changed_rewards, ended_early=self.ended_early)
+        warnings |= {TIME_LIMIT: NO_TIME_LIMIT} if self.hit_limit and not self.has_limit else {}
+        return batch, {"skipped": self.buffer.skipped, "warnings": warnings, "acting": {"summary": self.actor.summary}}
 
     def _step(self, live: Ints) -> None:
         episode, time = self.episode[live], self.time[live]
@@ -105,6 +103,9 @@ class _NativeLoop:
         after, reward, terminated, truncated, info = self._call(self.env.step, actions)
         self.obs, done = self._columns(after), np.logical_or(terminated, truncated)
         columns["reward"] = np.asarray(reward)[live].astype(np.float64)
+        if (raw_rewards := self.simulator.take_raw_rewards()) is not None:
+            columns["raw_reward"] = raw_rewards[live]
+            self.ended_early |= self.simulator.ended_early(np.asarray(terminated, bool))
         rows = self.buffer.add_step(episode, time, {**obs, **columns})
         self.actor.observe(now, columns)
         self.time += 1
@@ -112,12 +113,14 @@ class _NativeLoop:
         ended = live[(done | at_limit)[live]]
         final = {name: values[ended] for name, values in self.obs.items()}
         if self.mode == AutoresetMode.SAME_STEP and done.any():
+            if "final_obs" not in info:
+                raise InputError("under autoreset_mode SAME_STEP, a step that ends an episode needs info['final_obs'].")
             info = dict(info)
             last_obs, last_info, over = info.pop("final_obs"), info.pop("final_info", {}), done[live]
             _record(self.buffer.steps, "info", last_info, live[over], rows[over])
             _record(self.buffer.steps, "info", info, live[~over], rows[~over])
             if over.any():
-                for name, values in stack(self.spaces["obs"], "obs", list(last_obs[live[over]])).items():
+                for name, values in stack(self.spaces["obs"], "obs", [last_obs[slot] for slot in live[over]]).items():
                     final[name][done[ended]] = values
         else:
             _record(self.buffer.steps, "info", info, live, rows)
@@ -140,7 +143,9 @@ class _NativeLoop:
         elif self.mode == AutoresetMode.DISABLED and done.any():
             obs, info = self._call(self.env.reset, options={"reset_mask": done})
             self.obs = self._columns(obs)
-        self._begin(fresh, info)
+            self.simulator.take_raw_rewards()
+        if not self.actor.in_waves:
+            self._begin(fresh, info)
 
     def _begin(self, fresh: Bools, info: Mapping[str, Any]) -> None:
         slots = np.flatnonzero(fresh)[: len(self.episodes) - self.started]

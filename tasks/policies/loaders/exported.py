@@ -12,11 +12,8 @@ from ....storage.errors import InputError
 from ....storage.extras import require
 from ...batches.nested import map_arrays
 from ...support.tensors import to_numpy, torch_device
-from ..distributions import Categorical, Gaussian
+from ..meanings import OutputNames
 from .table import LoadOptions
-
-_ALONE = ("logits", "probs", "q_values", "actions")
-_SYNONYMS = {"probabilities": "probs", "action": "actions", "mu": "mean", "sigma": "std"}
 
 
 @dataclass(frozen=True)
@@ -128,28 +125,18 @@ class Exported:
 
     def __init__(self, network: Network, outputs: Sequence[str], normalizer: Callable[[Any], Any] | None) -> None:
         self._network, self._normalizer, self._is_tried = network, normalizer, False
-        if len(outputs) > len(network.outputs):
-            raise InputError(f"`outputs` names {len(outputs)} outputs, but it has only {len(network.outputs)}.")
-        self._names = [_SYNONYMS.get(name, name) for name in outputs or network.outputs]
-        self._is_gaussian = "mean" in self._names and bool({"std", "log_std"} & {*self._names})
-        self._meaning = next((name for name in _ALONE if name in self._names), None)
-        self.greedy, self.bare_logits = self._meaning == "q_values", self._meaning is None
-        if not (self._is_gaussian or self._meaning) and (outputs or len(self._names) > 1):
-            raise InputError(
-                f"it is unclear what its outputs {self._names} mean. List them in order under `outputs:`, with one "
-                f"of {', '.join(_ALONE)}, or with mean and either std or log_std."
-            )
+        self._outputs = OutputNames(outputs or network.outputs)
+        self._outputs.require_count(len(network.outputs))
+        if outputs or len(network.outputs) > 1:
+            self._outputs.require_meaning()
+        self.greedy, self.bare_logits = self._outputs.meaning == "q_values", self._outputs.meaning is None
 
     def __call__(self, obs: Any) -> Any:
         arrays = self._arrays(obs if self._normalizer is None else self._normalizer(obs))
         answer = self._run(arrays)
         if not self._is_tried:
             self._try(arrays, answer)
-        if self._is_gaussian:
-            return Gaussian(*answer)
-        if self._meaning in (None, "actions"):
-            return answer[0]
-        return Categorical(probs=answer[0]) if self._meaning == "probs" else Categorical(logits=answer[0])
+        return self._outputs.answer(answer)
 
     def _arrays(self, obs: Any) -> list[Array]:
         """An array for each input: a Dict's parts by name, and a Tuple's in order."""
@@ -179,12 +166,7 @@ class Exported:
         return [np.concatenate(parts)[:rows] for parts in zip(*answers, strict=True)]
 
     def _once(self, arrays: list[Array]) -> list[Array]:
-        """The outputs that are used, each with a batch axis."""
-        named = dict(zip(self._names, self._network.run(arrays), strict=False))
-        if not self._is_gaussian:
-            return [named[self._meaning or self._names[0]]]
-        std = named["std"] if "std" in named else np.exp(named["log_std"].astype(np.float64))
-        return list(np.broadcast_arrays(named["mean"], std))
+        return self._outputs.used(self._network.run(arrays))
 
     def _try(self, arrays: list[Array], answer: Sequence[Array]) -> None:
         """Refuse, on the first call, two kinds of network whose numbers would look right."""
@@ -194,7 +176,7 @@ class Exported:
                 "Export it in evaluation mode, to return its distribution or its most likely action."
             )
         values = answer[0]
-        is_bare = self._meaning is None and not self._is_gaussian and values.ndim == 2 and values.shape[1] > 1
+        is_bare = self.bare_logits and values.ndim == 2 and values.shape[1] > 1
         if is_bare and values.min() >= 0 and np.allclose(values.sum(axis=1), 1):
             raise InputError("its output looks like probabilities. Say `outputs: probs`, or logits, or actions.")
         self._is_tried = True

@@ -6,6 +6,7 @@ import cloudpickle
 import numpy as np
 import torch
 import torch.distributions as td
+from gymnasium import spaces
 
 from ....storage.errors import InputError
 from ...support.tensors import torch_device
@@ -32,13 +33,23 @@ def wrap(policy: Any, normalizer: Normalizer | None) -> "Sb3Policy":
     return (Recurrent if hasattr(policy, "lstm_actor") else Sb3Policy)(policy, normalizer)
 
 
+def _from_zero(space: Any) -> Any:
+    """The actions that the model really gives. Stable-Baselines3 numbers them from 0, whatever the space's start."""
+    if isinstance(space, spaces.Discrete) and space.start:
+        return spaces.Discrete(space.n)
+    if isinstance(space, spaces.MultiDiscrete) and space.start.any():
+        return spaces.MultiDiscrete(space.nvec)
+    return space
+
+
 class Sb3Policy:
     """Gives the distribution that `predict` samples from, before any clipping. A Q-network is greedy."""
 
     def __init__(self, policy: Any, normalizer: Normalizer | None) -> None:
         policy.set_training_mode(False)
         self._policy, self._normalizer = policy, normalizer
-        self.observation_space, self.action_space = policy.observation_space, policy.action_space
+        self.observation_space, self.action_space = policy.observation_space, _from_zero(policy.action_space)
+        self.ignores_start, self.is_normalized = self.action_space is not policy.action_space, normalizer is not None
         self.greedy = hasattr(policy, "q_net") or hasattr(policy, "quantile_net")
         self.needs_mask = any(kind.__name__.startswith("Maskable") for kind in type(policy).__mro__)
         if normalizer is not None and normalizer.shapes and self._has_images():

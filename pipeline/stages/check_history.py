@@ -1,0 +1,71 @@
+"""What spot checks have found of a recipe's episodes, and how often those have been simulated afresh.
+
+Each time is a *generation*, with shards of its own. Generation 0 has the recipe's own keys.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+
+from ...storage.keys import content_key
+from ...storage.store import Store
+from ...tasks.rollout.spot_check.sample import Allowance
+
+
+@dataclass(frozen=True)
+class CheckState:
+    """The newest generation.
+
+    Attributes:
+        reason: Why it took the place of the one before.
+        doubts: A sentence for each side that did not repeat when the episodes were new.
+        allowance: How much the last check replayed. Later ones replay the same, so that they are not stricter.
+    """
+
+    generation: int = 0
+    reason: str | None = None
+    is_checked: bool = False
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    allowance: Allowance = field(default_factory=Allowance)
+
+
+class CheckHistory:
+    """Numbered documents, of which the last holds the state. The loser of a race builds on the winner's."""
+
+    def __init__(self, store: Store, recipe_key: str) -> None:
+        self._store, self._recipe_key = store, recipe_key
+        self._folder = f"plans/{content_key(recipe_key, 'checks')}"
+        self._load()
+
+    def _load(self) -> None:
+        self._version = max(self._store.versions(self._folder), default=0)
+        self.state = CheckState()
+        if self._version:
+            saved = self._store.get_document(f"{self._folder}/{self._version}.json")
+            self.state = CheckState(**saved | {"allowance": Allowance(**saved["allowance"])})
+
+    def _save(self, state: CheckState) -> None:
+        self._store.put_document(f"{self._folder}/{self._version + 1}.json", asdict(state))
+        self._load()
+
+    @property
+    def key(self) -> str:
+        """What the newest generation's plan and shards are named from."""
+        generation = self.state.generation
+        return content_key(self._recipe_key, "generation", generation) if generation else self._recipe_key
+
+    def start_generation(self, reason: str) -> None:
+        """Begin the next generation, or join it if another run has just begun it."""
+        generation = self.state.generation + 1
+        while self.state.generation < generation:
+            self._save(CheckState(generation, reason))
+
+    def record_check(self, doubts: Mapping[str, str], allowance: Allowance) -> CheckState:
+        """The state of the generation that was checked, which another run may have replaced meanwhile."""
+        while True:
+            state = self.state
+            checked = replace(state, is_checked=True, doubts={**doubts, **state.doubts}, allowance=allowance)
+            if state.is_checked and (checked.doubts, allowance) == (state.doubts, state.allowance):
+                return state
+            self._save(checked)
+            if self.state.generation != state.generation:
+                return checked

@@ -1,0 +1,91 @@
+"""Sees what the innermost environment pays and when it ends, whatever its wrappers make of that."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import TimeLimit
+
+from ...storage.batch import Array
+
+REWARDS, ENDINGS = "wrapped rewards", "wrapped endings"
+_CHANGED_REWARDS = (
+    "a wrapper changes the environment's rewards, so `return` is not the environment's own score. That score is "
+    "PERFORMANCE/raw_return. Wrappers that clip, scale or normalize rewards are for training: leave them out."
+)
+_EARLY_ENDINGS = (
+    "a wrapper ends episodes that the environment has not ended, as one that stops at a lost life does. Returns then "
+    "cover only part of a game. Leave that wrapper out, or set terminal_on_life_loss to false."
+)
+
+
+class StepWatcher:
+    """Takes the place of the innermost environment's `step`, for a single or a vector environment.
+
+    Attributes:
+        ended: Whether the latest inner step ended the episode.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._core, self._step = env.unwrapped, env.unwrapped.step
+        self._is_vector = isinstance(self._core, gymnasium.vector.VectorEnv)
+        self._was_patched = "step" in vars(self._core)
+        self._time_limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
+        self._reward: Any = 0.0
+        self.ended: Any = False
+        self._core.step = self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        answer = self._step(*args, **kwargs)
+        try:
+            _, reward, terminated, truncated, _ = answer
+            self._reward = self._reward + (np.asarray(reward, np.float64) if self._is_vector else _number(reward))
+            self.ended = np.logical_or(terminated, truncated) if self._is_vector else bool(terminated or truncated)
+        except (TypeError, ValueError, RuntimeError):  # A wrapper is there to mend it, as for several objectives.
+            self._reward, self.ended = np.nan, True
+        return answer
+
+    def take_reward(self) -> Any:
+        """The sum of the inner rewards since the last call, as a wrapper may take several steps for one."""
+        reward, self._reward = self._reward, 0.0
+        return reward
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the environment itself, or a time limit, has ended the episode."""
+        timed_out = any((limit._elapsed_steps or 0) >= limit._max_episode_steps for limit in self._time_limits)
+        return bool(self.ended) or timed_out
+
+    def remove(self) -> None:
+        if self._was_patched:
+            self._core.step = self._step
+        else:
+            vars(self._core).pop("step", None)
+
+
+def _number(reward: Any) -> float:
+    return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+
+
+def layers_of(env: Any) -> list[Any]:
+    """Gymnasium's wrappers from the outside in, and then what they wrap."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def watch(env: Any) -> StepWatcher | None:
+    """None if nothing wraps the environment."""
+    if len(layers_of(env)) == 1:
+        return None
+    return env.unwrapped.step if isinstance(env.unwrapped.step, StepWatcher) else StepWatcher(env)
+
+
+def same_rewards(rewards: Array, raw_rewards: Array) -> bool:
+    """Up to a rounding to float32. A raw reward of NaN is one that could not be seen."""
+    return bool((np.isclose(rewards, raw_rewards, rtol=1e-6, atol=1e-9) | np.isnan(raw_rewards)).all())
+
+
+def wrapper_warnings(*, changed_rewards: bool, ended_early: bool) -> dict[str, str]:
+    return ({REWARDS: _CHANGED_REWARDS} if changed_rewards else {}) | ({ENDINGS: _EARLY_ENDINGS} if ended_early else {})

@@ -1,0 +1,59 @@
+"""One line on how a rollout's actions were chosen."""
+
+from pathlib import Path
+
+from .files import LOADER
+from .outputs import Form
+from .policy import Policy
+
+_SAMPLED: dict[Form, str] = {
+    "actions": "as the policy returned them",
+    "probabilities": "sampled from the policy's probabilities",
+    "logits": "sampled from the policy's logits",
+    "bare logits": "sampled from the network's output, read as logits (for Q-values, say `outputs: [q_values]`)",
+    "Gaussian": "sampled from the policy's Gaussian",
+    "distribution": "sampled from the policy's distribution",
+}
+_TRANSFORMS = {
+    "clip": "clipped to the bounds",
+    "rescale": "stretched from [-1, 1] to the bounds",
+    "none": "not clipped",
+}
+
+
+def acting_summary(policy: Policy, transform: str | None, *, in_waves: bool) -> str:
+    """For a policy that has acted. `transform` is None if no action is continuous."""
+    spec = policy.spec
+    parts = [_choice(policy)]
+    if spec.epsilon:
+        parts.append(f"uniform with probability {spec.epsilon:g}")
+    if spec.action_mask:
+        parts.append(f"among those that {spec.action_mask} allows")
+    if transform:
+        parts.append(_TRANSFORMS[transform])
+    if statistics := _statistics(policy):
+        parts.append(f"observations normalized with {statistics}")
+    if in_waves:
+        parts.append("reset() called before each wave of episodes")
+    return "; ".join(parts)
+
+
+def _choice(policy: Policy) -> str:
+    if policy.model is None:
+        return "the first or middle action" if policy.spec.deterministic else "uniformly at random"
+    if policy.forms == ["actions"]:
+        return _SAMPLED["actions"]
+    if policy.has_q_values:
+        return "greedy, by the highest Q-value"
+    if policy.spec.deterministic:
+        return "greedy, the most likely action"
+    return " and ".join(_SAMPLED[form] for form in policy.forms)
+
+
+def _statistics(policy: Policy) -> str | None:
+    code = policy.spec.code
+    if code is None or policy.model is None:
+        return None
+    if isinstance(code.target, str) and code.target == LOADER and (file := (code.kwargs or {}).get("normalize")):
+        return Path(file.path).name
+    return "the model's own VecNormalize" if getattr(policy.model.function, "is_normalized", False) is True else None

@@ -1,0 +1,1 @@
+"""Checks that a few stored episodes still come out of a fresh environment and a freshly loaded policy."""

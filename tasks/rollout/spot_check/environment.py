@@ -1,0 +1,195 @@
+"""The environment's side: given the stored seeds and actions, does it answer as it did?"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ....storage.batch import Array, Batch
+from ....storage.errors import InputError
+from ....storage.spaces import flatten
+from ...batches.spaces import stack, unstack
+from ...environments.innermost import ENDINGS, same_rewards
+from ...environments.native import NativeSimulator
+from ...environments.reporters import unheard_reports
+from ...environments.simulator import Simulator
+from ...support.heartbeat import heartbeat
+from ..recipe import Recipe
+from ..replay import Mismatch, applied_actions, check_same_spaces, compare, replay_episode
+from ..sync_loop import TIME_LIMIT
+from ..vector_loop import native_seed, native_width
+from .findings import Finding
+from .sample import Excerpt, Sample, read_episodes
+
+_ABSOLUTE, _RELATIVE = 1e-9, 1e-6
+_EPISODES_TO_DIAGNOSE = 4
+
+_LEAKS = (
+    "the environment carries state from one episode into the next, so results depend on num_envs and the shard size",
+    "Freeze a running normalizer such as NormalizeObservation, or move it into the policy. Choose each start from "
+    "self.np_random, and not from a counter. `fresh_env: true` makes every episode a new instance's first, which "
+    "mends only a reset that leaves something behind.",
+)
+_WANDERS = (
+    "the environment does not repeat an episode from its seed and actions",
+    "Have `reset` call super().reset(seed=seed), and draw every random number from self.np_random. Keep no state in "
+    "a class or a module. If it cannot repeat, say `check: false`.",
+)
+
+# Replays one episode in an instance, and says where that first differs.
+Replay: TypeAlias = Callable[[Any], str | None]
+
+
+@dataclass(frozen=True)
+class _Replays:
+    """`run` takes some of the replays, and runs them in turn, starting with a new instance."""
+
+    replays: Sequence[Replay]
+    run: Callable[[Sequence[Replay]], Iterator[str | None]]
+
+
+def check_environment(recipe: Recipe, sample: Sample) -> Finding | None:
+    """One instance replays the episodes in another order than they were made in, so any state that it carries shows."""
+    plan = _native_replays(recipe, sample) if recipe.native else _plain_replays(recipe, sample)
+    differences = list(plan.run(plan.replays))
+    if differences[-1] is None:
+        return None
+    # If new instances agree with each other, the difference came from what an instance had run before.
+    suspects = plan.replays[len(differences) - 1 :][:_EPISODES_TO_DIAGNOSE]
+    repeats = all(list(plan.run([replay])) == list(plan.run([replay])) for replay in suspects)
+    cause, remedy = _LEAKS if repeats and not recipe.environment.fresh else _WANDERS
+    if recipe.environment.borrowed:  # There are no new instances to tell the two apart.
+        cause, remedy = f"{_WANDERS[0]}, or carries state from one episode into the next", _WANDERS[1]
+    if recipe.callbacks is not None:
+        remedy += " Callbacks do not run in a replay, so one that changes the environment has this effect too."
+    return Finding(differences[-1], cause, remedy)
+
+
+def _attempt(replay: Replay, simulator: Any) -> str | None:
+    try:
+        return replay(simulator)
+    except InputError as error:  # It would be refused if it were run now.
+        return str(error).rstrip(".")
+
+
+def _plain_replays(recipe: Recipe, sample: Sample) -> _Replays:
+    spec = recipe.environment
+    has_agents = "" not in sample.excerpts[0].groups
+    is_fresh = not spec.borrowed and (spec.fresh is not False if has_agents else spec.fresh)
+
+    def run(replays: Sequence[Replay]) -> Iterator[str | None]:
+        with spec.opened() as simulators:
+            for number, replay in enumerate(replays):
+                if number and is_fresh:
+                    simulators.pop().close()
+                    simulators.append(spec.make())
+                yield (difference := _attempt(replay, simulators[0]))
+                if difference:
+                    return
+
+    replay = _replay_agents if has_agents else _replay_one_agent
+    return _Replays([partial(replay, each, episode) for each in sample.excerpts for episode in each.steps], run)
+
+
+def _replay_one_agent(excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
+    batch, steps, watcher = excerpt.groups[""], excerpt.steps[number], simulator.watcher
+    episode, raw_rewards = batch.select(batch.index == number), []
+
+    def on_state() -> None:
+        heartbeat()
+        raw_rewards.append(watcher.take_reward() if watcher else np.nan)
+
+    simulator.reporters.reset_episode()
+    mismatch = replay_episode(
+        simulator, episode, tolerance=_ABSOLUTE, relative=_RELATIVE, steps=steps, on_state=on_state
+    )
+    if mismatch is not None:
+        return f"in episode {number}, {mismatch}"
+    warned = excerpt.notes.get("warnings", {})
+    if not same_rewards(_stored_raw_rewards(episode)[:steps], np.array(raw_rewards[1:])):
+        return f"in episode {number}, the rewards inside its wrappers are not those that are stored"
+    is_ended = episode.steps <= steps and episode["terminated"][0]
+    if is_ended and watcher and not watcher.is_over and ENDINGS not in warned:
+        return f"a wrapper ends episode {number} before the environment does"
+    limit = excerpt.notes.get("limits", {}).get("max_steps")
+    if (limit or TIME_LIMIT in warned) and limit != simulator.longest_episode:
+        return f"its time limit was {limit or 'unknown'} and is now {simulator.longest_episode or 'unknown'}"
+    return None
+
+
+def _stored_raw_rewards(batch: Batch) -> Array:
+    return batch["raw_reward" if "raw_reward" in batch else "reward"]
+
+
+def _replay_agents(excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
+    stays = {agent: batch.select(batch.index == number) for agent, batch in excerpt.groups.items()}
+    stays = {agent: batch for agent, batch in stays.items() if len(batch)}
+    rows = {agent: {tick: row for row, tick in enumerate(batch["tick"].tolist())} for agent, batch in stays.items()}
+    env, ticks = simulator.env, max(map(max, rows.values())) + 1
+    simulator.reporters.reset_episode()
+    with simulator.reporters.running():
+        obs, _ = env.reset(seed=int(next(iter(stays.values()))["seed"][0]))
+        for tick in range(min(ticks, excerpt.steps[number])):
+            present = {str(name): name for name in env.agents}
+            acting = {agent: own[tick] for agent, own in rows.items() if tick in own}
+            if absent := sorted(acting.keys() - present.keys()):
+                return f"in episode {number}, agent {absent[0]} is no longer there at tick {tick}"
+            seen = {agent: stack(stays[agent].spaces["obs"], "obs", [obs[present[agent]]]) for agent in acting}
+            actions = {
+                present[agent]: unstack(applied_actions(stays[agent], np.array([row])))[0]
+                for agent, row in acting.items()
+            }
+            obs, rewards, *_ = env.step(actions)
+            heartbeat()
+            for agent, row in acting.items():
+                values = seen[agent] | {"reward": rewards[present[agent]]}
+                if mismatch := _first_mismatch(tick, stays[agent], row, values):
+                    return f"for agent {agent} in episode {number}, {mismatch}"
+    return None
+
+
+def _first_mismatch(step: int, batch: Batch, rows: Any, values: dict[str, Any]) -> Mismatch | None:
+    found = (compare(step, name, batch[name][rows], value, _ABSOLUTE, _RELATIVE) for name, value in values.items())
+    return next(filter(None, found), None)
+
+
+def _native_replays(recipe: Recipe, sample: Sample) -> _Replays:
+    """Slots share a generator, so only the first shard's opening can be replayed: all slots, until one ends."""
+    shard = sample.first_shard
+    width = native_width(recipe, shard.episodes)
+    whole = shard if len(shard.taken) >= width else shard.whole(sample.store)
+    batch = read_episodes(sample.store, whole, shard.episodes[:width])[""]
+    steps = min(int(batch.length.min()), max(sample.allowance.steps // width, 100))
+
+    def run(replays: Sequence[Replay]) -> Iterator[str | None]:
+        with unheard_reports(""), closing(NativeSimulator(recipe.environment, width)) as simulator:
+            for replay in replays:
+                yield (difference := _attempt(replay, simulator))
+                if difference:
+                    return
+
+    replay = partial(_replay_slots, batch, native_seed(recipe, shard.episodes.start), steps)
+    return _Replays([replay, replay], run)  # The second finds what the first left behind.
+
+
+def _replay_slots(batch: Batch, seed: int, steps: int, simulator: NativeSimulator) -> str | None:
+    simulator.autoreset_mode()
+    check_same_spaces(simulator.spaces, batch.spaces)
+    if simulator.env.num_envs < len(batch):  # A factory that takes no notice of num_envs.
+        batch = batch.select(slice(simulator.env.num_envs))
+    slots = np.arange(simulator.env.num_envs) % len(batch)
+    obs, _ = simulator.reset(seed)
+    for step in range(steps):
+        rows, live = batch.first_row + step, slice(len(batch))
+        seen = {name: np.array(values[live]) for name, values in flatten(batch.spaces["obs"], "obs", obs)}
+        obs, reward, *_ = simulator.env.step(applied_actions(batch, rows[slots]))
+        heartbeat()
+        if mismatch := _first_mismatch(step, batch, rows, seen | {"reward": reward[live]}):
+            return f"in the first {len(batch)} episodes, {mismatch}"
+        raw_rewards = simulator.take_raw_rewards()
+        if raw_rewards is not None and not same_rewards(_stored_raw_rewards(batch)[rows], raw_rewards[live]):
+            return "the rewards inside its wrappers are not those that are stored"
+    return None
