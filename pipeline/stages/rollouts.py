@@ -103,8 +103,8 @@ class Simulation:
         """Start afresh if the stored episodes no longer come out."""
         if (self._state.is_checked and not self.recipe.runs_own_code) or not self._stored_at_start:
             return
-        candidates = (member for member in self.sweep if not member.is_forced and member._stored_at_start)
-        witness = min(candidates, key=lambda member: len(member._state.doubts))
+        soundest_first = sorted(self.sweep, key=lambda member: len(member._state.doubts))
+        witness = next(member for member in soundest_first if not member.is_forced and member._stored_at_start)
         if witness._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
             return
         self._claim_processes()

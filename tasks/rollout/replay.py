@@ -90,7 +90,7 @@ def _answers(
 
 
 def applied_actions(episode: Batch, rows: Ints | slice = slice(None)) -> Any:
-    """What the environment was given, nested like the space. One that drives itself stored no actions, and takes any."""
+    """What the environment was given. One that drives itself stored no actions, and takes any."""
     space, given = episode.spaces["action"], {}
     for name, leaf in leaves(space, "action").items():
         stored = [episode[column] for column in (f"applied_{name}", name) if column in episode]

@@ -210,17 +210,20 @@ class _Loop:
             raise self._failure(error, rows[len(results)]) from error
         self.turn = None
         obs, infos = self._checked(self._unpack_resets, results, rows)
-        if self.is_wrapped:
-            self._take_raw_rewards(slots)  # Steps that a wrapper takes within `reset` are no part of the episode.
         if any(infos):
             self.buffer.episodes.add_values("reset_info", self.episode[rows], infos)
+        self._announce_starts(slots, episodes, results)
+        return obs, list(infos)
+
+    def _announce_starts(self, slots: list[int], episodes: list[int], results: Sequence[Any]) -> None:
+        if self.is_wrapped:
+            self._take_raw_rewards(slots)  # Steps that a wrapper takes within `reset` are no part of the episode.
         if self.reports:
             for slot in slots:
                 self.simulators[slot].reporters.start_recording()
         if self.callbacks:
             for slot, episode, result in zip(slots, episodes, results, strict=True):
                 self.callbacks.start(slot, episode, *result)
-        return obs, list(infos)
 
     def _unpack_steps(self, results: Sequence[Any]) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, infos = _transpose(results, "obs, reward, terminated, truncated, info")

@@ -34,7 +34,7 @@ _MIXES_ROWS = (
 )
 _RELOADS = (
     "the policy acts differently when it is loaded again",
-    f"Have its factory load or seed all its weights, and have it keep nothing from one call to the next. {_NO_LOG_PROB}",
+    f"Have its factory load or seed all its weights, and keep nothing from one call to the next. {_NO_LOG_PROB}",
 )
 
 
@@ -49,7 +49,7 @@ class _Steps:
         """The actions that the same noise now gives, and for discrete ones the stored actions' `log_prob`."""
         batch, spaces = self.batch, leaves(self.batch.spaces["action"], "action")
         streams = noise_streams(self.seed, batch.index)[batch.owner]
-        time = batch["tick"] if "tick" in batch else batch.time
+        time = batch.columns.get("tick", batch.time)
         # A density magnifies rounding where the spread is small. The sampled action shows a change just as well.
         has_probabilities = "log_prob" in batch and not any(map(is_continuous, spaces.values()))
         names = [*spaces, "log_prob"] if has_probabilities else list(spaces)

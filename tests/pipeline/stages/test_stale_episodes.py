@@ -1,0 +1,210 @@
+"""What no key can see is found when the episodes are reused."""
+
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+import rollbook as rb
+from rollbook.pipeline.stages import rollouts
+
+pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+
+MINE = """
+import json, os, urllib.request
+from pathlib import Path
+import gymnasium, numpy as np
+
+class Pays(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(4)
+    def __init__(self):
+        self.rate = float(os.environ.get("RATE", 1))
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return 0, dict()
+    def step(self, action):
+        self.time += 1
+        last = self.time == 20
+        return 0, self.rate * action * last, last, False, dict()
+
+def make():
+    read = lambda: int({action})
+    return lambda obs: np.full(len(obs), read())
+"""
+
+
+def job(**options):
+    dataset = {"env": {"factory": "mine:Pays"}, "policy": "mine:make", "episodes": 6}
+    return {"store": "runs", "datasets": {"a": dataset | options}}
+
+
+def outcome(result, name="a"):
+    dataset = result["datasets"][name]
+    return dataset["metrics"]["PERFORMANCE/return_mean"], dataset["version"]
+
+
+def renewals(result):
+    return [warning for warning in result["warnings"] if "simulated again" in warning]
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """The recipes that have been spot-checked."""
+    seen, spot_check = [], rollouts.spot_check
+
+    def counted(store, recipe, *others):
+        seen.append(recipe)
+        return spot_check(store, recipe, *others)
+
+    monkeypatch.setattr(rollouts, "spot_check", counted)
+    return seen
+
+
+@pytest.fixture
+def server(folder):
+    """Serves the file `served.txt`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write((folder / "served.txt").read_bytes())
+
+        def log_message(self, *arguments):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+ROUTES = {
+    "environment variable": "os.environ['ACTION']",
+    "joined path": "Path(os.environ['HERE'], 'ser' + 'ved.txt').read_text()",
+    "named in a config": "Path(json.loads(Path(os.environ['HERE'], 'con' + 'fig').read_text())).read_text()",
+    "package data": "Path(__file__).with_name('ser' + 'ved.txt').read_text()",
+    "URL": "urllib.request.build_opener(urllib.request.ProxyHandler({})).open(os.environ['URL']).read()",
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_changed_policy_gives_a_new_version_and_says_why(route, write, folder, monkeypatch, server):
+    write("mine.py", MINE.replace("{action}", ROUTES[route]))
+    write("config", json.dumps(str(folder / "served.txt")))
+    monkeypatch.setenv("HERE", str(folder))
+    monkeypatch.setenv("URL", server)
+    for action, version, is_stale in ((1, 1, False), (1, 1, False), (2, 2, True), (2, 2, False)):
+        write("served.txt", str(action))
+        monkeypatch.setenv("ACTION", str(action))
+        result = rb.run(job(episodes=2))
+        assert outcome(result) == (action, version)
+        assert ["policy no longer" in w and "action was 1 and is now 2" in w for w in renewals(result)] == [
+            True
+        ] * is_stale
+    assert result["work"]["rollout"] == {"computed": 0, "reused": 2}
+    assert rb.open_dataset("runs", "a", version=1).load()["reward"].sum() == 2
+
+
+def test_a_changed_environment_is_found_before_episodes_are_added(write, monkeypatch, cli):
+    write("mine.py", MINE.format(action=1))
+    rb.run(job())
+    monkeypatch.setenv("RATE", "5")
+    result = rb.run(job(episodes=12))
+    assert (outcome(result), result["work"]["rollout"]["reused"]) == ((5, 2), 0)
+    assert "environment no longer gives the stored episodes: in episode" in renewals(result)[0]
+    assert "reward was 1 and is now 5" in cli("show", "runs", "a", "--json").stdout
+    assert cli("verify", "runs").returncode == 0
+
+
+def test_check_false_and_reprocess_load_nothing(write, monkeypatch, checks):
+    write("mine.py", MINE.format(action=1))
+    rb.run(job())
+    monkeypatch.setenv("RATE", "5")
+    assert outcome(rb.run(job(check=False))) == outcome(rb.reprocess(job())) == (1, 1)
+    assert len(checks) == 1
+
+
+def test_a_check_that_cannot_run_says_so_and_keeps_the_episodes(write, monkeypatch):
+    write("mine.py", MINE.format(action="os.environ['ACTION']"))
+    monkeypatch.setenv("ACTION", "1")
+    rb.run(job())
+    monkeypatch.delenv("ACTION")
+    result = rb.run(job())
+    assert outcome(result) == (1, 1)
+    assert any("could not be checked" in warning and "KeyError: 'ACTION'" in warning for warning in result["warnings"])
+
+
+def test_what_never_repeated_is_not_simulated_again_but_its_other_side_is_still_checked(write, monkeypatch):
+    write("mine.py", MINE.format(action="np.random.default_rng().integers(4)"))
+    assert [outcome(rb.run(job()))[1] for _ in range(2)] == [1, 1]
+    monkeypatch.setenv("RATE", "nan")
+    assert renewals(rb.run(job()))
+
+
+def test_a_job_with_none_of_the_users_code_is_checked_once(folder, checks):
+    for _ in range(2):
+        rb.rollout(
+            {"id": "CartPole-v1", "wrappers": ["gymnasium.wrappers:FlattenObservation"]},
+            "random",
+            episodes=3,
+            store="runs",
+        )
+    assert len(checks) == 1
+
+
+def test_a_sweep_is_checked_once_and_simulated_again_as_a_whole(write, monkeypatch, checks):
+    import onnx
+    from onnx import TensorProto, helper
+
+    write("mine.py", MINE.format(action=1))
+    for step in (1, 2, 3):
+        obs, actions = (helper.make_tensor_value_info(name, TensorProto.INT64, [None]) for name in ("obs", "actions"))
+        weights = [helper.make_tensor("step", TensorProto.INT64, [], [step])]
+        graph = helper.make_graph(
+            [helper.make_node("Add", ["obs", "step"], ["actions"])], "g", [obs], [actions], weights
+        )
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), f"{step}.onnx")
+    sweep = job(policy={"path": "{step}.onnx"}, episodes=2)
+    rb.run(sweep)
+    assert len(checks) == 3
+    rb.run(sweep)
+    assert len(checks) == 4
+    monkeypatch.setenv("RATE", "10")
+    result = rb.run(sweep)
+    assert [outcome(result, name) for name in result["datasets"]] == [(10, 2), (20, 2), (30, 2)]
+    assert len(renewals(result)) == 1
+    result = rb.run(sweep, force="a/step=2")
+    assert [outcome(result, name)[1] for name in result["datasets"]] == [2, 3, 2]
+
+
+def test_force_makes_a_new_version_that_later_runs_keep(write, monkeypatch, cli):
+    write("mine.py", MINE.format(action=1))
+    both = job(check=False)
+    both["datasets"]["b"] = both["datasets"]["a"] | {"seed": 1}
+    write("job.json", json.dumps(both))
+
+    def run(*flags):
+        return json.loads(cli("run", "job.json", "--json", *flags).stdout)
+
+    run()
+    monkeypatch.setenv("RATE", "5")
+    assert run("--dry-run", "--force", "a")["datasets"]["a"]["simulate"] == 6
+    assert outcome(run()) == (1, 1)
+    for result in (run("--force", "a"), run()):
+        assert (outcome(result), outcome(result, "b")) == ((5, 2), (1, 1))
+    refused = cli("run", "job.json", "--force", "A")
+    assert (refused.returncode, "Did you mean 'a'" in refused.stderr) == (2, True)
+    rb.rollout({"factory": "mine:Pays"}, "mine:make", episodes=6, seed=1, store="runs", name="b", force=True)
+    assert rb.open_dataset("runs", "b").load()["reward"].sum() == 30
+
+
+def test_released_episodes_are_checked_and_keep_their_shards(folder, checks):
+    shutil.copytree(Path(__file__).parents[2] / "data" / "format-1", "copy")
+    result = rb.run("copy/job/job.yaml", store="copy/store")
+    assert checks
+    assert not [warning for warning in result["warnings"] if "checked" in warning]
+    assert (result["work"]["rollout"]["computed"], result["datasets"]["walks"]["version"]) == (0, 2)

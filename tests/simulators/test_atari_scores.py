@@ -1,0 +1,60 @@
+"""An Atari game's score is the game's own, or a warning says why it is not."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rollbook as rb
+from rollbook.storage.manifest import load_manifest
+from rollbook.storage.store import Store
+
+pytestmark = [pytest.mark.simulators, pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
+
+GAME = "ale_py:ALE/SpaceInvaders-v5"
+WRAPPER = "stable_baselines3.common.atari_wrappers:AtariWrapper"
+
+
+def fire(obs):
+    return np.ones(len(obs), int)
+
+
+def collect(env, **options):
+    data = rb.rollout(env, fire, store="runs", **options)
+    return data.load(), load_manifest(Store.at("runs"), "default").layout.notes["warnings"]
+
+
+def test_the_training_wrapper_is_named_and_the_manuals_form_scores_whole_games(folder):
+    game = {"id": GAME, "kwargs": {"frameskip": 1}}
+    batch, warnings = collect(game | {"wrappers": [WRAPPER]}, episodes=1)
+    assert warnings.keys() >= {"wrapped rewards", "wrapped endings"}
+    assert batch["raw_reward"].sum() > batch["reward"].sum() > 0
+
+    options = {"terminal_on_life_loss": False, "clip_reward": False}
+    batch, warnings = collect(game | {"wrappers": [{"factory": WRAPPER, "kwargs": options}]}, episodes=1)
+    from stable_baselines3.common.atari_wrappers import AtariWrapper
+
+    counted = gym.wrappers.RecordEpisodeStatistics(gym.make(GAME, frameskip=1))
+    env = AtariWrapper(counted, **options)
+    env.reset(seed=int(batch["seed"][0]))
+    while not env.step(1)[2]:
+        pass
+    assert (batch["reward"].sum(), warnings) == (counted.return_queue[-1], {})
+
+
+def test_the_native_form_is_unclipped_takes_any_seed_and_says_how_it_differs(folder):
+    from rollbook.tasks.rollout.seeding import reset_seeds
+
+    seed = next(seed for seed in range(100) if reset_seeds(seed, np.array([0]))[0] >= 2**31)
+    batch, warnings = collect(GAME, episodes=2, seed=seed, vectorization="native")
+    paid = batch["reward"][batch["reward"] > 0]
+    assert paid.size
+    assert (paid % 5 == 0).all()  # The game pays in fives.
+    assert list(warnings) == ["native form"]
+
+
+def test_a_games_own_limit_is_respected(folder):
+    env = {"id": "ale_py:ALE/Breakout-v5", "kwargs": {"obs_type": "ram", "frameskip": 1}}
+    env["kwargs"]["max_num_frames_per_episode"] = 10_050
+    data = rb.rollout(env, lambda obs: np.zeros(len(obs), int), episodes=1, store="runs")  # The ball is never served.
+    notes = load_manifest(Store.at("runs"), "default").layout.notes
+    assert (data.steps, notes["limits"], notes["warnings"]) == (10_050, {"max_steps": 10_050}, {})
