@@ -151,7 +151,7 @@ class Simulation:
             findings: dict[str, Finding]
             [findings] = yield [work]
         except (InputError, RunError) as error:
-            lines = str(error).splitlines()
+            lines = [line for line in str(error).splitlines() if not line.startswith("It was tried")]
             cause = lines[0] if len(lines) == 1 else f"{lines[0]} {lines[-1]}"
             self.session.warn(f"{self.name}: its episodes could not be checked, so they may be stale or wrong: {cause}")
             return None

@@ -290,7 +290,7 @@ def test_a_policy_with_its_own_reset_runs_in_waves(collect):
 def test_a_target_with_its_own_reset_is_scored_episode_by_episode():
     data = rb.rollout(Spells, QueueWithReset, episodes=30)
     estimate = rb.estimate(data, QueueWithReset, gamma=1, estimators=["pdis"])
-    assert estimate["estimates"].popitem()[1]["pdis"]["v_target"] == pytest.approx(data.steps / 30)
+    assert estimate["pdis"]["v_target"] == pytest.approx(data.steps / 30)
 
 
 def test_a_policy_that_remembers_and_has_no_reset_is_found(collect):
