@@ -71,6 +71,8 @@ def rollout(
     fresh_env: bool | None = None,
     callbacks: Any = None,
     check: bool | None = None,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    tags: Mapping[str, Any] | None = None,
     depends_on: PathLike | Sequence[PathLike] | None = None,
     key: str | None = None,
     force: bool = False,

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...tasks.rollout.loops import VECTORIZATIONS
-from .base import Count, Keyed, Reference, listed, one_of
+from .base import Count, Reference, listed, one_of
 from .environments import EnvironmentField
+from .grid import Gridded
 from .logs import SourceField
 from .policies import PolicyField, PolicySection
 
@@ -17,7 +18,7 @@ MAX_EPISODES = 2**32
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
-class DatasetSection(Keyed):
+class DatasetSection(Gridded):
     env: EnvironmentField | None = None
     policy: PolicyField | None = Field(None, description="With several agents, for all that `policies` leaves out.")
     policies: dict[str, PolicyField] = Field({}, description="Policies by agent. A name may have * and ? in it.")

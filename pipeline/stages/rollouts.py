@@ -114,14 +114,19 @@ class Simulation:
         if findings:
             side, finding = next(iter(findings.items()))
             reason = f"the {side} no longer gives the stored episodes: {finding.difference}"
-            if witness is self:
-                subject = "its whole sweep is" if len(self.sweep) > 1 else "it is"
-                self.session.warn(f"{self.name}: {reason}. So {subject} simulated again, as a new version.")
-            self.start_afresh(reason if witness is self else f"for {witness.name}, {reason}")
+            self._act_on_change(witness, reason)
         elif not self._state.is_checked and (witness is self or self._previous()):
             self._state = self._history.record_check({}, self._state.allowance)
         else:  # A run that was cut short has left a member that was never checked.
             self._needs_check = not self._state.is_checked
+
+    def _act_on_change(self, witness: "Simulation", reason: str) -> None:
+        if self.section.key and self.recipe.has_live_objects:  # The user has given their word for these.
+            outcome = "They are reused all the same, as `key` is unchanged. Change `key` to simulate them again."
+        else:
+            self.start_afresh(reason if witness is self else f"for {witness.name}, {reason}")
+            outcome = f"So {'its whole sweep' if len(self.sweep) > 1 else 'it'} is simulated again, as a new version."
+        self.session.warn(f"{witness.name}: {reason}. {outcome}")
 
     @cached_property
     def _stored_at_start(self) -> list[StoredShard]:
@@ -191,7 +196,7 @@ class Simulation:
         if self._needs_check:
             yield from self._check_new()
         agents = sorted(groups, key=natural_order)
-        recipe = {"key": self.recipe.key, **describe(self.section), "episodes": count}
+        recipe = {**describe(self.section), "key": self.recipe.key, "episodes": count}
         recipe |= {} if "" in groups else {"agents": agents}
         recipe |= {"simulated_again": self._state.reason} if self._state.reason else {}
         recipe.pop("check", None)
@@ -294,7 +299,7 @@ def _as_published(layout: Layout, agent: str, doubts: Mapping[str, str]) -> Layo
 
 def _resolve(section: DatasetSection, resolver: Resolver, where: str) -> Recipe:
     assert section.env is not None
-    resolver = resolver.within(where, section.key, section.depends_on)
+    resolver = resolver.within(where, section.key, section.depends_on, only_live=True)
     policy = PolicySpec() if section.policy is None else section.policy.resolve(resolver, f"{where}.policy")
     policies = {agent: own.resolve(resolver, f"{where}.policies.{agent}") for agent, own in section.policies.items()}
     if policies and section.policy is not None:
@@ -309,4 +314,5 @@ def _resolve(section: DatasetSection, resolver: Resolver, where: str) -> Recipe:
         section.action_transform,
         None if section.callbacks is None else resolver.code(section.callbacks, None, f"{where}.callbacks"),
         tuple(policies.items()),
+        resolver.uncounted_key(),
     )

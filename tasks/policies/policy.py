@@ -52,7 +52,7 @@ class PolicySpec:
         if self.code is None:
             return None
         try:
-            model = _prepare(self.code.build()) if fresh else self.code.shared(_prepare)
+            model = _prepare(self.code.fresh().build()) if fresh else self.code.shared(_prepare)
             return model if self.device is None else model.on(self.device)
         except InputError as error:
             if str(error).startswith(self.label):

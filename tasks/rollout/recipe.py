@@ -34,6 +34,7 @@ class Recipe:
             episodes only if `native`, where all of them share one generator.
         callbacks: The user's callbacks class or object.
         policies: Pairs of a pattern of agents' names and their policy. With any, `policy` is not used.
+        user_key: The job's `key`, unless the key of a live object already counts it.
     """
 
     environment: EnvironmentSpec
@@ -45,6 +46,7 @@ class Recipe:
     action_transform: ActionTransform | None = None
     callbacks: Code | None = None
     policies: tuple[tuple[str, PolicySpec], ...] = ()
+    user_key: str | None = None
 
     @property
     def native(self) -> bool:
@@ -58,7 +60,8 @@ class Recipe:
             vectorization.append(form.defaults)
         policy = [(pattern, spec.key) for pattern, spec in self.policies] or self.policy.key
         parts = self.environment.key, policy, self.callbacks and self.callbacks.key
-        return content_key(PRODUCER_REVISION, *parts, self.seed, self.seeds, vectorization, self.action_transform)
+        options = self.seed, self.seeds, vectorization, self.action_transform
+        return content_key(PRODUCER_REVISION, *parts, *options, *([{"key": self.user_key}] if self.user_key else []))
 
     @property
     def all_policies(self) -> list[PolicySpec]:
@@ -67,11 +70,18 @@ class Recipe:
     @property
     def runs_own_code(self) -> bool:
         """Whether it runs code of the user's, which may read things that no key can see."""
-        environment = self.environment
-        others = [*environment.wrappers, self.callbacks, *(policy.code for policy in self.all_policies)]
-        codes = [code for code in others if code is not None]
-        packages = {environment.package, *map(_package_of, codes)}
-        return any(code.modules for code in (environment.code, *codes)) or not packages <= _KNOWN_PACKAGES
+        packages = {self.environment.package, *map(_package_of, self._codes)}
+        return any(code.modules for code in self._codes) or not packages <= _KNOWN_PACKAGES
+
+    @property
+    def has_live_objects(self) -> bool:
+        return not all(isinstance(code.target, str) for code in self._codes)
+
+    @property
+    def _codes(self) -> list[Code]:
+        policies = (policy.code for policy in self.all_policies)
+        codes = (self.environment.code, *self.environment.wrappers, self.callbacks, *policies)
+        return [code for code in codes if code is not None]
 
     def policy_of(self, agent: str) -> PolicySpec:
         """The policy under the agent's own name, or else under the first pattern that fits it."""

@@ -15,6 +15,7 @@ from ..environments.simulator import Simulator
 from ..policies.policy import PolicySpec
 from ..support.heartbeat import heartbeat
 from ..support.timeout import timed
+from ..usercode.guard import confirm_files
 from .checks import try_recipe
 from .loops import Rollout, choose_loop
 from .recipe import Recipe
@@ -53,6 +54,7 @@ def produce_shard(store: Store, key: str, recipe: Recipe, episodes: range) -> Pr
         ready = time.perf_counter()
         groups, notes = _run(recipe, episodes, simulators)
         ended = time.perf_counter()
+    confirm_files()
     return Produced(write_shard(store, key, groups, notes), ready - began, ended - ready)
 
 

@@ -28,7 +28,7 @@ _ABSOLUTE, _RELATIVE = 1e-9, 1e-6
 _EPISODES_TO_DIAGNOSE = 4
 
 _LEAKS = (
-    "the environment carries state from one episode into the next, so results depend on num_envs and the shard size",
+    "the environment carries state from one episode into the next, or between instances, so results depend on num_envs and the shard size",
     "Freeze a running normalizer such as NormalizeObservation, or move it into the policy. Choose each start from "
     "self.np_random, and not from a counter. `fresh_env: true` makes every episode a new instance's first, which "
     "mends only a reset that leaves something behind.",
@@ -139,8 +139,9 @@ def _replay_agents(excerpt: Excerpt, number: int, simulator: Simulator) -> str |
                 return f"in episode {number}, agent {absent[0]} is no longer there at tick {tick}"
             seen = {agent: stack(stays[agent].spaces["obs"], "obs", [obs[present[agent]]]) for agent in acting}
             actions = {
-                present[agent]: unstack(applied_actions(stays[agent], np.array([row])))[0]
-                for agent, row in acting.items()
+                name: unstack(applied_actions(stays[agent], np.array([acting[agent]])))[0]
+                for agent, name in present.items()
+                if agent in acting
             }
             obs, rewards, *_ = env.step(actions)
             heartbeat()

@@ -122,13 +122,10 @@ def test_live_objects_are_reused_only_on_the_users_word(folder):
             ]
         )
 
-    assert [actions(0), actions(1), actions(0, key="v1"), actions(1, key="v1"), actions(1, key="v2")] == [
-        {0},
-        {1},
-        {0},
-        {0},
-        {1},
-    ]
+    assert [actions(0), actions(1), actions(0, key="v1")] == [{0}, {1}, {0}]
+    with pytest.warns(rb.RollbookWarning, match="policy no longer gives.*Change `key`"):
+        assert actions(1, key="v1") == {0}
+    assert actions(1, key="v2") == {1}
 
 
 def test_a_torch_mlp_runs_on_threads_and_on_the_committed_cluster(write, cli):
@@ -204,7 +201,7 @@ def test_a_users_exception_names_the_episode_and_keeps_finished_shards(write, cl
     assert result["datasets"]["a"]["episodes"] == 64
 
 
-def test_heavy_libraries_load_only_when_needed(job):
+def test_heavy_libraries_load_only_when_needed(job, write):
     def loaded(*arguments):
         line = [sys.executable, "-X", "importtime", "-m", "rollbook", *arguments]
         trace = subprocess.run(line, capture_output=True, text=True, check=True).stderr
@@ -212,7 +209,10 @@ def test_heavy_libraries_load_only_when_needed(job):
 
     assert not loaded("--help") & {"numpy", "dask", "torch"}
     assert loaded("run", job()) & {"zarr", "torch"} == {"zarr"}
-    assert not loaded("run", job()) & {"torch", "zarr", "scipy", "distributed", "pyarrow", "pandas"}
+    assert not loaded("run", job()) & {"torch", "scipy", "distributed", "pyarrow", "pandas"}
+    plain = write("plain.yaml", "{store: plain, datasets: {a: {env: CartPole-v1, policy: random, episodes: 2}}}")
+    rb.run(plain)
+    assert not loaded("run", plain) & {"torch", "zarr", "scipy", "distributed", "pyarrow", "pandas"}
 
 
 def test_evaluate_needs_no_job_file(cli, folder):

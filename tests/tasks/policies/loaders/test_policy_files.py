@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 import sys
@@ -117,6 +118,7 @@ class Cameras(gym.Env):
     action_space = gym.spaces.MultiDiscrete([2, 4])
 
     def reset(self, *, seed=None, options=None):
+        self.observation_space = copy.deepcopy(self.observation_space)  # The class's would be shared.
         self.observation_space.seed(seed)
         return self.observation_space.sample(), {}
 
