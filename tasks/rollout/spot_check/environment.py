@@ -28,7 +28,8 @@ _ABSOLUTE, _RELATIVE = 1e-9, 1e-6
 _EPISODES_TO_DIAGNOSE = 4
 
 _LEAKS = (
-    "the environment carries state from one episode into the next, or between instances, so results depend on num_envs and the shard size",
+    "the environment carries state from one episode into the next, or between instances, so results depend on "
+    "num_envs and the shard size",
     "Freeze a running normalizer such as NormalizeObservation, or move it into the policy. Choose each start from "
     "self.np_random, and not from a counter. `fresh_env: true` makes every episode a new instance's first, which "
     "mends only a reset that leaves something behind.",
