@@ -58,7 +58,7 @@ def new_run_id(store: Store | None = None) -> str:
     """Ids sort by starting time. One sorts after all that `store` holds, even if the clock has stepped back."""
     started = datetime.datetime.fromisoformat(now())
     if store is not None and store.exists():
-        paths = (stat.path for folder in _FOLDERS_OF_IDS for stat in store.objects.list(folder))
+        paths = (stat.path for listing in store.overlap(store.objects.list, _FOLDERS_OF_IDS) for stat in listing)
         if last := max((match[1] for match in map(_ID.search, paths) if match), default=None):
             latest = datetime.datetime.strptime(last, _ID_TIME).replace(tzinfo=datetime.UTC)
             started = max(started, latest + datetime.timedelta(microseconds=1))

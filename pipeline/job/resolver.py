@@ -33,6 +33,7 @@ _IMPORTABLE = re.compile(r"([^\W\d][\w.]*):[\w.]+|[^\W\d]\w*(\.\w+)+")
 # Nearly all code imports these, and their upgrades would throw away every stored episode.
 _COMMON_PACKAGES = frozenset({"numpy", "torch", "scipy", "pandas", "pytest", "typing_extensions"})
 _REMEMBERED_BYTES = 1 << 20
+_REMEMBERED_BYTES_REMOTE = 64 << 20  # Below this, hashing takes less time than asking the store.
 
 
 @dataclass
@@ -68,6 +69,10 @@ class Resolver:
     listings: tuple[Listing, ...] = ()
     only_live: bool = False
     _live_codes: list[Code] = field(default_factory=list)
+    # Every member of a sweep asks for the same, so the resolvers that `within` makes share these.
+    _remembers: bool = False
+    _scans: dict[str, Imports] = field(default_factory=dict)
+    _globs: dict[str, list[Path]] = field(default_factory=dict)
 
     def within(
         self, where: str, live_key: str | None, depends_on: Iterable[str | Path], *, only_live: bool = False
@@ -89,15 +94,24 @@ class Resolver:
             listings=tuple(reached.listings),
             only_live=only_live,
             _live_codes=[],
+            _remembers=True,
         )
 
     def uncounted_key(self) -> str | None:
         """The user's `key`, unless the key of a live object resolved so far holds it."""
         return None if self._live_codes else self.live_key
 
+    def imports_of(self, module: str) -> Imports:
+        if not (self._remembers and module in self._scans):
+            self._scans[module] = find_imports(module, self.folder)
+        return self._scans[module]
+
     def _matches(self, pattern: str | Path) -> list[Path]:
-        found = glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True)
-        return [self.path(match) for match in sorted(found)]
+        text = os.path.expanduser(pattern)
+        if not (self._remembers and text in self._globs):
+            found = glob(text, root_dir=self.folder, recursive=True)
+            self._globs[text] = [self.path(match) for match in sorted(found)]
+        return self._globs[text]
 
     def path(self, path: str | Path) -> Path:
         return Path(os.path.normpath(self.folder / os.path.expanduser(path)))
@@ -175,7 +189,7 @@ class Resolver:
     def _imports(self, roots: Iterable[str], where: str) -> Imports:
         imports = Imports()
         for root in roots:
-            found = find_imports(root, self.folder)
+            found = self.imports_of(root)
             imports.modules |= found.modules
             imports.packages |= found.packages
             imports.weights |= found.weights
@@ -243,7 +257,7 @@ class Resolver:
         else:
             matches = []
         if not exists and (importable := _IMPORTABLE.fullmatch(text)):
-            imports = find_imports(importable[1] or text, self.folder)
+            imports = self.imports_of(importable[1] or text)
             reached.modules |= imports.modules
             reached.packages |= imports.packages
         if not matches:
@@ -272,8 +286,9 @@ class Resolver:
         """Hash a file. The store remembers a large one's hash for as long as the file is untouched."""
         try:
             stat = path.stat()
+            least = _REMEMBERED_BYTES_REMOTE if self.store.is_remote else _REMEMBERED_BYTES
             # A file written just now could change again within the clock's resolution.
-            remember = stat.st_size >= _REMEMBERED_BYTES and time.time() - stat.st_ctime > 2 and self.store.exists()
+            remember = stat.st_size >= least and time.time() - stat.st_ctime > 2 and self.store.exists()
             key = content_key(str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
             try:
                 digest = cache.load(self.store, key) if remember else file_digest(path)

@@ -137,13 +137,12 @@ class Code:
         """The root of a private copy of the files, if this process does not see the originals."""
         absent = [file.path for file in self._data if not file.is_here() and not self._is_growing_record(file)]
         # Modules are imported from their counted source, so one that has been edited since does no harm.
-        has_sources = all(os.path.exists(module.path) or not module.source for module in self.modules)
-        if self.contents is not None and (absent or not has_sources):
-            name = content_key([(file.path, file.digest) for file in self.files])
-            return _write_mirror(self.run, name, self.contents)
-        if absent:
+        absent += [module.path for module in self.modules if module.source and not os.path.exists(module.path)]
+        if not absent:
+            return None
+        if self.contents is None:
             raise self._changed(absent[0])
-        return None
+        return _write_mirror(self.run, content_key([(file.path, file.digest) for file in self.files]), self.contents)
 
     @cached_property
     def _data(self) -> list[File]:
@@ -190,7 +189,7 @@ class Code:
                 "keep it out of `kwargs` and `depends_on`, or end its name in .log."
             )
         return RunError(
-            f"{self.label} needs {path}, which has been removed since the run began or cannot be seen "
+            f"{self.label} needs {path}, which has changed since the run began or cannot be seen "
             f"from this worker. Files over {MAX_SHIPPED_BYTES >> 20} MiB in all are not sent to workers."
         )
 
