@@ -5,8 +5,11 @@ Beside each file and each shard goes an index of its episodes' sort keys (see `s
 which is how a later import finds the episodes that a new or changed file touches.
 """
 
+import tempfile
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,20 +17,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..storage import cache
-from ..storage.batch import Bools, Ints, root_of
+from ..storage.batch import Bools, Ints
 from ..storage.errors import RunError
 from ..storage.keys import content_key
 from ..storage.logs.ingest.schema import LogSchema, merge_schemas
 from ..storage.logs.source import LogFile, Settings
+from ..storage.objects import Stat
 from ..storage.shard import Entry, describe_shard, select_episodes, shard_path, write_shard
 from ..storage.store import Store
 from .support.heartbeat import heartbeat
-from .usercode.code import Code, File
+from .usercode.code import Code
+from .usercode.counted_files import File
 
 if TYPE_CHECKING:
     from ..storage.logs.ingest.external_sort import Piece
+    from ..storage.logs.ingest.late_rewards import RewardTable
 
 STALE = "stale"  # The scratch key of the sort keys that must be stitched again.
+REWARDS = "rewards"  # That of the table of late rewards.
+
+
+@dataclass(frozen=True)
+class Remote:
+    """An object on S3, as it was listed. `bucket` is a URL."""
+
+    bucket: str
+    stat: Stat
 
 
 @dataclass(frozen=True)
@@ -36,16 +51,22 @@ class Log:
 
     file: LogFile
     members: tuple[File, ...]
-    index: str
+    index: str = ""
+    remote: Remote | None = None
+
+    @property
+    def size(self) -> int:
+        return self.remote.stat.size if self.remote else sum(file.size for file in self.members)
 
 
 @dataclass(frozen=True)
 class Read:
-    """Some files' rows, set aside, and each file's schema by agent."""
+    """Some files' rows, set aside, and each file's schema by agent. `claims` are scratch keys: see `RowReader`."""
 
     pieces: list["Piece"] = field(default_factory=list)
     schemas: dict[str, dict[str, LogSchema]] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
+    claims: list[str] = field(default_factory=list)
 
 
 def read_logs(
@@ -72,20 +93,17 @@ def read_logs(
     done, held = Read(), dict[str, list[Any]]()
     wanted = cache.load(scratch, STALE) if only_stale else None
     read = None if user_reader is None else partial(read_with, user_reader)
+    late = None if settings.rewards is None else _load_rewards(scratch)
     size = 0
 
     def release(agents: Sequence[str]) -> None:
         done.pieces.extend(external_sort.write_piece(scratch, agent, held.pop(agent)) for agent in agents)
 
-    for log in logs:
-        located = str(log.file.path) if carrier is None else carrier.locate(str(log.file.path))
-        originals = log.members if located == str(log.file.path) else ()
-        reader, schemas = RowReader(replace(log.file, path=Path(located)), settings), dict[str, LogSchema]()
-        sort_keys = _Distinct()
-        _check_unchanged(originals)
+    for log, file in _at_hand(logs, carrier):
+        reader, schemas, sort_keys = RowReader(file, settings, late), dict[str, LogSchema](), _Distinct()
         for agent, table, schema in read_rows(reader, read):
             heartbeat()
-            schemas[agent] = merge_schemas([schemas.get(agent, schema), schema])
+            schemas[agent] = merge_schemas([schemas[agent], schema]) if agent in schemas else schema
             if wanted is None:
                 sort_keys.add(table["sort_key"].to_numpy())
             elif not len(table := table.filter(is_among(table["sort_key"].to_numpy(), wanted))):
@@ -96,13 +114,57 @@ def read_logs(
             if (size := size + table.nbytes) >= external_sort.PIECE_BYTES:
                 release(list(held))
                 size = 0
-        _check_unchanged(originals)
+        if reader.claims:
+            done.claims.append(uuid.uuid4().hex)
+            cache.save(scratch, done.claims[-1], np.concatenate(reader.claims))
         done.schemas[log.file.name] = schemas
         done.faults.extend(filter(None, [reader.first_fault]))
         if wanted is None:
             cache.save(scratch, log.index, sort_keys.spans())
     release(list(held))
     return done
+
+
+def _at_hand(logs: Sequence[Log], carrier: Code | None) -> Iterator[tuple[Log, LogFile]]:
+    """Each log with a file that this process can open, for as long as the next is not asked for."""
+    for log in logs:
+        if log.remote is not None:
+            from ..storage.s3 import open_s3
+
+            with tempfile.TemporaryDirectory(prefix="rollbook-") as folder:
+                copy = Path(folder, f"log-{log.file.path.name[-100:]}")
+                open_s3(log.remote.bucket, where=log.file.name).download(log.remote.stat, copy)
+                yield log, replace(log.file, path=copy)
+            continue
+        located = str(log.file.path) if carrier is None else carrier.locate(str(log.file.path))
+        originals = log.members if located == str(log.file.path) else ()
+        _check_unchanged(originals)
+        yield log, replace(log.file, path=Path(located))
+        _check_unchanged(originals)
+
+
+def read_rewards(scratch: Store, logs: Sequence[Log], settings: Settings, *, carrier: Code | None) -> None:
+    """Set the files of late rewards aside as one table."""
+    from ..storage.logs.ingest.late_rewards import RewardTable
+    from ..storage.logs.reading import read_columns
+
+    own = replace(settings, format=None, sheet=None, skip_bad_episodes=False)
+    chunks = ((file.name, values) for _, file in _at_hand(logs, carrier) for values in read_columns(file, own))
+    cache.save(scratch, REWARDS, asdict(RewardTable.of(chunks, settings)))
+
+
+def _load_rewards(scratch: Store) -> "RewardTable":
+    from ..storage.logs.ingest.late_rewards import RewardTable
+
+    return RewardTable(**cache.load(scratch, REWARDS))
+
+
+def check_rewards(
+    scratch: Store, claims: Sequence[str], settings: Settings, log_newest: float | None
+) -> tuple[dict[str, str], float]:
+    """The doubts about the join of late rewards, and the time of the last."""
+    table = _load_rewards(scratch)
+    return table.check_join([cache.load(scratch, key) for key in claims], settings, log_newest), table.newest
 
 
 def _check_unchanged(files: Sequence[File]) -> None:
@@ -153,14 +215,10 @@ def shard_index(key: str) -> str:
 
 @dataclass(frozen=True)
 class Stale:
-    """What stands of an earlier import: its entries by agent, less the episodes at `sort_keys`.
-
-    `reread` names the unchanged files that hold rows of those episodes.
-    """
+    """What stands of an earlier import: its entries by agent, less the episodes at `sort_keys`."""
 
     entries: dict[str, list[Entry]]
     sort_keys: Ints
-    reread: list[str]
 
 
 def find_stale(
@@ -170,7 +228,6 @@ def find_stale(
     *,
     added: Sequence[str],
     gone: Sequence[str],
-    kept: Mapping[str, str],
     idle: float | None,
     newest: tuple[float | None, float | None],
 ) -> Stale | None:
@@ -188,17 +245,29 @@ def find_stale(
         stale.add_spans(removed := lost.spans())
         if gone or idle:
             for entry in every_entry:
-                stale.add(_changed_episodes(_ShardIndex.load(store, entry), removed, idle, newest))
+                stale.add(_changed_episodes(ShardIndex.load(store, entry), removed, idle, newest))
         spans = cache.save(scratch, STALE, stale.spans())
         standing = {agent: list(_without_episodes(store, group, spans)) for agent, group in entries.items()}
-        indexes = ((name, cache.load(store, key)) for name, key in kept.items())
-        return Stale(standing, spans, [name for name, own in indexes if is_among(own[:, 0], spans, own[:, 1]).any()])
+        return Stale(standing, spans)
     except KeyError:
         return None
 
 
+def files_with_episodes(store: Store, indexes: Mapping[str, str], sort_keys: Ints) -> list[str]:
+    """The files that may hold rows of these episodes, given the key of each file's index."""
+
+    def may_hold(index: str) -> bool:
+        try:
+            own = cache.load(store, index)
+        except KeyError:
+            return True
+        return bool(is_among(own[:, 0], sort_keys, own[:, 1]).any())
+
+    return [name for name, index in indexes.items() if may_hold(index)]
+
+
 @dataclass(frozen=True)
-class _ShardIndex:
+class ShardIndex:
     """[episode] for those of a shard that its entry selects: the position in the shard, sort key and last time."""
 
     positions: Ints
@@ -206,15 +275,15 @@ class _ShardIndex:
     last_time: Any
 
     @staticmethod
-    def load(store: Store, entry: Entry) -> "_ShardIndex":
+    def load(store: Store, entry: Entry) -> "ShardIndex":
         index = cache.load(store, shard_index(entry.key))
         positions = np.concatenate([np.arange(*span) for span in entry.select or [(0, len(index["places"]))]])
         last_time = None if index["last_time"] is None else index["last_time"][positions]
-        return _ShardIndex(positions, index["places"][positions], last_time)
+        return ShardIndex(positions, index["places"][positions], last_time)
 
 
 def _changed_episodes(
-    index: _ShardIndex, removed: Ints, idle: float | None, newest: tuple[float | None, float | None]
+    index: ShardIndex, removed: Ints, idle: float | None, newest: tuple[float | None, float | None]
 ) -> Ints:
     """The sort keys of a shard's episodes that lose rows, or that become idle or cease to be."""
     from ..storage.logs.ingest.stitch import is_idle
@@ -232,7 +301,7 @@ def _without_episodes(store: Store, entries: Sequence[Entry], spans: Ints) -> It
     """The entries, less the episodes whose sort keys lie in `spans`."""
     for entry in entries:
         heartbeat()
-        index = _ShardIndex.load(store, entry)
+        index = ShardIndex.load(store, entry)
         left = index.positions[~is_among(index.sort_keys, spans)]
         if len(left) == len(index.positions):
             yield entry
@@ -260,15 +329,14 @@ def stitch_shard(
     files: Mapping[int, str],
 ) -> Made:
     """Make a shard of the episodes whose sort keys are in `span`."""
+    from ..storage.logs.ingest.doubts import shard_doubts
     from ..storage.logs.ingest.external_sort import gather
     from ..storage.logs.ingest.stitch import stitch
 
     done = stitch(gather(scratch, pieces, *span, schema), schema, settings, files)
     if done.batch is None:
         return Made(None, done.noted, done.first_fault)
-    features = {name: rows for name, rows in done.batch.columns.items() if root_of(name) == "obs"}
-    gaps = (name for name, rows in features.items() if rows.dtype.kind == "f" and np.isnan(rows).any())
-    warnings = {f"gaps in {name}": f"{name} has empty cells, which a policy is given as NaN." for name in gaps}
+    warnings = dict(shard_doubts(done.batch, schema, settings))
     entry = write_shard(scratch, key, {"": done.batch}, {"skipped": schema.skipped, "warnings": warnings})[""]
     cache.save(
         scratch, shard_index(key), {"places": done.sort_keys, "last_time": done.last_time if settings.idle else None}
@@ -278,13 +346,27 @@ def stitch_shard(
 
 
 def publish_shard(scratch: Store, store: Store, entry: Entry) -> Entry:
-    """Copy a shard and its index into the store. If another run was first, its shard stands."""
-    publish_indexes(scratch, store, [shard_index(entry.key)])
-    if store.objects.create(shard_path(entry.key), scratch.objects.get(shard_path(entry.key))):
-        return entry
-    return describe_shard(store, entry.key)[""]
+    """Copy a shard and its index into the store.
+
+    An earlier edition may have stored other episodes under its key. Old versions need those, so it then takes another.
+    """
+    data, key = scratch.objects.get(shard_path(entry.key)), entry.key
+    if not store.objects.create(shard_path(key), data) and describe_shard(store, key)[""].digest != entry.digest:
+        key = content_key(entry.key, entry.digest)
+        store.objects.create(shard_path(key), data)
+    _publish_index(scratch.objects.get(cache.derived_path(shard_index(entry.key))), store, shard_index(key))
+    return replace(entry, key=key)
 
 
 def publish_indexes(scratch: Store, store: Store, keys: Sequence[str]) -> None:
-    for path in map(cache.derived_path, keys):
-        store.objects.create(path, scratch.objects.get(path), durable=False)
+    for key in keys:
+        _publish_index(scratch.objects.get(cache.derived_path(key)), store, key)
+
+
+def _publish_index(data: bytes, store: Store, key: str) -> None:
+    """An earlier edition's index gives way."""
+    path = cache.derived_path(key)
+    with suppress(FileNotFoundError):  # Another run is replacing it too.
+        if not store.objects.create(path, data, durable=False) and store.objects.get(path) != data:
+            store.objects.delete(path)
+            store.objects.create(path, data, durable=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Never
 
 from ...storage.errors import InputError
 from ..data.dataset import Dataset
-from ..job.base import validate
+from ..job.base import listed, validate
 from ..job.job import Job
 from ..job.logs import SourceSection
 from ..run.runner import open_session, run_job
@@ -34,6 +34,10 @@ def import_logs(
     time_format: str | None = None,
     encoding: str | None = None,
     skip_bad_episodes: bool | None = None,
+    behavior: str | Mapping[Any, float] | None = None,
+    missing: Mapping[str, Any] | None = None,
+    rewards: Mapping[str, Any] | None = None,
+    sheet: str | None = None,
     cluster: Any = None,
     threads: int | None = None,
     **unknown: Never,
@@ -64,6 +68,10 @@ def from_dataframe(
     time_format: str | None = None,
     encoding: str | None = None,
     skip_bad_episodes: bool | None = None,
+    behavior: str | Mapping[Any, float] | None = None,
+    missing: Mapping[str, Any] | None = None,
+    rewards: Mapping[str, Any] | None = None,
+    sheet: str | None = None,
     cluster: Any = None,
     threads: int | None = None,
     **unknown: Never,
@@ -90,6 +98,10 @@ def from_episodes(
     time_format: str | None = None,
     encoding: str | None = None,
     skip_bad_episodes: bool | None = None,
+    behavior: str | Mapping[Any, float] | None = None,
+    missing: Mapping[str, Any] | None = None,
+    rewards: Mapping[str, Any] | None = None,
+    sheet: str | None = None,
     cluster: Any = None,
     threads: int | None = None,
     **unknown: Never,
@@ -102,7 +114,8 @@ def from_episodes(
     from ...storage.logs.formats.in_memory import episodes_table
 
     options = job_keys(SourceSection, locals())
-    table = episodes_table(episodes, (columns or {}).get("reward"))
+    named = columns or {}
+    table = episodes_table(episodes, False if {"outcome", "cost"} & named.keys() or rewards else named.get("reward"))
     return _import_table(table, "episodes", options, store, name, cluster, threads)
 
 
@@ -118,6 +131,9 @@ def _import_table(
     """The table becomes a file called `label`, so that its content keys the dataset as any log's does."""
     import pyarrow as pa
 
+    if isinstance(rewards := options.get("rewards"), Mapping) and "path" in rewards:
+        paths = [path if "://" in str(path) else Path(path).expanduser().absolute() for path in listed(rewards["path"])]
+        options = {**options, "rewards": {**rewards, "path": paths}}  # The job's folder is a temporary one.
     opened = store_or_temporary(store)
     job = validate(Job, {"store": opened.location, "datasets": {name: {"source": {**options, "path": label}}}})
     with tempfile.TemporaryDirectory(prefix="rollbook-") as folder:

@@ -38,6 +38,11 @@ def import_(
     skip_bad_episodes: Annotated[
         bool, typer.Option("--skip-bad-episodes", help="Leave them out, and count them.")
     ] = False,
+    behavior: Annotated[str | None, typer.Option(metavar="SHARES", help="uniform, or as in sms=0.4,none=0.6.")] = None,
+    missing: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=VALUE", help="Such as reward=0 or obs=mean. Repeat it.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of an Excel workbook.")] = None,
     cluster: ClusterOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -62,8 +67,25 @@ def import_(
         "time_format": time_format,
         "encoding": encoding,
         "skip_bad_episodes": skip_bad_episodes or None,
+        "behavior": _pairs("--behavior", behavior.split(",")) if behavior and "=" in behavior else behavior,
+        "missing": _pairs("--missing", missing) if missing else None,
+        "sheet": sheet,
     }
     execute({"datasets": {name: {"source": source}}}, cli_options(cluster, threads), store, as_json)
+
+
+def _pairs(option: str, pairs: list[str]) -> dict[str, str | float]:
+    """Each NAME=VALUE, with numbers as numbers."""
+    found: dict[str, str | float] = {}
+    for pair in pairs:
+        name, _, value = pair.rpartition("=")
+        if not name:
+            raise InputError(f"{option} {pair}: write NAME=VALUE.")
+        try:
+            found[name.strip()] = float(value)
+        except ValueError:
+            found[name.strip()] = value
+    return found
 
 
 def export(

@@ -90,15 +90,20 @@ class Dataset:
         """A table in memory with a row for each "step" or each "episode".
 
         A vector takes a column for each element, codes become their labels, and absent values are missing.
+        Times are in UTC.
         Without `columns`, arrays of over 256 elements, such as images, are left out.
         """
+        from ...storage.logs.export_tables import as_timestamps, dated_columns
         from .frames import dataset_frame, default_columns
 
         if per not in ("step", "episode"):
             raise InputError(f'per must be "step" or "episode", but it is {per!r}.')
         given = default_columns(self._manifest.layout, per) if columns is None else columns
         names = [given] if isinstance(given, str) else list(given)
-        return dataset_frame(self.load(names), names, per)
+        frame = dataset_frame(self.load(names), names, per)
+        for name in frame.columns.intersection(dated_columns(self._manifest.layout)):
+            frame[name] = as_timestamps(frame[name].to_numpy()).to_pandas().array
+        return frame
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r} version {self.version}: {len(self):,} episodes, {self.steps:,} steps>"

@@ -50,7 +50,7 @@ def _write(data: Dataset, draft: Path, format: str, metrics: Any, path: Path) ->
     if metrics is not None:
         _TABLE_WRITERS[format](draft, _metric_tables(data, metrics), None)
     elif format in _TABLE_WRITERS:
-        _TABLE_WRITERS[format](draft, map(export_tables.step_table, data.batches()), layout)
+        _TABLE_WRITERS[format](draft, (export_tables.step_table(batch, layout) for batch in data.batches()), layout)
     elif format == "zarr":
         from ...storage.logs.formats.zarr import write_zarr
 

@@ -2,20 +2,22 @@
 
 import codecs
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, WithJsonSchema, model_validator
 
 from ...storage.errors import suggest
 from ...storage.logs.formats.table import BY_NAME
-from ...storage.logs.source import MAX_CHOICES, Settings
+from ...storage.logs.source import MAX_CHOICES, LateRewards, Settings
 from ...tasks.usercode.code import Code
 from .base import Count, Seconds, Section, Strings, listed, name_or_reference
 from .resolver import Resolver
 
 _ENDS = ("last_row", "unfinished")
+_FILL_RULES = ("carry_forward", "mean")
 
 
 def _names(value: Any, *, several: bool) -> Any:
@@ -47,13 +49,24 @@ class ColumnsSection(Section):
     obs: Several = Field(None, description="A column, a list of them, or a pattern such as state_*.")
     next_obs: Several = Field(None, description="The observation after each step; the last is kept.")
     action: Several = None
-    reward: Annotated[str | None, BeforeValidator(lambda value: _names(value, several=False))] = None
+    reward: One = None
+    outcome: One = Field(None, description="A reward that counts once an episode, in however many rows it stands.")
+    cost: One = Field(None, description="A reward with its sign turned.")
+    weight: One = Field(None, description="How many episodes this one stands for.")
+    length: One = Field(None, description="In results with one row an episode, its number of steps.")
     prob: One = Field(None, description="The behavior's probability, or density, of the action taken.")
     log_prob: One = None
     probs: Several = Field(None, description="The behavior's whole distribution.")
+    prob_treated: One = Field(None, description="The chance of the second of two actions, whichever was taken.")
     terminated: One = None
     truncated: One = None
     agent: One = Field(None, description="Each value becomes a dataset `name/agent`.")
+
+    @model_validator(mode="after")
+    def _one_propensity(self) -> Self:
+        if self.prob_treated and (self.prob or self.log_prob or self.probs):
+            raise ValueError("`prob_treated` stands in place of `prob`, `log_prob` and `probs`. Name only one.")
+        return self
 
 
 class EndSection(Section):
@@ -123,12 +136,54 @@ def _known_format(value: Any) -> Any:
 Format = Annotated[Any, AfterValidator(_known_format), WithJsonSchema(name_or_reference(BY_NAME))]
 
 
+Files = Annotated[list[str], BeforeValidator(_paths, json_schema_input_type=str | list[str]), Field(min_length=1)]
+
+
+def _behavior(value: Any) -> Any:
+    """Shares by the action's name as text, since YAML makes numbers and flags of some names."""
+    if value == "uniform":
+        return value
+    if not isinstance(value, Mapping):
+        raise ValueError(
+            f"expected uniform, or each action's share as in {{sms: 0.4, none: 0.6}}, but found {value!r}."
+        )
+    for name, share in value.items():
+        if not isinstance(share, Real) or isinstance(share, bool) or not 0 <= float(share) <= 1:
+            raise ValueError(f"the share of {name!r} must be a number from 0 to 1, but it is {share!r}.")
+    if abs((total := sum(value.values())) - 1) > 0.011:
+        raise ValueError(f"the shares must sum to 1, but they sum to {total:g}.")
+    return {str(int(name) if isinstance(name, bool) else name): float(share) for name, share in value.items()}
+
+
+def _fill_rule(value: Any) -> Any:
+    if isinstance(value, str) and value not in _FILL_RULES:
+        raise ValueError(f"{value!r} is not a rule. {suggest(value, [*_FILL_RULES, 'a number'])}")
+    return value
+
+
+class MissingSection(Section):
+    """What an empty cell stands for."""
+
+    reward: FiniteFloat | None = Field(None, description="Also for `outcome` and `cost`. Without it, one is an error.")
+    obs: Annotated[Literal["carry_forward", "mean"] | FiniteFloat | None, BeforeValidator(_fill_rule)] = Field(
+        None, description="The episode's last value, the log's mean, or a number. Without it, a feature is NaN."
+    )
+
+
+class RewardsSection(Section):
+    """A second table, of rewards that come later than the decisions."""
+
+    path: Files
+    key: str = Field(description="The column, in both tables, that names the decision.")
+    within: Seconds | None = Field(None, description="How late a reward may come. Younger decisions wait.")
+    default: FiniteFloat = Field(0.0, description="The reward of a decision that has none in the table.")
+    time: str | None = Field(None, description="The table's column of times. By default, it is found as a log's is.")
+
+
 class SourceSection(Section):
     """Logs to import."""
 
-    path: Annotated[list[str], BeforeValidator(_paths, json_schema_input_type=str | list[str])] = Field(
-        min_length=1, description="A file, a folder or a pattern, or a list of them."
-    )
+    path: Files = Field(description="A file, a folder or a pattern, on a disk or at s3://..., or a list of them.")
     format: Format = Field(
         None, description="By default, it follows from each file. `module:name` is a function of yours that reads one."
     )
@@ -145,6 +200,18 @@ class SourceSection(Section):
     time_format: str | None = Field(None, description="For times that are not ISO 8601, such as %d/%m/%Y.")
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     skip_bad_episodes: bool = Field(False, description="Leave out episodes with a bad row, and count them.")
+    behavior: Annotated[Literal["uniform"] | dict[str, float] | None, BeforeValidator(_behavior)] = Field(
+        None, description="For a log with no probabilities: uniform, or each action's fixed share."
+    )
+    missing: MissingSection | None = None
+    rewards: RewardsSection | None = None
+    sheet: str | None = Field(None, description="The sheet of an Excel workbook, if several could be the log.")
+
+    @model_validator(mode="after")
+    def _one_behavior(self) -> Self:
+        if self.behavior and self.columns and (self.columns.prob_treated or self.columns.probs):
+            raise ValueError("`behavior` is for a log with no probabilities, but `columns` names some. Give only one.")
+        return self
 
     def reader(self, resolver: Resolver, where: str) -> Code | None:
         """The user's own function, if `format` is one."""
@@ -167,6 +234,11 @@ class SourceSection(Section):
             time_format=self.time_format,
             encoding=self.encoding,
             skip_bad_episodes=self.skip_bad_episodes,
+            behavior=self.behavior,
+            missing_reward=self.missing.reward if self.missing else None,
+            missing_obs=self.missing.obs if self.missing else None,
+            rewards=LateRewards(**self.rewards.model_dump(exclude={"path"})) if self.rewards else None,
+            sheet=self.sheet,
         )
 
 

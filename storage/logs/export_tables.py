@@ -37,7 +37,20 @@ def column_cells(values: Array, labels: tuple[str, ...] | None = None, has: Bool
     return cells if has is None else cells.take(pa.array(np.cumsum(has) - 1, mask=~has))
 
 
-def step_table(batch: Batch) -> Table:
+def dated_columns(layout: Layout) -> list[str]:
+    """The times that are shown as dates. Those that the log gave as whole numbers keep them."""
+    return [
+        name for name in layout.times if layout.columns[name].dtype == "float64" and layout.notes["times"][name] == 1
+    ]
+
+
+def as_timestamps(seconds: Array) -> Cells:
+    """NaN becomes an empty cell."""
+    microseconds = np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64)
+    return pa.array(microseconds, pa.timestamp("us", "UTC"), mask=np.isnan(seconds))
+
+
+def step_table(batch: Batch, layout: Layout) -> Table:
     """An episode's own values repeat in each of its rows, but its flags and final observation are in the last."""
     is_last = batch.time == batch.length[batch.owner] - 1
     columns = {"episode": pa.array(batch.index[batch.owner]), "step": pa.array(batch.time)}
@@ -47,6 +60,8 @@ def step_table(batch: Batch) -> Table:
             columns[name] = pa.array(batch[name][batch.owner] & is_last)
             continue
         cells = column_cells(batch[name], batch.labels.get(name), batch.columns.get(f"has.{name}"))
+        if name in dated_columns(layout):
+            cells = as_timestamps(layout.seconds(batch, name))
         if dimension(name) == "episode":
             cells = cells.take(pa.array(batch.owner, mask=~is_last if name.startswith("final_obs") else None))
         elif dimension(name) == "report":

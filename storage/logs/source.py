@@ -1,7 +1,7 @@
 """What readers are given and what they yield. Importing this loads no table library."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -24,6 +24,16 @@ METADATA_KEY = b"rollbook"  # Where an exported table says what its columns are.
 
 
 @dataclass(frozen=True)
+class LateRewards:
+    """A job's `source.rewards`, apart from its path."""
+
+    key: str
+    within: float | None = None
+    default: float = 0.0
+    time: str | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
     """A job's `source`, apart from its path. `end` is one of its words, "length" or "idle"."""
 
@@ -39,6 +49,32 @@ class Settings:
     time_format: str | None = None
     encoding: str = "utf-8"
     skip_bad_episodes: bool = False
+    # These came after 0.1.0. They are None unless a job sets them, and only then do they count in a key.
+    behavior: str | Mapping[str, float] | None = None
+    missing_reward: float | None = None
+    missing_obs: str | float | None = None
+    rewards: LateRewards | None = None
+    sheet: str | None = None
+
+    def for_key(self) -> dict[str, Any]:
+        later = ("behavior", "missing_reward", "missing_obs", "rewards", "sheet")
+        return {name: value for name, value in asdict(self).items() if value is not None or name not in later}
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """The roles for which the job names columns."""
+        return {role: wanted for role, wanted in self.columns.items() if wanted is not False}
+
+    @property
+    def wait(self) -> float | None:
+        """For how many seconds a decision's reward may still come."""
+        return None if self.rewards is None else self.rewards.within
+
+    @property
+    def late_rewards(self) -> LateRewards:
+        """`rewards`, for code that runs only if it is set."""
+        assert self.rewards is not None
+        return self.rewards
 
 
 @dataclass(frozen=True)
@@ -71,6 +107,8 @@ class Chunk:
         decimal: The decimal mark of such text, if known.
         spaces, labels: What the file says of its own columns.
         rule: How episodes end, if the format has a way of its own.
+        doubts: Warnings about the file, each under a name.
+        partitions: The columns that come from the names of the file's folders.
     """
 
     table: Table
@@ -82,6 +120,8 @@ class Chunk:
     spaces: Mapping[str, Space] = field(default_factory=dict)
     labels: Mapping[str, list[str]] = field(default_factory=dict)
     rule: str = ""
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    partitions: tuple[str, ...] = ()
 
 
 class Faults:
@@ -92,22 +132,40 @@ class Faults:
         self.bad = np.zeros(rows, dtype=bool)
         self.first = ""
 
-    def add(self, bad: Bools, column: str | None, explain: Callable[[int], str], *, fatal: bool = False) -> None:
-        """`explain(row)` says what was found. A `fatal` fault belongs to no one episode."""
+    def add(
+        self,
+        bad: Bools,
+        column: str | None,
+        explain: Callable[[int], str],
+        *,
+        fatal: bool = False,
+        advise_skip: bool = True,
+    ) -> None:
+        """`explain(row)` says what was found. A `fatal` fault belongs to no one episode.
+
+        Skipping is not advised where the episodes that it leaves out are likely to differ from the rest.
+        """
         if not bad.any():
             return
         row = int(np.argmax(bad))
         message = f"{self.locate(row)}{'' if column is None else f', column {column!r}'}: {explain(row)}"
-        if fatal:
+        if fatal or not (self._skip or advise_skip):
             raise InputError(message)
         if not self._skip:
-            raise InputError(f"{message} To leave such episodes out, set `skip_bad_episodes: true`.")
+            raise InputError(
+                f"{message} If such episodes are few and like the rest, leave them out with `skip_bad_episodes: true`."
+            )
         self.bad |= bad
         self.first = self.first or message
 
     def among(self, rows: Ints) -> "Faults":
         """A fresh record for some of the rows, numbered from 0."""
         return Faults(lambda row: self.locate(int(rows[row])), len(rows), skip=self._skip)
+
+
+def units_per_second(newest: float) -> float:
+    """Times since 1970 show their unit by their size. Smaller numbers count as seconds."""
+    return next((unit for unit in (1e9, 1e6, 1e3) if newest > 1e8 * unit), 1.0)
 
 
 def check_size(size: float, what: str, limit: int = MAX_ITEM_BYTES) -> None:

@@ -1,17 +1,12 @@
-"""Datasets imported from logs. Only new and changed files are read, and those whose episodes they touch."""
+"""Datasets imported from logs: which earlier import still holds, and how a new one is published."""
 
-import os
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from ....storage.errors import InputError
 from ....storage.keys import content_key
-from ....storage.logs.ingest.schema import LogSchema
-from ....storage.logs.source import LogFile, Settings
+from ....storage.logs.source import Settings
 from ....storage.manifest import (
     Manifest,
     check_shards,
@@ -21,23 +16,24 @@ from ....storage.manifest import (
     set_aside_keys,
     shard_sizes,
 )
-from ....storage.names import members
+from ....storage.names import members, natural_order
 from ....storage.shard import Entry
+from ....tasks import imported_shards
 from ....tasks import ingest as tasks
-from ....tasks.ingest import Log, Made, Read, Stale
 from ....tasks.policies.policy import PolicySpec
-from ....tasks.usercode.code import MAX_SHIPPED_BYTES, Code
+from ....tasks.usercode.code import Code
 from ...engine.graph import Plan, Work
 from ...engine.records import describe
 from ...engine.session import Session
 from ...job.datasets import DatasetSection
-from .ledger import Ledger, dataset_manifest, summary
-from .log_files import files_of, find_logs
+from .drafting import Draft, Drafting, own_work
+from .ledger import EDITION, Ledger
+from .log_files import Location, Logs, find_logs, paths_at
+from .manifests import dataset_manifest, joined_layout, summary
 from .scratch import Scratch
 
-REVISION = 1  # Raised when the same files and settings would give other episodes.
-
-_TASK_BYTES, _TASK_FILES = 16 << 20, 256
+_REVISION = 1  # It is part of every stored import's key. To correct what files import to, raise `EDITION`.
+_LISTED_FILES = 64  # A manifest names the last of its files, and the ledger all.
 
 
 class Import:
@@ -48,52 +44,97 @@ class Import:
     def __init__(self, name: str, section: DatasetSection, session: Session) -> None:
         assert section.source is not None
         self.name, self.section, self.session = name, section, session
-        self.settings = section.source.settings()
-        where = f"datasets.{name}"
+        source, where = section.source, f"datasets.{name}"
+        self.settings = source.settings()
         resolver = session.resolver.within(where, section.key, section.depends_on)
-        self._user_reader = section.source.reader(resolver, f"{where}.source")
-        self._settings_key = _settings_key(self.settings, self._user_reader)
-        any_name = self._user_reader is not None
-        self._paths = find_logs(section.source.path, resolver, f"{where}.source.path", any_name=any_name)
+        self._user_reader = source.reader(resolver, f"{where}.source")
+        self._settings_key = _settings_key(self.settings, self._user_reader, section.key)
+        self._reward_paths = find_logs(
+            source.rewards.path if source.rewards else (), resolver, f"{where}.source.rewards.path"
+        )
+        paths = find_logs(source.path, resolver, f"{where}.source.path", any_name=self._user_reader is not None)
+        rewards = set(self._reward_paths.values())
+        self._paths = {name: path for name, path in paths.items() if path not in rewards} if rewards else paths
         self._earlier: dict[str, Manifest] = {}
-        self._ledger: Ledger | None = None  # Set once there is something to publish.
-        self._standing: dict[str, list[Entry]] = {}
-        self._made: list[tuple[str, Entry]] = []
-        self._indexes: list[str] = []
+        self._draft: Draft | None = None  # Set once there is something to publish.
+        self._recipe: Mapping[str, Any] = {}
         self._scratch = Scratch(session.store, shared=session.options.cluster is not None)
 
     def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
-        imports = self._earlier_imports()
+        imports, store = self._earlier_imports(), self.session.store
         self._earlier = imports[0] if imports else {}
-        if not (ready := self._settled_paths()):
+        before = Ledger.load(store, self._earlier) if self._earlier else None
+        if not (ready := self._settled_paths(before)):
             return
-        self._hash_files(ready)
-        self._earlier = next((found for found in imports if _recipe(found)["key"] == self._key), self._earlier)
+        logs = Logs(ready, self.session.resolver, before.files if before else {})
+        rewards = Logs(self._reward_paths, self.session.resolver, {}) if self._reward_paths else None
+        key = content_key(self._settings_key, logs.digests, *([rewards.digests] if rewards else []))
+        same = next((found for found in imports if _recipe(found)["key"] == key), None)
+        if same is not None and same is not self._earlier:
+            self._earlier, before = same, Ledger.load(store, same)
         is_whole = self._earlier_is_whole()
-        if is_whole and _recipe(self._earlier)["key"] == self._key:
+        is_outdated = is_whole and before is None and _recipe(self._earlier).get("edition") != EDITION
+        if is_whole and same is not None and not is_outdated:
             return
-        self._warn_of_lost_files()
+        self._warn_of_lost_files(before)
+        self._recipe = describe(self.section) | {"key": key, "settings": self._settings_key, "edition": EDITION}
+        self._recipe |= {"files": dict(list(logs.digests.items())[-_LISTED_FILES:]), "file_count": len(logs.digests)}
+        drafting = Drafting(
+            self.name,
+            self.settings,
+            self._settings_key,
+            key,
+            logs,
+            rewards,
+            self._user_reader,
+            self._earlier,
+            store,
+            self._scratch.store,
+        )
         try:
-            yield from self._import(Ledger.load(self.session.store, self._earlier) if is_whole else None)
+            if is_outdated:
+                before = yield from self._check_outdated(drafting)
+            if self._draft is None:
+                # A late reward may belong to any row, so with them all files are read.
+                before = before if is_whole and rewards is None else None
+                self._draft = yield from drafting.draft(before, before.numbers if before else {})
         except BaseException:
             self._scratch.discard()
             raise
 
-    def _settled_paths(self) -> dict[str, Path]:
-        """The logs that are not being written. There are none while one that was imported before is."""
-        is_settled = self.session.is_settled
-        waiting = {name for name, path in self._paths.items() if not all(map(is_settled, _files_at(path)))}
-        if any(waiting & manifest.recipe["files"].keys() for manifest in self._earlier.values()):
+    def _check_outdated(self, drafting: Drafting) -> Plan[Ledger | None]:
+        """Read once more the files that an earlier edition imported. If they give the same episodes, its shards stand.
+
+        Gives their ledger in that case. If the log has no other files, this settles the draft too.
+        """
+        store, recipe = self.session.store, _recipe(self._earlier)
+        if any(drafting.logs.digests.get(name) != digest for name, digest in recipe["files"].items()):
+            return None
+        old = Ledger.load(store, self._earlier, edition=None)
+        logs = Logs({name: self._paths[name] for name in recipe["files"]}, self.session.resolver, drafting.logs.seen)
+        draft = yield from replace(drafting, logs=logs, key=recipe["key"]).draft(None, old.numbers if old else {})
+        fresh = self._manifests(_by_agent({}, draft.made), draft.ledger)
+        [is_same] = yield [own_work(imported_shards.hold_the_same, store, self._earlier, drafting.scratch, fresh)]
+        if drafting.key == recipe["key"]:
+            standing = {agent: manifest.entries for agent, manifest in self._earlier.items()}
+            self._draft = replace(draft, standing=standing, made=[]) if is_same else draft
+            self._recipe = recipe if is_same else self._recipe
+        elif is_same:
+            yield [own_work(tasks.publish_indexes, drafting.scratch, store, draft.indexes)]
+        return draft.ledger if is_same else None
+
+    def _imported_names(self, before: Ledger | None) -> Mapping[str, object]:
+        return before.files if before else _recipe(self._earlier)["files"] if self._earlier else {}
+
+    def _settled_paths(self, before: Ledger | None) -> Mapping[str, Location]:
+        """The logs that are not being written. There are none while one that was imported before is, or a reward's."""
+        if not self.session.options.settle:
+            return self._paths
+        everything = {**self._paths, **self._reward_paths}
+        waiting = {name for name, path in everything.items() if not all(map(self.session.is_settled, paths_at(path)))}
+        if waiting & {*self._imported_names(before), *self._reward_paths}:
             return {}
         return {name: path for name, path in self._paths.items() if name not in waiting}
-
-    def _hash_files(self, paths: Mapping[str, Path]) -> None:
-        self._members = {name: files_of(path, self.session.resolver) for name, path in paths.items()}
-        self._digests = {
-            name: content_key([(os.path.relpath(file.path, paths[name]), file.digest) for file in files])
-            for name, files in self._members.items()
-        }
-        self._key = content_key(self._settings_key, self._digests)
 
     def _earlier_is_whole(self) -> bool:
         """Whether there is an earlier import, with none of its shards set aside as damaged."""
@@ -104,9 +145,8 @@ class Import:
         check_shards(store, sound, sizes)
         return bool(entries) and len(sound) == len(entries)
 
-    def _warn_of_lost_files(self) -> None:
-        imported = _recipe(self._earlier)["files"] if self._earlier else ()
-        if gone := [name for name in imported if name not in self._paths]:
+    def _warn_of_lost_files(self, before: Ledger | None) -> None:
+        if gone := [name for name in self._imported_names(before) if name not in self._paths]:
             which = f"{gone[0]} is" if len(gone) == 1 else f"{gone[0]} and {len(gone) - 1:,} more are"
             self.session.warn(
                 f"{self.name}: {which} no longer among the logs, so the dataset loses those rows. "
@@ -114,32 +154,58 @@ class Import:
             )
 
     def produce(self) -> Plan[list[Manifest]]:
-        store = self.session.store
-        if self._ledger is None:
+        store, draft = self.session.store, self._draft
+        if draft is None:
             self.session.count("import", (entry.key for m in self._earlier.values() for entry in m.entries))
             return list(self._earlier.values())
-        stored = shard_sizes(store)
+        entries = _by_agent(draft.standing, (yield from self._publish_shards(draft)))
+        self.session.count("import", (entry.key for own in entries.values() for entry in own))
+        if draft.standing and draft.made:
+            entries = yield from self._merge_small_shards(entries, draft.ledger)
+        manifests = self._manifests(entries, draft.ledger)
+        for manifest in manifests.values():
+            for line in summary(manifest, self.settings):
+                self.session.note(f"{manifest.name}: {line}")
+        draft.ledger.save(store, manifests)
+        check_shards(store, [entry for own in entries.values() for entry in own])
+        published = [publish_manifest(store, manifest) for manifest in manifests.values()]
+        if (
+            self._earlier and len(draft.ledger.files) > _LISTED_FILES
+        ):  # All ledgers together would grow as files squared.
+            Ledger.discard(store, self._earlier, keep=manifests)
+        return published
+
+    def _publish_shards(self, draft: Draft) -> Plan[list[tuple[str, Entry]]]:
+        store, scratch = self.session.store, self._scratch.store
+        stored = set(shard_sizes(store))
         works = [
             Work(
-                entry.key,
-                partial(tasks.publish_shard, self._scratch.store, store, entry),
+                content_key(entry.key, entry.digest) if entry.key in stored else entry.key,
+                partial(tasks.publish_shard, scratch, store, entry),
                 kind=None if entry.key in stored else "import",
             )
-            for _, entry in self._made
+            for _, entry in draft.made
         ]
         try:
-            *published, _ = yield [*works, self._work(tasks.publish_indexes, self._scratch.store, store, self._indexes)]
+            *published, _ = yield [*works, own_work(tasks.publish_indexes, scratch, store, draft.indexes)]
         finally:
             self._scratch.discard()
-        entries = {agent: list(group) for agent, group in self._standing.items()}
-        for (agent, _), entry in zip(self._made, published, strict=True):
-            entries.setdefault(agent, []).append(entry)
-        manifests = self._manifests({agent: group for agent, group in sorted(entries.items()) if group}, self._ledger)
-        listed = [entry for manifest in manifests.values() for entry in manifest.entries]
-        self.session.count("import", (entry.key for entry in listed))
-        self._ledger.save(store, manifests)
-        check_shards(store, listed)
-        return [publish_manifest(store, manifest) for manifest in manifests.values()]
+        self.session.count("import", (entry.key for entry in published if entry.key not in stored), computed=True)
+        return [(agent, entry) for (agent, _), entry in zip(draft.made, published, strict=True)]
+
+    def _merge_small_shards(self, entries: dict[str, list[Entry]], ledger: Ledger) -> Plan[dict[str, list[Entry]]]:
+        """Earlier versions go on listing the small shards, until `prune` deletes both."""
+        tails = {agent: tail for agent, own in entries.items() if (tail := imported_shards.tail_to_merge(own))}
+        if not tails:
+            return entries
+        layouts = {
+            agent: joined_layout(tail, ledger.merged[agent], self.settings, None) for agent, tail in tails.items()
+        }
+        merged = yield [own_work(imported_shards.merge_shards, self.session.store, tails[a], layouts[a]) for a in tails]
+        shorter = {
+            agent: [*entries[agent][: -len(tails[agent])], one] for agent, one in zip(tails, merged, strict=True)
+        }
+        return entries | shorter
 
     def _earlier_imports(self) -> list[dict[str, Manifest]]:
         """The newest manifests that these settings made, by agent, for each import of which all were published."""
@@ -149,157 +215,33 @@ class Import:
             manifest = load_manifest(store, name, versions[name][-1])
             if manifest.recipe.get("settings") == self._settings_key:
                 found.setdefault(manifest.recipe["key"], {})[name[len(self.name) + 1 :]] = manifest
-        return [dict(sorted(group.items())) for group in found.values() if sorted(group) == _recipe(group)["agents"]]
-
-    def _import(self, before: Ledger | None) -> Plan[None]:
-        """Read what has changed since the import that left `before`, and stitch the episodes that it touches."""
-        known: Mapping[str, str] = _recipe(self._earlier)["files"] if before else {}
-        numbers = self._numbers(before)
-        logs = {name: self._log(name, order, numbers) for order, name in enumerate(self._digests)}
-        kept = {name: log for name, log in logs.items() if known.get(name) == self._digests[name]}
-        added = [log for name, log in logs.items() if name not in kept]
-
-        reads = yield from self._read(added)
-        schemas = dict(before.schemas) if before else {}
-        for read in reads:
-            schemas |= read.schemas
-        ledger = Ledger(numbers, {name: schemas[name] for name in logs})
-
-        stale = None if before is None else (yield from self._find_stale(before, ledger, added, kept))
-        if before is None or stale is None:
-            reads += yield from self._read(list(kept.values()))
-            self._indexes = [log.index for log in logs.values()]
-        else:
-            reads += yield from self._read([kept[name] for name in stale.reread], only_stale=True)
-            self._indexes, self._standing = [log.index for log in added], stale.entries
-            for agent, noted in before.noted.items():
-                ledger.note(agent, {kind: own[~tasks.is_among(own, stale.sort_keys)] for kind, own in noted.items()})
-
-        lineage = content_key(self._key, numbers, None if stale is None else Ledger.key(self._earlier))
-        fault = yield from self._stitch(reads, ledger.merged, ledger, lineage)
-        self._ledger = replace(ledger, fault=fault or (before.fault if before else ""))
-        if not self._made and not any(self._standing.values()):
-            cause = f"all were skipped as bad. One fault found: {fault}" if fault else "no row has a step."
-            raise InputError(f"{', '.join(list(logs)[:3])}: there are no episodes, as {cause}")
-
-    def _numbers(self, before: Ledger | None) -> dict[str, int]:
-        """A number for each file and folder. Those that were imported before keep theirs."""
-        numbers = dict(before.numbers) if before else {}
-        for name in self._digests:
-            for numbered in (name, f"{os.path.dirname(name)}/"):
-                numbers.setdefault(numbered, len(numbers) + 1)
-        return numbers
-
-    def _find_stale(
-        self, before: Ledger, now: Ledger, added: Sequence[Log], kept: Mapping[str, Log]
-    ) -> Plan[Stale | None]:
-        """What stands of the earlier import. None if nothing does, as when a column's type has changed."""
-        shared_agents = before.merged.keys() & now.merged.keys()
-        if not all(now.merged[agent].extends(before.merged[agent]) for agent in shared_agents):
-            return None
-        imported = _recipe(self._earlier)["files"]
-        work = self._work(
-            tasks.find_stale,
-            self.session.store,
-            self._scratch.store,
-            {agent: manifest.entries for agent, manifest in self._earlier.items()},
-            added=[log.index for log in added],
-            gone=[self._index(name, digest, now.numbers) for name, digest in imported.items() if name not in kept],
-            kept={name: log.index for name, log in kept.items()},
-            idle=self.settings.idle,
-            newest=(_newest(before.merged), _newest(now.merged)),
-        )
-        stale: Stale | None = (yield [work])[0]
-        return stale
-
-    def _index(self, name: str, digest: str, numbers: Mapping[str, int]) -> str:
-        return content_key("places", self._settings_key, digest, numbers[name], self._scope(name, numbers))
-
-    def _scope(self, name: str, numbers: Mapping[str, int]) -> int:
-        return {"per_file": numbers[name], "per_folder": numbers[f"{os.path.dirname(name)}/"]}.get(self.settings.ids, 0)
-
-    def _log(self, name: str, order: int, numbers: Mapping[str, int]) -> Log:
-        file = LogFile(name, self._paths[name], order, numbers[name], self._scope(name, numbers))
-        return Log(file, self._members[name], self._index(name, self._digests[name], numbers))
-
-    def _read(self, logs: Sequence[Log], *, only_stale: bool = False) -> Plan[list[Read]]:
-        is_carried = sum(file.size for log in logs for file in log.members) <= MAX_SHIPPED_BYTES
-        works = []
-        for group in _grouped(logs):
-            files = tuple(file for log in group for file in log.members)
-            carrier = Code(self._key, f"datasets.{self.name}.source", None, files=files) if is_carried else None
-            options = {"carrier": carrier, "user_reader": self._user_reader, "only_stale": only_stale}
-            works.append(self._work(tasks.read_logs, self._scratch.store, group, self.settings, **options))
-        reads: list[Read] = yield works
-        return reads
-
-    def _stitch(
-        self, reads: Sequence[Read], schemas: Mapping[str, LogSchema], ledger: Ledger, lineage: str
-    ) -> Plan[str]:
-        """Make the new shards, and add what they left out to `ledger`. Gives one of the faults that were skipped."""
-        from ....storage.logs.ingest.external_sort import cut
-
-        files = dict(enumerate(self._digests))
-        works: list[tuple[str, Work]] = []
-        for agent, schema in schemas.items():
-            pieces = [piece for read in reads for piece in read.pieces if piece.agent == agent]
-            for span in cut(pieces) if pieces else ():
-                own = [piece.within(*span) for piece in pieces if piece.blocks(*span)]
-                task = partial(tasks.stitch_shard, self._scratch.store, content_key(lineage, agent, span))
-                works.append((agent, self._work(task, own, span, schema, self.settings, files)))
-        shards: list[Made] = yield [work for _, work in works]
-        for (agent, _), made in zip(works, shards, strict=True):
-            self._made += [] if made.entry is None else [(agent, made.entry)]
-            ledger.note(agent, made.noted)
-        faults = [*(fault for read in reads for fault in read.faults), *(made.first_fault for made in shards)]
-        return next(filter(None, faults), "")
+        whole = (group for group in found.values() if set(group) == set(_recipe(group)["agents"]))
+        return [{agent: group[agent] for agent in _recipe(group)["agents"]} for group in whole]
 
     def _manifests(self, entries: Mapping[str, Sequence[Entry]], ledger: Ledger) -> dict[str, Manifest]:
-        recipe = describe(self.section) | {"key": self._key, "settings": self._settings_key, "files": self._digests}
-        recipe["agents"], manifests = list(entries), {}
+        recipe, manifests = {"agents": list(entries), **self._recipe}, {}
         for agent, own in entries.items():
             name = f"{self.name}/{agent}" if agent else self.name
             manifests[agent] = dataset_manifest(
                 name, recipe, own, self.settings, ledger, agent, self._earlier.get(agent)
             )
-            for line in summary(manifests[agent], self.settings):
-                self.session.note(f"{name}: {line}")
         return manifests
 
-    @staticmethod
-    def _work(task: Callable[..., Any], *args: object, **options: object) -> Work:
-        """A work that no other is like, since it reads or writes this import's own scratch area."""
-        return Work(uuid.uuid4().hex, partial(task, *args, **options))
 
-
-def _settings_key(settings: Settings, user_reader: Code | None) -> str:
+def _settings_key(settings: Settings, user_reader: Code | None, users_key: str | None) -> str:
     """Stored imports are found by this key, so a setting that a job leaves out must not change it."""
     order_of_columns = list(map(str, settings.columns.values()))
-    reader = [] if user_reader is None else [user_reader.key]
-    return content_key(REVISION, asdict(settings), order_of_columns, *reader)
+    extra = users_key if user_reader is None else user_reader.key  # A reader's key holds the user's.
+    return content_key(_REVISION, settings.for_key(), order_of_columns, *([] if extra is None else [extra]))
 
 
 def _recipe(manifests: Mapping[str, Manifest]) -> Mapping[str, Any]:
     return next(iter(manifests.values())).recipe
 
 
-def _newest(schemas: Mapping[str, LogSchema]) -> float | None:
-    return next((schema.newest for schema in schemas.values()), None)
-
-
-def _files_at(path: Path) -> Iterator[Path]:
-    return (file for file in path.rglob("*") if file.is_file()) if path.is_dir() else iter([path])
-
-
-def _grouped(logs: Sequence[Log]) -> Iterator[list[Log]]:
-    """Neighboring small files share a task."""
-    group: list[Log] = []
-    size = 0
-    for log in logs:
-        group.append(log)
-        size += sum(file.size for file in log.members)
-        if size >= _TASK_BYTES or len(group) == _TASK_FILES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def _by_agent(standing: Mapping[str, Sequence[Entry]], made: Sequence[tuple[str, Entry]]) -> dict[str, list[Entry]]:
+    """The entries of each agent that has any."""
+    entries = {agent: list(own) for agent, own in standing.items()}
+    for agent, entry in made:
+        entries.setdefault(agent, []).append(entry)
+    return {agent: entries[agent] for agent in sorted(entries, key=natural_order) if entries[agent]}

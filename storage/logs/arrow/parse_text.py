@@ -22,6 +22,10 @@ TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0", "1,0"), ("false", "f", "no",
 TWO_READINGS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_CURRENCY = "[$€£¥₹]"
+# An accountant's negative number, which is no tuple: (12.50), ($1,234) or (1,234.50).
+_IN_BRACKETS = rf"\((\s*{_CURRENCY}\s*[\d.,]+|[\d.,]+\s*{_CURRENCY}|\d+(\.\d+)?|\d{{1,3}}(,\d{{3}})+\.\d+)\)"
+_ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*$"
 _PROBE = 64
 _SPACE = "[ \u00a0\u202f'\u2019]"
 
@@ -66,7 +70,7 @@ def cast_all(cells: Cells, *kinds: Any) -> Cells | None:
 def decimal_marks(sample: Iterable[str]) -> set[str]:
     """The marks that can only be decimal marks in some of these cells."""
     sure = re.compile(r"[+-]?(?![1-9]\d{0,2}[.,]\d{3}$)[\d.,]*?([.,])\d+([eE][+-]?\d+)?%?")
-    found = (sure.fullmatch(cell.strip()) for cell in sample)
+    found = (sure.fullmatch(re.sub(_CURRENCY, "", cell).strip()) for cell in sample)
     return {match[1] for match in found if match and match[0].count(match[1]) == 1}
 
 
@@ -76,6 +80,8 @@ def numbers(cells: Cells, decimal: str | None) -> Cells:
     if (read := cast_all(cells, *whole, *([] if decimal == "," else [pa.float64()]))) is not None:
         return no_nan(read)
     cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
+    if matches(cells, rf"{_CURRENCY}|^\(").any():
+        cells = _without_currency(cells, decimal)
     percent = truth(pc.ends_with(cells, "%"))
     cells = pc.utf8_ltrim(pc.utf8_rtrim(cells, "% \u00a0") if percent.any() else cells, "+")
     cells = _with_point(cells, decimal)
@@ -85,6 +91,30 @@ def numbers(cells: Cells, decimal: str | None) -> Cells:
         scaled = pc.if_else(percent & ~matches(cells, "[eEiI]"), pc.binary_join_element_wise(cells, "e-2", ""), cells)
         return blank(scaled.cast(pa.float64()), percent & matches(cells, "[eEiI]"))
     return read
+
+
+def _without_currency(cells: Cells, decimal: str | None) -> Cells:
+    """`$1,234.50` and `(12.50)` as plain numbers. Amounts in a second currency stay as they are, and so unread."""
+    for sign in currencies(cells)[:1]:
+        is_priced = matches(cells, f"[{sign}]")
+        bare = pc.replace_substring_regex(
+            cells, f"^([(+-]?){_SPACE}*[{sign}]{_SPACE}*|{_SPACE}*[{sign}](\\)?)$", r"\1\2"
+        )
+        bare = pc.replace_substring_regex(bare, "^-$", "0")  # How an accounting format shows nothing.
+        if decimal is None and sign != "€":
+            bare = pc.if_else(matches(bare, r"^\(?[+-]?\d{1,3},\d{3}\)?$"), pc.replace_substring(bare, ",", ""), bare)
+        cells = pc.if_else(is_priced, bare, cells)
+    return pc.replace_substring_regex(cells, r"^\(([\d.,]+)\)$", r"-\1")
+
+
+def currencies(cells: Cells) -> list[str]:
+    """The currency signs in the cells, in order of appearance."""
+    signs = pc.extract_regex(cells.filter(matches(cells, _CURRENCY)), f"(?P<sign>{_CURRENCY})").field("sign")
+    return list(pc.unique(signs).to_pylist())
+
+
+def has_currency(cells: Cells) -> bool:
+    return bool(matches(cells, rf"{_CURRENCY}|^\s*\(").any())
 
 
 def _with_point(cells: Cells, decimal: str | None) -> Cells:
@@ -121,9 +151,16 @@ def times(cells: Cells, time_format: str | None) -> Cells:
     return seconds(read)
 
 
+def are_times(cells: Cells) -> bool:
+    """Whether all text is ISO 8601 times, apart from empty cells."""
+    start = cells.drop_null().slice(0, _PROBE)
+    return bool(matches(start, _ISO_TIME).any()) and not unread(cells, times(cells, None)).any()
+
+
 def is_nested(cells: Cells) -> bool:
     """Whether the cells look like lists or mappings."""
-    ends = [cell[:1] + cell[-1:] for cell in map(str.strip, head(cells, 9))]
+    first = map(str.strip, head(cells, 9))
+    ends = ["" if re.fullmatch(_IN_BRACKETS, cell) else cell[:1] + cell[-1:] for cell in first]
     return 2 * sum(pair in ("[]", "()", "{}") for pair in ends) > len(ends)
 
 

@@ -21,7 +21,7 @@ from ..source import Chunk, LogFile, Settings
 
 MAX_ROW_BYTES = 4 << 20
 Rows = list[tuple[int, list[str]]]
-_HEAD_BYTES, _TITLE_ROWS = 1 << 20, 50
+_HEAD_BYTES, TITLE_ROWS = 1 << 20, 50
 
 
 def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
@@ -131,11 +131,13 @@ def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], Ro
         reader = csv.reader(io.StringIO(head, newline=None), delimiter=delimiter, skipinitialspace=True)
         rows = []
         try:
-            for row in islice(reader, 4 * _TITLE_ROWS):
+            for row in islice(reader, 4 * TITLE_ROWS):
                 rows.append((reader.line_num, row))
         except csv.Error:  # With the wrong delimiter, a whole line is one overlong cell.
             pass
-        for place, (line, row) in enumerate(rows[:_TITLE_ROWS]):
+        for place, (line, row) in enumerate(rows[:TITLE_ROWS]):
+            if row and row[0].startswith("#{"):  # Stable-Baselines3's Monitor begins with a line of JSON.
+                continue
             score = (any(fold(cell) in wanted for cell in row), sum(bool(cell.strip()) for cell in row))
             if best is None or score > best[0]:
                 best = score, (delimiter, line, row, rows[place + 1 :])

@@ -16,7 +16,14 @@ _BOOKKEEPING = ("has", "count", "length")
 _STORED_AS = {"seed": "reset_seed", "id": "episode.id", "episode": "episode.id", "episode_id": "episode.id"}
 
 
-def episode_table(episode: Mapping[str, Any], name: object, *, first_step: int = 0, reward: str | None = None) -> Table:
+def episode_table(
+    episode: Mapping[str, Any],
+    name: object,
+    *,
+    first_step: int = 0,
+    reward: str | None = None,
+    needs_reward: bool = True,
+) -> Table:
     """Raises ValueError for an array of the wrong length.
 
     Observations may have one more row than there are steps, which is the final observation. So may
@@ -24,7 +31,7 @@ def episode_table(episode: Mapping[str, Any], name: object, *, first_step: int =
     single flag for its last step. The masks and report counts of a stored episode are understood.
     """
     values = dict(_flatten("", episode))
-    steps = _count_steps(values, reward)
+    steps = _count_steps(values, reward, needs_reward)
     builder = _Columns(values, steps, first_step)
     columns = {"episode": pa.repeat(name, steps), "step": pa.array(first_step + np.arange(steps))}
     for key, value in values.items():
@@ -36,10 +43,12 @@ def episode_table(episode: Mapping[str, Any], name: object, *, first_step: int =
     return pa.table(columns)
 
 
-def _count_steps(values: Mapping[str, Any], reward: str | None) -> int:
-    """An episode has as many steps as rewards."""
+def _count_steps(values: Mapping[str, Any], reward: str | None, needs_reward: bool) -> int:
+    """An episode has as many steps as rewards, or else as actions."""
     names = [reward] if reward else USUAL["reward"].split()
     key = next((key for name in names for key in values if fold(key) == fold(name)), None)
+    if key is None and not needs_reward:
+        key = next((key for name in USUAL["action"].split() for key in values if root_of(fold(key)) == name), None)
     if key is None:
         raise ValueError(f"it has no rewards among its keys: {', '.join(values)}")
     if np.ndim(values[key]) == 0 or len(values[key]) == 0:

@@ -1,4 +1,7 @@
-"""HDF5 and NPZ files that hold one long array for each column, as D4RL, d3rlpy and Stable-Baselines write."""
+"""HDF5 and NPZ files that hold one long array for each column, as D4RL, d3rlpy and Stable-Baselines write.
+
+robomimic's and d3rlpy 2's files have arrays for each episode, and `evaluations.npz` has one row an evaluation.
+"""
 
 import math
 import re
@@ -18,12 +21,25 @@ from ..ingest.roles import USUAL, fold, header_names
 from ..source import CHUNK_BYTES, MAX_EPISODE_BYTES, Chunk, LogFile, Settings, check_expansion, check_size
 from .episode_arrays import episode_table
 
+_DEMONSTRATION = re.compile(r"data\.demo_(\d+)\.(.+)")
+_END_MARKERS = {"episode_starts", "episode_terminals"}
+_BOUNDARIES = {name for role in ("episode", "terminated", "truncated", "done") for name in USUAL[role].split()}
+_NO_BOUNDARIES = (
+    "no array says where episodes end, so each row is taken for a whole episode. If all have one length, "
+    "set `end: {length: N}`. If each is one step, set `columns: {episode: false}`."
+)
+
 
 def read_hdf5(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     h5py = require("h5py", "hdf5", "Reading HDF5")
     with h5py.File(file.path, "r") as root:
         arrays = dict(hdf5_arrays(root, file.path))
-        yield from _episodes(arrays) if "num_episodes" in arrays else _chunks(arrays, settings)
+        if "num_episodes" in arrays:
+            yield from _episodes(arrays)
+        elif any(map(_DEMONSTRATION.fullmatch, arrays)):
+            yield from _demonstrations(arrays)
+        else:
+            yield from _chunks(arrays, settings)
 
 
 def hdf5_arrays(root: Any, path: Path) -> Iterator[tuple[str, Any]]:
@@ -47,7 +63,8 @@ def read_npz(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         members = (name for name in archive.namelist() if name.endswith(".npy"))
         arrays = {name.removesuffix(".npy").replace("/", "."): _Streamed(name, archive.open(name)) for name in members}
         check_expansion(sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values()), file.path)
-        yield from _chunks(arrays, settings)
+        is_evaluation = {"timesteps", "results", "ep_lengths"} <= arrays.keys()
+        yield from _evaluations(arrays) if is_evaluation else _chunks(arrays, settings)
 
 
 class _Streamed:
@@ -91,19 +108,22 @@ def _chunks(arrays: Mapping[str, Any], settings: Settings) -> Iterator[Chunk]:
         raise ValueError("it holds no arrays")
     rewards = (length for name, length in lengths.items() if fold(name) in header_names(settings))
     count = next(rewards, Counter(lengths.values()).most_common(1)[0][0])
-    needed = {"episode_starts", "episode_terminals", *" ".join(USUAL.values()).split()}
+    needed = {*_END_MARKERS, *" ".join(USUAL.values()).split()}
     for name, length in lengths.items():
         if length != count and fold(root_of(name)) in needed:
             raise ValueError(f"{name} has {length:,} rows, but there are {count:,} rewards")
     columns = {name: arrays[name] for name, length in lengths.items() if length == count}
     row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in columns.values())
     size = max(CHUNK_BYTES // max(row_bytes, 1), 1)
+    is_told = settings.length is not None or settings.columns.keys() & {"episode", "terminated", "truncated"}
+    is_marked = any(fold(name) in _BOUNDARIES | _END_MARKERS for name in columns)
+    doubts = {} if is_told or is_marked else {"no episodes": _NO_BOUNDARIES}
     for start in range(0, count, size):
         stop = min(start + size, count)
         found = {name: array[start : stop + (name == "episode_starts")] for name, array in columns.items()}
         rule = _mark_ends(found, stop - start)
         table = pa.table({name: from_numpy(_tidy(name, values)) for name, values in found.items()})
-        yield Chunk(table, np.arange(start, stop) + 1, ids="flags", rule=rule)
+        yield Chunk(table, np.arange(start, stop) + 1, ids="flags", rule=rule, doubts=doubts)
 
 
 def _mark_ends(found: dict[str, Array], rows: int) -> str:
@@ -130,11 +150,11 @@ def _tidy(name: str, values: Array) -> Array:
 
 
 def _episodes(arrays: Mapping[str, Any]) -> Iterator[Chunk]:
-    """d3rlpy 2 writes `observations_0`, `actions_0` and so on for each episode."""
+    """d3rlpy 2 writes `observations_0`, `actions_0` and so on for each episode, or `observations_0_1` for a tuple's."""
     episodes: dict[int, dict[str, Any]] = {}
     for name, array in arrays.items():
-        if match := re.fullmatch(r"(observations|actions|rewards|terminated)_(\d+)", name):
-            episodes.setdefault(int(match[2]), {})[match[1]] = array
+        if match := re.fullmatch(r"(observations|actions|rewards|terminated)_(\d+)(?:_(\d+))?", name):
+            episodes.setdefault(int(match[2]), {})[f"{match[1]}.{match[3]}" if match[3] else match[1]] = array
     count = 0
     for number, parts in sorted(episodes.items()):
         check_size(sum(array.nbytes for array in parts.values()), f"episode {number}", MAX_EPISODE_BYTES)
@@ -143,3 +163,34 @@ def _episodes(arrays: Mapping[str, Any]) -> Iterator[Chunk]:
         table = episode_table({**episode, "terminated": terminated, "truncated": not terminated}, number)
         yield Chunk(table, count + 1 + np.arange(len(table)), ids="local", rule="where the file ends each one")
         count += len(table)
+
+
+def _demonstrations(arrays: Mapping[str, Any]) -> Iterator[Chunk]:
+    """robomimic has a group `data/demo_0` and so on for each episode.
+
+    Its `dones` may be set at every step on which the task is solved, so it ends nothing and is kept as an info.
+    """
+    episodes: dict[int, dict[str, Any]] = {}
+    for name, array in arrays.items():
+        if match := _DEMONSTRATION.fullmatch(name):
+            episodes.setdefault(int(match[1]), {})[match[2]] = array
+    count = 0
+    for number, parts in sorted(episodes.items()):
+        check_size(sum(array.nbytes for array in parts.values()), f"demo_{number}", MAX_EPISODE_BYTES)
+        renamed = {"dones": "info.dones"} | (
+            {"states": "info.states"} if any(root_of(n) == "obs" for n in parts) else {}
+        )
+        episode = {renamed.get(name, name): _tidy(name, np.asarray(array[()])) for name, array in parts.items()}
+        is_done = "info.dones" not in episode or bool(episode["info.dones"][-1:].any())
+        table = episode_table({**episode, "terminated": is_done, "truncated": not is_done}, number, needs_reward=False)
+        yield Chunk(table, count + 1 + np.arange(len(table)), ids="local", rule="where the file ends each one")
+        count += len(table)
+
+
+def _evaluations(arrays: Mapping[str, Any]) -> Iterator[Chunk]:
+    """Stable-Baselines3's EvalCallback keeps [evaluation, episode] returns. Each evaluation becomes a dataset."""
+    names = {"results": "return", "ep_lengths": "length", "successes": "is_success"}
+    for row in range(arrays["timesteps"].shape[0]):
+        own = slice(row, row + 1)
+        table = pa.table({ours: arrays[name][own].ravel() for name, ours in names.items() if name in arrays})
+        yield Chunk(table, np.full(len(table), row + 1), agent=f"step={arrays['timesteps'][own][0]}")

@@ -1,7 +1,7 @@
 """Data frames and lists of episodes as one Arrow table."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -30,13 +30,15 @@ def frame_table(frame: Any) -> Table:
     return pa.table(columns, names=[str(name) for name in frame.columns])
 
 
-def episodes_table(episodes: Iterable[Mapping[str, Any]], reward: str | None) -> Table:
+def episodes_table(episodes: Iterable[Mapping[str, Any]], reward: str | Literal[False] | None) -> Table:
     tables, schema = [], pa.schema([])
     for number, episode in enumerate(episodes):
         if not isinstance(episode, Mapping):
             raise InputError(f"expected a list of dicts of arrays, but item {number} is a {type(episode).__name__}.")
         try:
-            tables.append(table := episode_table(episode, number, reward=reward))
+            tables.append(
+                table := episode_table(episode, number, reward=reward or None, needs_reward=reward is not False)
+            )
             if table.schema != schema:
                 _check_shapes(schema, table.schema)
                 schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")

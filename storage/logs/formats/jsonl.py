@@ -1,4 +1,4 @@
-"""JSON with one record a line: a table's row, or one of RLlib's batches. A single list of rows is read too."""
+"""JSON with one record a line: a table's row, an RLlib batch or a DSJSON decision. One list of rows is read too."""
 
 import io
 import json
@@ -13,7 +13,7 @@ import pyarrow.json
 from ...errors import InputError
 from ..arrow.convert import from_python
 from ..source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, Table
-from . import rllib
+from . import dsjson, rllib
 
 
 def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
@@ -29,6 +29,8 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         for numbers, lines in blocks:
             for number, line in zip(numbers, lines, strict=True):
                 yield from rllib.batch_chunks(_parse(file, number, line), file, number)
+    elif dsjson.is_decision(record) or settings.format == "dsjson":
+        yield from (_decisions(file, numbers, lines) for numbers, lines in blocks)
     else:
         known: dict[str, None] = {}
         for numbers, lines in blocks:
@@ -37,6 +39,14 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
                 table = table.append_column(name, pa.nulls(len(table)))
             known |= dict.fromkeys(table.column_names)
             yield Chunk(table.select(list(known)), np.array(numbers), untyped=True)
+
+
+def _decisions(file: LogFile, numbers: Sequence[int], lines: Sequence[str]) -> Chunk:
+    records = [_parse(file, number, line) for number, line in zip(numbers, lines, strict=True)]
+    rows = [dsjson.decision_row(record, f"{file.name}, row {at}") for at, record in zip(numbers, records, strict=True)]
+    spaces, is_constant = dsjson.offered(records)
+    doubts = {} if is_constant else {"varying actions": dsjson.VARYING_ACTIONS}
+    return Chunk(_from_records(rows), np.array(numbers), spaces=spaces, doubts=doubts)
 
 
 def _is_by_column(record: dict[str, Any]) -> bool:

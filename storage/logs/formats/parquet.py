@@ -83,10 +83,17 @@ def _chunks(file: LogFile, schema: Any, batches: Iterable[Any]) -> Iterator[Chun
             )
             continue
         table = _with_tensor_shapes(pa.Table.from_batches([batch]))
+        table = table.rename_columns([_kept_aside(field) for field in table.schema])
         if all(column.null_count for column in table.columns):
             filled = np.any([column.is_valid().to_numpy() for column in table.columns], axis=0)
             table, rows = whole(table).filter(filled), rows[filled]
         yield Chunk(table, rows, spaces=declared.get("spaces", {}), labels=declared.get("labels", {}))
+
+
+def _kept_aside(field: Any) -> str:
+    """LeRobot keeps a camera's frames as PNG files or paths to videos, which are no arrays to observe."""
+    is_file = pa.types.is_struct(field.type) and "path" in field.type.names
+    return f"info.{field.name}" if is_file and field.name.startswith("observation.") else str(field.name)
 
 
 def _with_tensor_shapes(table: Table) -> Table:

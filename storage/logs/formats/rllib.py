@@ -17,17 +17,33 @@ from .episode_arrays import episode_table
 _ONLY_POLICY = ("default_policy", "default_agent", None)
 
 
+def _unwrapped(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Written through Ray Data, a batch lies under `value`."""
+    inner = record.get("value")
+    return inner if len(record) == 1 and isinstance(inner, Mapping) else record
+
+
 def is_batch(record: Mapping[str, Any]) -> bool:
-    return record.get("type") in ("SampleBatch", "MultiAgentBatch")
+    return _unwrapped(record).get("type") in ("SampleBatch", "MultiAgentBatch")
+
+
+def _leaves(batch: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A Dict space's column is a mapping of arrays."""
+    for name, values in batch.items():
+        if isinstance(values, Mapping):
+            yield from _leaves(values, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", values
 
 
 def batch_chunks(record: Mapping[str, Any], file: LogFile, line: int) -> Iterator[Chunk]:
     """One line's steps, by policy."""
+    record = _unwrapped(record)
     batches = record.get("policy_batches", {None: {name: v for name, v in record.items() if name != "type"}})
     for policy, batch in batches.items():
         columns = {}
         steps = len(batch.get("rewards", ()))
-        for name, values in batch.items():
+        for name, values in _leaves(batch):
             try:
                 if is_packed(values):
                     columns[name] = from_numpy(unpack(values))

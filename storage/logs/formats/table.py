@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,14 @@ _PICKLE = (
 )
 _REFUSED = {
     **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth", ".joblib"), _PICKLE),
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "spreadsheets are not read. Save the sheet as CSV"),
+    **dict.fromkeys((".xls", ".xlsb", ".ods"), "this kind of spreadsheet is not read. Save it as .xlsx or CSV"),
+}
+_DATABASE = "it is {} database. Export its table as CSV or Parquet, or read it with a function of yours under `format`"
+_REFUSED_STARTS = {
+    rb"\x80": _PICKLE,
+    rb"SQLite format 3\0": _DATABASE.format("an SQLite"),
+    rb"(?s).{8}DUCK.\0\0\0": _DATABASE.format("a DuckDB"),
+    rb"\xd0\xcf\x11\xe0": "it is an old or encrypted Office file. Save it as .xlsx with no password, or as CSV",
 }
 
 
@@ -33,6 +41,7 @@ class LogFormat:
         suffixes: The endings of its files.
         signature: A pattern that their first bytes match.
         holds: For a format that is a folder, whether a folder is one.
+        yields: Its files count in a folder only if that has no other logs, since they often lie beside logs.
     """
 
     name: str
@@ -41,6 +50,7 @@ class LogFormat:
     suffixes: tuple[str, ...] = ()
     signature: bytes | None = None
     holds: Callable[[Path], bool] = lambda folder: False
+    yields: bool = False
 
     @property
     def read(self) -> Read:
@@ -60,7 +70,9 @@ FORMATS = (
     LogFormat("parquet", "parquet:read_parquet", (), (".parquet", ".pq"), b"PAR1"),
     LogFormat("arrow", "parquet:read_arrow", ("feather",), (".arrow", ".feather"), b"ARROW1"),
     LogFormat("hdf5", "hdf5_npz:read_hdf5", ("h5",), (".h5", ".hdf5"), b"\x89HDF"),
-    LogFormat("npz", "hdf5_npz:read_npz", (), (".npz",), b"PK\x03\x04"),
+    LogFormat("excel", "excel:read_excel", ("xlsx",), (".xlsx", ".xlsm"), yields=True),
+    LogFormat("dsjson", "jsonl:read_json", (), (".dsjson",), yields=True),
+    LogFormat("npz", "hdf5_npz:read_npz", (), (".npz",)),
     LogFormat("zarr", "zarr:read_zarr", holds=lambda folder: (folder / "zarr.json").is_file()),
     LogFormat("minari", "minari:read_minari", holds=_holds_minari),
 )
@@ -82,16 +94,19 @@ def detect_format(path: Path) -> LogFormat:
         raise ValueError(reason)
     with pa.input_stream(str(path)) as stream:
         head = stream.read(_HEAD_BYTES)
-    if head.startswith(b"\x80"):
-        raise ValueError(_PICKLE)
+    if reason := next((reason for start, reason in _REFUSED_STARTS.items() if re.match(start, head)), None):
+        raise ValueError(reason)
+    if head.startswith(b"PK\x03\x04"):  # A workbook is a ZIP file, as an NPZ is.
+        with zipfile.ZipFile(path) as archive:
+            return _BY_SUFFIX[".xlsx" if "xl/workbook.xml" in archive.namelist() else ".npz"]
     signed = (known for known in FORMATS if known.signature and re.match(known.signature, head))
     return next(signed, None) or format_by_name(path) or _BY_SUFFIX[".csv"]
 
 
-def format_by_name(path: Path) -> LogFormat | None:
+def format_by_name(path: Path | str) -> LogFormat | None:
     """The format that a file's ending stands for, looking past that of a compression."""
-    plain = Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path
-    return _BY_SUFFIX.get(plain.suffix.lower())
+    stem, _, ending = str(path).lower().rpartition(".")
+    return _BY_SUFFIX.get(f".{stem.rpartition('.')[2]}" if f".{ending}" in COMPRESSIONS else f".{ending}")
 
 
 def is_dataset_folder(path: Path) -> bool:

@@ -60,5 +60,5 @@ def read_zarr(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         for name, start in reported.items():
             reported[name] += int(columns[f"count.{name}"].sum())
             columns[name] = read(name, slice(start, reported[name]))
-        table = step_table(Batch(columns, layout.labels, layout.spaces, np.arange(first, stop)))
+        table = step_table(Batch(columns, layout.labels, layout.spaces, np.arange(first, stop)), layout)
         yield Chunk(table, spans["step"].start + 1 + np.arange(len(table)), ids="local", **declared(layout))

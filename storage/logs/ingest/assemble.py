@@ -8,16 +8,21 @@ import pyarrow.compute as pc
 
 from ...batch import Array, Batch, Bools, Floats, Ints, dimension, root_of
 from ...errors import InputError
-from ...layout import MAX_LABELS
+from ...layout import MAX_LABELS, SAMPLING_WEIGHT
 from ...spaces import Space, bounds, is_continuous, leaves, shape_of, show
-from ..arrow.convert import describe, innermost, is_list, is_text, present, to_numpy
+from ..arrow import parse_text
+from ..arrow.convert import describe, from_numpy, innermost, is_list, is_text, present, to_numpy
 from ..source import Cells, Faults, Settings, Table
+from .behavior import codes_of, declared_prob, implied_action_space
 from .external_sort import is_run
-from .inferred_spaces import declared_action_space, infer_space
+from .inferred_spaces import declared_action_space, infer_space, several_choices
+from .missing import filled, last_known
 from .normalize import disagree
+from .rewards import episode_outcome, once_an_episode
 from .schema import LogSchema
 
 _SUM_TOLERANCE = 0.011  # Three thirds, written as 0.33, still pass.
+_MAX_PADDING = 256  # Columns of zeros that a table of probabilities may gain, for actions that it leaves out.
 
 
 class Assembler:
@@ -29,12 +34,15 @@ class Assembler:
         self._columns: dict[str, Array] = {}
         self._labels: dict[str, tuple[str, ...]] = {}
         self._spaces: dict[str, Space] = {}
+        self._action_space = implied_action_space(settings, schema)
+        self.lacks_outcome = np.zeros(len(steps), dtype=bool)
 
     def batch(self, ends: Mapping[str, Array], *, first: Ints, last: Ints, closing: Ints) -> Batch:
         """Each episode has a `first` and a `last` step, and perhaps a `closing` row (else -1) after them."""
         self._columns |= ends
+        episodes = Batch(ends)
         if self._schema.parts("obs"):
-            self._observations(last, closing)
+            self._observations(episodes, last, closing)
         if self._schema.parts("action"):
             self._actions()
         for name in self._schema.columns:
@@ -43,12 +51,34 @@ class Assembler:
                 self._put(name, (lists := self._take(name)).flatten())
                 self._columns[f"count.{name}"] = to_numpy(pc.list_value_length(lists)).astype(np.int32)
             elif root in ("reward", "log_prob", "info", "applied_action", "episode", "reset_info", "seed"):
-                self._put(name, self._take(name, first if dimension(name) == "episode" else None))
+                cells = self._take(name, first if dimension(name) == "episode" else None)
+                is_dated = name in self._schema.times and is_text(cells)
+                self._put(name, parse_text.times(cells, None) if is_dated else cells)
+        self._episode_values(episodes)
         if "id" in self._schema.columns and "episode.id" not in self._schema.columns:
             self._put("episode.id", self._take("id", first))
         if self._schema.parts("action"):
             self._propensities()
         return Batch(self._columns, self._labels, self._spaces)
+
+    def _episode_values(self, episodes: Batch) -> None:
+        """The outcome, which the last step earns, and the sampling weight."""
+        roles, nothing = self._schema.roles, pa.nulls(episodes.steps, pa.float64())
+        if "outcome" in roles:
+            cells = self._take("outcome") if "outcome" in self._schema.columns else nothing
+            outcome, self.lacks_outcome = episode_outcome(
+                cells, episodes, self._faults, roles["outcome"], self._settings
+            )
+            self._columns["reward"] = self._columns["reward"].copy()
+            self._columns["reward"][episodes.last_row] += outcome
+        if "weight" in roles:
+            cells = self._take(SAMPLING_WEIGHT) if SAMPLING_WEIGHT in self._schema.columns else nothing
+            weight = once_an_episode(cells, episodes, self._faults, roles["weight"], "An episode has one weight.")
+            if roles["weight"] != SAMPLING_WEIGHT:
+                lacking = np.isnan(weight)[episodes.owner]
+                self._faults.add(lacking, roles["weight"], lambda _: "the episode has no weight.", advise_skip=False)
+            self._columns[SAMPLING_WEIGHT] = np.nan_to_num(weight, nan=1.0)
+            self._columns.pop(f"has.{SAMPLING_WEIGHT}", None)
 
     def _take(self, name: str, rows: Ints | None = None) -> Cells:
         """A column's steps, or its `rows`, of which -1 is empty."""
@@ -93,27 +123,34 @@ class Assembler:
             )
         return pc.coalesce(after, following.cast(seen.type, safe=False))
 
-    def _observations(self, last: Ints, closing: Ints) -> None:
+    def _feature(self, name: str, cells: Cells, after: Cells, has_final: Bools, episodes: Batch) -> tuple[Array, Array]:
+        """One column of the observations and of the final ones, with text as codes and empty cells filled."""
+        rule = self._settings.missing_obs
+        if is_list(cells) and (rule is None or describe(cells).is_text):
+            self._faults.add(~present(cells), self._source(name), lambda _: "the observation is empty.")
+        if not describe(cells).is_text:
+            is_float = describe(cells).numpy_dtype.kind == "f"
+            if not is_float:
+                self._faults.add(~present(cells), self._source(name), lambda _: "the observation is empty.")
+            steps, finals = (to_numpy(side, np.nan if is_float else 0) for side in (cells, after))
+            if is_float and rule is not None:
+                return filled(name, steps, finals, rule, episodes, self._schema.tally)
+            return steps, finals
+        if rule == "carry_forward" and not is_list(cells):
+            cells = cells.take(last_known(present(cells), episodes))
+        both = pa.concat_arrays([cells, after])
+        both = both if is_list(both) else both.fill_null("")
+        used = both.filter(np.append(np.ones(len(cells), dtype=bool), has_final))
+        self._put(name, both, self._in_order(name, pc.unique(innermost(used)[0]).drop_null()))
+        codes = np.maximum(self._columns[name], 0).astype(np.int64)
+        self._columns.pop(f"has.{name}", None)
+        return codes[: len(cells)], codes[len(cells) :]
+
+    def _observations(self, episodes: Batch, last: Ints, closing: Ints) -> None:
         seen = {name: self._take(name) for name in self._schema.parts("obs")}
         after = {name: self._final_observations(name, cells, last, closing) for name, cells in seen.items()}
         has_final = np.any([present(cells) for cells in after.values()], axis=0)
-        stored: dict[str, tuple[Array, Array]] = {}
-        for name, cells in seen.items():
-            if cells.null_count and (
-                is_list(cells) or name == "obs" or not (is_text(cells) or pa.types.is_floating(cells.type))
-            ):
-                self._faults.add(~present(cells), self._source(name), lambda _: "the observation is empty.")
-            if describe(cells).is_text:
-                both = pa.concat_arrays([cells, after[name]])
-                both = both if is_list(both) else both.fill_null("")
-                used = both.filter(np.append(np.ones(len(cells), dtype=bool), has_final))
-                self._put(name, both, self._in_order(name, pc.unique(innermost(used)[0]).drop_null()))
-                codes = np.maximum(self._columns[name], 0).astype(np.int64)
-                self._columns.pop(f"has.{name}", None)
-                stored[name] = codes[: len(cells)], codes[len(cells) :]
-            else:
-                fill = np.nan if describe(cells).numpy_dtype.kind == "f" else 0
-                stored[name] = to_numpy(cells, fill), to_numpy(after[name], fill)
+        stored = {name: self._feature(name, seen[name], after[name], has_final, episodes) for name in seen}
         names = None
         if self._is_vector("obs"):
             names = [name.removeprefix("obs.") for name in stored]
@@ -157,9 +194,11 @@ class Assembler:
                 self._faults.add(~present(cells), self._source(name), lambda _: "the action is empty.")
                 self._put_action(name, cells)
         values = {name: self._columns[name] for name in parts}
-        space = declared_action_space(self._settings.action_space, values, self._labels) or self._space_of_probs()
+        space = declared_action_space(self._action_space, values, self._labels) or self._space_of_probs()
         if space is None and (space := self._schema.spaces.get("action")) and not self._fits(space, "action", parts):
             space = None
+        if space is None and self._is_vector("action") and values["action"].dtype.kind in "iu":
+            space = several_choices(values["action"])
         self._spaces["action"] = space = space or infer_space("action", values, self._labels, [])
         if space["type"] == "Discrete":
             action, (low, high) = values["action"], bounds(space)
@@ -171,11 +210,13 @@ class Assembler:
             self._columns[name] = self._columns[name].astype(leaf["dtype"], copy=False)
 
     def _put_action(self, name: str, cells: Cells) -> None:
-        labels = self._settings.action_space.get("labels")
+        labels = self._action_space.get("labels")
         if labels is None and not describe(cells).is_text:
             self._put(name, cells)
             return
-        cells = cells if is_list(cells) else cells.cast(pa.string())
+        if not is_list(cells) and not is_text(cells):
+            codes = codes_of(cells, labels)
+            cells = pc.coalesce(pa.array(labels).take(pa.array(codes, mask=codes < 0)), cells.cast(pa.string()))
         keys = sorted(part.removeprefix("action_probs.") for part in self._schema.parts("action_probs") if "." in part)
         if self._schema.parts("action_probs") and not (labels or keys or name in self._schema.labels):
             raise InputError(
@@ -212,9 +253,54 @@ class Assembler:
                     "give the actions' bounds with `action_space: {low: ..., high: ...}`."
                 ),
             )
-        if not self._schema.parts("action_probs"):
-            return
-        probs, given = self._distribution(space)
+        if self._settings.behavior is not None:
+            self._declared(space, logs)
+        elif "prob_treated" in self._schema.columns:
+            self._treated(space)
+        if self._schema.parts("action_probs"):
+            self._whole_distribution(space, logs)
+
+    def _put_prob(self, prob: Floats) -> None:
+        """Store each action's probability, which is NaN where it is not known."""
+        self._columns.pop("has.log_prob", None)
+        self._put("log_prob", pa.array(np.log(np.where(prob > 0, prob, 1)), mask=np.isnan(prob)))
+
+    def _declared(self, space: Space, logged: Floats) -> None:
+        parts, roles = [self._take(name) for name in self._schema.parts("action")], self._schema.roles
+        prob = declared_prob(self._settings, self._schema, space, parts)
+        self._faults.add(
+            prob <= 0,
+            roles["action"],
+            lambda row: f"{','.join(str(cells[row].as_py()) for cells in parts)!r} has no share in `behavior`.",
+            fatal=True,
+        )
+        self._faults.add(
+            disagree(np.log(prob), logged),
+            roles.get("prob", roles.get("log_prob")),
+            lambda row: (
+                f"the log gives the probability {np.exp(logged[row]):.6g}, and `behavior` gives {prob[row]:.6g}. "
+                "Leave `behavior` out, or turn this column's role off with `false`."
+            ),
+            fatal=True,
+        )
+        self._put_prob(prob)
+
+    def _treated(self, space: Space) -> None:
+        column = self._schema.roles["prob_treated"]
+        if space.get("n") != 2:
+            raise InputError(
+                f"{self._schema.origin}: `prob_treated` is the chance of the second of two actions, and the action "
+                f"space is {show(space)}. Name the two with `action_space: {{labels: [untreated, treated]}}`."
+            )
+        chance = to_numpy(self._take("prob_treated"), np.nan)
+        prob = np.where(self._columns["action"] == space["start"], 1 - chance, chance)
+        self._faults.add(prob <= 0, column, lambda _: "the action that was taken has probability 0.")
+        self._put_prob(prob)
+        self._put("action_probs", from_numpy(np.stack([1 - chance, chance], axis=1), ~np.isnan(chance)))
+
+    def _whole_distribution(self, space: Space, logs: Floats) -> None:
+        roles = self._schema.roles
+        probs, places, given = self._distribution(space)
         total, column = probs.sum(axis=1), roles["probs"]
         invalid = given & ~((np.abs(total - 1) <= _SUM_TOLERANCE) & (probs.min(axis=1) >= 0))
         self._faults.add(
@@ -223,7 +309,10 @@ class Assembler:
             lambda row: f"{probs[row].tolist()[:12]} is not a distribution: it sums to {total[row]:.6g}.",
         )
         taken = np.clip(self._columns["action"] - space["start"], 0, space["n"] - 1)
-        chance: Floats = probs[np.arange(len(probs)), taken].astype(np.float64)
+        column_of = np.full(space["n"], -1)
+        column_of[places] = np.arange(len(places))
+        own_column = column_of[taken]
+        chance: Floats = np.where(own_column < 0, 0, probs[np.arange(len(probs)), own_column]).astype(np.float64)
         self._faults.add(given & (chance <= 0), column, lambda _: "the action that was taken has probability 0.")
         own = np.log(chance, out=np.full(len(chance), np.nan), where=given & (chance > 0))
         self._faults.add(
@@ -236,12 +325,16 @@ class Assembler:
         logs = np.where(np.isnan(logs), own, logs)
         self._columns.pop("has.log_prob", None)
         self._put("log_prob", pa.array(logs, mask=np.isnan(logs)))
+        if space["n"] - len(places) > _MAX_PADDING:
+            return
         rounded = given & ~invalid & (np.abs(total - 1) > 1e-5)
-        self._columns["action_probs"] = probs / np.where(rounded, total, 1)[:, None]
+        probs = probs / np.where(rounded, total, 1)[:, None]
+        self._columns["action_probs"] = np.zeros((len(probs), space["n"]), probs.dtype)
+        self._columns["action_probs"][:, places] = probs
         self._columns |= {} if given.all() else {"has.action_probs": given}
 
-    def _distribution(self, space: Space) -> tuple[Array, Bools]:
-        """[step, action] the behavior's probabilities in the space's order, and the steps that have them."""
+    def _distribution(self, space: Space) -> tuple[Array, list[int], Bools]:
+        """[step, column] the behavior's probabilities, each column's action from 0, and the steps that have them."""
         parts = {name: self._take(name) for name in self._schema.parts("action_probs")}
         given = np.any([present(cells) for cells in parts.values()], axis=0)
         misfit = InputError(
@@ -253,7 +346,7 @@ class Assembler:
         if "action_probs" in parts:
             if (probs := to_numpy(parts["action_probs"])).shape[1:] != (space["n"],):
                 raise misfit
-            return probs, given
+            return probs, list(range(space["n"])), given
         if "action" in self._labels:
             codes = {f"action_probs.{label}": code for code, label in enumerate(self._labels["action"])}
             places = [codes.get(name, -1) for name in parts]
@@ -261,9 +354,7 @@ class Assembler:
             places = [number - space["start"] for number in _numbered(list(parts))] or list(range(len(parts)))
         if min(places) < 0 or max(places) >= space["n"] or any(map(is_list, parts.values())):
             raise misfit
-        probs = np.zeros((len(given), space["n"]))
-        probs[:, places] = np.stack([to_numpy(cells) for cells in parts.values()], axis=1)
-        return probs, given
+        return np.stack([to_numpy(cells) for cells in parts.values()], axis=1).astype(np.float64), places, given
 
 
 def _numbered(parts: Sequence[str]) -> list[int]:

@@ -28,6 +28,7 @@ from .roles import fold, is_index
 
 _EXACT = 2**53  # Floats hold every whole number below this.
 _EPOCH = 10**8  # A step number above this is a time.
+_FLAG_WORDS = ("true", "false", "yes", "no", "t", "f", "y", "n")
 
 
 class Values:
@@ -60,9 +61,11 @@ class Values:
             {name: cells} if is_text(read) or parse_text.unread(cells, read).any() else dict(leaf_columns(name, read))
         )
 
-    def _refuse(self, bad: Any, name: str, expected: str, *, fatal: bool = False) -> None:
+    def _refuse(self, bad: Any, name: str, expected: str, *, fatal: bool = False, advise_skip: bool = True) -> None:
         cells = self.columns[name]
-        self.faults.add(bad, name, lambda row: f"found {shown(cells, row)}, but {expected}", fatal=fatal)
+        self.faults.add(
+            bad, name, lambda row: f"found {shown(cells, row)}, but {expected}", fatal=fatal, advise_skip=advise_skip
+        )
 
     def _scalars(self, name: str) -> Cells:
         cells = self.columns[name]
@@ -74,28 +77,35 @@ class Values:
             return cells.cast(pa.string())
         return cells
 
-    def _refuse_unread(self, name: str, cells: Cells, read: Cells, advice: str = "") -> None:
+    def _refuse_unread(
+        self, name: str, cells: Cells, read: Cells, advice: str = "", *, advise_skip: bool = True
+    ) -> None:
         if (bad := parse_text.unread(cells, read)).any():
+            if len(signs := parse_text.currencies(cells)) > 1:
+                self._refuse(bad, name, f"the column mixes {' and '.join(signs)}. Convert to one currency.", fatal=True)
             doubt = "its comma could be a decimal mark or group thousands. Say which with `decimal`."
             self._refuse(
                 bad & parse_text.matches(parse_text.trimmed(cells), parse_text.TWO_READINGS), name, doubt, fatal=True
             )
-            self._refuse(bad, name, f"expected a number.{advice}")
+            self._refuse(bad, name, f"expected a number.{advice}", advise_skip=advise_skip)
 
-    def numbers(self, name: str) -> Cells:
+    def numbers(self, name: str, *, advise_skip: bool = True) -> Cells:
         """One number a row, in its own type. NaN counts as empty."""
         cells = self._scalars(name)
         if is_text(cells):
-            self._refuse_unread(name, cells, read := self._flags_or_numbers(cells))
+            self._refuse_unread(name, cells, read := self._flags_or_numbers(cells), advise_skip=advise_skip)
             cells = read
         self._refuse(present(cells) & pa.types.is_timestamp(cells.type), name, "expected a number.", fatal=True)
         return cells.cast(pa.int64()) if cells.type in (pa.null(), pa.bool_()) else parse_text.no_nan(cells)
 
-    def floats(self, name: str) -> Cells:
-        return self.numbers(name).cast(pa.float64(), safe=False)
+    def floats(self, name: str, *, advise_skip: bool = True) -> Cells:
+        return self.numbers(name, advise_skip=advise_skip).cast(pa.float64(), safe=False)
 
-    def _flags_or_numbers(self, cells: Cells, words: tuple[str, ...] = ("true", "false", "yes", "no")) -> Cells:
-        if any(cell.strip().lower() in words for cell in parse_text.head(cells, 1)):
+    def _flags_or_numbers(self, cells: Cells, words: tuple[str, ...] = _FLAG_WORDS) -> Cells:
+        first = [cell.strip() for cell in parse_text.head(cells, 1)]
+        # PostgreSQL writes t and f. Beside other letters, as in f and m, they are labels.
+        is_postgres = words and first in (["t"], ["f"]) and set(pc.unique(cells).to_pylist()) <= {"t", "f", None}
+        if is_postgres or any(cell.lower() in words for cell in first):
             return parse_text.flags(cells)
         return parse_text.numbers(cells, self.chunk.decimal)
 
@@ -129,6 +139,13 @@ class Values:
         if counts and pa.types.is_integer(read.type) and (pc.max(read).as_py() or 0) < _EPOCH:
             return read.cast(pa.int64())
         return read.cast(pa.float64(), safe=False)
+
+    def holds_times(self, name: str) -> bool:
+        """Whether a column is typed as times, or is all ISO 8601 text."""
+        cells = self.columns[name]
+        if pa.types.is_timestamp(cells.type):
+            return True
+        return is_text(cells) and not self._stays_text(name) and parse_text.are_times(cells)
 
     def ids(self, name: str) -> Cells:
         """int64, or text that keeps its spelling. An id never passes through a float."""
@@ -167,9 +184,11 @@ class Values:
             return cells
         if self._stays_text(name) or not is_text(cells):
             return self._plain(name, cells)
-        if not self.chunk.untyped and not parse_text.matches(cells.slice(0, 64), r"^-?\d+\.\d+$").any():
+        is_typed = not self.chunk.untyped and name not in self.chunk.partitions
+        if is_typed and not parse_text.matches(cells.slice(0, 64), r"^-?\d+\.\d+$").any():
             return cells  # Typed text is taken at its word, unless it is plainly measurements.
-        read = None if label and _is_padded(cells) else self._guess(cells, () if label else ("true", "false"))
+        is_name = label and (_is_padded(cells) or parse_text.has_currency(cells))  # As is an offer of "$5".
+        read = None if is_name else self._guess(cells, () if label else ("true", "false"))
         if read is None:
             return parse_text.restored(parse_text.trimmed(cells))
         self._refuse_unread(name, cells, read, " If the column holds labels, list it under `text`.")
@@ -201,7 +220,7 @@ class Values:
             if ragged.any():
                 raise TypeError(f"its lists differ in length, as at {self.faults.locate(int(np.argmax(ragged)))}")
             return cells
-        if self._stays_text(name) or not (is_text(cells) and self.chunk.untyped):
+        if self._stays_text(name) or not (is_text(cells) and (self.chunk.untyped or name in self.chunk.partitions)):
             return self._plain(name, cells)
         read = None if _is_padded(cells) else self._guess(cells, ("true", "false", "yes", "no"))
         return (

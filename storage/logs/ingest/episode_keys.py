@@ -23,6 +23,7 @@ class EpisodeKeys:
     def __init__(self, file: LogFile, settings: Settings) -> None:
         self.file, self.settings = file, settings
         self._episodes = 0
+        self._steps = 0  # Since the last flag.
 
     def columns(self, values: Values, roles: Mapping[str, Match], known: Mapping[str, Cells]) -> dict[str, Cells]:
         """`known` has the rows' flags."""
@@ -45,9 +46,10 @@ class EpisodeKeys:
             if role in columns:
                 empty = ~present(columns[role]) & ~(truth(known["final"]) if "final" in known else np.False_)
                 values.faults.add(empty, roles[role].column, lambda _: "it is empty, so the row has no order.")
-        if self.settings.end == "idle" and "time" not in columns:
+        if (self.settings.end == "idle" or self.settings.wait is not None) and "time" not in columns:
             if "step" not in columns or columns["step"].type != pa.float64():
-                raise InputError(f"{self.file.name}: `end: {{idle: ...}}` needs each row's time. Set `columns.time`.")
+                option = "`end: {idle: ...}`" if self.settings.end == "idle" else "`rewards.within`"
+                raise InputError(f"{self.file.name}: {option} needs each row's time. Set `columns.time`.")
             columns["time"] = columns["step"]
         if scope:
             columns["scope"] = pa.array(np.full(count, scope, np.int32))
@@ -58,9 +60,10 @@ class EpisodeKeys:
         """Number the episodes of a file that has no ids."""
         flags = [truth(known[name]) for name in ("terminated", "truncated") if name in known]
         ends: Bools = np.any(flags, axis=0) if flags else np.ones(len(values.chunk.rows), dtype=bool)
-        if self.settings.ids == "flags" and not flags:
+        length = self.settings.length
+        if self.settings.ids == "flags" and not flags and length is None:
             raise InputError(f"{self.file.name}: `ids: flags` needs a column for `terminated` or `truncated`.")
-        if "flags" not in (values.chunk.ids, self.settings.ids) and flags:
+        if "flags" not in (values.chunk.ids, self.settings.ids) and flags and "length" not in roles:
             values.faults.add(
                 ~ends,
                 next(roles[role].column for role in ("terminated", "done", "truncated") if role in roles),
@@ -70,9 +73,22 @@ class EpisodeKeys:
                 ),
                 fatal=True,
             )
+        if "length" in roles:
+            ends = np.ones(len(ends), dtype=bool)
+        elif length is not None:
+            ends = self._cut_at(length, ends if flags else ~ends)
         numbers: Ints = self._episodes + np.cumsum(ends) - ends
         self._episodes += int(ends.sum())
         return numbers
+
+    def _cut_at(self, length: int, flagged: Bools) -> Bools:
+        """The rows that end an episode: those with a flag, and each that makes `length` steps since the last end."""
+        rows = np.arange(len(flagged))
+        last_flag = np.maximum.accumulate(np.where(flagged, rows, -1 - self._steps))
+        steps = rows - np.append(-1 - self._steps, last_flag[:-1])
+        self._steps = int(rows[-1] - last_flag[-1])
+        ends: Bools = flagged | (steps % length == 0)
+        return ends
 
 
 def _sort_keys_of(ids: Cells) -> Ints:

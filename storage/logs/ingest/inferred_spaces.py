@@ -7,7 +7,7 @@ import numpy as np
 
 from ...batch import Array
 from ...errors import InputError
-from ...spaces import Space, box, discrete, leaves, map_leaves
+from ...spaces import Space, bounds, box, discrete, is_continuous, leaves, map_leaves
 from ..source import MAX_CHOICES
 
 
@@ -37,6 +37,18 @@ def _choices(low: int, high: int, dtype: Any) -> Space:
     return discrete(high - low + 1, low, dtype) if high - low < 2 * MAX_CHOICES else box((), dtype)
 
 
+def several_choices(actions: Array) -> Space | None:
+    """The space of [step, column] whole numbers, each column being a choice. None if they are too large for that."""
+    return _multi_discrete(np.minimum(actions.min(axis=0), 0), actions.max(axis=0))
+
+
+def _multi_discrete(low: Array, high: Array) -> Space | None:
+    if (high - low >= MAX_CHOICES).any():
+        return None
+    sizes, start = (high - low + 1).astype(np.int64).tolist(), low.astype(np.int64).tolist()
+    return {"type": "MultiDiscrete", "nvec": sizes, "start": start, "shape": [len(sizes)], "dtype": "int64"}
+
+
 def declared_action_space(
     declared: Mapping[str, Any], columns: Mapping[str, Array], labels: Mapping[str, Sequence[str]]
 ) -> Space | None:
@@ -44,6 +56,10 @@ def declared_action_space(
     if not declared:
         return None
     action = columns.get("action")
+    if action is None and np.size(declared.get("low", ())) == np.size(declared.get("high", ())) == 1:
+        ends = {"low": declared["low"][0], "high": declared["high"][0]}
+        whole = infer_space("action", columns, labels, [])
+        return map_leaves(whole, "action", lambda _, leaf: {**leaf, **ends} if is_continuous(leaf) else leaf)
     if action is not None and "low" in declared and "action" not in labels:
         if {np.size(declared["low"]), np.size(declared["high"])} <= {1, action[:1].size}:
             return box(action.shape[1:], np.result_type(action, np.float32), declared["low"], declared["high"])
@@ -69,6 +85,9 @@ def _joined(spaces: Sequence[Space], labels: Sequence[str] | None) -> Space:
     first = spaces[0]
     if first["type"] == "Discrete" and labels is not None:
         return {**first, "n": len(labels)}
+    if any(space["type"] == "MultiDiscrete" for space in spaces) and any(space != first for space in spaces):
+        lows, highs = zip(*map(bounds, spaces), strict=True)
+        return _multi_discrete(np.min(lows, axis=0), np.max(highs, axis=0)) or box(tuple(first["shape"]), np.int64)
     if all(space == first for space in spaces) or any(space["type"] != "Discrete" for space in spaces):
         return next((space for space in spaces if space["type"] != "Discrete"), first)
     low, high = min(space["start"] for space in spaces), max(space["start"] + space["n"] - 1 for space in spaces)

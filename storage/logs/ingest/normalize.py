@@ -9,6 +9,8 @@ Rows keep a stored dataset's column names, and `final_obs` is the observation af
     final       it holds only the observation after the last step
     unflagged   its file has no column that ends episodes
     bad         it has a fault, and its episode is to be skipped
+    bad_reward  that fault is a missing reward
+    outcome, prob_treated   as the file has them, until the whole episode and all actions are known
 """
 
 import re
@@ -20,9 +22,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...batch import Bools, Floats, root_of
+from ...batch import Bools, Floats, Ints, root_of
 from ...errors import InputError
-from ...layout import Column
+from ...layout import SAMPLING_WEIGHT, Column
 from ...spaces import leaves, shape_of
 from ..arrow import parse_text
 from ..arrow.convert import (
@@ -35,50 +37,116 @@ from ..arrow.convert import (
     present,
     rectangular,
     reshaped,
-    shown,
     to_numpy,
     whole,
 )
-from ..source import MAX_CHOICES, Cells, Chunk, LogFile, Settings, Table
+from ..source import MAX_CHOICES, Cells, Chunk, LogFile, Settings, Table, units_per_second
+from . import totals
+from .behavior import count_actions, needs_action_counts
 from .coerce import Values, as_integers
 from .episode_keys import EpisodeKeys
-from .roles import Match, fold, match_roles
-from .schema import LogSchema
+from .late_rewards import RewardTable, joined_role, key_column
+from .missing import feature_sums, with_room_for_nan
+from .odd_rows import check_odd_rows
+from .rewards import earnings, sampling_weight, step_reward
+from .roles import EARNINGS, Match, find_column, fold, match_roles
+from .schema import LogSchema, Tally
+from .times import time_columns
 
 _STORED_NAMES = re.compile(r"(info|episode|reset_info|report)\..+|applied_action(\..+)?")
 _ROLES = {"obs": "obs", "next_obs": "final_obs", "action": "action", "probs": "action_probs"}
 
 
 class RowReader:
-    """Takes one file's chunks in order."""
+    """Takes one file's chunks in order. `claims` gathers the rows of `late` that the file's rows were joined to."""
 
-    def __init__(self, file: LogFile, settings: Settings) -> None:
-        self.file, self.settings = file, settings
+    def __init__(self, file: LogFile, settings: Settings, late: RewardTable | None = None) -> None:
+        self.file, self.settings, self._late = file, settings, late
         self.first_fault = ""
+        self.claims: list[Ints] = []
+        self._steps = 0
         self._episode_keys = EpisodeKeys(file, settings)
 
     def read(self, chunk: Chunk) -> Iterator[tuple[str, Table, LogSchema]]:
         """Each agent's rows, with their schema."""
         values = Values(chunk, self.settings, self.file.name)
-        roles = match_roles(list(values.columns), self.settings, self.file.name)
-        if "agent" not in roles and {"eps_id", "module_id", "agent_id"} <= values.columns.keys():
-            roles |= {} if is_empty(values.columns["agent_id"]) else {"agent": Match({"": "agent_id"})}
+        check_odd_rows(values)
+        roles = self._roles(values)
         columns = self._decisions(values, roles)
         columns |= self._ends(values, roles)
         columns |= self._episode_keys.columns(values, roles, columns)
-        extras, skipped = _extras(values, roles)
+        extras, times, skipped = _extras(values, roles, columns)
+        length = self._lengths(values, roles["length"].column) if "length" in roles else None
         columns = _as_declared({n: cells for n, cells in (columns | extras).items() if not is_empty(cells)}, chunk)
         if values.faults.first:
             self.first_fault = self.first_fault or values.faults.first
             columns["bad"] = pa.array(values.faults.bad)
-        schema = self._schema(chunk, roles, columns, skipped)
-        table = whole(pa.table(columns))
-        if "agent" not in roles:
-            yield chunk.agent, table, schema
-            return
-        agents = values.ids(roles["agent"].column).cast(pa.string())
-        for agent in pc.unique(agents):
-            yield agent.as_py(), table.filter(pc.equal(agents, agent)), schema
+        if length is not None and "unflagged" in columns:
+            columns["terminated"] = columns.pop("unflagged")
+        schema = replace(self._schema(chunk, roles, columns, skipped), times=times, doubts=chunk.doubts)
+        for agent, rows, table in _by_agent(whole(pa.table(columns)), values, roles):
+            if length is None:
+                yield agent, table, replace(schema, tally=self._tally(table))
+            else:
+                yield from ((agent, part, schema) for part in totals.spread_over_steps(table, length[rows]))
+
+    def _roles(self, values: Values) -> dict[str, Match]:
+        """Late rewards are joined here, and from then on are a column like any other."""
+        chunk, settings, names = values.chunk, self.settings, list(values.columns)
+        joined = None
+        if self._late is not None:
+            role = joined_role(settings)
+            joined = settings.named.get(role, "reward")
+            if (own := find_column([joined], names)) and not is_empty(values.columns[own]):
+                raise InputError(
+                    f"{self.file.name} has its own column {own!r}, and `rewards` gives another. Rename one."
+                )
+            names = [*(name for name in names if name != own), joined]
+            settings = replace(settings, columns={**settings.columns, role: joined})
+        needs_reward = chunk.ids != "local"  # A format with episodes of its own has one name for the reward.
+        roles = match_roles(names, settings, self.file.name, partitions=chunk.partitions, needs_reward=needs_reward)
+        if "agent" not in roles and {"eps_id", "module_id", "agent_id"} <= values.columns.keys():
+            roles |= {} if is_empty(values.columns["agent_id"]) else {"agent": Match({"": "agent_id"})}
+        if self._late is not None and joined is not None:
+            values.columns[joined] = self._late_rewards(self._late, values, roles)
+        return roles
+
+    def _late_rewards(self, table: RewardTable, values: Values, roles: Mapping[str, Match]) -> Cells:
+        late, time = self.settings.late_rewards, None
+        keys = values.ids(key_column(list(values.columns), late, self.file.name))
+        if late.within is not None and (when := roles.get("time") or roles.get("step")):
+            time = to_numpy(values.order(when.column, counts=False), np.nan)
+            time = time / units_per_second(np.fmax.reduce(time))
+        rewards, claims = table.join(keys, time, late)
+        self.claims.append(claims)
+        return pa.array(rewards)
+
+    def _lengths(self, values: Values, name: str) -> Ints:
+        """How many steps each row of a table of results stands for."""
+        length = to_numpy(values.floats(name), np.nan)
+        bad = ~((length >= 1) & (length <= totals.MAX_LENGTH) & (length == np.floor(length)))
+        limits = f"a length is a whole number from 1 to {totals.MAX_LENGTH:,}"
+        values.faults.add(bad, name, lambda row: f"found {length[row]:g}, but {limits}.")
+        steps = np.where(bad, 1, length).astype(np.int64)
+        self._steps += int(steps.sum())
+        if self._steps > totals.MAX_STEPS:
+            raise InputError(
+                f"{self.file.name}: its episodes have over {totals.MAX_STEPS:,} steps, which is the limit. "
+                f"With `columns: {{length: false}}`, each is one step, and its length is the column info.{name}."
+            )
+        return steps
+
+    def _tally(self, table: Table) -> Tally:
+        """What the job's `behavior` and `missing` need to know of the whole log."""
+        columns = {name: table[name].chunk(0) for name in table.column_names if root_of(name) in ("obs", "action")}
+        tally: dict[str, Mapping[str, float]] = {}
+        if needs_action_counts(self.settings):
+            actions = [cells for name, cells in columns.items() if root_of(name) == "action"]
+            tally["actions"] = count_actions(actions) if actions else {}
+        if self.settings.missing_obs == "mean":
+            is_step = ~table["final"].to_numpy() if "final" in table.column_names else np.ones(len(table), dtype=bool)
+            tally |= feature_sums(columns, is_step)
+        return tally
 
     def _decisions(self, values: Values, roles: Mapping[str, Match]) -> dict[str, Cells]:
         """What was seen, done and earned."""
@@ -89,21 +157,28 @@ class RowReader:
                 if roles[role].listed and role != "action" and not (is_text(cells) or is_list(cells)):
                     cells = cells if cells.type == pa.float32() else cells.cast(pa.float64(), safe=False)
                 columns[f"{root}.{key}" if key else root] = cells
-        reward = values.floats(source := roles["reward"].column)
+        earned = earnings(values, roles)
+        rewarded, is_unpaid = np.ones(len(values.chunk.rows), dtype=bool), np.ones(len(values.chunk.rows), dtype=bool)
+        for cells in (cells for role, cells in earned.items() if role != "outcome"):
+            rewarded &= present(cells) | (self.settings.missing_reward is not None)
+            is_unpaid &= to_numpy(cells) == 0
         actions = [name for name in columns if root_of(name) == "action"]
-        acted = [_is_given(columns[name], present(reward)) for name in actions] or [present(reward)]
-        final = ~np.any(acted, axis=0) & (to_numpy(reward) == 0) & ("episode" in roles or self.settings.ids == "flags")
+        acted = [_is_given(columns[name], rewarded) for name in actions] or [rewarded]
+        final = ~np.any(acted, axis=0) & is_unpaid & ("episode" in roles or self.settings.ids == "flags")
         for name, given, original in zip(
             actions, acted, roles["action"].parts.values() if actions else (), strict=False
         ):
             values.faults.add(~given & ~final, original, lambda _: "the action is empty or not finite.")
             columns[name] = blank(columns[name], ~given)
-        bad = ~final & ~np.isfinite(to_numpy(reward, np.nan))
-        original = values.columns[source]
-        values.faults.add(bad, source, lambda row: f"found {shown(original, row)}, but a step needs a finite reward.")
         if "action" in columns and "action" not in values.chunk.spaces:
             columns["action"] = _as_choices(columns["action"], self.settings)
-        columns |= {"reward": reward, "log_prob": _log_prob(values, roles, final)}
+        columns |= {name: with_room_for_nan(c, ~final) for name, c in columns.items() if root_of(name) == "obs"}
+        columns |= step_reward(values, roles, earned, final)
+        columns["log_prob"] = _log_prob(values, roles, final)
+        if "prob_treated" in roles:
+            columns["prob_treated"] = _prob_treated(values, roles["prob_treated"].column, final)
+        if "weight" in roles:
+            columns[SAMPLING_WEIGHT] = sampling_weight(values, roles["weight"].column)
         return columns | ({"final": pa.array(final)} if final.any() else {})
 
     def _ends(self, values: Values, roles: Mapping[str, Match]) -> dict[str, Cells]:
@@ -142,6 +217,17 @@ class RowReader:
         if "step" in columns and columns["step"].type == pa.int64():
             return replace(schema, first_step=min(pc.min(columns["step"]).as_py(), 1))
         return schema
+
+
+def _by_agent(table: Table, values: Values, roles: Mapping[str, Match]) -> Iterator[tuple[str, Bools, Table]]:
+    """Each agent's name, which rows are its own, and those rows."""
+    if "agent" not in roles:
+        yield values.chunk.agent, np.ones(len(table), dtype=bool), table
+        return
+    agents = values.ids(roles["agent"].column).cast(pa.string())
+    for agent in pc.unique(agents):
+        own = pc.equal(agents, agent)
+        yield agent.as_py(), to_numpy(own), whole(table.filter(own))
 
 
 def _keyed(role: str, roles: Mapping[str, Match], file: str) -> Mapping[str, str]:
@@ -204,6 +290,13 @@ def _log_prob(values: Values, roles: Mapping[str, Match], final: Bools) -> Cells
     return pa.array(logs, mask=np.isnan(logs))
 
 
+def _prob_treated(values: Values, name: str, final: Bools) -> Cells:
+    chance = to_numpy(cells := values.floats(name), 0.5)
+    bad = ~final & ~((chance >= 0) & (chance <= 1))
+    values.faults.add(bad, name, lambda row: f"found {chance[row]}, but a chance is from 0 to 1.")
+    return cells
+
+
 def disagree(first: Floats, second: Floats) -> Bools:
     """Where two log-probabilities differ by over 0.1%, and neither probability is the other one rounded."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -214,22 +307,33 @@ def disagree(first: Floats, second: Floats) -> Bools:
     return apart
 
 
-def _extras(values: Values, roles: Mapping[str, Match]) -> tuple[dict[str, Cells], dict[str, str]]:
-    """The columns that have no role, and why any of them cannot be kept."""
-    kept_too = ("time", *(() if "episode" in roles else ("step",)))
+def _extras(
+    values: Values, roles: Mapping[str, Match], known: Mapping[str, Cells]
+) -> tuple[dict[str, Cells], dict[str, float], dict[str, str]]:
+    """The columns that have no role, the units of those that are times, and why any cannot be kept."""
+    dated, units = time_columns(values, roles, known)
+    kept_too = ["time", *(() if "episode" in roles else ("step",))]
+    if len(roles.keys() & {*EARNINGS}) > 1:  # Their sum is the reward, and would hide its parts.
+        kept_too += EARNINGS
     used = {name for role, match in roles.items() if role not in kept_too for name in match.parts.values()}
-    columns, skipped = {}, {}
+    used -= units.keys() & {roles["step"].column} if "step" in roles else set()
+    root = "episode" if "length" in roles else "info"
+    columns, times, skipped = {}, {}, {}
     for name in (name for name in values.columns if name not in used and not is_empty(values.columns[name])):
         stored = re.sub(r"^infos[./]", "info.", name)
-        stored = stored if _STORED_NAMES.fullmatch(stored) else f"info.{stored}"
+        stored = stored if _STORED_NAMES.fullmatch(stored) else f"{root}.{stored}"
         try:
-            cells = _reports(values.columns[name]) if stored.startswith("report.") else values.extra(name)
+            if stored.startswith("report."):
+                cells = _reports(values.columns[name])
+            else:
+                cells = dated[name] if name in dated else values.extra(name)
             if not is_empty(cells):
                 describe(cells.flatten() if stored.startswith("report.") else cells)
                 columns[stored] = cells
+                times |= {stored: units[name]} if name in units else {}
         except TypeError as error:
             skipped[stored] = str(error)
-    return columns, skipped
+    return columns, times, skipped
 
 
 def _reports(cells: Cells) -> Cells:

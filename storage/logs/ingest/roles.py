@@ -7,22 +7,29 @@ from functools import lru_cache
 from typing import Any
 
 from ...errors import InputError, suggest
+from ...layout import SAMPLING_WEIGHT
 from ..source import Settings
 
 # Each role's usual names. Where a file has several, the first one here is taken.
 USUAL = {
-    "episode": "episode episode_id eps_id episode_index episode_number ep_id ep trajectory_id traj_id trajectory",
+    "episode": "episode episode_id eps_id episode_index episode_number ep_id ep trajectory_id traj_id trajectory "
+    "mdp_id",
     "step": "step t timestep time_step step_id step_index step_number frame_index",
-    "time": "timestamp time datetime event_time ts date",
+    "time": "timestamp time datetime event_time ts date sequence_number",
     "obs": "obs observation observations state states context features obs_* observation_* state_*",
     "next_obs": "final_obs next_obs new_obs next_observation next_observations next_state next_states "
     "final_obs_* next_obs_* new_obs_* next_observation_* next_state_*",
     "action": "action actions act acts arm action_id item_id action_#",
-    "reward": "reward rewards rew rews click",
+    "reward": "reward rewards rew rews click next.reward",
+    "outcome": "",
+    "cost": "",
+    "length": "",
+    "weight": SAMPLING_WEIGHT,  # As an export names it. No other name is taken for a weight.
     "prob": "prob action_prob action_probability propensity propensity_score pscore behavior_prob behaviour_prob "
     "probability",
     "log_prob": "log_prob action_logp logp logprob log_probs action_log_prob info.action_log_probs",
     "probs": "action_probs probs",
+    "prob_treated": "",
     "terminated": "terminated terminateds terminal terminals termination terminations is_terminal",
     "truncated": "truncated truncateds truncation truncations timeout timeouts",
     "done": "done dones is_done is_last",
@@ -30,6 +37,13 @@ USUAL = {
     "agent": "",
 }
 _SEVERAL = ("obs", "next_obs", "action", "probs")
+EARNINGS = ("reward", "outcome", "cost")
+_PROPENSITIES = ("prob", "log_prob", "probs", "prob_treated")
+# In a table with no action, which has one row an episode.
+_RETURNS = ("return", "episode_return", "episode_reward", "total_reward", "r")
+_LENGTHS = ("length", "episode_length", "steps", "l")
+_RESULTS = ("success", "is_success", "score")
+_LEROBOT = {"episode_index", "frame_index"}
 
 
 @dataclass(frozen=True)
@@ -66,38 +80,81 @@ def is_index(name: str) -> bool:
 
 def header_names(settings: Settings) -> set[str]:
     """Folded names of which a table's header must have one."""
-    given = settings.columns.get("reward")
-    return {fold(given)} if isinstance(given, str) else set(USUAL["reward"].split())
+    if settings.rewards is not None:
+        return {fold(settings.rewards.key)}
+    if given := {fold(settings.named[role]) for role in EARNINGS if role in settings.named}:
+        return given
+    return set(USUAL["action" if "reward" in settings.columns else "reward"].split())
 
 
-def match_roles(names: Sequence[str], settings: Settings, where: str) -> dict[str, Match]:
-    """The job's own mapping first, then usual names among the columns that are left."""
-    found: dict[str, Match] = {}
+def find_column(wanted: Iterable[str], names: Iterable[str]) -> str | None:
+    """The first of the `wanted` names that is among a file's, as the file spells it."""
+    spelled = {fold(name): name for name in names}
+    return next((spelled[fold(name)] for name in wanted if fold(name) in spelled), None)
+
+
+def match_roles(
+    names: Sequence[str], settings: Settings, where: str, *, partitions: Sequence[str] = (), needs_reward: bool = True
+) -> dict[str, Match]:
+    """The job's own mapping first, then usual names among the columns that are left.
+
+    A folder's name in `partitions` is too coarse to order rows, so it is never guessed to be their step or time.
+    """
     folded = {name: fold(name) for name in names}
-    for role, wanted in settings.columns.items():
-        if wanted is not False:
-            found[role] = _given(role, wanted, folded, where)
+    found = {role: _given(role, wanted, folded, where) for role, wanted in settings.named.items()}
+    _add_usual(found, folded, settings, where, partitions)
+    if "action" not in found and not found.keys() & {"obs", *_PROPENSITIES} and settings.behavior is None:
+        _add_results(found, names, settings)
+    elif "length" in found or ("action" not in found and (settings.behavior or "prob_treated" in found)):
+        need = "`length` is for results with one row an episode, which have no observations or actions"
+        raise InputError(
+            f"{where}: {need}." if "length" in found else f"{where}: name the action's column with `columns.action`."
+        )
+    else:
+        _require("action", found, settings, names, where)
+    if needs_reward and not found.keys() & {*EARNINGS} and not set(names) >= _LEROBOT:
+        _require("reward", found, settings, names, where)
+    is_guess = "obs" in settings.columns and "next_obs" not in settings.columns
+    if "next_obs" in found and ("obs" not in found or (is_guess and not _follows(found["next_obs"], found["obs"]))):
+        del found["next_obs"]
+    return {role: found[role] for role in USUAL if role in found}
+
+
+def _require(role: str, found: Mapping[str, Match], settings: Settings, names: Sequence[str], where: str) -> None:
+    if role not in found and settings.columns.get(role) is not False:
+        raise InputError(
+            f"{where}: no column is named as the {role} usually is. Name it with `columns: {{{role}: ...}}`, "
+            f"or with `false` if the log has none. {suggest(role, names, most=30)}"
+        )
+
+
+def _add_results(found: dict[str, Match], names: Sequence[str], settings: Settings) -> None:
+    """Find the return and the length in a table of results, such as Stable-Baselines3's monitor.csv."""
+    lacks_reward = not found.keys() & {*EARNINGS} and "reward" not in settings.columns
+    if lacks_reward and (name := find_column((*_RETURNS, *_RESULTS), names)):
+        found["reward"] = Match({"": name})
+    is_total = "reward" in found and fold(found["reward"].column) in _RETURNS
+    if is_total and "length" not in settings.columns and (name := find_column(_LENGTHS, names)):
+        found["length"] = Match({"": name})
+    for role in ("step", "time") if "length" in found else ():
+        found.pop(role, None)
+
+
+def _add_usual(
+    found: dict[str, Match], folded: Mapping[str, str], settings: Settings, where: str, partitions: Sequence[str]
+) -> None:
     taken = {column for match in found.values() for column in match.parts.values()}
     # Patterns go last, so that `state_*` cannot take a column that another role knows by name.
     for patterns in (False, True):
         for role, usual in USUAL.items():
             if role in found or role in settings.columns or not _is_wanted(role, found, settings):
                 continue
-            free = {name: key for name, key in folded.items() if name not in taken}
+            barred = taken.union(partitions) if role in ("step", "time") else taken
+            free = {name: key for name, key in folded.items() if name not in barred}
             options = (name for name in usual.split() if name.endswith(("*", "#")) == patterns)
             if match := next(filter(None, (_find(name, free, role, where) for name in options)), None):
                 found[role] = match
                 taken |= set(match.parts.values())
-    for role in ("reward", "action"):
-        if role not in found and settings.columns.get(role) is not False:
-            raise InputError(
-                f"{where}: no column is named as the {role} usually is. Name it with `columns: {{{role}: ...}}`. "
-                f"{suggest(role, names, most=30)}"
-            )
-    is_guess = "obs" in settings.columns and "next_obs" not in settings.columns
-    if "next_obs" in found and ("obs" not in found or (is_guess and not _follows(found["next_obs"], found["obs"]))):
-        del found["next_obs"]
-    return {role: found[role] for role in USUAL if role in found}
 
 
 def _follows(after: Match, obs: Match) -> bool:
@@ -109,10 +166,16 @@ def _follows(after: Match, obs: Match) -> bool:
 
 def _is_wanted(role: str, found: Mapping[str, Match], settings: Settings) -> bool:
     if role == "time":  # A time that decides nothing stays an ordinary column.
-        return settings.end == "idle" or ("episode" in found and "step" not in found)
+        if settings.end == "idle" or settings.wait is not None:
+            return True
+        return "step" not in found if "episode" in found else settings.time_format is not None
+    if role == "reward":
+        return not found.keys() & {*EARNINGS}
+    if role in _PROPENSITIES:
+        return "prob_treated" not in found
     if role == "done":
         return not {"terminated", "truncated"} <= found.keys()
-    return role != "step" or "time" not in settings.columns or settings.end == "idle"
+    return role != "step" or "time" not in settings.columns or settings.end == "idle" or settings.wait is not None
 
 
 def _given(role: str, wanted: Any, folded: Mapping[str, str], where: str) -> Match:

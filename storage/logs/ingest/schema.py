@@ -1,17 +1,21 @@
 """What a log's rows hold, and whether those of its files fit together."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...batch import root_of
 from ...errors import InputError
 from ...layout import TEXT, Column
-from ...spaces import Space
+from ...spaces import Space, discrete
 
-_NEEDED_EVERYWHERE = ("episode", "step", "obs", "action")
-_PASSING = {"bad", "final", "unflagged"}  # These mark some rows, and are never stored.
+# Sums that add up over chunks and files, by topic and then by name.
+Tally: TypeAlias = Mapping[str, Mapping[str, float]]
+
+_NEEDED_EVERYWHERE = ("episode", "step", "obs", "action", "reward", "length")
+_PASSING = {"bad", "bad_reward", "final", "unflagged"}  # These mark some rows, and are never stored.
 _REQUIRED = ("obs", "final_obs", "action", "action_probs")
 
 
@@ -29,6 +33,9 @@ class LogSchema:
         rules: The ways in which episodes end.
         skipped: Why each column that cannot be stored is left out.
         first_step, newest: The least step number and the latest time.
+        times: The columns whose every value is a time, and how many of their units make a second.
+        doubts: Warnings about the files, each under a name.
+        tally: The counts of "actions", and the "sums" and "counts" of features, where the job needs them.
     """
 
     origin: str
@@ -41,6 +48,9 @@ class LogSchema:
     skipped: Mapping[str, str] = field(default_factory=dict)
     first_step: int = 1
     newest: float | None = None
+    times: Mapping[str, float] = field(default_factory=dict)
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    tally: Tally = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "columns": {name: [c.dtype, c.shape] for name, c in self.columns.items()}}
@@ -52,7 +62,17 @@ class LogSchema:
 
     def general(self) -> tuple[object, ...]:
         """What most files of a log have in common."""
-        return self.roles, self.columns, self.stacked, self.spaces, self.labels, self.rules, self.skipped
+        return (
+            self.roles,
+            self.columns,
+            self.stacked,
+            self.spaces,
+            self.labels,
+            self.rules,
+            self.skipped,
+            self.times,
+            self.doubts,
+        )
 
     def parts(self, root: str) -> list[str]:
         """The columns that make up `obs`, `action` or the like."""
@@ -73,7 +93,10 @@ class LogSchema:
                 for name in schema.parts(root)
             ]
             ordered_by = schema.columns.get("step"), "id" in schema.columns and schema.columns["id"].is_text
-            return kept, ordered_by, schema.stacked, schema.spaces, schema.first_step, set(schema.skipped)
+            whole_log = set(schema.tally.get("actions", ())), schema.tally.get("counts"), schema.tally.get("sums")
+            times = {name: unit for name, unit in schema.times.items() if name in earlier.columns}
+            declared = schema.stacked, schema.spaces, "weight" in schema.roles
+            return kept, ordered_by, declared, schema.first_step, set(schema.skipped), whole_log, times
 
         return (
             essence(self) == essence(earlier)
@@ -94,7 +117,11 @@ def merge_schemas(schemas: Iterable[LogSchema]) -> LogSchema:
         if schema.general() != before.general():
             merged = _merge(merged, schema)
     newest = max((schema.newest for schema in given if schema.newest is not None), default=None)
-    return replace(merged, first_step=min(schema.first_step for schema in given), newest=newest)
+    tally: dict[str, Counter[str]] = {}
+    for topic, sums in (pair for schema in given for pair in schema.tally.items()):
+        tally.setdefault(topic, Counter()).update(sums)
+    totals = {topic: dict(sums) for topic, sums in tally.items()}
+    return replace(merged, first_step=min(schema.first_step for schema in given), newest=newest, tally=totals)
 
 
 def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
@@ -141,12 +168,31 @@ def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
         first,
         roles={**second.roles, **first.roles},
         columns={name: column for name, column in columns.items() if name not in skipped},
-        spaces={name: space for name, space in first.spaces.items() if second.spaces.get(name) == space},
+        spaces=_shared_spaces(first.spaces, second.spaces),
+        times=_shared_times(first, second, spelled),
+        doubts={**second.doubts, **first.doubts},
         labels={n: list(dict.fromkeys([*first.labels.get(n, ()), *second.labels.get(n, ())])) for n in first.labels},
         stacked={**second.stacked, **first.stacked},
         rules=tuple(dict.fromkeys(first.rules + second.rules)),
         skipped=skipped,
     )
+
+
+def _shared_spaces(first: Mapping[str, Space], second: Mapping[str, Space]) -> dict[str, Space]:
+    """The spaces that both declare. Of two ranges of actions, it is the range that holds both."""
+    shared = {name: space for name, space in first.items() if second.get(name) == space}
+    actions = [spaces.get("action", {}) for spaces in (first, second)]
+    if "action" not in shared and all(space.get("type") == "Discrete" for space in actions):
+        start = min(space["start"] for space in actions)
+        shared["action"] = discrete(max(space["start"] + space["n"] for space in actions) - start, start)
+    return shared
+
+
+def _shared_times(first: LogSchema, second: LogSchema, spelled: Mapping[str, str]) -> dict[str, float]:
+    """The columns that are times, written alike, wherever they have a value."""
+    one = {name: (first.times.get(name), column.is_text) for name, column in first.columns.items()}
+    other = {spelled[name]: (second.times.get(name), column.is_text) for name, column in second.columns.items()}
+    return {name: kind[0] for name, kind in (one | other).items() if kind[0] and one.get(name, kind) == kind}
 
 
 def _widen(name: str, first: Column, second: Column) -> Column | None:

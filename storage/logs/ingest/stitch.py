@@ -9,13 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...batch import Array, Batch, Bools, Floats, Ints
-from ..arrow.convert import is_text, shown, to_numpy
-from ..source import Cells, Faults, Settings, Table
+from ..arrow.convert import describe, is_text, present, shown, to_numpy
+from ..source import Cells, Faults, Settings, Table, units_per_second
 from .assemble import Assembler
 from .external_sort import stable_order
 from .schema import LogSchema
 
 _AFRESH = "If each file numbers its episodes afresh, set `ids: per_file`."
+_REPEATED = (
+    "The later file repeats the earlier one's rows, as RLlib's files do unless `output_max_rows_per_file` is set. "
+    "Import only the newest of such files."
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Stitched:
         last_time: [episode] the time of the last row if the `idle` rule decides the end, and otherwise NaN.
         noted: The sort keys of the episodes that are "skipped" as bad, of the "headless", whose first steps
             are not in the log, and of the "stepless", which have only a final observation.
+            Those "skipped for reward" are among the skipped, the "gapped" lack steps in their middle, and
+            the "waiting" may still get a late reward.
     """
 
     batch: Batch | None
@@ -42,26 +48,33 @@ def stitch(table: Table, schema: LogSchema, settings: Settings, files: Mapping[i
     rows = _Ordered(table, schema, files, skip=settings.skip_bad_episodes)
     rows.check(settings.length)
     sort_key = rows.values("sort_key")[rows.first]
+    lacks_reward, gapped = rows.flag("bad_reward"), rows.any_in_episode(rows.jumps())
     while True:  # Assembling finds faults too, and is done again without the episodes that have them.
         bad = rows.any_in_episode(rows.faults.bad)
         steps = np.flatnonzero(~rows.final & ~bad[rows.episode])
         kept, starts, length = _runs(rows.episode[steps])
         noted = {"skipped": sort_key[bad], "stepless": sort_key[rows.final[rows.first] & ~bad]}
+        noted["skipped for reward"] = sort_key[rows.any_in_episode(lacks_reward)]
         if not len(kept):
             return Stitched(None, kept, np.zeros(0), noted, rows.faults.first)
         first, last = steps[starts], steps[starts + length - 1]
         terminated, truncated, last_time = _ends(rows, kept, length, settings, schema.newest)
         headless = rows.values("step")[first] > schema.first_step if rows.is_counted else np.zeros(len(kept), bool)
-        ends = {"length": length, "terminated": terminated & ~headless, "truncated": truncated & ~headless}
+        waiting = np.zeros(len(kept), dtype=bool)
+        if settings.wait is not None:
+            waiting = ~is_idle(rows.last_time()[kept], schema.newest, settings.wait)
+        whole = ~(headless | gapped[kept] | waiting)
+        ends = {"length": length, "terminated": terminated & whole, "truncated": truncated & whole}
         closing = np.where(rows.final[rows.last[kept]], rows.order[rows.last[kept]], -1)
         found = rows.faults.among(steps)
-        batch = Assembler(table, schema, settings, rows.order[steps], found).batch(
-            ends, first=rows.order[first], last=rows.order[last], closing=closing
-        )
+        assembler = Assembler(table, schema, settings, rows.order[steps], found)
+        batch = assembler.batch(ends, first=rows.order[first], last=rows.order[last], closing=closing)
+        lacks_reward[steps] |= assembler.lacks_outcome
         rows.faults.bad[steps] = found.bad
         rows.faults.first = rows.faults.first or found.first
         if not found.first:
-            noted["headless"] = sort_key[kept[headless]]
+            incomplete = {"headless": headless, "gapped": gapped[kept], "waiting": waiting}
+            noted |= {kind: sort_key[kept[own]] for kind, own in incomplete.items()}
             return Stitched(batch, sort_key[kept], last_time, noted, rows.faults.first)
 
 
@@ -69,8 +82,7 @@ def is_idle(last_time: Floats, newest: float | None, idle: float) -> Bools:
     """Whether so long has passed, by the log's own latest time, that an episode is over."""
     if newest is None:
         return np.zeros(len(last_time), dtype=bool)
-    per_second = next((unit for unit in (1e9, 1e6, 1e3) if newest > 1e8 * unit), 1.0)  # Since 1970, in any unit.
-    return newest - last_time >= idle * per_second
+    return newest - last_time >= idle * units_per_second(newest)
 
 
 def _ends(
@@ -85,7 +97,7 @@ def _ends(
     elif settings.length is not None:
         truncated |= undecided & (length == settings.length)
     elif settings.idle is not None:
-        last_time = np.where(undecided, np.fmax.reduceat(rows.values("time", np.nan), rows.first)[kept], np.nan)
+        last_time = np.where(undecided, rows.last_time()[kept], np.nan)
         terminated |= is_idle(last_time, newest, settings.idle)
     return terminated, truncated, last_time
 
@@ -144,6 +156,33 @@ class _Ordered:
     def any_in_episode(self, flags: Bools) -> Bools:
         return np.logical_or.reduceat(flags, self.first)
 
+    def last_time(self) -> Floats:
+        """[episode]"""
+        return np.asarray(np.fmax.reduceat(self.values("time", np.nan), self.first))
+
+    def jumps(self) -> Bools:
+        """In a log with no steps or times, the rows whose observation is not the last row's next one.
+
+        If most rows are such, the log's next observation means something else, and shows nothing.
+        """
+        jumps, columns = np.zeros(len(self.order), dtype=bool), self._schema.columns
+        if self._by is not None or "id" not in columns:
+            return jumps
+        compared = np.zeros(len(self.order), dtype=bool)
+        for name in self._schema.parts("obs"):
+            following = columns.get(f"final_{name}")
+            if following is None or following.is_text or following != describe(self._cells(name)):
+                continue
+            both = self.follows & present(self._cells(name))[self.order]
+            both &= np.roll(present(self._cells(f"final_{name}"))[self.order], 1)
+            rows = np.flatnonzero(both)
+            seen = to_numpy(self._cells(name))[self.order[rows]]
+            expected = to_numpy(self._cells(f"final_{name}"))[self.order[rows - 1]]
+            differs = (seen != expected) & (seen == seen)
+            jumps[rows] |= differs.any(axis=tuple(range(1, differs.ndim)))
+            compared |= both
+        return jumps if 2 * jumps.sum() < compared.sum() else np.zeros_like(jumps)
+
     def locate(self, row: int) -> str:
         file, number = (self._cells(name)[self.order[row]].as_py() for name in ("file", "row"))
         return f"{self._files[file]}, row {number}"
@@ -152,8 +191,20 @@ class _Ordered:
         return f"episode {shown(self._cells('id'), self.order[row])}" if "id" in self._schema.columns else "the episode"
 
     def _hint(self, row: int) -> str:
-        files = {self._cells("file")[self.order[at]].as_py() for at in (row - 1, row)}
-        return f" {_AFRESH}" if len(files) > 1 else ""
+        """Why an episode might be in two files."""
+        file = self.values("file")
+        if file[row] == file[row - 1]:
+            return ""
+        own = np.flatnonzero(self.episode == self.episode[row])
+        earlier, later = (self.order[own[file[own] == file[at]]] for at in (row - 1, row))
+        shared = min(len(earlier), len(later))
+        content = self._table.drop_columns(["file", "row"])
+        is_copy = content.take(earlier[:shared]).equals(content.take(later[:shared]))
+        return f" {_REPEATED if is_copy else _AFRESH}"
+
+    def _is_in_one_file(self, bad: Bools) -> bool:
+        """Whether the first bad row's file is that of the row before. Skipping is no cure for files that clash."""
+        return not bad.any() or not self._hint(int(np.argmax(bad)))
 
     def check(self, most_steps: int | None) -> None:
         """Find the episodes whose rows do not make one unbroken run."""
@@ -167,14 +218,21 @@ class _Ordered:
             lambda row: f"the action is empty, but {self._name(row)} goes on.",
         )
         ended = self.flag("terminated") | self.flag("truncated")
+        after_end = self.follows & np.roll(ended, 1) & ~self.final
         add(
-            self.follows & np.roll(ended, 1) & ~self.final,
+            after_end,
             next((roles[role] for role in ("terminated", "done", "truncated") if role in roles), None),
             lambda row: f"{self._name(row)} goes on after its end at {self.locate(row - 1)}.{self._hint(row)}",
+            advise_skip=self._is_in_one_file(after_end),
         )
         if most_steps is not None:
             beyond = ~self.final & (np.arange(len(self.order)) - self.first[self.episode] >= most_steps)
-            add(beyond, roles.get("episode"), lambda row: f"{self._name(row)} passes the `end` of {most_steps} steps.")
+            add(
+                beyond,
+                roles.get("episode"),
+                lambda row: f"{self._name(row)} passes the `end` of {most_steps} steps.",
+                advise_skip=False,
+            )
 
     def _check_order(self, by: str) -> None:
         column = self._schema.roles.get(by)
@@ -186,7 +244,8 @@ class _Ordered:
             hint = self._hint(row) or " If the rows are in order, set `columns: {time: false}`." * (by == "time")
             return f"{self._name(row)} has {what} twice, here and at {self.locate(row - 1)}.{hint}"
 
-        self.faults.add((gap == 0) & ~(self.final & ~np.roll(self.final, 1)), column, repeated)
+        twice = (gap == 0) & ~(self.final & ~np.roll(self.final, 1))
+        self.faults.add(twice, column, repeated, advise_skip=self._is_in_one_file(twice))
         if self.is_counted:
             self.faults.add(
                 gap > 1,

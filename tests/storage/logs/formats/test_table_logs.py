@@ -80,7 +80,7 @@ def imported(folder, content, name="log.csv", **options):
 @pytest.mark.parametrize("name", SAVED)
 def test_any_way_of_saving_gives_the_same_episodes(folder, name):
     data = imported(folder, SAVED[name], name)
-    assert contents(data) == EXPECTED
+    assert {name: values for name, values in contents(data).items() if name != "info.t"} == EXPECTED
     assert data.labels["action"] == ("left", "right", "stay")
 
 

@@ -1,0 +1,162 @@
+"""The manifest that an import comes to, with its notes and warnings, and the words that tell of it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ....storage.layout import Layout, unify
+from ....storage.logs.ingest.inferred_spaces import join_spaces
+from ....storage.logs.ingest.schema import LogSchema
+from ....storage.logs.source import Settings
+from ....storage.manifest import Manifest
+from ....storage.shard import Entry
+from ....storage.spaces import show
+from ...display.text import counted
+from .ledger import Ledger
+
+
+def joined_layout(entries: Sequence[Entry], schema: LogSchema, settings: Settings, previous: Manifest | None) -> Layout:
+    """Labels keep the codes that they had, and new ones follow in sorted order."""
+    layouts = [entry.layout for entry in entries]
+    tables: dict[str, tuple[str, ...]] = {}
+    for name, column in unify(layouts).columns.items():
+        has_probs = schema.parts("action_probs") or "prob_treated" in schema.roles
+        is_fixed = name == "action" and ("labels" in settings.action_space or has_probs)
+        if column.labels is not None and not is_fixed:
+            earlier = previous.layout.columns.get(name) if previous else None
+            order = [*((earlier and earlier.labels) or ()), *schema.labels.get(name, ()), *sorted(column.labels)]
+            tables[name] = tuple(filter(set(column.labels).__contains__, dict.fromkeys(order)))
+    for name in (name for name in tables if name.startswith("final_obs")):
+        tables[name] = tables[name.removeprefix("final_")]
+    layout = unify(layouts, labels=tables)
+    spaces = {name: join_spaces([part.spaces[name] for part in layouts], name, layout.labels) for name in layout.spaces}
+    return replace(layout, spaces=spaces)
+
+
+def _account(schema: LogSchema, settings: Settings) -> dict[str, Any]:
+    """What each column was taken for, and which rule ended episodes."""
+    rules = list(filter(None, schema.rules))
+    by_job = {
+        "last_row": "at the last row, which terminates each",
+        "length": f"at {settings.length} steps, which truncates each",
+        "idle": f"after {settings.idle or 0:,.0f} s without a row, by the log's latest time",
+    }
+    if "length" in schema.roles:
+        rules = [f"after as many steps as {schema.roles['length']!r} says, the last of which has the whole return"]
+    elif settings.end in by_job:
+        rules.append(by_job[settings.end])
+    elif settings.end is None and "" in schema.rules:
+        rules.append(
+            "at the last row, as no column says terminated or truncated; `end` sets another rule"
+            if "episode" in schema.roles
+            else "after one step, as there is no episode column"
+        )
+    return {"columns": dict(schema.roles), "end": "; otherwise ".join(rules) or "never, as `end` is unfinished"}
+
+
+def summary(manifest: Manifest, settings: Settings) -> Iterator[str]:
+    """What an import tells the user that it did."""
+    told, space = manifest.layout.notes["import"], manifest.layout.spaces.get("action")
+    yield "columns: " + "; ".join(f"{role} = {given}" for role, given in told["columns"].items())
+    if space is not None:
+        yield f"the action space is {show(space)}" + (
+            "." if settings.action_space else "; `action_space` sets another."
+        )
+    else:
+        yield "there is no action column, so the episodes can be measured and compared, and give no estimates."
+    if "reward" not in manifest.layout.columns:
+        yield "there is no reward column, so the episodes have no return."
+    if manifest.layout.time is not None:
+        yield f"the log's time is {manifest.layout.time}" + (
+            "." if "time" in settings.columns else "; `columns.time` sets another."
+        )
+    if waiting := told.get("waiting"):
+        yield f"{counted(waiting, 'episode')} may still get a reward, and stay unfinished until `within` has passed."
+    yield f"{counted(manifest.episodes, 'episode')}, {manifest.unfinished:,} unfinished. They end {told['end']}."
+
+
+def dataset_manifest(
+    name: str,
+    recipe: Mapping[str, Any],
+    entries: Sequence[Entry],
+    settings: Settings,
+    ledger: Ledger,
+    agent: str,
+    previous: Manifest | None,
+) -> Manifest:
+    """One agent's dataset, with notes on how it was read."""
+    from ....storage.logs.ingest.doubts import dataset_doubts
+    from ....storage.logs.ingest.times import own_time
+
+    schema = ledger.merged[agent]
+    layout = joined_layout(entries, schema, settings, previous)
+    manifest = Manifest(name, recipe, tuple(entries), layout)
+    warnings = {**layout.notes.get("warnings", {}), **dict(_incomplete(manifest, schema, ledger, agent))}
+    warnings |= dict(_miscounted(manifest, schema, ledger, agent))
+    warnings |= dict(dataset_doubts(layout, schema, settings)) | ledger.doubts
+    where_true = {
+        "skipped_for_reward": ledger.count(agent, "skipped for reward"),
+        "waiting": ledger.count(agent, "waiting"),
+        "time": own_time(schema, settings),
+        "behavior": settings.behavior,
+        "totals_only": "length" in schema.roles,
+    }
+    told = _account(schema, settings) | {"skipped": ledger.count(agent, "skipped")}
+    told |= {fact: value for fact, value in where_true.items() if value}
+    notes = {**layout.notes, "warnings": warnings, "import": told} | ({"times": schema.times} if schema.times else {})
+    step = re.fullmatch(r"step=(\d+)", agent)  # A member of `evaluations.npz` is tagged as a sweep's checkpoint is.
+    return replace(manifest, layout=replace(layout, notes=notes), tags={"step": step[1]} if step else {})
+
+
+def _incomplete(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[tuple[str, str]]:
+    """The warnings about episodes that count as unfinished, each under a name."""
+    waiting = ledger.count(agent, "waiting")  # Their time alone leaves them out, which favors none.
+    if waiting == manifest.episodes:
+        yield "waiting", "every episode may still get a reward, as none is older than `within`. None is used yet."
+    if unfinished := manifest.unfinished - waiting:
+        yield (
+            "unfinished",
+            f"{unfinished:,} of {manifest.episodes:,} episodes are unfinished. "
+            "Metrics and estimates leave them out, which favors short episodes.",
+        )
+    if count := ledger.count(agent, "headless"):
+        yield (
+            "headless",
+            f"{counted(count, 'episode')} began after step {schema.first_step}. With its first steps missing, "
+            f"an episode counts as unfinished. If {schema.roles['step']!r} only orders the rows, "
+            "name it as `columns.time`.",
+        )
+    if count := ledger.count(agent, "gapped"):
+        yield (
+            "gapped",
+            f"{counted(count, 'episode')} lost rows: an observation is not the next observation of the row before. "
+            "Such an episode counts as unfinished. Others may lack their first rows, which no column shows.",
+        )
+
+
+def _miscounted(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[tuple[str, str]]:
+    """The warnings about episodes that were skipped, split or counted twice."""
+    if count := ledger.count(agent, "skipped for reward"):
+        yield (
+            "missing rewards",
+            f"{counted(count, 'episode')} had no reward. If that means nothing was earned, leaving them out "
+            "biases every result: set `missing: {reward: 0}`.",
+        )
+    if count := ledger.count(agent, "skipped"):
+        what = "1 bad episode was" if count == 1 else f"{count:,} bad episodes were"
+        yield "bad episodes", f"{what} skipped. One fault found: {ledger.fault}"
+    if count := ledger.count(agent, "stepless"):
+        yield "stepless", f"an episode whose one row has no action is left out, and this log has {count:,}."
+    if "episode" not in schema.roles and "step" in schema.roles and manifest.steps == manifest.episodes:
+        yield (
+            "no episodes",
+            f"there is no episode column, so each row is a whole episode, though {schema.roles['step']!r} looks like "
+            "a step number. Name the column with `columns.episode`, or set `columns: {step: false}`.",
+        )
+    seen: dict[str, str] = {}
+    for name, (digest, _) in ledger.files.items():
+        # Hive's folders are columns, so equal files in two of them hold different rows.
+        if seen.setdefault(digest, name) != name and ledger.schemas.get(name) and "=" not in name.rpartition("/")[0]:
+            yield "copies", f"{name} is a copy of {seen[digest]}, so its episodes count twice."
+            break

@@ -1,0 +1,253 @@
+"""Signs that a log does not mean what it was taken for. Each doubt is a warning, under a name."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from ...batch import Batch, Floats, root_of
+from ...layout import Layout
+from ...spaces import is_continuous, leaves
+from ..source import Settings
+from .behavior import possible_actions, shares_of
+from .roles import fold
+from .schema import LogSchema
+
+Doubts: TypeAlias = Iterator[tuple[str, str]]
+
+_THINNING = ("pdrop", "_pdrop", "sample_weight", "sampling_weight", "sample_rate", "sampling_rate")
+_EPISODE_LIKE = re.compile(r"info\.(\w*_)?(episode|traj|trajectory|rollout)_?(id|idx|no|num|key|uid|uuid)")
+# What may come and go between words. A sign, or a point between digits, is part of a label's meaning.
+_SEPARATORS = re.compile(
+    r"(?<=[^\W\d_])[\s_.,'’/\-‐–]+(?=[^\W_])|(?<=\d)[\s_]+(?=[^\W\d_])|[.!]+$|[\u200b-\u200d\ufeff]"
+)
+
+
+def shard_doubts(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
+    """Those that the episodes of one shard show."""
+    for name, rows in batch.columns.items():
+        if root_of(name) == "obs" and rows.dtype.kind == "f" and np.isnan(rows).any():
+            yield f"gaps in {name}", f"{name} has empty cells, which a policy is given as NaN."
+    yield from _repeated_outcome(batch, schema)
+    yield from _chance_of_treatment(batch, schema)
+    yield from _runs_of_terminals(batch, schema)
+    yield from _short_truncations(batch, schema)
+    if settings.ids == "per_file":
+        yield from _repeated_episodes(batch)
+
+
+def dataset_doubts(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:
+    """Those that a whole dataset's columns, labels and counts show."""
+    yield from schema.doubts.items()
+    yield from _similar_labels(layout)
+    yield from _numbers_as_labels(layout, settings)
+    yield from _unused_columns(layout, schema, settings)
+    yield from _normalized_actions(layout, schema, settings)
+    if settings.behavior is not None and "actions" in schema.tally and "weight" not in schema.roles:
+        yield from _unlikely_shares(schema, settings)
+
+
+def _repeated_outcome(batch: Batch, schema: LogSchema) -> Doubts:
+    """A reward that varies between episodes, and never within one."""
+    if "reward" not in schema.roles or "outcome" in schema.roles or "length" in schema.roles:
+        return
+    first = batch["reward"][batch.first_row]
+    several = batch.length > 1
+    repeats = (batch.length - 1)[first != 0]
+    has_evidence = (repeats > 0).sum() >= 3 and repeats.sum() >= 12
+    if has_evidence and np.ptp(first[several]) > 0 and (batch["reward"] == first[batch.owner]).all():
+        yield (
+            "repeated outcome",
+            f"{schema.roles['reward']!r} is the same in every row of an episode, and each row adds to the return. "
+            "If it is the whole episode's outcome, name it as `columns.outcome`, which counts once.",
+        )
+
+
+def _miscalibration(second: Floats, chance: Floats) -> float:
+    """How many standard errors a 0/1 action is from being drawn with these chances, in level or in slope."""
+    scores = []
+    for direction in (np.ones(len(chance)), chance - chance.mean()):
+        variance = float((chance * (1 - chance) * direction**2).sum())
+        scores.append(abs(float(((second - chance) * direction).sum())) / np.sqrt(variance + 1e-9))
+    return float(max(scores))
+
+
+def _chance_of_treatment(batch: Batch, schema: LogSchema) -> Doubts:
+    """Of two actions, probabilities that do not fit the actions as they were read, and fit them read another way."""
+    space, roles = batch.spaces.get("action", {}), schema.roles
+    if space.get("n") != 2 or "log_prob" not in batch or "probs" in roles or "weight" in roles:
+        return
+    known = batch.present("log_prob")
+    if not known.any():
+        return
+    second, taken = (batch["action"][known] - space["start"]).astype(np.float64), np.exp(batch["log_prob"][known])
+    taken = np.minimum(taken, 1)
+    as_read = np.where(second == 1, taken, 1 - taken)
+    if _miscalibration(second, as_read) < 4:
+        return
+    if "prob" in roles and _miscalibration(second, taken) < 3:
+        yield (
+            "chance of treatment",
+            f"{roles['prob']!r} is read as the probability of the action taken, but it fits the actions only as the "
+            "chance of the second action, whichever was taken. If it is that, name it as `columns.prob_treated`.",
+        )
+    elif "prob" in roles and _miscalibration(second, 1 - taken) < 3:
+        yield (
+            "chance of treatment",
+            f"{roles['prob']!r} is read as the probability of the action taken, but it fits the actions only as the "
+            "chance of the first action, whichever was taken. If it is that, name it as `columns.prob_treated`, "
+            "and list that action second in `action_space: {labels: [...]}`.",
+        )
+    elif "prob_treated" in roles and _miscalibration(second, 1 - as_read) < 3:
+        yield (
+            "chance of treatment",
+            f"{roles['prob_treated']!r} is read as the chance of the second action, but it fits the first. "
+            "List the treatment second in `action_space: {labels: [...]}`.",
+        )
+
+
+def _runs_of_terminals(batch: Batch, schema: LogSchema) -> Doubts:
+    """In D4RL's AntMaze, `terminals` is set for as long as the ant is at its goal."""
+    if "episode" in schema.roles or "terminated" not in schema.roles:
+        return
+    ended = batch["terminated"]
+    in_a_run = (batch.length[1:] == 1) & ended[:-1]
+    longer = batch.length[batch.length > 1]
+    if in_a_run.sum() >= max(len(batch) / 3, 5) and len(longer) and longer.mean() >= 10:
+        other = "" if "truncated" in schema.roles else ", and give their length with `end: {length: N}`"
+        yield (
+            "runs of terminals",
+            f"{schema.roles['terminated']!r} is set on runs of rows, and each such row became an episode. If it marks "
+            f"a goal and does not end episodes, as in D4RL's AntMaze, set `columns: {{terminated: false}}`{other}.",
+        )
+
+
+def _is_from_rllib(schema: LogSchema) -> bool:
+    return schema.roles.get("episode") == "eps_id" or "action_logp" in schema.roles.values()
+
+
+def _short_truncations(batch: Batch, schema: LogSchema) -> Doubts:
+    """A time limit cuts all episodes at one length. With no step numbers, nothing else shows lost first rows."""
+    lengths = batch.length[batch["truncated"] & ~batch["terminated"]]
+    if _is_from_rllib(schema) and "step" not in schema.roles and len(lengths) and np.ptp(lengths) > 0:
+        yield (
+            "short episodes",
+            f"truncated episodes have from {lengths.min():,} to {lengths.max():,} steps, so some may lack their first "
+            "rows. RLlib's column mode can drop rows, and has no step column to show it. Record in episode mode.",
+        )
+
+
+def _repeated_episodes(batch: Batch) -> Doubts:
+    """Episodes of different files that agree in id, length, actions, return and first observation."""
+    if "episode.id" not in batch or not (features := [name for name in batch.columns if root_of(name) == "obs"]):
+        return
+    import pandas as pd
+
+    marks = {"id": batch["episode.id"].tolist(), "length": batch.length}
+    for name in (name for name in ("reward", "action", *features) if name in batch and batch[name].dtype.kind != "T"):
+        by_step = np.nansum(batch[name].reshape(batch.steps, -1), axis=1, dtype=np.float64)
+        marks[name] = np.add.reduceat(by_step * (batch.time + 1), batch.first_row)
+    if (pd.DataFrame(marks).duplicated().to_numpy() & (batch.length > 1)).sum() > len(batch) / 4:
+        yield (
+            "repeated episodes",
+            "many episodes are in several files, with the same id and the same steps, and `ids: per_file` counts each "
+            "copy. RLlib repeats all earlier rows in each file unless `output_max_rows_per_file` is set. "
+            "Import only each writer's newest file.",
+        )
+
+
+def _similar_labels(layout: Layout) -> Doubts:
+    for name, labels in layout.labels.items():
+        if root_of(name) not in ("action", "obs", "info"):
+            continue
+        seen: dict[str, str] = {}
+        for label in labels:
+            plain = _SEPARATORS.sub("", unicodedata.normalize("NFKC", label).casefold().strip())
+            if seen.setdefault(plain, label) != label:
+                looks_alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", seen[plain])
+                show = ascii if looks_alike else repr
+                yield (
+                    f"labels of {name}",
+                    f"{name} has both {show(seen[plain])} and {show(label)}, which differ only in case, punctuation "
+                    "or Unicode form. They count as two values. If they are one, spell them alike in the log.",
+                )
+                break
+
+
+def _numbers_as_labels(layout: Layout, settings: Settings) -> Doubts:
+    """With the labels 0, 0.5, 1 and 2, a policy that returns 2 chooses the label 1."""
+    labels = settings.action_space.get("labels") or layout.labels.get("action", ())
+    for code, label in enumerate(labels):
+        if re.fullmatch(r"\d+(\.0*)?", label) and code != (number := int(float(label))) < len(labels):
+            yield (
+                "numbers as labels",
+                f"the actions' labels are numbers. A policy's whole number is a place in that list, so {number} means "
+                f"the label {labels[number]!r}. To choose the label {label!r}, return it as text, or name it with "
+                "`labels=` in `Categorical`.",
+            )
+            return
+
+
+def _unused_columns(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:
+    """Columns whose names suggest a role that is never guessed."""
+    for name in layout.columns:
+        own = name.removeprefix("info.")
+        if fold(own) in _THINNING and "weight" not in settings.columns and "weight" not in schema.roles:
+            yield (
+                "thinned",
+                f"{own!r} suggests that only some rows were kept, but each episode counts once. Name a column of how "
+                "many episodes each stands for, 1 / (chance of being kept), as `columns.weight`. "
+                "If all were kept, set `columns: {weight: false}`.",
+            )
+        is_guessed = not {"episode", "terminated", "truncated", "done"} & {*schema.roles, *settings.columns}
+        if is_guessed and settings.length is None and _EPISODE_LIKE.fullmatch(fold(name)):
+            yield (
+                "no episodes",
+                f"there is no episode column, so each row is a whole episode, though {own!r} looks like one. "
+                "Name it with `columns.episode`, or set `columns: {episode: false}`.",
+            )
+
+
+def _normalized_actions(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:
+    declared = settings.action_space
+    is_confirmed = set(declared.get("low", ())) == {-1} and set(declared.get("high", ())) == {1}
+    # Without probabilities, the log was written in RLlib's format by something other than its policies.
+    if is_confirmed or not _is_from_rllib(schema) or "log_prob" not in layout.columns or "action" not in layout.spaces:
+        return
+    if any(map(is_continuous, leaves(layout.spaces["action"], "action").values())):
+        yield (
+            "normalized actions",
+            "with `normalize_actions`, its default, RLlib logs continuous actions on a scale of -1 to 1, and not in "
+            "the environment's units. A target must act on the log's scale. "
+            "Once yours does, say so with `action_space: {low: -1, high: 1}`.",
+        )
+
+
+def _unlikely_shares(schema: LogSchema, settings: Settings) -> Doubts:
+    """Pearson's test of the actions' counts against `behavior`, which experimenters call a sample ratio mismatch."""
+    from scipy.special import chdtrc
+
+    names, counts = list(schema.tally["actions"]), np.array(list(schema.tally["actions"].values()))
+    total = counts.sum()
+    if isinstance(settings.behavior, Mapping):
+        shares, choices = shares_of(names, settings.behavior), len(settings.behavior)
+    else:
+        choices = possible_actions(settings, schema)
+        shares = np.full(len(names), 1 / choices)
+        if not settings.action_space and total / choices < np.log(choices) + 3 and choices > 10:
+            yield (
+                "unseen actions",
+                f"`behavior: uniform` is read as uniform over the {choices:,} actions in the log. With so few rows, "
+                "others may have been possible and never taken. Declare them all with `action_space`.",
+            )
+    expected = np.maximum(total * shares, 1e-9)
+    statistic = ((counts - expected) ** 2 / expected).sum() + max(total - expected.sum(), 0)
+    if choices > 1 and total / choices >= 5 and chdtrc(choices - 1, statistic) < 1e-5:
+        worst = int(np.argmax((counts - expected) ** 2 / expected))
+        yield (
+            "shares",
+            f"the actions do not fit `behavior`: {names[worst]!r} has {counts[worst] / total:.1%} of the rows, "
+            f"and its declared share is {shares[worst]:.1%}. The shares are wrong, or rows were lost.",
+        )
