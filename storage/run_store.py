@@ -13,7 +13,7 @@ from .store import Store
 
 T = TypeVar("T")
 
-_AHEAD_FOR_EACH_READ = 4
+_AHEAD_FOR_EACH_READ = 8
 _AHEAD_BYTES = 128 << 10
 
 
