@@ -113,10 +113,11 @@ def _policy_path(dataset: DatasetSection) -> str:
 def _patterns(dataset: DatasetSection) -> list[str]:
     """The paths that still hold braces: policy files first, and then the arguments of factories."""
     policies = [policy for policy in (dataset.policy, *dataset.policies.values()) if policy is not None]
-    environment = [] if dataset.env is None else [dataset.env, *dataset.env.wrappers]
     paths = [str(policy.path) for policy in policies if policy.path]
-    arguments = strings([factory.kwargs for factory in (*policies, *environment)])
-    paths += [text for key, text in arguments if _could_be_path(key, text)]
+    arguments = [policy.kwargs for policy in policies]
+    if dataset.env is not None:
+        arguments += [dataset.env.kwargs, *(wrapper.kwargs for wrapper in dataset.env.wrappers)]
+    paths += [text for key, text in strings(arguments) if _could_be_path(key, text)]
     return [path for path in paths if PLACEHOLDER.search(path)]
 
 
