@@ -6,7 +6,7 @@ import pytest
 
 import rollbook as rb
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*exact repeats")
+pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore:.*exact repeats")]
 
 ACTS = """
 import importlib, time
