@@ -63,7 +63,9 @@ bench: .venv/.simulators
 .venv-lowest/.rollbook: pyproject.toml .ci/lowest.py | .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/python .ci/lowest.py > .venv-lowest/requirements.txt
-	$(BIN)/uv pip install --quiet --python .venv-lowest --compile-bytecode -r .venv-lowest/requirements.txt --group test
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --only-binary :all: \
+		--requirement .venv-lowest/requirements.txt
+	$(BIN)/uv pip install --quiet --python .venv-lowest --group test
 	$(BIN)/uv pip install --quiet --python .venv-lowest --no-deps --editable .
 	touch $@
 

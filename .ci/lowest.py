@@ -1,4 +1,4 @@
-"""Prints the requirements of Rollbook and its lighter extras, each pinned to its lower bound."""
+"""Prints the requirements of Rollbook and its lighter extras, for `make test-lowest`."""
 
 import tomllib
 from pathlib import Path
@@ -10,4 +10,4 @@ project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 extras = [names for extra, names in project["optional-dependencies"].items() if extra not in NEED_TORCH | SIMULATORS]
 for requirement in sum(extras, project["dependencies"]):
     if not requirement.startswith("torch"):
-        print(requirement.replace(">=", "=="))
+        print(requirement)

@@ -1,14 +1,16 @@
-"""Kills drivers and workers with SIGKILL at random moments, and checks that nothing is lost.
+"""Kills, freezes, cuts links and fails S3 requests at random moments, and checks that nothing is lost.
 
-    python benchmarks/faults.py [KILLS] [SEED]
+    python benchmarks/faults.py [--faults 500] [--seed 0] [--parallel 3] [--only kill]
 
-Every process is forked from a server that has done the imports, so a kill costs about as much as the job.
+Each fault gets a run of its own, in a new store. The run must end as the fault allows, and within a time
+limit. Then the store must verify, and give the undisturbed result and episodes when the job is run again.
 """
 
+import argparse
 import itertools
+import json
+import logging
 import multiprocessing
-import multiprocessing.forkserver
-import os
 import random
 import shutil
 import signal
@@ -17,14 +19,15 @@ import tempfile
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import dask.config
 import numpy as np
-from distributed import Client, LocalCluster
+from fault_rig import FaultyCluster, FaultyS3, frozen, killed
 from harness import Row, report
 
 import rollbook as rb
@@ -48,17 +51,74 @@ estimates:
   bolder: {dataset: sized, target: {factory: "policies:linear", kwargs: {gain: 1.2}}, gamma: 0.9, estimators: [pdis]}
 """
 
-VICTIMS = ("a driver on threads", "a worker", "a driver on threads", "a cluster's driver", "a worker")
+HANG_SECONDS = 120.0
+SILENCE_SECONDS = 2.0  # For a fault that lasts. The default of a minute would only make the study longer.
 
 
-def drive(job: Path, store: Path, address: str | None, ready: Any) -> None:
+@dataclass(frozen=True)
+class Scene:
+    """What a fault can strike. `worker` and `worker_link` belong to one of the two, drawn at random."""
+
+    driver: int
+    worker: int
+    worker_link: Any
+    cluster: FaultyCluster
+    s3: Any
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One kind.
+
+    Attributes:
+        strike: The fault holds within this context.
+        lasts: Until the driver ends. Otherwise it passes within a second.
+        status: The driver's exit status, unless it finishes first.
+    """
+
+    name: str
+    strike: Callable[[Scene], AbstractContextManager[None]]
+    runs_on: Literal["threads", "cluster"] = "cluster"
+    store: Literal["folder", "s3"] = "folder"
+    lasts: bool = False
+    status: int = 0
+
+
+FAULTS = (
+    Fault("kill of a driver on threads", lambda s: killed(s.driver), "threads", status=-signal.SIGKILL),
+    Fault("kill of a worker", lambda s: killed(s.worker)),
+    Fault("kill of a cluster's driver", lambda s: killed(s.driver), status=-signal.SIGKILL),
+    Fault("freeze of a driver", lambda s: frozen(s.driver)),
+    Fault("freeze of a worker", lambda s: frozen(s.worker)),
+    Fault("freeze of a worker for good", lambda s: frozen(s.worker), lasts=True),
+    Fault("freeze of the scheduler", lambda s: s.cluster.scheduler_frozen()),
+    Fault("freeze of the scheduler for good", lambda s: s.cluster.scheduler_frozen(), lasts=True, status=1),
+    Fault("cut of a worker's link", lambda s: s.worker_link.cut()),
+    Fault("cut of a worker's link for good", lambda s: s.worker_link.cut(), lasts=True),
+    Fault("cut of the driver's link", lambda s: s.cluster.driver_link.cut()),
+    Fault("cut and reset of the link to S3", lambda s: s.s3.link.cut(then_reset=True), "threads", "s3"),
+    Fault("S3 refusing requests", lambda s: s.s3.failing(503, "SlowDown", after_acting=False), store="s3"),
+    Fault(
+        "S3 failing after it acted", lambda s: s.s3.failing(500, "InternalError", after_acting=True), "threads", "s3"
+    ),
+)
+
+
+def drive(job: Path, store: str, cluster: dict[str, Any] | None, ready: Any) -> None:
+    """Leaves its result, or its error, beside the job."""
     warnings.simplefilter("ignore", rb.RollbookWarning)
+    logging.disable()
     tempfile.tempdir = str(job.parent)  # A killed driver cannot remove its scratch files.
     ready.send(None)
-    rb.run(job, store=store, cluster=address)
+    try:
+        result = rb.run(job, store=store, cluster=cluster).to_dict()
+    except rb.RunError as error:
+        job.with_name("error.txt").write_text(str(error))
+        sys.exit(1)
+    job.with_name("result.json").write_text(json.dumps(result))
 
 
-def outcome(job: Path, store: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def outcome(job: Path, store: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Finish the job. Gives its result, and every column of every episode."""
     result = rb.run(job, store=store).to_dict()
     columns = {name: dict(rb.open_dataset(store, name).load().columns) for name in result["datasets"]}
@@ -79,103 +139,106 @@ def assert_close(found: Any, expected: Any) -> None:
 
 
 class Trials:
-    def __init__(self, folder: Path, exits: ExitStack) -> None:
+    def __init__(self, folder: Path, exits: ExitStack, *, with_s3: bool) -> None:
         (folder / "policies.py").write_text(POLICIES)
         for day in range(2):  # The user numbered 10 is in both files.
             lines = (f"{row // 3},{row / 7},{row % 2},{row % 5}\n" for row in range(31 * day, 31 * day + 31))
             (folder / f"log-{day}.csv").write_text("user,x,arm,r\n" + "".join(lines))
         self.job = folder / "job.yaml"
         self.job.write_text(JOB)
-        self.stores = (folder / f"store-{number}" for number in itertools.count())
-        self.expected = outcome(self.job, next(self.stores))
-        self.cluster = exits.enter_context(ExitStack())
-        self.client = self.cluster.enter_context(forked_cluster())
-        self.seconds: dict[str | None, float] = {}  # An undisturbed run's, on the cluster and on threads.
+        self.numbers = itertools.count()
+        self.expected = outcome(self.job, str(folder / "undisturbed"))
+        self.s3 = FaultyS3(exits) if with_s3 else None
+        self.cluster = FaultyCluster(exits)
+        self.seconds: dict[tuple[str, str], float] = {}  # An undisturbed run's, by where it runs and stores.
 
-    def trial(self, victim: str, share: float) -> int | None:
-        """Kill once `share` of a run has passed. Gives the shards stored by then; None if the run ended first."""
-        store, context = next(self.stores), multiprocessing.get_context("forkserver")
-        workers = [] if "threads" in victim else self.workers()
-        address = self.client.scheduler.address if workers else None
+    def trial(self, fault: Fault, draws: random.Random) -> bool:
+        """One run. False if the fault missed it: the run was over, or made no request that could fail."""
+        share, victim, length = draws.random(), draws.randrange(2), draws.uniform(0.1, 0.6)
+        store = f"{'s3://bucket' if fault.store == 's3' else self.job.parent}/store-{next(self.numbers)}"
+        worker, setting = self.cluster.workers()[victim], (fault.runs_on, fault.store)
+        driver = self.start(fault, store)
+        began, refused_before = time.monotonic(), self.s3 and self.s3.struck
+        try:
+            driver.join(share * self.seconds[setting] if setting in self.seconds else HANG_SECONDS)
+            if not driver.is_alive():
+                assert driver.exitcode == 0, f"an undisturbed run ended with status {driver.exitcode}"
+                self.seconds[setting] = time.monotonic() - began
+                return False
+            with fault.strike(Scene(driver.pid, worker, self.cluster.worker_links[victim], self.cluster, self.s3)):
+                driver.join(HANG_SECONDS if fault.lasts else length)
+                assert not (fault.lasts and driver.is_alive()), f"{fault.name}: the run hangs"
+            driver.join(HANG_SECONDS)
+            assert not driver.is_alive(), f"{fault.name}: the run hangs"
+        finally:
+            driver.kill()
+        self.check_ending(fault, driver.exitcode)
+        self.check_store(store)
+        is_refusal = fault.name.startswith("S3")
+        return driver.exitcode == fault.status and not (is_refusal and self.s3.struck == refused_before)
+
+    def start(self, fault: Fault, store: str) -> Any:
+        cluster = {"address": self.cluster.address, "silence": SILENCE_SECONDS if fault.lasts else None}
+        context = multiprocessing.get_context("forkserver")
         heard, ready = context.Pipe(duplex=False)
-        driver = context.Process(target=drive, args=(self.job, store, address, ready))
+        arguments = self.job, store, cluster if fault.runs_on == "cluster" else None, ready
+        driver = context.Process(target=drive, args=arguments)
         driver.start()
         heard.recv()
-        began = time.monotonic()
-        driver.join(share * self.seconds[address] if address in self.seconds else None)
-        stored = len(list(store.glob("shards/*"))) if driver.is_alive() else None
-        if stored is None:
-            self.seconds[address] = time.monotonic() - began
-        elif victim == "a worker":
-            os.kill(workers[int(share * 1e6) % len(workers)], signal.SIGKILL)
-        else:
-            driver.kill()
-        driver.join()
-        if driver.exitcode == 0 and victim != "a worker":
-            stored = None
-        assert driver.exitcode == (0 if stored is None or victim == "a worker" else -signal.SIGKILL), driver.exitcode
-        self.check(store)
-        return stored
+        return driver
 
-    def workers(self) -> list[int]:
-        """Their process ids, once the one killed last has been replaced."""
-        deadline = time.monotonic() + 20
-        while len(pids := self.client.run(os.getpid, on_error="ignore")) < 2:
-            time.sleep(0.05)
-            if time.monotonic() > deadline:  # Now and then Dask's nanny gives up on replacing a worker.
-                self.cluster.close()
-                self.client = self.cluster.enter_context(forked_cluster())
-                return self.workers()
-        return sorted(pids.values())
+    def check_ending(self, fault: Fault, status: int) -> None:
+        error = self.job.with_name("error.txt").read_text() if status == 1 else ""
+        assert status in (0, fault.status), f"{fault.name}: status {status}. {error}"
+        assert not error or "has not answered" in error, f"{fault.name}: {error}"
+        if status == 0:
+            result = json.loads(self.job.with_name("result.json").read_text())
+            assert_close({section: result[section] for section in self.expected[0]}, self.expected[0])
 
-    def check(self, path: Path) -> None:
-        store = Store.at(path)
+    def check_store(self, location: str) -> None:
+        store = Store.at(location)
         assert not store.exists() or verify_store(store)["ok"]
-        result, columns = outcome(self.job, path)
+        result, columns = outcome(self.job, location)
         assert_close(result, self.expected[0])
         np.testing.assert_equal(columns, self.expected[1])
         assert verify_store(store)["ok"]
         assert not prune_store(store)["running"]
-        with suppress(OSError):  # A dead driver's last task may still be writing.
-            shutil.rmtree(path)
+        shutil.rmtree(location, ignore_errors=True)  # A dead driver's last task may still be writing.
 
 
-@contextmanager
-def forked_cluster() -> Iterator[Client]:
-    """Start the fork server with all that this process has imported, and two workers from it."""
-    multiprocessing.set_forkserver_preload(
-        [*(name for name in sys.modules if "__m" not in name), "rollbook.pipeline.engine.schedulers.cluster"]
-    )
-    multiprocessing.forkserver.ensure_running()
-    config = {"distributed.worker.multiprocessing-method": "forkserver", "distributed.comm.timeouts.connect": "2s"}
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with (
-        dask.config.set(config),
-        LocalCluster(host="127.0.0.1", **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
-
-def rows(kills: int = 200, seed: int = 0) -> Iterator[Row]:
-    moments, landed, midway = random.Random(seed), Counter[str](), 0
+def study(names: Sequence[str], seed: str) -> Counter[str]:
+    """Strike once for each name, on servers of this process's own. Counts the faults that were survived."""
+    faults = [next(fault for fault in FAULTS if fault.name == name) for name in names]
+    draws, survived = random.Random(seed), Counter[str]()
     with ExitStack() as exits:
         exits.enter_context(warnings.catch_warnings(action="ignore", category=rb.RollbookWarning))
-        trials = Trials(Path(exits.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))), exits)
-        for victim in itertools.islice(itertools.cycle(VICTIMS), kills):
-            while (stored := trials.trial(victim, moments.random())) is None:
+        folder = Path(exits.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        trials = Trials(folder, exits, with_s3=any(fault.store == "s3" for fault in faults))
+        for fault in faults:
+            while not trials.trial(fault, draws):
                 pass
-            landed[victim] += 1
-            midway += stored > 0
-    note = f"{', '.join(f'{count} of {victim}' for victim, count in landed.items())}; {midway} with shards stored"
-    yield Row(
-        "Runs resumed after SIGKILL with the same episodes and result",
-        f"{kills} kills",
-        (landed.total() / kills,),
-        1,
-        note=note,
-    )
+            survived[fault.name] += 1
+            print(f"{seed}: {survived.total()} of {len(faults)}: {fault.name}", file=sys.stderr, flush=True)
+    return survived
+
+
+def rows(faults: int, seed: int, parallel: int, only: str) -> Iterator[Row]:
+    kinds = [fault.name for fault in FAULTS if only in fault.name]
+    names = list(itertools.islice(itertools.cycle(kinds), faults))
+    parts = [part.tolist() for part in np.array_split(np.array(names), parallel)]
+    seeds = [f"seed {seed}.{part}" for part in range(parallel)]
+    with ProcessPoolExecutor(parallel, multiprocessing.get_context("spawn")) as pool:
+        survived = sum((pool.map if parallel > 1 else map)(study, parts, seeds), Counter[str]())
+    work = "Runs that gave the same episodes and result after a fault, with no hang"
+    note = "; ".join(f"{name}: {count}" for name, count in survived.items())
+    yield Row(work, f"{faults} faults", (survived.total() / faults,), 1, note=note)
 
 
 if __name__ == "__main__":
-    report(lambda: rows(*map(int, sys.argv[1:])))
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--faults", type=int, default=2 * len(FAULTS))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--parallel", type=int, default=1, help="Studies at once. Much of each is waiting.")
+    parser.add_argument("--only", default="", help="Use the kinds of fault whose names hold this text.")
+    options = parser.parse_args()
+    report(lambda: rows(options.faults, options.seed, options.parallel, options.only))
