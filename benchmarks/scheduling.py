@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -50,7 +51,7 @@ def simulate(folder: Path, episodes: int, **options: Any) -> float:
 @contextmanager
 def local_cluster(workers: int) -> Iterator[Client]:
     """As `--cluster local` starts one."""
-    with connect(ClusterFile.local(workers)) as connection:
+    with connect(ClusterFile.local(workers), print) as connection:
         yield connection.client
 
 
@@ -161,9 +162,35 @@ def driver_memory(folder: Path) -> Iterator[Row]:
     yield Row("Driver's peak memory for 80,000 episodes", "800, on a cluster", (large / small,), at_most=2, note=note)
 
 
+FREEZING = """
+import os, pathlib, signal, time, gymnasium
+
+class Freezes(gymnasium.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        if seed == 7 and not (mark := pathlib.Path({mark!r})).exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return super().reset(seed=seed, options=options)
+
+def make():
+    return Freezes(gymnasium.make("CartPole-v1"))
+"""
+
+
+def frozen_worker(folder: Path) -> Iterator[Row]:
+    (folder / "freezing.py").write_text(FREEZING.format(mark=str(mark := folder / "frozen")))
+    dataset = {"env": {"factory": "freezing:make"}, "policy": "random", "seeds": [*range(40)], "episodes_per_shard": 4}
+    (job := folder / "freezing.yaml").write_text(json.dumps({"timeout": "3s", "datasets": {"a": dataset}}))
+    with warnings.catch_warnings(action="ignore", category=rb.RollbookWarning):
+        result = rb.run(job, store=folder / "disturbed", threads=2)
+    taken = time.time() - mark.stat().st_mtime
+    assert result["datasets"] == rb.run(job, store=folder / "undisturbed", threads=2)["datasets"]
+    yield Row("Seconds from one of two workers freezing to the job's end", "`timeout: 3s`", (taken,), at_most=30)
+
+
 def rows() -> Iterator[Row]:
     with mock.patch.dict(os.environ):  # Starting workers sets their variables in this process.
-        for measure in (schedulers, idle_round, one_new_log, planning, driver_memory):
+        for measure in (schedulers, idle_round, one_new_log, planning, driver_memory, frozen_worker):
             with tempfile.TemporaryDirectory() as folder:
                 yield from measure(Path(folder))
 

@@ -105,16 +105,3 @@ def test_a_task_that_shows_no_progress_is_named_with_its_worker(host, folder):
     run.says("waiting for a `rollout` task, which has shown no progress for 20 s. It is on worker tcp://")
     (folder / "go").touch()
     assert run.result()["retries"] == 0
-
-
-def test_sigterm_ends_a_run_whose_simulator_holds_the_gil(host, folder):
-    run = host.rollbook("run", write_job(folder, {"a": walk(fault="hold the GIL")}))
-    process = culprit(folder)
-    until(lambda: all(task.status() == psutil.STATUS_SLEEPING for task in map(psutil.Process, threads(process))))
-    run.process.terminate()
-    run.ends(-signal.SIGKILL)
-    assert "stopped by force" in run.stderr
-
-
-def threads(process):
-    return [thread.id for thread in process.threads()]

@@ -65,7 +65,7 @@ class Connection:
 
     def worker_silence(self, timeout: float | None) -> float:
         """`timeout` is the job's, which says how long a sound simulator may keep its worker from answering."""
-        return self.silence or (SILENCE_SECONDS if timeout is None else timeout + _PAST_TIMEOUT_SECONDS)
+        return self.silence or min(SILENCE_SECONDS, (timeout or math.inf) + _PAST_TIMEOUT_SECONDS)
 
 
 @contextmanager

@@ -38,7 +38,8 @@ class Supervisor:
         self._unanswered, self._unstaffed, self._stalled = Unchanged(), Unchanged(), Unchanged()
         self._silences, self._pauses = defaultdict[str, Unchanged](Unchanged), defaultdict[str, Unchanged](Unchanged)
         self._busy: dict[str, Future[bool]] = {}
-        self._dropped: set[str] = set()
+        self._dropping: set[str] = set()
+        self._has_dropped = False
         self._restarts = Counter[tuple[str, int]]()
 
     def oversee(self, call: Callable[[], T], graph: Submission | None = None) -> T:
@@ -87,6 +88,7 @@ class Supervisor:
     def _check(self, workers: Mapping[str, Any], graph: Submission | None) -> None:
         silent = {address for address, worker in workers.items() if self._check_silence(address, worker, graph)}
         paused = {address for address, worker in workers.items() if self._check_pause(address, worker, graph)}
+        self._dropping &= silent | paused  # A new worker may take an old one's address.
         ready = [address for address, worker in workers.items() if self._suits(worker) and address not in paused]
         self.most_workers = max(self.most_workers, len(ready))
         if graph is None:
@@ -125,17 +127,19 @@ class Supervisor:
         return True
 
     def _check_pause(self, address: str, worker: Mapping[str, Any], graph: Submission | None) -> bool:
-        """Whether Dask has paused the worker for its memory. Only a new process gives back what has leaked."""
-        if worker["status"] != "paused":
+        """Whether Dask has paused the worker for its memory, and it has no task left to finish.
+
+        Only a new process gives back what has leaked.
+        """
+        metrics = worker["metrics"]
+        if worker["status"] != "paused" or metrics.get("task_counts", {}).get("executing"):
             self._pauses.pop(address, None)
             return False
-        metrics = worker["metrics"]
-        is_working = metrics.get("task_counts", {}).get("executing", 0) > 0
-        if graph is None or self._pauses[address].seconds(is_working) < _PAUSE_SECONDS or is_working:
+        if graph is None or self._pauses[address].seconds(None) < _PAUSE_SECONDS:
             return True
         if metrics["managed_bytes"] > metrics["memory"] / 2:  # Results that others want, which Dask can move to disk.
             self._note(f"Dask has paused worker {address}, whose memory is full of tasks' results.")
-        elif address not in self._dropped:
+        elif address not in self._dropping:
             limit = f"{(worker['memory_limit'] or 0) / 2**20:,.0f} MiB"
             cause = f"Dask paused a worker that neared its memory limit of {limit}. Give the workers more memory."
             attempt = worker["nanny"] or address, graph.activity
@@ -147,8 +151,9 @@ class Supervisor:
         return True
 
     def _drop(self, address: str, worker: Mapping[str, Any], reason: str) -> None:
-        if address not in self._dropped:
-            self._dropped.add(address)
+        if address not in self._dropping:
+            self._dropping.add(address)
+            self._has_dropped = True
             self._note(f"{reason}. It is ended, and its tasks go to other workers.")
             in_background(lambda: restart_or_remove(self._client, address, has_nanny=bool(worker["nanny"])))
 
@@ -156,8 +161,8 @@ class Supervisor:
         connection = self._connection
         wanted = "a worker" + "".join(f" with {name}={amount:g}" for name, amount in connection.resources.items())
         cause = f" Dask has paused {paused} for lack of memory." if paused else ""
-        if self._dropped and not paused:
-            cause = f" {len(self._dropped)} had to be ended, for silence or for lack of memory."
+        if self._has_dropped and not paused:
+            cause = " Earlier ones had to be ended, for silence or for lack of memory."
         waited = self._unstaffed.seconds(None)
         if waited > connection.wait:
             raise RunError(

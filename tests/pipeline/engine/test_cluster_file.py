@@ -1,5 +1,6 @@
 import json
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import dask.config
@@ -101,3 +102,26 @@ def test_a_batch_systems_dashboard_binds_to_loopback_unless_given_a_host(given, 
 
     spec = read_cluster({"class": "a.B", "options": {"scheduler_options": {"dashboard_address": given}}})
     assert connection._on_loopback(Batch, spec) == {"scheduler_options": {"dashboard_address": bound}}
+
+
+def test_a_sites_own_settings_are_kept():
+    from dask_jobqueue import SLURMCluster
+
+    site = {
+        "jobqueue.slurm.scheduler-options": {"interface": "ib0", "port": 8790, "dashboard_address": "head:80"},
+        "jobqueue.slurm.job-script-prologue": ["module load python"],
+        "distributed.comm.timeouts.connect": "90s",
+    }
+    spec = read_cluster({"class": "a.B", "options": {"scheduler_options": {"port": 1234}}})
+    with dask.config.set(site), ExitStack() as exits:
+        connection.configure(spec, exits)
+        options = connection._on_loopback(SLURMCluster, spec)
+        assert dask.config.get("distributed.comm.timeouts.connect") == "90s"
+        assert dask.config.get("distributed.worker.daemon") is False
+    assert options["scheduler_options"] == {"interface": "ib0", "port": 1234, "dashboard_address": "head:80"}
+    assert options["job_script_prologue"][-1] == "module load python"
+
+
+def test_only_slurm_can_be_given_the_driver(cli, folder, write):
+    done = cli("submit", write_job(folder), "--cluster", write("c.yaml", json.dumps(IN_PROCESS | {"driver": {}})))
+    assert (done.returncode, "`driver` needs dask_jobqueue.SLURMCluster" in done.stderr) == (2, True)

@@ -1,12 +1,15 @@
 """The default scheduler's use of threads."""
 
 import importlib
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 from rollbook.pipeline.engine.graph import Work
+from rollbook.pipeline.engine.schedulers import waiting
 from rollbook.pipeline.engine.schedulers.base import Needs
 from rollbook.pipeline.engine.schedulers.threads import Threads
 from rollbook.pipeline.job.import_scan import find_imports
@@ -45,3 +48,27 @@ def test_overlapping_runs_clear_the_import_caches_one_at_a_time(monkeypatch, tmp
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(find_imports, ["json"] * 8, [tmp_path] * 8))
     assert crowds == [1] * 8
+
+
+def test_a_task_that_shows_no_progress_is_named(monkeypatch):
+    monkeypatch.setattr(waiting, "STALL_SECONDS", 0.05)
+    noted, notes = threading.Event(), []
+
+    def note(message):
+        notes.append(message)
+        noted.set()
+
+    work = Work("key", partial(noted.wait, 60), kind="rollout")
+    assert Threads(1, note).execute([[work]], lambda episodes, steps: None, Needs())["key"].value
+    assert re.match(r"waiting for a `rollout` task.* at line \d+ of .*\.py.*`timeout`", notes[0])
+
+
+def test_time_for_which_the_process_was_suspended_is_not_a_standstill(monkeypatch):
+    clock, thread = iter([0, 1, 2, 3600, 3601]), threading.current_thread()
+
+    def monotonic():  # An earlier test's watcher may still be running.
+        return next(clock) if threading.current_thread() is thread else time.monotonic()
+
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=monotonic))
+    standstill = waiting.Unchanged(longest_gap=2)
+    assert [standstill.seconds(value) for value in "aaab"] == [0, 1, 3, 0]
