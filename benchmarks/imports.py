@@ -41,7 +41,7 @@ def theirs(path: Path) -> float:
     return len(READERS[path.suffix[1:]](path).sort_by([("episode", "ascending"), ("step", "ascending")]))
 
 
-def in_a_process(path: Path) -> tuple[float, float]:
+def in_a_process(path: Path, *options: str) -> tuple[float, float]:
     """CPU seconds and peak megabytes. It is started by a small process, as a child inherits its parent's peak."""
     store, peak = path.with_name("store"), path.with_name("peak")
     code = (
@@ -49,7 +49,7 @@ def in_a_process(path: Path) -> tuple[float, float]:
         "subprocess.run([sys.executable, *sys.argv[2:]], check=True, stderr=subprocess.DEVNULL); "
         "open(sys.argv[1], 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))"
     )
-    _, seconds, _ = measure_process("-c", code, peak, "-m", "rollbook", "import", path, store, "--threads", 2)
+    _, seconds, _ = measure_process("-c", code, peak, "-m", "rollbook", "import", path, store, "--threads", 2, *options)
     shutil.rmtree(store)
     return seconds, int(peak.read_text()) / 1024
 
@@ -89,9 +89,18 @@ def one_step_episodes(folder: Path) -> Row:
     )
 
 
+def many_actions(folder: Path) -> Row:
+    random, path = np.random.default_rng(0), folder / "items.csv"
+    items = np.char.add("item", random.permutation(np.arange(100_000) % 10_000).astype(str))
+    pyarrow.csv.write_csv(pa.table({"action": items, "reward": random.random(len(items))}), path)
+    _, mb = in_a_process(path, "--behavior", "uniform")
+    return Row("Peak memory to import 10,000 actions by 100,000 rows", "one GB", (mb / 1024,), at_most=1)
+
+
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore", category=rb.RollbookWarning):
         yield one_step_episodes(Path(folder))
+        yield many_actions(Path(folder))
         yield from tables(Path(folder))
 
 

@@ -84,7 +84,7 @@ def _fingerprints(store: Store, manifest: Manifest) -> dict[str, int]:
         for name in (name for name in batch.columns if not name.startswith("has.")):
             values = layout.seconds(batch, name) if name in layout.times else batch[name]
             if name in batch.labels and name not in layout.times:
-                values = np.array(batch.labels[name], object)[values]
+                values = np.array(batch.labels[name], object)[batch[name]]
             values = values[batch.present(name)].ravel()
             plain = values.astype(object) if values.dtype.kind in "OT" else values.astype(np.float64).round(5)
             sums[name] = (sums.get(name, 0) + int(hash_array(plain).sum())) % 2**64

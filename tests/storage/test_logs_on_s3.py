@@ -1,9 +1,10 @@
-"""Imports into a store on a real S3 server."""
+"""Logs and stores on an S3 server on loopback."""
 
-import os
+import gzip
 
 import pandas as pd
 import pytest
+from s3_server import moto_server, point_at
 
 import rollbook as rb
 from rollbook.storage.store import Store
@@ -11,20 +12,9 @@ from rollbook.storage.store import Store
 
 @pytest.fixture
 def url(monkeypatch):
-    import boto3
-    from moto.server import ThreadedMotoServer
-
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    endpoint = "http://{}:{}".format(*moto.get_host_and_port())
-    for name, value in {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret"}.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    keys = {"aws_access_key_id": "key", "aws_secret_access_key": "secret"}
-    boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys).create_bucket(Bucket="logs")
-    yield "s3://logs/store"
-    moto.stop()
+    with moto_server() as endpoint:
+        point_at(monkeypatch, endpoint)
+        yield "s3://bucket/store"
 
 
 def test_a_growing_log_on_s3_is_stitched_and_a_bad_file_changes_nothing(folder, url):
@@ -51,3 +41,22 @@ def test_a_growing_log_on_s3_is_stitched_and_a_bad_file_changes_nothing(folder, 
     with pytest.raises(rb.InputError, match="step 0 twice"):
         rb.run(job)
     assert stored() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*no longer among the logs")
+def test_logs_are_read_from_s3_and_an_overwritten_one_is_noticed(folder, url):
+    bucket = Store("s3://bucket").objects
+
+    def returns(path):
+        frame = rb.import_logs(path, store="store").to_pandas()
+        return dict(zip(frame["info.country"], frame["reward"], strict=True))
+
+    bucket.create("logs/country=US/0.csv.gz", gzip.compress(b"action,reward\n0,1\n"))
+    bucket.create("logs/country=FR/0.csv", b"action,reward\n0,2\n")
+    bucket.create("logs/_SUCCESS", b"")
+    assert returns("s3://bucket/logs/") == {"US": 1, "FR": 2}
+    bucket.delete("logs/country=FR/0.csv")
+    bucket.create("logs/country=FR/0.csv", b"action,reward\n0,3\n")
+    assert returns("s3://bucket/logs/*/*.csv") == returns("s3://bucket/logs/country=FR/0.csv") == {"FR": 3}
+    with pytest.raises(rb.InputError, match="s3://bucket/lgos does not exist"):
+        returns("s3://bucket/lgos")

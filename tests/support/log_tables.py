@@ -3,6 +3,7 @@
 import numpy as np
 
 import rollbook as rb
+from rollbook.pipeline.data.dataset import unwrap
 
 HEADER = ["episode_id", "t", "state_x", "state_y", "action", "reward", "action_prob", "done", "speed"]
 ROWS = [
@@ -54,3 +55,19 @@ def run_source(source, **sections):
 
 def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def imported(frame, name="log.csv", **source):
+    """A table saved as a user would, and imported."""
+    frame.to_csv(name, index=False)
+    return rb.import_logs(name, **source)
+
+
+def returns(data):
+    """The return of each finished episode."""
+    batch = data.load(["reward"])
+    return np.add.reduceat(batch["reward"], batch.first_row)[batch.finished].tolist()
+
+
+def layout_of(data):
+    return unwrap(data)[1].layout

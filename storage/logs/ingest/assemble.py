@@ -214,7 +214,7 @@ class Assembler:
         if labels is None and not describe(cells).is_text:
             self._put(name, cells)
             return
-        if not is_list(cells) and not is_text(cells):
+        if labels is not None and not is_list(cells) and not is_text(cells):
             codes = codes_of(cells, labels)
             cells = pc.coalesce(pa.array(labels).take(pa.array(codes, mask=codes < 0)), cells.cast(pa.string()))
         keys = sorted(part.removeprefix("action_probs.") for part in self._schema.parts("action_probs") if "." in part)

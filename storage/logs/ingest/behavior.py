@@ -84,7 +84,7 @@ def declared_prob(settings: Settings, schema: LogSchema, space: Space, parts: Se
     """[step] the probability or density that `behavior` gives each action. It is 0 for one that has no share."""
     if isinstance(shares := settings.behavior, Mapping):
         coded = action_names(parts).fill_null("").dictionary_encode()
-        return shares_of(coded.dictionary.to_pylist(), shares)[to_numpy(coded.indices)]
+        return shares_of(coded.dictionary.to_pylist(), shares).take(to_numpy(coded.indices))
     if "low" in settings.action_space:
         low, high = bounds(space)
         return np.full(len(parts[0]), 1 / np.prod(high - low))

@@ -179,6 +179,8 @@ def _similar_labels(layout: Layout) -> Doubts:
 def _numbers_as_labels(layout: Layout, settings: Settings) -> Doubts:
     """With the labels 0, 0.5, 1 and 2, a policy that returns 2 chooses the label 1."""
     labels = settings.action_space.get("labels") or layout.labels.get("action", ())
+    if all(label.removeprefix("-").isdecimal() for label in labels):  # A policy's number is then a label.
+        return
     for code, label in enumerate(labels):
         if re.fullmatch(r"\d+(\.0*)?", label) and code != (number := int(float(label))) < len(labels):
             yield (

@@ -318,7 +318,7 @@ def _extras(
     used = {name for role, match in roles.items() if role not in kept_too for name in match.parts.values()}
     used -= units.keys() & {roles["step"].column} if "step" in roles else set()
     root = "episode" if "length" in roles else "info"
-    columns, times, skipped = {}, {}, {}
+    columns, times, skipped = {}, dict[str, float](), {}
     for name in (name for name in values.columns if name not in used and not is_empty(values.columns[name])):
         stored = re.sub(r"^infos[./]", "info.", name)
         stored = stored if _STORED_NAMES.fullmatch(stored) else f"{root}.{stored}"
