@@ -89,7 +89,7 @@ class PolicySection(Section):
 
     def _file(self, given: Path, resolver: Resolver, where: str) -> Code:
         path = _existing_file(given, resolver, f"{where}.path")
-        if self.normalize is None and (near := files.statistics_beside(path)):
+        if self.normalize is None and (near := files.statistics_in(path.parent, resolver.run)):
             resolver.warn(
                 f"{where}: {near[0].relative_to(path.parent)} lies beside the model, but is not used. If the model "
                 "was trained with VecNormalize, name that file under `normalize:`; if not, say `normalize: false`."

@@ -28,6 +28,7 @@ from ...tasks.policies.policy import PolicySpec
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.rollout.spot_check.findings import ENVIRONMENT, POLICY, Finding
 from ...tasks.rollout.spot_check.sample import Allowance, StoredShard
+from ...tasks.rollout.sync_loop import TIME_LIMIT
 from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard, spot_check
 from ..engine.graph import Plan, Work
 from ..engine.records import describe
@@ -101,14 +102,13 @@ class Simulation:
 
     def _check_stored(self) -> Plan[None]:
         """Start afresh if the stored episodes no longer come out."""
-        if (self._state.is_checked and not self.recipe.runs_own_code) or not self._stored_at_start:
+        if (self._state.is_checked and not self.recipe.runs_own_code) or not self._has_stored():
             return
-        soundest_first = sorted(self.sweep, key=lambda member: len(member._state.doubts))
-        witness = next(member for member in soundest_first if not member.is_forced and member._stored_at_start)
+        witness = self.sweep[0]._witness
         if witness._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
             return
         self._claim_processes()
-        work = witness._spot_check(witness._stored_at_start, witness._state.allowance)
+        work = witness._spot_check(witness._stored(), witness._state.allowance)
         if (findings := (yield from witness._findings(work))) is None:
             return
         if findings:
@@ -129,19 +129,33 @@ class Simulation:
         self.session.warn(f"{witness.name}: {reason}. {outcome}")
 
     @cached_property
-    def _stored_at_start(self) -> list[StoredShard]:
-        return self._stored() if self.plan.end else []
+    def _witness(self) -> "Simulation":
+        """The member of the sweep that is checked on reuse: the first of those with the fewest doubts."""
+        soundest_first = sorted(self.sweep, key=lambda member: len(member._state.doubts))
+        return next(member for member in soundest_first if not member.is_forced and member._has_stored())
+
+    def _has_stored(self) -> bool:
+        sizes = shard_sizes(self.session.store)
+        return any(self.shard_key(episodes) in sizes for episodes in self.plan.ranges(self.section.count))
 
     def _stored(self) -> list[StoredShard]:
-        """The first and the last of the shards that are there."""
+        """The first and the last of the shards that are there.
+
+        One that was cut at the default time limit stands in for the last, as the real limit may be known by now.
+        """
         self._recall()
         sizes, count = shard_sizes(self.session.store), self.section.count
         ranges = [episodes for episodes in self.plan.ranges(count) if self.shard_key(episodes) in sizes]
+        cut = [episodes for episodes in ranges if self._was_cut(episodes)]
         shards = []
-        for episodes in ranges[:1] + ranges[-1:]:
+        for episodes in (ranges[0], (cut or ranges)[-1]):
             key, taken = self.shard_key(episodes), range(episodes.start, min(episodes.stop, count))
             shards.append(StoredShard(key, episodes, taken, self._made[key].entries if key in self._made else None))
         return shards
+
+    def _was_cut(self, episodes: range) -> bool:
+        made = self._made.get(self.shard_key(episodes), Produced({}))
+        return any(TIME_LIMIT in entry.layout.notes.get("warnings", {}) for entry in made.entries.values())
 
     def _spot_check(self, shards: Sequence[StoredShard], allowance: Allowance) -> Work:
         """A side that did not repeat before is skipped, as a difference there would say nothing new."""

@@ -3,6 +3,7 @@
 import mmap
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,7 +50,11 @@ def external_parts(path: Path) -> list[Path]:
     return [path.parent / name for name in sorted(names) if "\0" not in name and (path.parent / name).is_file()]
 
 
-def statistics_beside(path: Path) -> list[Path]:
-    """Files that look like a model's VecNormalize statistics: beside it, or one folder down as RL Zoo has them."""
-    near = [*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")]
+@lru_cache(maxsize=64)
+def statistics_in(folder: Path, run: str) -> list[Path]:
+    """Files that look like a model's VecNormalize statistics: beside it, or one folder down as RL Zoo has them.
+
+    A folder is listed once in each `run`, since a sweep may have thousands of checkpoints in it.
+    """
+    near = [*folder.glob("*.pkl"), *folder.glob("*/vecnormalize.pkl")]
     return sorted(file for file in near if re.search("norm|stats", file.name, re.IGNORECASE))

@@ -120,6 +120,22 @@ def test_a_changed_environment_is_found_before_episodes_are_added(write, monkeyp
     assert cli("verify", "runs").returncode == 0
 
 
+def test_episodes_cut_for_want_of_a_limit_are_simulated_again_once_it_is_known(write, monkeypatch):
+    write(
+        "long.py",
+        """
+        import os, gymnasium, toys
+        def make():
+            env = toys.Counter(length=lambda seed: 10_010 if seed == 1 else 2)
+            return gymnasium.wrappers.TimeLimit(env, 20_000) if "LIMIT" in os.environ else env
+        """,
+    )
+    long = job(env={"factory": "long:make"}, policy="random", episodes=3, seeds=[0, 1, 2], episodes_per_shard=1)
+    assert rb.run(long)["datasets"]["a"]["steps"] == 10_004
+    monkeypatch.setenv("LIMIT", "")
+    assert rb.run(long)["datasets"]["a"]["steps"] == 10_014
+
+
 def test_check_false_and_reprocess_load_nothing(write, monkeypatch, checks):
     write("mine.py", MINE.format(action=1))
     rb.run(job())

@@ -17,8 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
 
 
 @pytest.fixture
-def collect(folder):
+def collect(folder, monkeypatch):
     """A rollout's episodes, and the notes in its manifest."""
+    monkeypatch.setattr("rollbook.pipeline.stages.rollouts._CHECK_SECONDS", 1e6)  # However slow the machine is.
 
     def collect(env, policy="random", **options):
         data = rb.rollout(env, policy, store="runs", **options)
