@@ -41,7 +41,8 @@ class CheckHistory:
         self.state = CheckState()
         if self._version:
             saved = self._store.get_document(f"{self._folder}/{self._version}.json")
-            self.state = CheckState(**saved | {"allowance": Allowance(**saved["allowance"])})
+            saved["allowance"] = Allowance(**saved["allowance"])
+            self.state = CheckState(**saved)
 
     def _save(self, state: CheckState) -> None:
         self._store.put_document(f"{self._folder}/{self._version + 1}.json", asdict(state))

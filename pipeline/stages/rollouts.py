@@ -167,14 +167,13 @@ class Simulation:
     def _findings(self, work: Work) -> Plan[dict[str, Finding] | None]:
         """None if the check could not run. The episodes are no worse for that, so the run goes on."""
         try:
-            findings: dict[str, Finding]
             [findings] = yield [work]
         except (InputError, RunError) as error:
             lines = [line for line in str(error).splitlines() if not line.startswith("It was tried")]
             cause = lines[0] if len(lines) == 1 else f"{lines[0]} {lines[-1]}"
             self.session.warn(f"{self.name}: its episodes could not be checked, so they may be stale or wrong: {cause}")
             return None
-        return findings
+        return dict(findings)
 
     def _check_new(self) -> Plan[None]:
         """Record the doubts about episodes that have just been made."""

@@ -1,5 +1,6 @@
 """Checks what a policy returned, and turns it into a distribution over the action space."""
 
+import re
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -39,7 +40,8 @@ class Reader:
         self.low, self.high = bounds(space)
         self.form: Form = "actions"
         # Where the labels are numbers, such as item ids, a number from the policy is a label and not a code.
-        self.numbered = labels is not None and all(label.removeprefix("-").isdecimal() for label in labels)
+        self.numbered = labels is not None and all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels)
+        self._decimal_labels = labels if self.numbered and "." in "".join(labels or ()) else None
         if self.kind != "Box":
             self.start, self.sizes = self.low.astype(np.int64), (self.high - self.low + 1).astype(np.int64)
             self.n = int(self.sizes.max())
@@ -61,8 +63,8 @@ class Reader:
             self.form = "bare logits"
             return self._choice(Categorical(logits=output), rows, allowed)
         self.form = "actions"
-        if self.numbered and output.dtype.kind == "f" and np.isfinite(output).all() and not (output % 1).any():
-            output = output.astype(np.int64)
+        if self.numbered and output.dtype.kind in "iuf" and np.isfinite(output).all():
+            output = self._as_labels(output, rows)
         if self.labels is not None and output.dtype.kind in ("OUTiu" if self.numbered else "OUT"):
             chosen = self._shaped(output, (rows,), "actions").astype(object).astype(str)
             names = np.union1d(chosen, self.labels).tolist()
@@ -71,6 +73,15 @@ class Reader:
         if allowed is not None and not (legal := allowed[np.arange(rows), actions - self.start]).all():
             raise InputError(f"it returned the action {actions[~legal][0]}, which the action mask forbids.")
         return self._certain(actions)
+
+    def _as_labels(self, numbers: Array, rows: int) -> Array:
+        """Numbers in the form that the labels have: whole ones exactly, and decimals to the policy's own precision."""
+        if self._decimal_labels is None:
+            return numbers.astype(np.int64) if numbers.dtype.kind == "f" and not (numbers % 1).any() else numbers
+        precision = numbers.dtype.type if numbers.dtype.kind == "f" else np.float64
+        by_value = {float(precision(label)): label for label in self._decimal_labels}
+        chosen = self._shaped(numbers, (rows,), "actions").tolist()
+        return np.array([by_value.get(number, str(number)) for number in chosen])
 
     def uniform(self, rows: int, allowed: Bools | None = None) -> Leaf:
         """The distribution of the `random` policy."""

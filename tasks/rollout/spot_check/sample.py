@@ -85,7 +85,7 @@ class Sample:
             groups, steps = read_episodes(store, shard, episodes), {}
             for episode in episodes:  # Each has its opening checked. What is spare goes to whole episodes.
                 lengths = [batch.length[batch.index == episode].sum() for batch in groups.values()]
-                agents = max(np.count_nonzero(lengths), 1)
+                agents = max(int(np.count_nonzero(lengths)), 1)
                 steps[episode] = _OPENING_STEPS + max(spare, 0) // agents
                 spare -= max(int(sum(lengths)) - _OPENING_STEPS, 0)
             excerpts.append(Excerpt(groups, steps, next(iter(_entries(shard).values())).layout.notes))

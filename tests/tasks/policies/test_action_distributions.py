@@ -9,6 +9,8 @@ from scipy import integrate, special, stats
 from scored import answer
 
 import rollbook as rb
+from rollbook.storage.spaces import discrete
+from rollbook.tasks.policies.outputs import Reader
 
 ROWS = 2000
 GRID = ((np.arange(ROWS) + 0.5) / ROWS)[:, None]  # Noise that gives a distribution's exact quantiles.
@@ -198,3 +200,10 @@ def test_a_rows_action_does_not_depend_on_its_neighbors():
 def test_a_wrong_output_is_explained(output, space, message):
     with pytest.raises(rb.InputError, match=message):
         answer(output, space, ROWS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_numbers_name_decimal_labels_and_not_codes(dtype):
+    reader = Reader(discrete(4), labels=("0", "0.1", "1", "2"), bare_logits=False, greedy=False, live=False)
+    assert reader.read(np.array([2, 0.1, 1], dtype), 3).mode().tolist() == [3, 1, 2]
+    assert reader.read(np.array([2]), 1).mode().tolist() == [3]
