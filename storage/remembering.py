@@ -4,10 +4,13 @@ import threading
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from .errors import RollbookError
 from .objects import Listing, Objects, Stat
+from .overlap import overlapped
 
 T = TypeVar("T")
 
@@ -86,6 +89,12 @@ class Remembering:
                 known[parse] = parse(self._listing(top))
             value: T = known[parse]
             return value
+
+    def list_together(self, *tops: str) -> None:
+        """List several top-level folders at once, for later use. Whoever needs one that fails will meet the fault."""
+        with self._lock, suppress(RollbookError):
+            self._parsed.clear()
+            self._listings.update(zip(tops, overlapped(self._real.list, tops), strict=True))
 
     def forget_listings(self) -> None:
         with self._lock:

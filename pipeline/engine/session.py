@@ -182,6 +182,8 @@ class Session:
             self.note("waiting for `rollbook prune` to finish with this store.")
             time.sleep(0.2)
         self.store.memory.forget()  # What it saw before the lease may have been pruned since.
+        if self.store.is_remote:
+            self.store.memory.list_together("shards", "damaged", "datasets")
 
     def _report(self) -> dict[str, Any]:
         progress = self.progress

@@ -47,7 +47,7 @@ def test_an_idle_round_lists_each_folder_once_and_reads_each_document_once(remot
     counts = Counter(requests)
     assert [counts["LIST", folder] for folder in ("shards", "datasets", "plans", "damaged")] == [1, 1, 1, 1]
     assert [counts["GET", folder] for folder in ("shards", "datasets", "plans", "derived")] == [0, 8, plans, 8]
-    assert len(batches) <= 4
+    assert len(batches) <= 4  # Round trips for all 24 documents, in whatever order they are fetched.
 
 
 def test_a_new_metric_reads_each_small_shard_in_one_request(remote):
