@@ -11,8 +11,8 @@ from peer import UnavailableError, ask
 from workloads import CARTPOLE_WEIGHTS
 
 import rollbook as rb
+from rollbook.tasks.batches.columns import unit_keys
 from rollbook.tasks.estimators.finalize import gather_facts
-from rollbook.tasks.estimators.folds import episode_groups
 from rollbook.tasks.estimators.inputs import Inputs, Values
 from rollbook.tasks.estimators.methods.table import ESTIMATORS
 from rollbook.tasks.estimators.spec import EstimateSpec
@@ -71,7 +71,7 @@ def kernels(folder, episodes=20_000, length=100):
         taken, v = 2 * np.arange(steps) + action, np.einsum("sa,sa->s", target, q)
         values = Values(q.take(taken), v, np.zeros(episodes), v[batch.first_row])
         log_ratio = np.log(target.take(taken) / behavior)
-        inputs = Inputs(batch, episode_groups(batch, None), reward, 0.99, log_ratio=log_ratio, values=values)
+        inputs = Inputs(batch, unit_keys(batch, None), reward, 0.99, log_ratio=log_ratio, values=values)
         spec, estimators = EstimateSpec(0.99), [ESTIMATORS[name] for name in ("pdis", "snpdis", "dr")]
         sums = sum_target(inputs, estimators)
         facts = gather_facts(sums, None, spec)

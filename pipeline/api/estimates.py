@@ -22,11 +22,17 @@ def estimate(
     confidence: float | None = None,
     truncation: str | None = None,
     horizon: int | None = None,
-    q_model: str | Mapping[str, Any] | None = None,
-    behavior: str | None = None,
+    q_model: Any = None,
+    behavior: Any = None,
+    baseline: str | None = None,
+    by: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None = None,
+    assume: str | Sequence[str] | None = None,
+    range: Sequence[float] | None = None,
+    intervals: str | None = None,
+    check: bool | None = None,
     unit: str | None = None,
     clip: float | None = None,
-    reward: str | None = None,
+    reward: str | Sequence[str] | None = None,
     connectors: Any = None,
     seed: int | None = None,
     depends_on: PathLike | Sequence[PathLike] | None = None,
@@ -46,16 +52,23 @@ def estimate(
         targets: Several by name, in place of `target`. The result is then a dict of `Estimates` by name.
         gamma: The discount, by default 0.99.
         estimators: Names of built-in estimators, or functions of your own.
+        q_model: A type's name, a job's `q_model` mapping, or a scikit-learn-style regressor.
+        behavior: "logged", "estimate", or a scikit-learn-style classifier.
     """
     options = job_keys(EstimateSection, locals())
     session, manifest = session_for(data, cluster, threads)
     section = validate(EstimateSection, {"dataset": manifest.name, **options})
     with session:
         result = strict_json(session.finish(Estimate("target", section, session).estimate(manifest, "target")))
-    answers = {}
-    for name, entries in result["estimates"].items():
+    answers: dict[str, Estimates] = {}
+    for name, entries in result["estimates"].items():  # Each comes after what it is a part of.
         details = result["estimate_details"][name]
         if ranking := details["ranking"]:
-            ranking["tied_with"] = [other.removeprefix("target/") for other in ranking["tied_with"]]
-        answers[name.removeprefix("target/")] = Estimates(entries, details)
-    return answers if section.targets else answers["target"]
+            ranking["tied_with"] = [result["estimate_details"][other]["target"] for other in ranking["tied_with"]]
+        found = Estimates(entries, details)
+        whole = answers.setdefault(details["target"], found)
+        if details["guardrail"]:
+            whole = whole.guardrails.setdefault(details["guardrail"], found)
+        if segment := details["segment"]:
+            whole.segments[",".join(f"{key}={value}" for key, value in segment.items())] = found
+    return answers if section.targets else answers[""]

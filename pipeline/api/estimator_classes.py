@@ -18,7 +18,7 @@ from ...tasks.estimators.request import Request
 from ...tasks.estimators.shards import Models
 from ...tasks.estimators.spec import Source
 from ..data.dataset import Dataset, unwrap
-from ..engine.graph import Work, run_inline
+from ..engine.graph import Plan, Work, run_inline
 from ..job.base import validate
 from ..job.estimates import EstimateSection
 from ..job.policies import expand_policy
@@ -46,11 +46,12 @@ class _Estimator:
         q_model_config: Mapping[str, Any] | None = None,
         *,
         epsilon_greedy: float = 0,
+        assume: str | Sequence[str] = (),
     ) -> None:
         self.policy, self.gamma = policy, gamma
         seed, q_model = _translate(q_model_config or {})
         target = {**expand_policy(policy), "epsilon": epsilon_greedy} if epsilon_greedy else policy
-        options = {"dataset": "", "target": target, "gamma": gamma, "q_model": q_model, "seed": seed}
+        options = {"dataset": "", "target": target, "gamma": gamma, "q_model": q_model, "seed": seed, "assume": assume}
         section, where = validate(EstimateSection, options), type(self).__name__
         # No store is made there, so none remembers the hashes of a policy's files.
         self._resolver = Resolver(Path.cwd(), Store(str(Path.cwd() / ".rollbook-none")))
@@ -70,8 +71,7 @@ class _Estimator:
         if not bound.fitted:
             return {"loss": 0.0}
         with tempfile.TemporaryDirectory(prefix="rollbook-") as scratch:
-            loading = run_inline(Estimation(bound, _keyed_sources(batches), Store(scratch)).fit())
-            models: Models = loading.fetch()[0]
+            models = run_inline(_fitted(Estimation(bound, _keyed_sources(batches), Store(scratch))))
         if isinstance(fit := models["q"][""], str):
             raise InputError(f"{type(self).__name__} cannot be trained: {fit}")
         self._trained_on, self._models = batches, models
@@ -86,7 +86,7 @@ class _Estimator:
             raise InputError(f"{type(self).__name__} has no Q-model yet. Call train(batch) first.")
         estimation = Estimation(bound, _keyed_sources([batch]), None)
         answers = run_inline(estimation.evaluate(Work("models", lambda: self._models)))
-        entry = answers["targets"][""]["estimates"][self.name]
+        entry = answers["scopes"][0]["estimates"][self.name]
         if entry["reasons"]:
             warnings.warn(f"{type(self).__name__} is unreliable here. {' '.join(entry['reasons'])}", RollbookWarning, 2)
         return {figure: entry[figure] for figure in _FIGURES}
@@ -101,6 +101,12 @@ class _Estimator:
         # Resolved anew each time, since a policy that is being trained changes between calls.
         targets = self._section.resolve_targets(self._resolver, type(self).__name__)
         return bind(self._spec, targets, Request([self.name]), layout, one_step=batch.steps == len(batch))
+
+
+def _fitted(estimation: Estimation) -> Plan[Models]:
+    loading = yield from estimation.fit()
+    models: Models = (yield [loading])[0]
+    return models
 
 
 def _keyed_sources(batches: Sequence[Batch | Dataset]) -> dict[str, Source]:

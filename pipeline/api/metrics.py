@@ -68,8 +68,8 @@ def reduce(
         found = joined([shard[metric.name] for shard in shards])
         values = _masked(found["values"], found["present"])
         variables[metric.name] = (["episode", *(f"{metric.name}:{axis}" for axis in range(1, values.ndim))], values)
-        if metric.by:
-            groups[metric.by] = ("episode", _masked(found["group"], found["grouped"]))
+        if by := metric.by or ",".join(split.name for split in metric.splits):
+            groups[by] = ("episode", _masked(found["group"], found["grouped"]))
     entry = strict_json({key: value for key, value in summary.items() if key != "episode_values"})
     return Reduction(xarray.Dataset(variables, groups), entry["metrics"], entry)
 

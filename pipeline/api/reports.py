@@ -31,7 +31,8 @@ def compare(
         datasets: Two or more names. A sweep's name stands for a method, whose unit is the training seed.
         metric: The one that decides.
         better: "higher" or "lower". Without it, only the return is called better or worse.
-        unit, step, task: The sweep's captures for training seed, checkpoint and task, if unusually named.
+        unit: What is drawn independently: a column such as the user, or a sweep's capture for the training seed.
+        step, task: The sweep's captures for checkpoint and task, if unusually named.
         bounds: For each task, the scores that count as 0 and 1.
     """
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
@@ -39,7 +40,9 @@ def compare(
     sources = Sources(store)
     candidates = [resolve_candidate(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
     name = full_metric_name(metric, sources, [manifest for candidate in candidates for manifest in candidate.manifests])
-    answer = Comparer(sources, candidates, Criterion(name, better, confidence, bounds or {})).compare_all()
+    answer = Comparer(
+        sources, candidates, Criterion(name, better, confidence, bounds or {}, _unit_column(unit, sources))
+    ).compare_all()
     return Comparison(_warned(answer, sources))
 
 
@@ -70,7 +73,13 @@ def report(
     named = {manifest.name: manifest for name in datasets for manifest in select(name, sources.manifests)}
     manifests = list((named or sources.manifests).values())
     events = [] if tensorboard is None else write_events(sources, manifests, Path(tensorboard).expanduser(), roles)
-    content = gather(sources, manifests, datasets, Criterion(metric, better, confidence, bounds or {}), roles)
+    content = gather(
+        sources,
+        manifests,
+        datasets,
+        Criterion(metric, better, confidence, bounds or {}, _unit_column(unit, sources)),
+        roles,
+    )
     content = _warned(content, sources) | {"output": str(output), "tensorboard": events}
     write_page(content, Path(output).expanduser())
     return Report(content)
@@ -117,6 +126,11 @@ def replay(
         episodes = criterion.ranked(sources.values(manifest)[criterion.metric])[:worst].tolist()
     path = None if video is None else Path(video).expanduser()
     return Replay(replays.replay_episodes(sources, manifest, spec, episodes, tolerance=tolerance, video=path))
+
+
+def _unit_column(unit: str | None, sources: Sources) -> str | None:
+    """`unit`, unless it is a sweep's capture."""
+    return None if any(unit in manifest.tags for manifest in sources.manifests.values()) else unit
 
 
 def _warned(answer: Mapping[str, Any], sources: Sources) -> dict[str, Any]:

@@ -79,9 +79,17 @@ class Result(Answer):
 
 @dataclass(frozen=True, repr=False)
 class Estimates(Answer):
-    """One target's value by each estimator: {"pdis": {...}, ...}. `details` has the diagnostics."""
+    """One target's value by each estimator: {"pdis": {...}, ...}.
+
+    Attributes:
+        details: The recommended estimator, what it assumes, and the diagnostics.
+        segments: With `by`, the same for each segment, under names such as "country=US".
+        guardrails: With several columns as `reward`, the same for each after the first.
+    """
 
     details: Mapping[str, Any] = field(default_factory=dict)
+    segments: dict[str, "Estimates"] = field(default_factory=dict)
+    guardrails: dict[str, "Estimates"] = field(default_factory=dict)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each estimator."""
@@ -92,7 +100,11 @@ class Estimates(Answer):
     def _shown(self) -> "RenderableType":
         from ..display.results import show_result
 
-        return show_result({"estimates": {"target": self._data}, "estimate_details": {"target": self.details}})
+        parts = {"target": self} | {f"target[reward={name}]": own for name, own in self.guardrails.items()}
+        parts |= {f"{name} {label}": own for name, whole in parts.items() for label, own in whole.segments.items()}
+        estimates = {name: own._data for name, own in parts.items()}
+        details = {name: {**own.details, "ranking": None} for name, own in parts.items()}
+        return show_result({"estimates": estimates, "estimate_details": details})
 
     def _sections(self) -> Iterator[tuple[str, "pandas.DataFrame | None"]]:
         yield "Estimates", self.to_pandas()[_ESTIMATE_COLUMNS]

@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 
-from .text import counted, number, plain, table
+from .text import as_sentence, counted, number, plain, table
 
 _COLUMNS = ("std", "min", "max")
 _FORMS = ((False, 4, _COLUMNS), (True, 4, _COLUMNS), (True, 4, _COLUMNS[1:]), (True, 3, _COLUMNS[1:]), (True, 4, ()))
@@ -21,6 +21,8 @@ def show_dataset(name: str, dataset: Mapping[str, Any]) -> Iterator[RenderableTy
     unfinished = f" ({dataset['unfinished']:,} unfinished)" if dataset["unfinished"] else ""
     episodes, steps = counted(dataset["episodes"], "episode"), counted(dataset["steps"], "step")
     yield plain(f"{name}: {episodes}{unfinished}, {steps}", "bold")
+    if acting := dataset.get("acting"):
+        yield plain(as_sentence(acting), "dim")
     if headline := dataset.get("headline"):
         yield plain(", ".join(f"{short} {number(value, 3)}" for short, value in headline.items()), "bold")
     values, families = _by_series(dataset), _families(dataset)
@@ -30,6 +32,7 @@ def show_dataset(name: str, dataset: Mapping[str, Any]) -> Iterator[RenderableTy
             yield plain(f"{series}: {', '.join(others)}")
     added = values[""] | {key: dataset[key] for key in dataset.get("added", ())}
     yield from (plain(f"{key}: {_shown(value)}") for key, value in added.items())
+    yield from (plain(f"Warning: {warning}", "yellow") for warning in dataset.get("warnings", ()))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ def _sections(result: Mapping[str, Any]) -> Iterator[RenderableType]:
     for check in result.get("require", ()):
         word, style = ("passed", "green") if check["passed"] else ("FAILED", "bold red")
         yield plain(f"{word}  {check['check']} ({check['found']})", style)
+        yield from (plain(f"  Warning: {warning}", "yellow") for warning in check.get("warnings", ()))
     work = {kind: counts for kind, counts in result.get("work", {}).items() if counts["computed"] or counts["reused"]}
     if work:
         parts = (

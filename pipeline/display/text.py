@@ -40,6 +40,10 @@ def span(interval: Sequence[float] | None, digits: int = 4) -> str:
     return f"{number(interval[0], digits)} to {number(interval[1], digits)}"
 
 
+def as_sentence(text: str) -> str:
+    return re.sub(r"(?<![.?!])$", ".", text[:1].upper() + text[1:])
+
+
 def counted(count: int, unit: str) -> str:
     return f"{count:,} {unit}{'' if count == 1 else 's'}"
 

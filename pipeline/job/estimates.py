@@ -7,24 +7,35 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 
 from ...storage.errors import suggest
 from ...tasks.estimators.methods.table import ESTIMATORS
-from ...tasks.estimators.spec import EstimateSpec, Plugin, QModel, Target
-from .base import Count, Keyed, Name, Reference, Section, Share, listed, name_or_reference
+from ...tasks.estimators.spec import EstimateSpec, Plugin, Target
+from .base import Count, Keyed, Name, Section, Share, Strings, listed, name_or_reference
 from .connectors import ConnectorsField
+from .models import Behavior, QModelField, QModelSection
 from .policies import PolicySection, expand_policy
 from .resolver import Resolver
-
-Positive = Annotated[float, Field(gt=0)]
-
-_COLUMNS = frozenset({"q_column", "v_column"})
+from .segments import ByField, Range, resolve_by
 
 
 class ColumnTarget(Section):
-    prob_column: str = Field(description="The target's probability of each logged action, or of every action.")
+    """A target that needs no code."""
+
+    prob_column: str | None = Field(
+        None, description="The target's probability of each logged action, or of every action."
+    )
+    action: bool | int | float | str | None = Field(None, description="The one action that it always takes.")
+    action_column: str | None = Field(None, description="The action that it would have taken at each step.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError("give one of `prob_column`, `action` and `action_column`.")
+        return self
 
 
 def _check_target(value: Any) -> Any:
     """Chooses the kind here, so that a mistake is explained for that kind alone."""
-    if isinstance(value, Mapping) and any("column" in str(key) or str(key).startswith("prob") for key in value):
+    keys = map(str, value) if isinstance(value, Mapping) else ()
+    if any("column" in key or key.startswith("prob") or key in ("action", "actions") for key in keys):
         return ColumnTarget.model_validate(value)
     return value if isinstance(value, ColumnTarget) else PolicySection.model_validate(expand_policy(value))
 
@@ -33,44 +44,6 @@ TargetField = Annotated[
     PolicySection | ColumnTarget,
     BeforeValidator(_check_target, json_schema_input_type=PolicySection | ColumnTarget | str),
 ]
-
-
-class QModelSection(Section):
-    type: Literal["tabular", "linear", "neural"] | None = Field(None, description="By default, from the spaces.")
-    q_column: str | None = Field(None, description="Your own Q of each logged action, in place of a fit.")
-    v_column: str | None = Field(None, description="The target's expectation of that Q at each step.")
-    n_iters: Count | None = Field(None, description="Updates of the target network, each of 20 Adam steps.")
-    lr: Positive = Field(QModel.lr, description="Adam's rate at its peak, in the middle of the fit.")
-    minibatch_size: Count = QModel.minibatch_size
-    polyak_coef: float = Field(QModel.polyak_coef, gt=0, le=1, description="How far each update moves the target.")
-    clip_grad_norm: Positive = QModel.clip_grad_norm
-    min_loss_threshold: float = Field(QModel.min_loss_threshold, ge=0, description="Stop once the loss is below it.")
-    hidden_sizes: Annotated[list[Count], BeforeValidator(listed)] = list(QModel.hidden_sizes)
-    module: Reference = Field(None, description="`module:name` of a function (inputs, outputs) -> torch.nn.Module.")
-    device: str = Field(QModel.device, description="Where the network runs, such as cuda.")
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if self.model_fields_set & _COLUMNS and self.model_fields_set != _COLUMNS:
-            raise ValueError("`q_column` and `v_column` go together, and with no other key.")
-        if self.type in ("tabular", "linear") and (others := self.model_fields_set - {"type"}):
-            raise ValueError(f"`{min(others)}` is a setting of type: neural, and this model is {self.type}.")
-        if {"module", "hidden_sizes"} <= self.model_fields_set:
-            raise ValueError("give `module` or `hidden_sizes`, not both.")
-        return self
-
-    def resolve(self, resolver: Resolver, where: str) -> QModel:
-        """A network's setting implies a network."""
-        module = None
-        if self.module is not None:
-            is_built = hasattr(self.module, "state_dict") and not isinstance(self.module, type)
-            module = resolver.code(self.module, None if is_built else {}, f"{where}.module")
-        kind = "columns" if self.q_column else self.type or ("neural" if self.model_fields_set else None)
-        return QModel(**{**dict(self), "type": kind, "module": module, "hidden_sizes": tuple(self.hidden_sizes)})
-
-
-def _expand_model(value: Any) -> Any:
-    return {"type": value} if isinstance(value, str) else value
 
 
 def _name_of(estimator: Any) -> str:
@@ -108,13 +81,21 @@ class EstimateSection(Keyed):
     truncation: Literal["stop", "bootstrap"] = Field("stop", description="Whether the value goes on past a time limit.")
     horizon: Count | None = Field(None, description="The task's time limit, if no logged episode reaches it.")
     confidence: float = Field(0.95, gt=0, lt=1)
-    q_model: Annotated[QModelSection, BeforeValidator(_expand_model, json_schema_input_type=QModelSection | str)] = (
-        Field(default_factory=lambda: QModelSection.model_validate({}))
+    q_model: QModelField = Field(default_factory=lambda: QModelSection.model_validate({}))
+    behavior: Behavior = Field("logged", description="Where its probabilities come from.")
+    baseline: str | None = Field(None, description="The one of `targets` that the others' gains are measured over.")
+    by: ByField = Field([], description="Also estimate for each value of these columns, as an episode first has them.")
+    assume: Annotated[list[Literal["markov"]], BeforeValidator(listed)] = Field(
+        [], description="What you know and no data can show. `markov`: the observation is the whole state."
     )
-    behavior: Literal["logged", "estimate"] = Field("logged", description="Where its probabilities come from.")
+    range: Range | None = Field(None, description="The least and greatest return that one episode can have.")
+    intervals: Literal["fixed", "anytime"] = Field(
+        "fixed", description="`anytime` intervals hold at every size of a growing log together."
+    )
+    check: bool = Field(True, description="Before reusing an estimate, see that your targets still act as they did.")
     unit: str | None = Field(None, description="A column, such as the user, whose episodes are not independent.")
     clip: float | None = Field(None, ge=1, allow_inf_nan=False, description="The largest weight. It adds bias.")
-    reward: str = Field("reward", description="The column to add up, such as a safety cost.")
+    reward: Strings = Field(["reward"], min_length=1, description="The column to add up. Any after it are guardrails.")
     connectors: ConnectorsField = Field([], description="Pieces that change the episodes first.")
     seed: int = Field(0, ge=0, lt=2**30, description="Seeds the fitted models.")
 
@@ -124,8 +105,16 @@ class EstimateSection(Keyed):
             raise ValueError("an estimate needs `target`, or else `targets` with several by name.")
         if len(self.estimator_names or ()) < len(self._distinct_estimators()):
             raise ValueError("two of the `estimators` are functions of one name, and results are named after them.")
-        if self.q_model.q_column and len(self.targets or ()) > 1:
-            raise ValueError("Q and V columns belong to one target, so each target needs an estimate of its own.")
+        if self.q_model.q_column and (len(self.targets or ()) > 1 or len(self.reward) > 1):
+            raise ValueError(
+                "Q and V columns belong to one target and one reward, so each needs an estimate of its own."
+            )
+        if self.baseline is not None and self.baseline not in (self.targets or ()):
+            raise ValueError(f"`baseline` must name one of `targets`. {suggest(self.baseline, self.targets or ())}")
+        if len(set(self.reward)) < len(self.reward):
+            raise ValueError("`reward` lists a column twice.")
+        if len(self.reward) > 1 and any(split.column == "reward" for split in self.by):
+            raise ValueError("with several rewards, results are named [reward=...], so `by` cannot use that name too.")
         if self.truncation == "bootstrap" and (self.q_model.q_column or self.horizon):
             raise ValueError("truncation: bootstrap has no `horizon`, and needs a fitted Q-model rather than columns.")
         return self
@@ -144,10 +133,15 @@ class EstimateSection(Keyed):
             gamma=self.gamma,
             bootstrap=self.truncation == "bootstrap",
             horizon=self.horizon,
-            reward=self.reward,
+            reward=self.reward[0],
+            guardrails={column: column for column in self.reward[1:]},
+            by=resolve_by(self.by),
+            range=self.range,
+            assume=tuple(self.assume),
             unit=self.unit,
             clip=self.clip,
-            estimate_behavior=self.behavior == "estimate",
+            estimate_behavior=self.behavior != "logged",
+            classifier=None if isinstance(self.behavior, str) else self.behavior.code(resolver, f"{where}.behavior"),
             q_model=self.q_model.resolve(resolver, f"{where}.q_model"),
             seed=self.seed,
             plugins=tuple(Plugin(_name_of(each), resolver.code(each, None, f"{where}.estimators")) for each in own),
@@ -158,7 +152,7 @@ class EstimateSection(Keyed):
 
         def resolve(section: Any, key: str) -> Target:
             if isinstance(section, ColumnTarget):
-                return Target(prob_column=section.prob_column)
+                return Target(None, section.prob_column, section.action, section.action_column)
             return Target(section.resolve(resolver, f"{where}.{key}"))
 
         if self.targets is None:

@@ -12,6 +12,7 @@ from ...storage.names import family
 from .base import Name, Seconds, Section, Strings, validate
 from .datasets import DatasetSection
 from .estimates import EstimateSection
+from .gates import BEHAVIOR, split_name
 from .metrics import MetricSection
 from .reading import read_yaml
 from .requirements import Requirement
@@ -43,12 +44,55 @@ class Job(Section):
                 for d in m.datasets or ()
             ),
             *((f"require.{k}.dataset", check.dataset, self.datasets) for k, check in enumerate(self.require)),
-            *((f"require.{k}.estimate", check.estimate, self.estimates) for k, check in enumerate(self.require)),
+            *(
+                (f"require.{k}.estimate", check.estimate and split_name(check.estimate)[0], self.estimates)
+                for k, check in enumerate(self.require)
+            ),
         ]
         for where, name, known in uses:
             if name is not None and family(name) not in known:
                 raise ValueError(f"{where}: the job has no {name!r}. {suggest(name, known)}")
+        for number, check in enumerate(self.require):
+            if (section := self._estimate_of(check)) is not None:
+                _check_gate(check, section, f"require.{number}")
         return self
+
+    def _estimate_of(self, check: Requirement) -> EstimateSection | None:
+        return None if check.estimate is None else self.estimates[family(split_name(check.estimate)[0])]
+
+    @property
+    def units(self) -> dict[str, str]:
+        """By dataset, the unit that an estimate on it names."""
+        return {section.dataset: section.unit for section in self.estimates.values() if section.unit}
+
+    def repeated_looks(self) -> list[str]:
+        """A warning for each gate that may pass by chance, if it looks at a growing log each round."""
+        warnings = {}
+        for check in self.require:
+            section = self._estimate_of(check)
+            if section is None or section.intervals == "anytime" or self.datasets[family(section.dataset)].env:
+                continue
+            name = family(split_name(str(check.estimate))[0])
+            warnings[name] = (
+                f"a gate looks at estimates.{name} again and again as its log grows, and fixed intervals are for one "
+                "look: sooner or later it may pass by chance. Set `intervals: anytime` on that estimate."
+            )
+        return list(warnings.values())
+
+
+def _check_gate(check: Requirement, section: EstimateSection, where: str) -> None:
+    """Refuse a gate that the estimate could never answer."""
+    if check.segments and not section.by:
+        raise ValueError(f"{where}.segments: the estimate has no `by`, and so no segments.")
+    if check.gain_over not in (None, BEHAVIOR, section.baseline):
+        advice = (
+            f"Set `baseline: {check.gain_over}` on the estimate." if check.gain_over in (section.targets or ()) else ""
+        )
+        known = filter(None, [BEHAVIOR, section.baseline])
+        raise ValueError(
+            f"{where}.gain_over: a gain is over the estimate's baseline or over behavior. "
+            + (advice or suggest(str(check.gain_over), known))
+        )
 
 
 def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Job, Path]:

@@ -1,6 +1,7 @@
 """`metrics:`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
@@ -11,6 +12,7 @@ from ...tasks.reducers.metric import Metric
 from ...tasks.usercode.code import Code
 from .base import Keyed, Share, Strings, listed
 from .resolver import Resolver
+from .segments import Bins, ByField, Range, resolve_by
 
 Scope = Annotated[
     Literal["performance", "debug", "safety", "statistic"],
@@ -35,7 +37,10 @@ class MetricSection(Keyed):
         Field(list(multi.DEFAULT), description="From those to the summary.")
     )
     scope: Scope = "performance"
-    by: str | None = Field(None, description="Also summarize for each value of this column, as an episode last has it.")
+    by: ByField = Field([], description="Also summarize for each value of these columns, as an episode last has them.")
+    bins: Bins | None = Field(None, description="The edges between bins, for a `by` of one column of numbers.")
+    unit: str | None = Field(None, description="A column, such as the user, whose episodes are not independent.")
+    range: Range | None = Field(None, description="The least and greatest value that one episode can have.")
     gamma: Share = Field(single.DEFAULT_GAMMA, description="The discount of `discounted_sum`.")
     datasets: Strings | None = Field(None, description="The datasets to compute it for; all by default.")
 
@@ -54,6 +59,8 @@ class MetricSection(Keyed):
     def _parts_fit(self) -> Self:
         if len(self.of) > 1 and not (callable(self.single_episode) or _is_reference(self.single_episode)):
             raise ValueError("`of` lists several columns, so `single_episode` must be your function, as module:name.")
+        if self.bins and (len(self.by) != 1 or self.by[0].time or self.by[0].bins):
+            raise ValueError("`bins` goes with a `by` of one column. Among several, write {column: NAME, bins: [...]}.")
         if "gamma" in self.model_fields_set and self.single_episode != "discounted_sum":
             raise ValueError("`gamma` has an effect only with `single_episode: discounted_sum`.")
         return self
@@ -72,5 +79,7 @@ class MetricSection(Keyed):
             aggregator(self.single_episode, "single_episode"),
             tuple(aggregator(given, f"multi_episode.{k}") for k, given in enumerate(self.multi_episode)),
             self.gamma,
-            by=self.by,
+            splits=tuple(replace(split, bins=tuple(self.bins or split.bins)) for split in resolve_by(self.by)),
+            unit=self.unit,
+            range=self.range,
         )

@@ -1,63 +1,80 @@
 """`require:`: checks on a result that set the exit status."""
 
+import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from ...storage.errors import InputError, suggest
-from ...storage.names import members
+from ...storage.errors import InputError
 from .base import Section
+from .gates import Bound, Bounds, estimate_outcomes, metric_outcomes
+
+
+def _bound(value: Any) -> Bound:
+    if isinstance(value, Bound):
+        return value
+    text = str(value).strip()
+    try:
+        amount = float(text.removesuffix("%"))
+    except ValueError:
+        amount = math.nan
+    if not math.isfinite(amount):
+        raise ValueError(f"it must be a finite number, or for a gain a percentage such as -2%, but it is {value!r}.")
+    return Bound(amount, text.endswith("%"))
+
+
+BoundField = Annotated[
+    float | str,
+    BeforeValidator(lambda value: str(_bound(value)) if _bound(value).is_percent else _bound(value).amount),
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "pattern": "%$"}]}),
+]
 
 
 class Requirement(Section):
     dataset: str | None = Field(None, description="With agents or checkpoints, each of them must pass.")
     metric: str | None = Field(None, description="A key of the dataset's metrics, such as PERFORMANCE/return_mean.")
-    estimate: str | None = Field(None, description="The name of one of the job's estimates.")
-    estimator: str | None = Field(None, description="It must be trusted, with its whole interval within the bounds.")
-    at_least: float | None = Field(None, allow_inf_nan=False, description="The lowest value that passes.")
-    at_most: float | None = Field(None, allow_inf_nan=False, description="The highest value that passes.")
+    estimate: str | None = Field(None, description="An estimate, one target as name/target, or one of its segments.")
+    estimator: str | None = Field(
+        None,
+        description="By default the recommended one. It must be trusted, with its whole interval within the bounds.",
+    )
+    gain_over: str | None = Field(None, description="Judge the gain over the estimate's baseline, or over `behavior`.")
+    segments: Literal["all"] | None = Field(None, description="Ask it of each of the estimate's segments.")
+    at_least: BoundField | None = Field(None, description="The lowest value that passes.")
+    at_most: BoundField | None = Field(None, description="The highest value that passes.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        given = {key for key in ("dataset", "metric", "estimate", "estimator") if getattr(self, key)}
-        if given not in ({"dataset", "metric"}, {"estimate", "estimator"}):
-            raise ValueError("a check names `dataset` and `metric`, or `estimate` and `estimator`.")
-        if self.at_least is None and self.at_most is None:
+        given = {key for key in ("dataset", "metric", "estimate", "estimator", "segments") if getattr(self, key)}
+        if given != {"dataset", "metric"} and not (self.estimate and not given & {"dataset", "metric"}):
+            raise ValueError("a check names `dataset` and `metric`, or `estimate` and perhaps `estimator`.")
+        if self.dataset and self.gain_over:
+            raise ValueError("`gain_over` goes with `estimate`.")
+        low, high = self.bounds
+        if low is None and high is None:
             raise ValueError("a check needs `at_least` or `at_most`.")
-        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+        if any(bound and bound.is_percent for bound in (low, high)) and not self.gain_over:
+            raise ValueError("a percentage is of what a gain is measured over, so it needs `gain_over`.")
+        if low and high and low.is_percent == high.is_percent and low.amount > high.amount:
             raise ValueError("`at_least` is above `at_most`, so this check could never pass.")
         return self
 
+    @property
+    def bounds(self) -> tuple[Bound | None, Bound | None]:
+        low, high = (None if value is None else _bound(value) for value in (self.at_least, self.at_most))
+        return low, high
+
     def check(self, result: Mapping[str, Any], where: str) -> Iterator[dict[str, Any]]:
         """One outcome for each result that it names."""
-        bounds = [
-            f"{words} {x:g}" for words, x in (("at least", self.at_least), ("at most", self.at_most)) if x is not None
-        ]
-        results, owner = (result["datasets"], self.dataset) if self.dataset else (result["estimates"], self.estimate)
-        if not (names := members(results, str(owner))) and result["waiting"]:
-            yield {"check": f"{owner} has a result", "passed": False, "found": "its files may still be being written"}
-        elif not names:
-            raise InputError(f"{where}: there is no result for {owner!r}. {suggest(str(owner), results)}")
-        for name in names:
-            values, key = (results[name]["metrics"], self.metric) if self.dataset else (results[name], self.estimator)
-            if key not in values:
-                raise InputError(f"{where}: {name} has no {key!r}. {suggest(str(key), values)}")
-            passed, found = self._metric(values[key]) if self.dataset else self._estimate(values[key])
-            yield {"check": f"{name}: {key} is {' and '.join(bounds)}", "passed": passed, "found": found}
-
-    def _metric(self, value: Any) -> tuple[bool, str]:
-        if not isinstance(value, int | float):
-            return False, "it is not a single number"
-        return self._holds(value, value), f"it is {value:.6g}"
-
-    def _estimate(self, estimate: Mapping[str, Any]) -> tuple[bool, str]:
-        if estimate["verdict"] != "trusted":
-            return False, "the estimate is unreliable"
-        low, high = estimate["interval"] or (None, None)
-        if low is None or high is None:
-            return False, "the estimate has no interval"
-        return self._holds(low, high), f"its interval is {low:.6g} to {high:.6g}"
-
-    def _holds(self, low: float, high: float) -> bool:
-        return (self.at_least is None or low >= self.at_least) and (self.at_most is None or high <= self.at_most)
+        bounds = Bounds(*self.bounds)
+        try:
+            if self.dataset:
+                yield from metric_outcomes(result, self.dataset, str(self.metric), bounds)
+            else:
+                options = {"estimator": self.estimator, "gain_over": self.gain_over}
+                yield from estimate_outcomes(
+                    result, str(self.estimate), bounds, each_segment=bool(self.segments), **options
+                )
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None

@@ -1,7 +1,7 @@
 """Compares stored policies or methods, as the JSON that `compare` prints."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, combinations
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...tasks.statistics.comparison import Difference
 from ...tasks.support.strict_json import strict_json
 from ..display.text import number
 from .candidates import Candidate
+from .samples import Samples
 from .sources import RETURN, Sources, environment
 from .wording import TOO_CLOSE, sentence, short
 
@@ -30,12 +31,14 @@ class Criterion:
     Attributes:
         better: "higher" or "lower". None where that is not known, as for all but the return.
         bounds: For each task, the scores that count as 0 and 1. By default, the lowest and highest run's.
+        unit: A column, such as the user, whose episodes are not independent.
     """
 
     metric: str = RETURN
     better: str | None = None
     confidence: float = 0.95
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         if not 0.5 <= self.confidence < 1:
@@ -71,6 +74,7 @@ class Comparer:
     def __init__(self, sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> None:
         self.sources, self.candidates, self.criterion = sources, candidates, criterion
         self.alpha, self.pairs = 1 - criterion.confidence, max(len(candidates) * (len(candidates) - 1) // 2, 1)
+        self.samples = Samples(sources, criterion.unit)
         self.tasks = list(candidates[0].tasks)
         self.across_tasks = any(len(candidate.tasks) > 1 for candidate in candidates)
         if self.across_tasks and (odd := next((s for s in candidates if list(s.tasks) != self.tasks), None)):
@@ -125,7 +129,21 @@ class Comparer:
 
     def value(self, candidate: Candidate) -> float:
         """What the candidates are ranked by."""
-        return self._aggregate(candidate).value if self.across_tasks else float(self._units(candidate).mean())
+        if self.across_tasks:
+            return self._aggregate(candidate).value
+        if not self._is_plain(candidate, self.criterion.metric):
+            return self.samples.mean(candidate.manifests[0], self.criterion.metric).value
+        return float(self._units(candidate).mean())
+
+    def _is_plain(self, candidate: Candidate, metric: str) -> bool:
+        """Whether its units are independent and count alike, with no declared range."""
+        return candidate.is_method or self.samples.is_plain(candidate.manifests[0], metric)
+
+    def _interval(self, candidate: Candidate) -> tuple[float, float] | None:
+        metric, units = self.criterion.metric, self._units(candidate)
+        if not self._is_plain(candidate, metric):
+            return self.samples.mean(candidate.manifests[0], metric).interval(self.alpha)
+        return means.mean_interval(units, self.alpha, may_be_rate=metric != RETURN or bool(units.any()))
 
     def describe(self, candidate: Candidate) -> dict[str, Any]:
         """A candidate by itself. Its intervals are not widened."""
@@ -133,7 +151,7 @@ class Comparer:
         if self.across_tasks:
             units, interval = self._aggregate(candidate).runs, self._aggregate(candidate).interval(self.alpha)
         else:
-            units, interval = len(self._units(candidate)), means.mean_interval(self._units(candidate), self.alpha)
+            units, interval = len(self._units(candidate)), self._interval(candidate)
         about |= {"units": units, "value": self.value(candidate), "interval": interval}
         if candidate.is_method:
             scores = np.concatenate(
@@ -156,6 +174,11 @@ class Comparer:
         first, second = self._units(a, metric), self._units(b, metric)
         if a.is_method or b.is_method:
             return means.independent_difference(first, second, alpha=alpha, like_units=a.unit == b.unit)
+        if not (self._is_plain(a, metric) and self._is_plain(b, metric)):
+            one, other = a.manifests[0], b.manifests[0]
+            pair = self.samples.mean(one, metric, other), self.samples.mean(other, metric, one)
+            difference = means.difference_by_unit(*pair, (first, second), alpha=alpha)
+            return replace(difference, paired=self.sources.shared_episodes(one, other) is not None)
         if (places := self.sources.shared_episodes(a.manifests[0], b.manifests[0])) is not None:
             x, y = (self.sources.values(s.manifests[0])[metric][at] for s, at in zip((a, b), places, strict=True))
             # Where only one of a pair has a value, keeping the whole pairs would change what the means are of.
@@ -204,6 +227,9 @@ class Comparer:
 
     def _warnings(self) -> list[str]:
         found = [warning for candidate in self.candidates for warning in candidate.warnings]
+        doubts = (doubt for each in self.candidates for run in each.manifests for doubt in self.sources.doubts(run))
+        # With a unit of its own, this comparison does allow for what the dataset's metrics did not.
+        found += (doubt for doubt in doubts if not (self.criterion.unit and "Set `unit:" in doubt))
         for candidate in self.candidates:
             if old := [manifest.name for manifest in candidate.manifests if self.sources.left_behind(manifest)]:
                 found.append(

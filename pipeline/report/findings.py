@@ -1,13 +1,13 @@
 """The answers that lead a report: which policy is best, and what each estimate says."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...storage.manifest import Manifest
 from ...storage.names import family
-from ..display.text import counted, number, span
+from ..display.estimate_words import assumptions
+from ..display.text import as_sentence, counted, number, span
 from .candidates import Candidate, Roles, resolve_candidate, step_number
 from .comparison import Comparer, Criterion
 from .sources import Sources, environment
@@ -78,15 +78,16 @@ def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criter
 
 def estimate_findings(estimates: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     for name, estimators in estimates.items():
-        about = details[name]
+        if (about := details[name]).get("segment"):
+            continue
         if (best := estimators.get(about["recommended"])) is None:
             reasons = dict.fromkeys(reason for estimate in estimators.values() for reason in estimate["reasons"])
             headline = f"The data cannot say what {name} is worth"
-            lines = [_as_sentence(reason) for reason in list(reasons)[:2]]
+            lines = [as_sentence(reason) for reason in list(reasons)[:2]]
         else:
             # A target that is the behavior policy differs from it by rounding, with an interval narrower still.
             is_same = math.isclose(best["v_target"], best["v_behavior"], rel_tol=1e-5)
-            low, high = (0, 0) if is_same else best["delta_interval"] or (0, 0)
+            low, high = (0, 0) if is_same else best.get("joint_delta_interval") or best["delta_interval"] or (0, 0)
             above, below = ("better than", "worse than") if about["reward"] == "reward" else ("above", "below")
             other = f"the policy behind {about['dataset']}"
             headline = f"By estimate, {name} and {other} are {TOO_CLOSE}"
@@ -99,12 +100,9 @@ def estimate_findings(estimates: Mapping[str, Any], details: Mapping[str, Any]) 
                 f"{signed(best['v_delta'])} ({span(best['delta_interval'])}). "
                 f"The estimator is {about['recommended']}, which is trusted here."
             ]
+            lines += filter(None, [assumptions(about)])
             if best["biased"]:
                 lines.append("Its weights were clipped, which biases it.")
         setting = f"Off-policy, from {counted(about['episodes'], 'episode')} of {about['dataset']}"
         setting += f" · {about['reward']} with gamma {about['gamma']:g}"
         yield {"headline": headline, "about": setting, "lines": lines, "estimate": name}
-
-
-def _as_sentence(text: str) -> str:
-    return re.sub(r"(?<![.?!])$", ".", text[:1].upper() + text[1:])

@@ -16,6 +16,7 @@ from ...storage.manifest import Manifest, check_shards, dataset_versions, load_m
 from ...storage.names import family
 from ...storage.spaces import show
 from ...storage.store import Store
+from ...tasks.batches.columns import sampling_weight_column, stored_column, unit_keys
 from ...tasks.environments.adapters import ADAPTERS
 from ...tasks.reducers.stored import load_episode_values
 from ...tasks.statistics.comparison import shared_episodes
@@ -25,6 +26,7 @@ from ..engine.records import describe, load_run, run_ids
 
 RETURN = "PERFORMANCE/return"
 MAX_GROUPS = 64
+_OF_THE_SAMPLE = ("unit", "likely_unit", "sampling_weight", "range")  # These change no episode's value.
 
 
 class Sources:
@@ -136,12 +138,35 @@ class Sources:
         """What each of the dataset's metrics is computed from, and how."""
         return dict(self.summary(manifest).get("episode_values", {}).get("metrics", {}))
 
+    def definition(self, manifest: Manifest, series: str) -> Mapping[str, Any]:
+        """That of the metric which a series is of."""
+        known = self.definitions(manifest)
+        return known.get(series) or known.get(re.split(r"[\[=]", series)[0]) or {}
+
+    def doubts(self, manifest: Manifest) -> list[str]:
+        """The dataset's warnings, with its name."""
+        own = self.summary(manifest).get("warnings", manifest.layout.warnings)
+        return [f"{manifest.name}: {warning}" for warning in own]
+
+    def unit_keys(self, manifest: Manifest, unit: str) -> Ints:
+        """[episode] a hash of its value of a stored column."""
+        return np.concatenate(
+            [unit_keys(part.read([stored_column(unit)]), unit) for part in manifest.parts(self.store)]
+        )
+
+    def sizes(self, manifest: Manifest) -> Floats | None:
+        """[episode] the sampling weights, if there are any."""
+        if (column := sampling_weight_column(manifest.layout)) is None:
+            return None
+        return np.concatenate([part.read([column])[column] for part in manifest.parts(self.store)])
+
     def unlike_metrics(self, manifests: Iterable[Manifest]) -> list[str]:
         """Names that the datasets' jobs gave to different metrics."""
         definitions: dict[str, set[str]] = {}
         for manifest in manifests:
             for name, definition in self.definitions(manifest).items():
-                definitions.setdefault(name, set()).add(json.dumps(definition, sort_keys=True))
+                meaning = {key: value for key, value in definition.items() if key not in _OF_THE_SAMPLE}
+                definitions.setdefault(name, set()).add(json.dumps(meaning, sort_keys=True))
         return [name for name, kinds in definitions.items() if len(kinds) > 1]
 
     def shared_episodes(self, a: Manifest, b: Manifest) -> tuple[Ints, Ints] | None:

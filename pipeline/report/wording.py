@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..display.estimate_words import rounded_count
 from ..display.text import counted, number, span
 from .candidates import Candidate
 
@@ -45,5 +46,5 @@ def sentence(a: Candidate, b: Candidate, metric: str, row: Mapping[str, Any], co
         return f"{b.name} is {row['verdict']} than {a.name}: {evidence}."
     if row["more_needed"] is None:
         return f"{tie}: {evidence}. There is no sign of a difference."
-    more = counted(int(float(f"{row['more_needed']:.2g}")), f"more {unit}")
+    more = counted(rounded_count(row["more_needed"]), f"more {unit}")
     return f"{tie}: {evidence}. About {more} each would settle it, if the difference is this large."

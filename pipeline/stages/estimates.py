@@ -1,6 +1,6 @@
 """A job's estimate: its section fitted to a dataset, and the driver's answer as sections of the result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...storage.errors import InputError
@@ -9,12 +9,25 @@ from ...storage.manifest import Manifest
 from ...tasks.estimators.binding import bind
 from ...tasks.estimators.request import Request
 from ...tasks.estimators.spec import EstimateSpec, Source, identity
+from ..display.text import as_sentence, counted
 from ..engine.graph import Plan
 from ..engine.session import Session
 from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
 from .connectors import fit_connectors
 from .estimation import Estimation, load_plugins
+from .target_check import TargetCheck, runs_own_code
+
+# The topics of an import's warnings that, if they are right, make every estimate wrong.
+_SPOILING_WARNINGS = (
+    "chance of treatment",
+    "shares",
+    "thinned",
+    "repeated outcome",
+    "normalized actions",
+    "repeated episodes",
+)
+_TRUE_OF_ROLLOUTS = ("true_probabilities", "independent_episodes")
 
 
 class Estimate:
@@ -35,83 +48,127 @@ class Estimate:
         self.policies = [target.policy for target in self._members.values() if target.policy]
         self.targets = [] if self._connectors else self.policies
 
-    def estimate(self, manifest: Manifest, name: str) -> Plan[dict[str, Any]]:
+    def estimate(self, manifest: Manifest, name: str, *, dry_run: bool = False) -> Plan[dict[str, Any]]:
         """Sections to merge into the result: "estimates" and "estimate_details", each by name.
 
         An entry of the first is {"pdis": {...}, ...}; one of the second has at least "dataset".
         """
-        store, section = self.session.store, self.section
-        request = Request(section.estimator_names, section.confidence)
-        one_step = manifest.steps == manifest.episodes
+        store, layout = self.session.store, manifest.layout
         spec = yield from load_plugins(self._spec, store)
-        bound = bind(spec, self._members, request, manifest.layout, one_step=one_step)
+        bound = bind(spec, self._members, self._request(manifest), layout, one_step=manifest.steps == manifest.episodes)
         connectors = yield from fit_connectors(self._connectors, manifest, store)
+        shards = [(part, Source(part, layout.spaces, connectors)) for part in manifest.parts(store)]
         asked = derived_key(identity([bound.spec, bound.targets, connectors]))
-        # An episode's number decides its group, so it is part of each shard's key.
-        sources = {
-            content_key(asked, part.identity(), part.first): Source(part, manifest.layout.spaces, connectors)
-            for part in manifest.parts(store)
-        }
-        estimation = Estimation(bound, sources, store)
+        # A live object with no `key` is never reused, so there is nothing to check.
+        reused = (policy for policy in self.policies if policy.code and (self.section.key or policy.code.modules))
+        if own := list(filter(runs_own_code, reused)):
+            check = TargetCheck(content_key("probe", asked, manifest.name, layout.spaces), own, self.session)
+            if self.section.check and not dry_run:
+                asked += yield from check.check([source for _, source in shards], f"estimates.{name}")
+            else:
+                asked += check.last_seen()
+        # An episode's number decides its half, so it is part of each shard's key.
+        keyed = {content_key(asked, part.identity(), part.first): source for part, source in shards}
+        estimation = Estimation(bound, keyed, store)
         answers = yield from estimation.evaluate((yield from estimation.fit()))
         return self._sections(answers, bound.spec, manifest, name)
+
+    def _request(self, manifest: Manifest) -> Request:
+        section, notes = self.section, manifest.layout.notes
+        skipped = notes.get("import", {}).get("skipped_for_reward", 0)
+        warnings = notes.get("warnings", {})
+        return Request(
+            section.estimator_names,
+            section.confidence,
+            anytime=section.intervals == "anytime",
+            baseline=section.baseline,
+            missing_share=skipped / max(skipped + manifest.episodes, 1),
+            data_doubts=tuple(as_sentence(warnings[topic]) for topic in _SPOILING_WARNINGS if topic in warnings),
+        )
 
     def _sections(
         self, answers: Mapping[str, Any], spec: EstimateSpec, manifest: Manifest, name: str
     ) -> dict[str, Any]:
-        def full(member: str) -> str:
-            return f"{name}/{member}" if member else name
-
-        section, steps = self.section, answers["steps"]
+        section = self.section
         common = {
+            "estimate": name,
             "dataset": manifest.name,
             "gamma": section.gamma,
             "confidence": section.confidence,
+            "intervals": section.intervals,
             "truncation": section.truncation,
-            "reward": spec.reward,
             "unit": spec.unit,
             "clip": section.clip,
+            "baseline": section.baseline,
             "unfinished": manifest.unfinished,
-            "connectors": steps if self._connectors else None,
+            "connectors": answers["steps"] if self._connectors else None,
+            "warnings": list(manifest.layout.warnings),
         }
         result: dict[str, Any] = {"estimates": {}, "estimate_details": {}}
-        for member, found in answers["targets"].items():
-            details = common | found["details"]
+        for scope in answers["scopes"]:
+            own = spec.by_reward()[scope["guardrail"]]
+            segment = dict(zip((split.name for split in spec.by), scope["segment"], strict=False))
+            details = common | scope["details"] | {"reward": own.reward, "range": own.range}
+            details |= {"target": scope["target"], "guardrail": scope["guardrail"] or None, "segment": segment}
             if section.horizon not in (None, details["horizon"]):
                 raise InputError(
                     f"horizon: {section.horizon} is not the time limit of these episodes: some run past it, or they "
                     "are truncated before it. To value only their first steps, use the connector cut_episodes."
                 )
             if ranking := details["ranking"]:
-                details["ranking"] = ranking | {"tied_with": [full(other) for other in ranking["tied_with"]]}
-            result["estimates"][full(member)] = found["estimates"]
-            notes = _notes(details, manifest, answers["assumed_order"].get(member))
-            result["estimate_details"][full(member)] = details | {"notes": notes}
+                ties = [result_name(details | {"target": other}) for other in ranking["tied_with"]]
+                details["ranking"] = ranking | {"tied_with": ties}
+            if "source" not in manifest.recipe and "env" in manifest.recipe:
+                details["assumes"] = [each for each in details["assumes"] if each not in _TRUE_OF_ROLLOUTS]
+            details["notes"] = list(_notes(details, manifest, answers["assumed_order"].get(scope["target"])))
+            result["estimates"][result_name(details)] = scope["estimates"]
+            result["estimate_details"][result_name(details)] = details
         return result
 
 
-def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequence[str] | None) -> list[str]:
+def result_name(details: Mapping[str, Any]) -> str:
+    """As `launch/model[reward=unsubscribed,country=US]`."""
+    name = "/".join(filter(None, [details["estimate"], details["target"]]))
+    parts = [f"reward={details['guardrail']}"] if details["guardrail"] else []
+    parts += [f"{key}={value}" for key, value in details["segment"].items()]
+    return f"{name}[{','.join(parts)}]" if parts else name
+
+
+def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequence[str] | None) -> Iterator[str]:
     """What the verdicts take on trust."""
-    notes = []
+    if details["clustering"]:
+        yield details["clustering"]
     if assumed_order and not _declares_labels(manifest):
-        notes.append(
+        yield (
             f"The target does not name its actions, so they were taken to be {assumed_order}, in that order. "
             "To be sure, give Categorical its labels=, or list them under the log's action_space."
         )
     if manifest.unfinished:
-        notes.append(f"{manifest.unfinished:,} unfinished episodes are left out, which favors short ones.")
-    if details["episodes"] < manifest.episodes - manifest.unfinished:
-        notes.append("The connectors left out episodes. If they chose by outcome, every estimate is biased.")
+        yield f"{manifest.unfinished:,} unfinished episodes are left out, which favors short ones."
+    if not details["segment"] and details["episodes"] < manifest.episodes - manifest.unfinished:
+        yield "The connectors left out episodes. If they chose by outcome, every estimate is biased."
     if details["behavior"] == "estimated":
-        notes.append(
+        yield (
             "The behavior's probabilities are estimated. That holds only if the behavior saw nothing but the "
             "stored observations, and the intervals leave out the error of that model."
         )
-    if details["diagnostics"] and details["diagnostics"]["outside_support"] is None:
-        notes.append("Whether the behavior can take every action of the target's could not be checked.")
-    if details["diagnostics"] and details["clip"] is not None:
-        notes.append(f"Weights are clipped at {details['clip']:g}, so the weighted estimates are biased.")
-    return notes
+    if diagnostics := details["diagnostics"]:
+        yield from _notes_on_weights(diagnostics, details)
+
+
+def _notes_on_weights(diagnostics: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[str]:
+    if diagnostics["outside_support"] is None:
+        yield "Whether the behavior can take every action of the target's could not be checked."
+    gap = max(diagnostics["outside_support"] or 0, diagnostics["thin_support"] or 0)
+    if details["range"] and details["recommended"] and gap > 1e-4:
+        yield f"The data lacks {gap:.1%} of what the target does. The intervals allow for any return there."
+    if decimals := diagnostics["rounded_to_decimals"]:
+        yield (
+            f"The logged probabilities cannot add up to 1, so they seem rounded to {counted(decimals, 'decimal')}. "
+            "The intervals are widened to allow for that. Logging more digits would narrow them."
+        )
+    if details["clip"] is not None:
+        yield f"Weights are clipped at {details['clip']:g}, so the weighted estimates are biased."
 
 
 def _declares_labels(manifest: Manifest) -> bool:

@@ -13,11 +13,12 @@ from ...storage.keys import content_key, derived_key
 from ...storage.store import Store
 from ...tasks.estimators.behavior import fit_behavior
 from ...tasks.estimators.binding import BoundSpec
+from ...tasks.estimators.methods.kernel import bandwidth_of
 from ...tasks.estimators.methods.plugin import arrays_named
 from ...tasks.estimators.q_models.fitting import fit_q
 from ...tasks.estimators.results import answer
 from ...tasks.estimators.scores import Scores, score_source
-from ...tasks.estimators.shards import Models, ShardSums, merge_shards, sum_source
+from ...tasks.estimators.shards import Models, ShardSums, merge_shards, model_name, sum_source
 from ...tasks.estimators.spec import EstimateSpec, Source, Target, identity
 from ..engine.graph import Plan, Work, merge_tree, nothing
 
@@ -47,25 +48,38 @@ class Estimation:
     store: Store | None
 
     def fit(self) -> Plan[Work]:
-        """Fit the Q-models and any model of the behavior. Gives the work that loads them."""
-        spec, scorings = self.bound.spec, self._scorings()
-        shards = [(self.sources[key], work) for key, work in scorings.items()]
-        calls: dict[str | None, Any] = {
-            name: partial(_fit, shards, name, target, spec) for name, target in self.bound.fitted.items()
+        """Fit the Q-models, any model of the behavior, and the kernel's bandwidth. Gives the work that loads them."""
+        scorings = self._scorings()
+        kept, live = self._fits(scorings)
+        digests = yield list(kept.values())
+        alone = {name: work.alone() for name, work in kept.items()}
+        key = content_key("models", list(kept), digests, [work.key for work in live.values()])
+        return Work(key, partial(_load_models, alone, list(live)), tuple(live.values()))
+
+    def _fits(self, scorings: Mapping[str, Work]) -> tuple[dict[str, Work], dict[str, Work]]:
+        """By name, the fits that the store keeps, and those of the user's models, which would be pickles."""
+        spec, sources = self.bound.spec, list(self.sources.values())
+        shards = [(source, scorings.get(key)) for key, source in self.sources.items()]
+        calls: dict[str, Any] = {
+            model_name(name, reward): partial(_fit, shards, name, target, own)
+            for reward, own in spec.by_reward().items()
+            for name, target in self.bound.fitted.items()
         }
+        users = set(calls) if spec.q_model and spec.q_model.regressor else set()
         if spec.estimate_behavior:
-            calls[None] = partial(_fit_behavior, list(self.sources.values()), spec)
+            calls[_BEHAVIOR] = partial(_fit_behavior, sources, spec)
+            users |= {_BEHAVIOR} if spec.classifier else set()
+        if spec.kernel:
+            calls[_BANDWIDTH] = partial(_fit_bandwidth, sources)
         needs = tuple(scorings.values()) or (_START,)
-        fits = {
-            name: Work(content_key("fit", name, list(self.sources)), call, needs, self.store, _digest)
-            for name, call in calls.items()
+        works = {name: Work(content_key("fit", name, list(self.sources)), call, needs) for name, call in calls.items()}
+        kept = {
+            name: replace(work, cache=self.store, send=_digest) for name, work in works.items() if name not in users
         }
-        digests = yield list(fits.values())
-        alone = {name: work.alone() for name, work in fits.items()}
-        return Work(content_key("models", list(fits), digests), partial(_load_models, alone))
+        return kept, {name: work for name, work in works.items() if name in users}
 
     def evaluate(self, models: Work) -> Plan[dict[str, Any]]:
-        """The "targets" as `results.answer` gives them, the connectors' "steps", and any "assumed_order"."""
+        """The "scopes" as `results.answer` gives them, the connectors' "steps", and any "assumed_order"."""
         scorings = self._scorings() if self.store else {}
         sums = [
             Work(
@@ -84,7 +98,7 @@ class Estimation:
 
     def _scorings(self) -> dict[str, Work]:
         """Each shard's scores, if a fit needs them kept."""
-        if not self.bound.fitted:
+        if not self.bound.fitted or self.bound.spec.has_many_actions:
             return {}
         scored = {**self.bound.targets, **self.bound.fitted}
         return {
@@ -98,6 +112,8 @@ class Estimation:
         }
 
 
+# No target can have these names.
+_BEHAVIOR, _BANDWIDTH = "/probabilities", "/bandwidth"
 # A session answers from the store without starting a scheduler only for a work that has needs.
 _START = Work(content_key("start"), partial(nothing, None))
 
@@ -113,21 +129,30 @@ def _digest(model: object) -> str:
     return hashlib.sha256(msgpack.packb(model, default=plain)).hexdigest()
 
 
-def _fit(shards: Sequence[tuple[Source, Work]], name: str, target: Target, spec: EstimateSpec, *_: None) -> object:
+def _fit(
+    shards: Sequence[tuple[Source, Work | None]], name: str, target: Target, spec: EstimateSpec, *_: None
+) -> object:
     def scores(work: Work) -> Scores:
         found: Scores = work.fetch()[0][name]
         return found
 
-    return fit_q(((source, partial(scores, work)) for source, work in shards), target, spec)
+    return fit_q(((source, work and partial(scores, work)) for source, work in shards), target, spec)
 
 
 def _fit_behavior(sources: Sequence[Source], spec: EstimateSpec, *_: None) -> object:
     return fit_behavior(sources, spec)
 
 
-def _load_models(fits: Mapping[str | None, Work]) -> Models:
-    models = {name: work.fetch()[0] for name, work in fits.items()}
-    return Models(behavior=models.pop(None, None), q={str(name): model for name, model in models.items()})
+def _fit_bandwidth(sources: Sequence[Source], *_: None) -> float:
+    batches = (source.read(["log_prob"]) for source in sources)
+    return bandwidth_of(
+        batch["log_prob"][batch.present("log_prob") & np.isfinite(batch["log_prob"])] for batch in batches
+    )
+
+
+def _load_models(kept: Mapping[str, Work], live: Sequence[str], *fitted: Any) -> Models:
+    models = {name: work.fetch()[0] for name, work in kept.items()} | dict(zip(live, fitted, strict=True))
+    return Models(behavior=models.pop(_BEHAVIOR, None), bandwidth=models.pop(_BANDWIDTH, None), q=models)
 
 
 def _sum(source: Source, bound: BoundSpec, scoring: Work | None, models: Models) -> ShardSums:
@@ -137,5 +162,5 @@ def _sum(source: Source, bound: BoundSpec, scoring: Work | None, models: Models)
 
 def _answer(bound: BoundSpec, models: Models, merged: ShardSums) -> dict[str, Any]:
     steps = {"steps_in": merged["steps_in"], "steps_out": merged["steps_out"]}
-    targets = answer(bound.spec, bound.request, models, merged)
-    return {"targets": targets, "steps": steps, "assumed_order": merged["assumed_order"]}
+    scopes = answer(bound.spec, bound.request, models, merged)
+    return {"scopes": scopes, "steps": steps, "assumed_order": merged["assumed_order"]}

@@ -29,7 +29,7 @@ _RLLIB_NAMES = {
     "episode_reward_max": "PERFORMANCE/return_max",
 }
 _OPEN_TO_ADDITIONS = ("metrics", "custom_metrics")
-_RESERVED = ("headline", "groups", "value_counts", "nan_counts", "episode_values", "added")
+_RESERVED = ("headline", "groups", "value_counts", "nan_counts", "episode_values", "added", "acting")
 
 
 def add_reported(entry: dict[str, Any], selection: Selection, recipe: "Recipe | None", session: Session) -> Plan[None]:

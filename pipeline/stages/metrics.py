@@ -10,7 +10,7 @@ from ...storage.manifest import Manifest
 from ...storage.names import belongs, family
 from ...tasks.reducers import repeats
 from ...tasks.reducers.episodes import reduce_shard
-from ...tasks.reducers.metric import Metric
+from ...tasks.reducers.metric import RETURN, Metric
 from ...tasks.reducers.presets import PRESETS
 from ...tasks.reducers.selection import CUSTOM, Selection, with_standard
 from ...tasks.reducers.single_episode import SUMS
@@ -38,7 +38,10 @@ class Metrics:
         presets: Sequence[str],
         session: Session,
         datasets: Mapping[str, DatasetSection] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
+        """`units` has, by dataset, the unit that an estimate on it names."""
+        self._units = units or {}
         for preset in presets:
             if preset not in PRESETS:
                 raise InputError(f"presets: unknown preset {preset!r}. {suggest(preset, PRESETS)}")
@@ -59,7 +62,8 @@ class Metrics:
         declared = {
             f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].datasets)
         }
-        return Selection.of(manifest, declared, self._presets)
+        unit = next((unit for name, unit in self._units.items() if belongs(manifest.name, name)), None)
+        return Selection.of(manifest, declared, self._presets, unit)
 
     def shard_works(self, manifest: Manifest) -> list[Work]:
         """For each shard, the work whose `fetch` gives {metric: EpisodeValues}."""
@@ -85,6 +89,9 @@ class Metrics:
 
         entry = manifest.counts() | {key: dict(summary[key]) for key in ("metrics", "stderr", "intervals", "counts")}
         entry |= {key: summary[key] for key in _ONLY_IF_ANY if summary[key]}
+        entry["warnings"] = [*manifest.layout.warnings, *warnings]
+        if acting := manifest.layout.notes.get("acting", {}).get("summary"):
+            entry["acting"] = acting
         yield from add_reported(entry, selection, recipe, session)
         if headline := {short: name for preset in self._presets for short, name in PRESETS[preset].headline.items()}:
             entry["headline"] = {short: entry["metrics"].get(f"{name}_mean") for short, name in headline.items()}
@@ -114,6 +121,14 @@ def _value_warnings(summary: Mapping[str, Any], selection: Selection) -> list[st
         f"{source} gave {counted(count, 'NaN value')}, left out of {', '.join(names)}."
         for (source, count), names in by_source.items()
     ]
+    warnings += (f"{warning[:-1]} on a metric or an estimate." for warning in summary["clustering"])
+    returns = selection.metrics.get(RETURN.name)
+    extremes = [summary["metrics"].get(f"{RETURN.name}_{how}") for how in ("min", "max")]
+    if returns and returns.range is None and extremes == [0, 0] and summary["counts"][RETURN.name] > 1:
+        warnings.append(
+            "every episode's return is 0, so its interval has no width and allows for no rare outcome. "
+            "To get bounds, declare the return's `range` as a metric."
+        )
     if summary["infinite"]:
         warnings.append(f"{', '.join(summary['infinite'])}: some episodes' values are infinite, so there is no mean.")
     return warnings

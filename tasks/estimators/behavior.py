@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Floats
+from ...storage.batch import Array, Batch, Floats, Ints
 from ...storage.spaces import is_continuous, leaves
 from ..support.heartbeat import heartbeat
+from ..usercode.code import Code
 from .episode_stats import stats_of
-from .q_models.counts import count
+from .q_models.counts import Table, count
 from .q_models.fitting import check_observations, model_columns, suits_a_table, transitions_of
 from .q_models.mlp import new_pair
-from .q_models.sample import Sample, Scaling, draw_sample
+from .q_models.sample import Sample, Scaling, draw_sample, sample_steps
 from .q_models.tabular import find_states
 from .q_models.transitions import Transitions
+from .q_models.user_models import Features, blaming, checked, new_model, packed, unpacked
 from .scores import Scores
 from .spec import EstimateSpec, QModel, Source, Target, Unsupported
 
@@ -36,21 +38,27 @@ def _transitions(batch: Batch, spec: EstimateSpec) -> Transitions:
 
 
 def fit_behavior(sources: Iterable[Source], spec: EstimateSpec) -> dict[str, Any] | str:
-    """A table of counts or a network, as suits the spaces. Returns the reason if there can be neither."""
+    """The user's classifier, or else counts or a network, as suits the spaces. Returns why if there can be none."""
 
     def stream() -> Iterator[Transitions]:
         for source in sources:
-            if len(batch := source.read(model_columns(spec))):
-                check_observations(data := _transitions(batch, spec), QModel())
+            whole = source.read(model_columns(spec))
+            for batch in spec.blocks(whole) if len(whole) else ():
+                data = _transitions(batch, spec)
+                if spec.classifier is None:
+                    check_observations(data, QModel())
                 yield data
 
     try:
         rest = stream()
         if (first := next(rest, None)) is None:
             return "there are no episodes."
+        everything = chain([first], rest)
+        if spec.classifier is not None:
+            return _fit_classifier(everything, first, spec, spec.classifier)
         if suits_a_table(first):
-            return _fit_table(chain([first], rest), first.probs.shape[1])
-        sample = draw_sample(chain([first], rest), spec.seed)
+            return _fit_table(count(everything, spec.sampling_weight).moves, first.probs.shape[1])
+        sample = draw_sample(everything, spec.seed, spec.sampling_weight)
         untimed = EstimateSpec(gamma=0.0, bootstrap=True)
         scaling = Scaling.of(sample, stats_of(first.batch, first.reward), untimed)
         return _fit_network(sample, scaling, spec.seed)
@@ -58,16 +66,44 @@ def fit_behavior(sources: Iterable[Source], spec: EstimateSpec) -> dict[str, Any
         return str(reason)
 
 
-def _fit_table(stream: Iterable[Transitions], actions: int) -> dict[str, Any]:
-    moves = count(stream).moves
+def _fit_table(moves: Table, actions: int) -> dict[str, Any]:
     states, state = np.unique(moves.keys[:, 1], return_inverse=True)
+    steps, sizes = moves.sums[:, 0], moves.sums[:, -1]
     counts = np.zeros((2, len(states) + 1, actions))
-    np.add.at(counts, (moves.keys[:, 0] % 2, state, moves.keys[:, 2]), moves.sums[:, 0])
+    np.add.at(counts, (moves.keys[:, 0], state, moves.keys[:, 2]), sizes * (steps.sum() / sizes.sum()))
     # A weight divides by the probability, so it is 1 / p that must be unbiased. After n visits, the mean of
     # (n + 1) / (count + 1) is (1 - (1 - p)ⁿ⁺¹) / p. The action's share over all states stands in for the p there.
     overall = counts.sum(axis=1, keepdims=True) + 1
     visits, share = counts.sum(axis=2, keepdims=True) + 1, overall / overall.sum(axis=2, keepdims=True)
     return {"type": "tabular", "states": states, "probs": (counts + 1) / visits * (1 - (1 - share) ** visits)}
+
+
+def _fit_classifier(
+    stream: Iterable[Transitions], first: Transitions, spec: EstimateSpec, code: Code
+) -> dict[str, Any]:
+    """Its classes are the actions' places in their space."""
+    if not first.listed:
+        raise Unsupported("a classifier needs a Discrete action. For continuous ones, set behavior: estimate.")
+    sample = sample_steps(stream, spec.seed, lambda data, steps, _: data.raw_observations(steps), spec.sampling_weight)
+    models = [new_model(code, spec.seed, "predict_proba") for _ in range(2)]
+    for half, model in enumerate(models):
+        steps = {name: rows[sample["half"] == half] for name, rows in sample.items()}
+        sizes = {} if spec.sampling_weight is None else {"sample_weight": steps["size"] / steps["size"].mean()}
+        with blaming(code, frame := Features(first.batch).frame(steps, len(steps["time"]))):
+            model.fit(frame, steps["action"], **sizes)
+    # A half cannot tell a chance of 0 from one that would have come up about once.
+    return {"type": "classifier", "models": packed(models), "least": 1 / len(sample["time"])}
+
+
+def _classifier_log_prob(fitted: dict[str, Any], data: Transitions, code: Code) -> Floats:
+    prob = np.zeros(data.batch.steps)
+    for half, model in enumerate(unpacked(code, fitted["models"])):
+        if len(steps := np.flatnonzero(data.half[: len(prob)] != half)):
+            with blaming(code, frame := Features(data.batch).frame(data.raw_observations(steps), len(steps))):
+                classes = np.asarray(model.classes_)
+                table = checked(code, model.predict_proba(frame), (len(steps), len(classes)))
+            prob[steps] = (table * (data.action[steps, None] == classes)).sum(axis=1)
+    return np.asarray(np.log(prob.clip(fitted["least"], 1)))
 
 
 def _log_likelihood(outputs: Array, action: Array) -> Floats:
@@ -100,6 +136,12 @@ def _scaled(action: Array, scaling: Scaling) -> Array:
     return action[:, None] if action.ndim == 1 else (action - scaling.action[0]) / scaling.action[1]
 
 
+def _by_size(steps: Ints, sample: Sample, rng: np.random.Generator) -> Ints:
+    """The steps, each repeated in proportion to its episode's sampling weight."""
+    sizes = sample["size"][steps]
+    return steps if np.ptp(sizes) == 0 else rng.choice(steps, max(4 * len(steps), 8192), p=sizes / sizes.sum())
+
+
 def _fit_network(sample: Sample, scaling: Scaling, seed: int) -> dict[str, Any]:
     """Maximum likelihood, stopped where a fifth of each half, held back, is explained best."""
     inputs, action = scaling.states(sample["state"], sample["time"]), _scaled(sample["action"], scaling)
@@ -107,8 +149,8 @@ def _fit_network(sample: Sample, scaling: Scaling, seed: int) -> dict[str, Any]:
     online, average = (new_pair(QModel(), sizes, seed) for _ in range(2))
     rng = np.random.default_rng([seed, 2])
     halves = [rng.permutation(np.flatnonzero(sample["half"] == half)) for half in (0, 1)]
-    held = np.array([np.resize(half[: len(half) // 5 + 1], 8192) for half in halves])
-    halves = [half[len(half) // 5 :] for half in halves]
+    held = np.array([np.resize(_by_size(half[: len(half) // 5 + 1], sample, rng), 8192) for half in halves])
+    halves = [_by_size(half[len(half) // 5 :], sample, rng) for half in halves]
     best = np.inf, 0, average.save()
     for turn in range(_ROUNDS):
         for _ in range(_STEPS):
@@ -127,7 +169,9 @@ def _fit_network(sample: Sample, scaling: Scaling, seed: int) -> dict[str, Any]:
 def estimated_log_prob(model: dict[str, Any], batch: Batch, spec: EstimateSpec) -> Floats:
     """[step] the log-probability of each logged action, by the model of the other half."""
     data = _transitions(batch, spec)
-    other = 1 - data.group[: batch.steps] % 2
+    if spec.classifier is not None:
+        return _classifier_log_prob(model, data, spec.classifier)
+    other = 1 - data.half[: batch.steps]
     if model["type"] == "tabular":
         state = find_states(model["states"], data.states[: batch.steps])
         return np.asarray(np.log(model["probs"][other, state, data.action]))

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ...storage.batch import dimension
-from ...storage.errors import InputError, suggest
+from ...storage.errors import InputError
 from ...storage.layout import Layout
-from ...storage.logs.ingest.roles import fold
-from .request import Request
+from ...storage.spaces import is_continuous
+from ..batches.columns import find_column, likely_unit, sampling_weight_column, short_name
+from .fixed_actions import check_fixed_action, is_one_number
+from .request import NO_KERNEL, Request
 from .shards import BEHAVIOR, NO_PROBABILITIES
-from .spec import EstimateSpec, Target
+from .spec import EstimateSpec, QModel, Target
 
-# Where an import stores the column that it took for a role.
-_STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}
 _ONE_PROBABILITY = (
     "a Q-model needs the target's probability of every action, and prob_column has only the logged one's. "
     "Give the target as a policy, or give q_model a q_column and a v_column."
@@ -38,34 +38,23 @@ def bind(
     spec: EstimateSpec, targets: Mapping[str, Target], request: Request, layout: Layout, *, one_step: bool
 ) -> BoundSpec:
     """Refuse what the layout rules out. `one_step` says that every episode has a single step."""
-    settings = spec.q_model if request.wants_model(spec) else None
-    if settings is not None and settings.q_column and settings.v_column:
-        q_column = _numbers(layout, settings.q_column, "q_model.q_column")
-        settings = replace(
-            settings, q_column=q_column, v_column=_numbers(layout, settings.v_column, "q_model.v_column")
-        )
-    spec = replace(
-        spec,
-        reward=_numbers(layout, spec.reward, "reward"),
-        unit=spec.unit and _column(layout, spec.unit, "unit"),
-        horizon=spec.horizon or layout.notes.get("limits", {}).get("max_steps"),
-        q_model=settings,
-        observed="obs" in layout.spaces,
-    )
-    if "action" not in layout.spaces and (spec.estimate_behavior or any(t.policy for t in targets.values())):
+    spec = _bind_spec(spec, request, layout, one_step=one_step)
+    has_policies = any(target.prob_column is None for target in targets.values())
+    if "action" not in layout.spaces and (spec.estimate_behavior or has_policies):
         raise InputError("this dataset has no actions, so no policy can be scored on it.")
 
-    resolved, unmodelled = dict(targets), {}
-    for name, target in targets.items():
-        if target.prob_column is not None:
-            every = (layout.spaces["action"]["n"],) if "n" in layout.spaces.get("action", {}) else ()
-            resolved[name] = Target(prob_column=(column := _numbers(layout, target.prob_column, "prob_column", every)))
-            if spec.fits_q and not layout.columns[column].shape:
-                unmodelled[name] = _ONE_PROBABILITY
-        if spec.fits_q and "obs" not in layout.spaces and not one_step:
-            unmodelled.setdefault(name, _NO_OBSERVATIONS)
-        weighable = "log_prob" in layout.columns or spec.estimate_behavior
-        request.skipped(None if weighable else NO_PROBABILITIES, unmodelled.get(name), spec)
+    resolved = {name: _bind_target(target, layout) for name, target in targets.items()}
+    is_weighable = "log_prob" in layout.columns or spec.estimate_behavior
+    unmodelled = {}
+    for name, target in resolved.items():
+        if spec.fits_q and (reason := _why_no_model(target, layout, one_step=one_step)):
+            unmodelled[name] = reason
+        unmet = {
+            "kernel": None if spec.kernel else NO_KERNEL,
+            "weights": None if is_weighable else NO_PROBABILITIES,
+            "q": unmodelled.get(name),
+        }
+        request.skipped(unmet, spec)
 
     fitted = {name: target for name, target in resolved.items() if spec.fits_q and name not in unmodelled}
     if spec.fits_q and not fitted:
@@ -74,24 +63,56 @@ def bind(
     return BoundSpec(spec, resolved, fitted, replace(request, unmodelled=unmodelled))
 
 
-def _column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = ()) -> str:
-    """The stored name of a column that holds one value a row, or else `shape` of them."""
-    known = [column for column in layout.columns if not column.startswith("has.") and dimension(column) != "report"]
-    spellings = name, f"info.{name}", f"episode.{name}", f"obs.{name}"
-    exact = [spelling for spelling in spellings if spelling in known]
-    alike = [column for column in known if fold(column) in map(fold, spellings)]
-    roles = layout.notes.get("import", {}).get("columns", {})
-    alike = alike or [own for role, own in _STORED.items() if own in known and fold(roles.get(role, "")) == fold(name)]
-    if not exact and len(alike) != 1:
-        raise InputError(f"{key}: the dataset has no column {name!r}. {suggest(name, known)}")
-    found = (exact or alike)[0]
-    if layout.columns[found].shape not in ((), shape):
-        raise InputError(f"{key}: {found} must hold one value in each row, but it is {layout.columns[found]}.")
-    return found
+def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step: bool) -> EstimateSpec:
+    space = layout.spaces.get("action", {"type": None})
+    has_density = is_one_number(space) and is_continuous(space) and "log_prob" in layout.columns
+    suspect = None if spec.unit else likely_unit(layout)
+    return replace(
+        spec,
+        reward=_numbers(layout, spec.reward, "reward"),
+        guardrails={name: _numbers(layout, column, "reward") for name, column in spec.guardrails.items()},
+        unit=spec.unit and find_column(layout, spec.unit, "unit", features=True),
+        likely_unit=None if suspect is None else (short_name(layout, suspect), suspect),
+        sampling_weight=sampling_weight_column(layout),
+        by=tuple(split.bound(layout, "by") for split in spec.by),
+        horizon=spec.horizon or layout.notes.get("limits", {}).get("max_steps"),
+        q_model=_bind_model(spec.q_model, layout) if request.wants_model(spec) else None,
+        observed="obs" in layout.spaces,
+        actions=space["n"] if space["type"] == "Discrete" else 0,
+        kernel=has_density and one_step and not (spec.estimate_behavior or spec.bootstrap),
+    )
+
+
+def _bind_model(settings: QModel | None, layout: Layout) -> QModel | None:
+    if settings is None or not (settings.q_column and settings.v_column):
+        return settings
+    q_column = _numbers(layout, settings.q_column, "q_model.q_column")
+    return replace(settings, q_column=q_column, v_column=_numbers(layout, settings.v_column, "q_model.v_column"))
+
+
+def _bind_target(target: Target, layout: Layout) -> Target:
+    if target.prob_column is not None:
+        every = (layout.spaces["action"]["n"],) if "n" in layout.spaces.get("action", {}) else ()
+        return Target(prob_column=_numbers(layout, target.prob_column, "prob_column", every))
+    if target.policy is not None:
+        return target
+    check_fixed_action(target, layout.spaces["action"], layout.labels)
+    if target.action_column is None:
+        return target
+    column = find_column(layout, target.action_column, "action_column")
+    if dimension(column) != "step":
+        raise InputError(f"action_column: {column} has a value for each episode, and one for each step is needed.")
+    return Target(action_column=column)
+
+
+def _why_no_model(target: Target, layout: Layout, *, one_step: bool) -> str | None:
+    if target.prob_column is not None and not layout.columns[target.prob_column].shape:
+        return _ONE_PROBABILITY
+    return None if "obs" in layout.spaces or one_step else _NO_OBSERVATIONS
 
 
 def _numbers(layout: Layout, name: str, key: str, shape: tuple[int, ...] = ()) -> str:
-    found = _column(layout, name, key, shape)
+    found = find_column(layout, name, key, shape)
     if layout.columns[found].is_text or dimension(found) != "step":
         fault = "holds text" if layout.columns[found].is_text else "has a value for each episode"
         raise InputError(f"{key}: {found} {fault}, and a number for each step is needed.")

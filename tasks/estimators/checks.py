@@ -7,41 +7,75 @@ import numpy as np
 
 from ..statistics.jackknife import Replicates
 from .episode_stats import feasible_returns
-from .estimator import Facts
+from .estimator import Check, Facts
 
 FEWEST_EFFECTIVE = 30
 FEWEST_REWARDED = 10
-FEWEST_GROUPS = 10
+FEWEST_UNITS = 10
 MOST_WITHOUT_DATA = 0.01
+MOST_BOUNDED = 0.1  # The share of episodes that a declared range may stand in for.
 
 CLOSER = "Collect more episodes, or episodes from a policy closer to the target."
+_OR_RANGE = "Or declare the `range` of returns, to get bounds."
+
+
+def is_bounded(share: float, facts: Facts) -> bool:
+    """Whether a declared range can stand in for this share of the episodes, of which the data says nothing."""
+    return facts.spec.range is not None and share <= MOST_BOUNDED
+
+
+def or_range(share: float) -> str:
+    return f" {_OR_RANGE}" if share <= MOST_BOUNDED else ""
 
 
 def too_few(what: str, number: float, needed: int = FEWEST_REWARDED) -> str:
     return (
         f"Too few {what} match what the target would do: in effect {number:.3g}, and {needed} are "
-        "needed. Collect more episodes."
+        f"needed. Collect more episodes. {_OR_RANGE}"
     )
 
 
-def enough_episodes(facts: Facts) -> Iterator[str]:
+def _enough_episodes(facts: Facts) -> Iterator[str]:
     episodes, unit = facts.episodes, facts.spec.unit
     if episodes < FEWEST_EFFECTIVE:
         yield f"An interval needs {FEWEST_EFFECTIVE} finished episodes, and the data has {episodes}. Collect more."
-    elif unit and episodes**2 / np.square(facts.counts).sum() < FEWEST_GROUPS:
+    elif unit and episodes**2 / np.square(facts.counts).sum() < FEWEST_UNITS:
         yield (
             f"The episodes come from too few values of {unit}, or mostly from a few. "
             "An interval needs some tens of them."
         )
 
 
+def _independent_episodes(facts: Facts) -> Iterator[str]:
+    if facts.clustering:
+        yield facts.clustering
+
+
+def _sound_import(facts: Facts) -> Iterator[str]:
+    return iter(facts.data_doubts)
+
+
+def _no_missing_rewards(facts: Facts) -> Iterator[str]:
+    """Whether a reward is recorded often depends on what it is, so even a few missing ones can outweigh the noise."""
+    share = facts.missing_share
+    if share > 0.1 / math.sqrt(facts.episodes) and not is_bounded(share, facts):
+        yield (
+            f"{share:.1%} of the log's episodes were skipped because a reward is missing, and the rest may differ "
+            f"from them. If an empty cell means no reward, import with `missing: {{reward: 0}}`.{or_range(share)}"
+        )
+
+
+COMMON_CHECKS: tuple[Check, ...] = (_sound_import, _enough_episodes, _independent_episodes, _no_missing_rewards)
+
+
 def possible_value(estimate: Replicates, facts: Facts) -> Iterator[str]:
-    low, high = feasible_returns(facts.stats, facts.spec)
-    slack = 1e-3 * abs(estimate.value)
+    low, high = facts.spec.range or feasible_returns(facts.stats, facts.spec)
+    tolerance = 1e-3 * abs(estimate.value) + max(estimate.slack)
     if not math.isfinite(estimate.value + estimate.stderr):
         yield "No finite estimate with an interval can be computed from these episodes."
-    elif not low - slack <= estimate.value <= high + slack:
+    elif not low - tolerance <= estimate.value <= high + tolerance:
+        source = "The declared range is" if facts.spec.range else "The rewards in the data can only add up to"
         yield (
-            f"The rewards in the data can only add up to between {low:.4g} and {high:.4g}, so this value is "
+            f"{source} between {low:.4g} and {high:.4g}, so this value is "
             "impossible. A self-normalized estimator, or more episodes, would help."
         )

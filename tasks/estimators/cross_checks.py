@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from ..statistics.jackknife import Replicates
-from .checks import CLOSER
+from .checks import CLOSER, MOST_WITHOUT_DATA
 from .estimator import Facts, Finding
 from .methods.direct_method import is_table, stands_alone, table_doubts
 from .methods.table import ESTIMATORS, PREFERENCE
@@ -15,7 +15,8 @@ Findings: TypeAlias = Mapping[str, Finding]
 # Gives the findings that it changes.
 Rule: TypeAlias = Callable[[Findings, Facts], Findings]
 
-SURE = 0.999  # Checks that run on every estimate must almost never fail by chance.
+BY_CHANCE = 0.001  # Checks that run on every estimate must almost never fail by chance.
+FEWEST_USABLE = 10  # The effective sample size from which an estimate that is not trusted can still contradict.
 
 
 def weights_must_agree_with_correction(findings: Findings, facts: Facts) -> Findings:
@@ -27,7 +28,7 @@ def weights_must_agree_with_correction(findings: Findings, facts: Facts) -> Find
         return {}
     plain, corrected = findings["snpdis"].estimate, findings["sndr"].estimate
     tolerance = 0.02 * max(abs(plain.value), abs(corrected.value))
-    if not plain.plus(corrected, -1).excludes_zero(SURE, tolerance):
+    if not plain.minus(corrected).excludes_zero(BY_CHANCE, tolerance):
         return {}
     reason = (
         f"The weights give {plain.value:.4g} alone and {corrected.value:.4g} with the Q-model, which chance does "
@@ -41,18 +42,44 @@ def weights_must_agree_with_correction(findings: Findings, facts: Facts) -> Find
     return {name: found.doubted([reason]) for name, found in findings.items() if is_spoiled(found.estimator.needs)}
 
 
+def plain_weights_must_allow_for_unpaid_heavy_episodes(findings: Findings, facts: Facts) -> Findings:
+    """A heavy episode with no reward adds nothing to the noise that TIS and PDIS see, though it might have had one.
+
+    It does show in their self-normalized twins, so where a twin is clearly noisier, its noise is used.
+    """
+    changed = {}
+    for name, twin in (("tis", "sntis"), ("pdis", "snpdis")):
+        if name in findings and (noise := findings[twin].estimate.stderr) > 1.25 * findings[name].estimate.stderr:
+            own = findings[name].estimate
+            changed[name] = replace(findings[name], estimate=own.widened(math.sqrt(noise**2 - own.stderr**2)))
+    return changed
+
+
 def model_must_stand_alone_or_be_confirmed(findings: Findings, facts: Facts) -> Findings:
-    """A table with data wherever the target goes stands alone. Any other model needs SNDR to confirm it."""
+    """A table that passes all its checks stands alone. Any other model needs a trusted weighted estimate."""
     if "dm" not in findings:
         return {}
-    direct, check = findings["dm"], findings.get("sndr")
+    direct, check = findings["dm"], findings.get("sndr") or findings.get("kernel")
     if check is None or not check.trusted:
         doubts = table_doubts(facts) if is_table(facts) else [_unconfirmed(has_weights=check is not None)]
         return {"dm": direct.doubted(doubts)}
-    if stands_alone(facts) and not any(_contradiction(direct.estimate, check, "The model's value", 1e-3)):
+    # Passing the checks proves nothing, so the table keeps its own narrower interval only on the user's word.
+    is_declared_sound = "markov" in facts.spec.assume and stands_alone(facts)
+    if is_declared_sound and not any(_contradiction(direct.estimate, check, "The model's value", 1e-3)):
         return {}
     confirmed = replace(direct, estimate=_bounded_by(direct.estimate, check.estimate))
     return {"dm": confirmed.doubted(_contradiction(direct.estimate, check, "The model's value", 0.05))}
+
+
+def usable_weights_must_not_contradict_the_model(findings: Findings, facts: Facts) -> Findings:
+    """Weights that fall short of being trusted can still show that a model is wrong."""
+    weights, check = facts.weights, findings.get("sndr")
+    if weights is None or check is None or check.trusted or not findings["dm"].trusted:
+        return {}
+    if weights.faded["effective_sample_size"] < FEWEST_USABLE or weights.gap > MOST_WITHOUT_DATA:
+        return {}
+    direct = findings["dm"]
+    return {"dm": direct.doubted(_contradiction(direct.estimate, check, "The model's value", 1e-3))}
 
 
 def plugins_must_be_confirmed(findings: Findings, facts: Facts) -> Findings:
@@ -72,7 +99,7 @@ def plugins_must_be_confirmed(findings: Findings, facts: Facts) -> Findings:
 
 def added_tails_must_be_small_or_sound(findings: Findings, facts: Facts) -> Findings:
     """No weight corrects the value that is added at a truncation, so there the model must stand alone."""
-    if not (share := facts.tail_share) > 0:
+    if facts.weights is None or not (share := facts.weights.tail_share) > 0:
         return {}
     direct, is_sound = findings["dm"].estimate, stands_alone(facts)
     doubt = share * (direct.stderr if is_sound else abs(direct.value) / 4)
@@ -90,14 +117,16 @@ def added_tails_must_be_small_or_sound(findings: Findings, facts: Facts) -> Find
 
 RULES: tuple[Rule, ...] = (
     weights_must_agree_with_correction,
+    plain_weights_must_allow_for_unpaid_heavy_episodes,
     model_must_stand_alone_or_be_confirmed,
+    usable_weights_must_not_contradict_the_model,
     added_tails_must_be_small_or_sound,
     plugins_must_be_confirmed,
 )
 
 
 def _distance(a: Replicates, b: Replicates) -> float:
-    gap = a.plus(b, -1)
+    gap = a.minus(b)
     return math.hypot(gap.value, gap.stderr)
 
 
@@ -109,10 +138,10 @@ def _bounded_by(estimate: Replicates, check: Replicates) -> Replicates:
 def _contradiction(estimate: Replicates, check: Finding, subject: str, tolerance: float) -> Iterator[str]:
     """An estimate that a trusted one shows to be off by more than a share `tolerance`."""
     name, other = check.estimator.name, check.estimate
-    if estimate.plus(other, -1).excludes_zero(SURE, tolerance * abs(other.value)):
+    if estimate.minus(other).excludes_zero(BY_CHANCE, tolerance * abs(other.value)):
         yield (
             f"{subject}, {estimate.value:.4g}, contradicts the {other.value:.4g} of {name}, which does not "
-            f"depend on its being right. Use {name}."
+            f"depend on its being right. {f'Use {name}.' if check.trusted else CLOSER}"
         )
 
 

@@ -1,12 +1,18 @@
 """Mergeable signs of whether the weights can be believed."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
 
-from ...storage.batch import Floats
+from ...storage.batch import Bools, Floats, Ints
+from ..statistics.groups import GroupSums, add_groups
+from ..statistics.jackknife import Replicates
 from .columns import action_index
+from .confounding import confounding_sums
 from .inputs import Inputs
+from .rounding import Rounding, find_rounding, rounding_sums
 from .weighting import TimeSums, merge_time_sums
 
 LOG10_EDGES = np.arange(-8, 8.25, 0.5)
@@ -19,14 +25,18 @@ class Weights(TypedDict):
     """One weight for each episode, in summary.
 
     Attributes:
-        log_sums: [4, 2] log Σ x and log Σ x², for x = the weight; the weight times the size of the
-            episode's rewards; the weight if it has no reward; and what clipping takes off the weight.
+        log_sums: [4, 2] log Σ x and log Σ x², for x = the weight; the weight if the episode has a reward;
+            the weight if it has none; and what clipping takes off the weight. Each is times the episode's size.
+        log_max, log_heaviest: Of the weight, and of the clipped weight times the size.
         histogram: Counts between `LOG10_EDGES`, with open ends, then the count of zeros.
+        groups: `Inputs.group_sums` of the weight.
     """
 
     log_sums: Floats
     log_max: float
+    log_heaviest: float
     histogram: Floats
+    groups: GroupSums
 
 
 def _log_sums(logs: Floats) -> list[float]:
@@ -36,40 +46,46 @@ def _log_sums(logs: Floats) -> list[float]:
     return [top + np.log(scaled.sum()), 2 * top + np.log(np.square(scaled).sum())]
 
 
-def weights_of(log_weight: Floats, reward_size: Floats, clip: float | None) -> Weights:
-    """Summarize [episode] log-weights. `reward_size` is Σ γᵗ |rₜ|."""
-    paid, log_clip = reward_size > 0, np.log(clip or np.inf)
-    over = log_weight[log_weight > log_clip]
-    kinds = log_weight, log_weight[paid] + np.log(reward_size[paid]), log_weight[~paid]
-    log_sums = [_log_sums(logs) for logs in (*kinds, over + np.log(-np.expm1(log_clip - over)))]
+def weights_of(inputs: Inputs, rows: Ints, is_paid: Bools) -> Weights:
+    """Summarize the unclipped weights at one step of each episode. `is_paid` is [episode]."""
+    finished, every = inputs.batch.finished, inputs.unclipped_log_weight[rows]
+    log_weight, is_paid = every[finished], is_paid[finished]
+    log_size, log_clip = np.log(inputs.counted[finished]), np.log(inputs.clip or np.inf)
+    sized, is_over = log_weight + log_size, log_weight > log_clip
+    clipped_off = sized[is_over] + np.log(-np.expm1(log_clip - log_weight[is_over]))
     bins = len(LOG10_EDGES) - 1
     place = np.clip((log_weight / np.log(10) - LOG10_EDGES[0]) * 2 + 1e-6, 0, bins - 1).astype(np.int64)
-    histogram = np.bincount(np.where(log_weight == -np.inf, bins, place), minlength=bins + 1).astype(np.float64)
-    return Weights(log_sums=np.array(log_sums), log_max=float(log_weight.max(initial=-np.inf)), histogram=histogram)
+    return Weights(
+        log_sums=np.array([_log_sums(logs) for logs in (sized, sized[is_paid], sized[~is_paid], clipped_off)]),
+        log_max=float(log_weight.max(initial=-np.inf)),
+        log_heaviest=float((np.minimum(log_weight, log_clip) + log_size).max(initial=-np.inf)),
+        histogram=np.bincount(np.where(log_weight == -np.inf, bins, place), minlength=bins + 1).astype(np.float64),
+        groups=inputs.group_sums(np.exp(every)),
+    )
 
 
-def merge_weights(a: Weights, b: Weights) -> Weights:
+def merge_weights(a: Weights, b: Weights, limit: int) -> Weights:
     return Weights(
         log_sums=np.logaddexp(a["log_sums"], b["log_sums"]),
         log_max=max(a["log_max"], b["log_max"]),
+        log_heaviest=max(a["log_heaviest"], b["log_heaviest"]),
         histogram=a["histogram"] + b["histogram"],
+        groups=add_groups(a["groups"], b["groups"], limit),
     )
 
 
 def describe_weights(weights: Weights) -> dict[str, Any]:
     """The effective number of x is (Σ x)² / Σ x²: how many equal values would be as informative."""
     (first, second), histogram = weights["log_sums"].T, weights["histogram"]
-    with np.errstate(invalid="ignore", over="ignore"):
-        effective = np.nan_to_num(np.exp(2 * first - second))
-        mean, largest = np.exp([first[0] - np.log(max(histogram.sum(), 1)), weights["log_max"]])
-        clipped = np.nan_to_num(np.exp(first[3] - first[0]))
+    effective, mean = np.nan_to_num(np.exp(2 * first - second)), Replicates.ratio(weights["groups"])
     return {
         "effective_sample_size": float(effective[0]),
-        "mean_weight": float(mean),
-        "max_weight": float(largest),
+        "mean_weight": mean.value,
+        "mean_weight_stderr": mean.stderr,
+        "max_weight": float(np.exp(weights["log_max"])),
         "rewarded_episodes": float(effective[1]),
         "unrewarded_episodes": float(effective[2]),
-        "clipped_share": float(clipped),
+        "clipped_share": float(np.nan_to_num(np.exp(first[3] - first[0]))),
         "weight_histogram": {
             "log10_edges": LOG10_EDGES.tolist(),
             "counts": histogram[:-1].astype(int).tolist(),
@@ -98,7 +114,7 @@ def support_of(target: Floats, behavior: Floats | None, reach: Floats) -> Floats
     return sums
 
 
-def describe_support(sums: Floats, episodes: int) -> tuple[float, float]:
+def describe_support(sums: Floats, episodes: float) -> tuple[float, float]:
     """The target's choices in an episode of actions that the behavior never takes, and hardly ever takes.
 
     The second are the actions of highest ratio that, all together, the data would hold under three times.
@@ -112,66 +128,120 @@ class WeightSums(TypedDict):
 
     Attributes:
         last, faded: Each episode's last weight, and its weight once γᵗ has faded.
-        tails: Last weights, with the discount of the value that is added after a truncation.
+        tails: Last weights, with the discount of the value that is added after a truncation; None if none is.
         support: See `support_of`; None if the target's other probabilities are unknown.
         actions: [2, action] the target's discounted choices of each action, and the logged count.
         knows_behavior: Whether the behavior's probability of every action is known.
+        rounding: See `rounding.rounding_sums`.
+        confounding: See `confounding.confounding_sums`.
     """
 
     last: Weights
     faded: Weights
-    tails: TimeSums
+    tails: TimeSums | None
     support: Floats | None
     actions: Floats | None
     knows_behavior: bool
+    rounding: Floats | None
+    confounding: Floats | None
 
 
 def weight_sums(inputs: Inputs) -> WeightSums:
-    batch, log_weight = inputs.batch, inputs.unclipped_log_weight
+    batch = inputs.batch
     faded_row = batch.first_row + np.minimum(batch.length, inputs.counted_steps(1e-3)) - 1
-    reward_size = inputs.episode_sums(inputs.discount * np.abs(inputs.reward_with_tail))[batch.finished]
+    is_paid = inputs.episode_sums(inputs.discount * np.abs(inputs.reward_with_tail)) > 0
+    last = weights_of(inputs, batch.last_row, is_paid)
     support = actions = None
     if (target := inputs.target_probs) is not None:
-        reach = np.roll(inputs.discounted_weight, 1) * inputs.gamma
-        reach[batch.first_row] = batch.finished
+        reach = _reach(inputs)
         support = support_of(target, inputs.behavior_probs, reach)
         actions = np.array([reach @ target, np.bincount(action_index(batch), minlength=target.shape[1])])
     return WeightSums(
-        last=weights_of(log_weight[batch.last_row[batch.finished]], reward_size, inputs.clip),
-        faded=weights_of(log_weight[faded_row[batch.finished]], reward_size, inputs.clip),
-        tails=inputs.episode_weights.sums(inputs.tail),
+        last=last,
+        faded=last if np.array_equal(faded_row, batch.last_row) else weights_of(inputs, faded_row, is_paid),
+        tails=inputs.episode_weights.sums(inputs.tail) if inputs.bootstrap else None,
         support=support,
         actions=actions,
         knows_behavior=inputs.behavior_probs is not None,
+        rounding=rounding_sums(inputs),
+        confounding=confounding_sums(inputs),
     )
 
 
-def merge_weight_sums(a: WeightSums, b: WeightSums) -> WeightSums:
-    def added(x: Floats | None, y: Floats | None) -> Floats | None:
-        return None if x is None or y is None else x + y
+def _reach(inputs: Inputs) -> Floats:
+    """[step] how much the target would visit it. A declared range bounds whole returns, so then no step fades."""
+    weight = np.exp(inputs.log_weight) if inputs.has_range else inputs.discounted_weight * inputs.gamma
+    reach = np.roll(weight, 1)
+    reach[inputs.batch.first_row] = inputs.batch.finished
+    return reach if inputs.size is None else reach * inputs.size[inputs.batch.owner]
 
+
+def merge_weight_sums(a: WeightSums, b: WeightSums, limit: int) -> WeightSums:
     return WeightSums(
-        last=merge_weights(a["last"], b["last"]),
-        faded=merge_weights(a["faded"], b["faded"]),
-        tails=merge_time_sums(a["tails"], b["tails"]),
-        support=added(a["support"], b["support"]),
-        actions=added(a["actions"], b["actions"]),
+        last=merge_weights(a["last"], b["last"], limit),
+        faded=merge_weights(a["faded"], b["faded"], limit),
+        tails=merge_time_sums(a["tails"], b["tails"], limit) if a["tails"] and b["tails"] else None,
+        support=_added(a["support"], b["support"]),
+        actions=_added(a["actions"], b["actions"]),
         knows_behavior=a["knows_behavior"] and b["knows_behavior"],
+        rounding=_added(a["rounding"], b["rounding"]),
+        confounding=_added(a["confounding"], b["confounding"]),
     )
 
 
-def support_gaps(sums: WeightSums, episodes: int) -> dict[str, float | None]:
-    """`describe_support` as a result has it, with None for what cannot be checked."""
+def _added(a: Floats | None, b: Floats | None) -> Floats | None:
+    return None if a is None or b is None else a + b
+
+
+@dataclass(frozen=True)
+class WeightFacts:
+    """What the weights show.
+
+    Attributes:
+        last, faded: `describe_weights` of each episode's last weight, and of its weight once γᵗ has faded.
+        outside, thin: See `describe_support`; None where that cannot be checked.
+        heaviest: The greatest share of an estimate that one episode carries.
+        tail_share: How much of the discounted future lies past the episodes' ends, where the model fills it in.
+        rounding: None unless the logged probabilities are rounded.
+    """
+
+    last: Mapping[str, Any]
+    faded: Mapping[str, Any]
+    outside: float | None
+    thin: float | None
+    heaviest: float
+    tail_share: float
+    rounding: Rounding | None
+
+    @property
+    def gap(self) -> float:
+        """How often, in an episode, the target takes an action of which the data holds next to nothing."""
+        return max(self.outside or 0.0, self.thin or 0.0)
+
+    @staticmethod
+    def of(sums: WeightSums, actions: int) -> "WeightFacts":
+        """`actions` is the size of a Discrete space."""
+        episodes = sums["last"]["groups"]["sums"][:, 1].sum()
+        tail_share = 0.0
+        if sums["tails"] is not None:
+            weight, tail = sums["tails"]["groups"]["sums"].sum(axis=(0, 2))
+            tail_share = float(tail / weight)
+        return WeightFacts(
+            describe_weights(sums["last"]),
+            describe_weights(sums["faded"]),
+            *_support_gaps(sums, episodes),
+            heaviest=float(max(np.exp(sums["faded"]["log_heaviest"]), 1) / episodes),
+            tail_share=tail_share,
+            rounding=find_rounding(sums["rounding"], actions, episodes),
+        )
+
+
+def _support_gaps(sums: WeightSums, episodes: float) -> tuple[float | None, float | None]:
     if sums["support"] is None or sums["actions"] is None:
-        return {"outside_support": None, "thin_support": None}
+        return None, None
     outside, thin = describe_support(sums["support"], episodes)
     if sums["knows_behavior"]:
-        return {"outside_support": outside, "thin_support": thin}
+        return outside, thin
     # Without the behavior's other probabilities, only actions that the data never holds can be found.
     wanted, logged = sums["actions"]
-    return {"outside_support": outside or None, "thin_support": wanted[logged == 0].sum() / episodes or None}
-
-
-def tail_share(sums: WeightSums) -> float:
-    weight, tail = sums["tails"]["sums"].sum(axis=(1, 2))
-    return float(tail / weight)
+    return outside or None, float(outside + wanted[logged == 0].sum() / episodes) or None

@@ -13,12 +13,14 @@ class EpisodeStats(TypedDict):
     """Mergeable facts about some episodes.
 
     Attributes:
+        shortest: The least length of a finished episode, or infinity.
         cut_at: The greatest length of a truncated episode, or 0.
         cut, cut_there: How many episodes are truncated, in all and at that length.
         lows, highs: The extreme rewards of steps that go on, and of steps that terminate.
     """
 
     longest: int
+    shortest: float
     cut_at: int
     cut: int
     cut_there: int
@@ -32,6 +34,7 @@ def stats_of(batch: Batch, reward: Floats) -> EpisodeStats:
     kinds = np.delete(reward, ends), reward[ends]
     return EpisodeStats(
         longest=int(batch.length.max(initial=0)),
+        shortest=float(batch.length[batch.finished].astype(float).min(initial=np.inf)),
         cut_at=int(cut.max(initial=0)),
         cut=len(cut),
         cut_there=int((cut == cut.max(initial=0)).sum()),
@@ -44,6 +47,7 @@ def merge_stats(a: EpisodeStats, b: EpisodeStats) -> EpisodeStats:
     cut_at = max(a["cut_at"], b["cut_at"])
     return EpisodeStats(
         longest=max(a["longest"], b["longest"]),
+        shortest=min(a["shortest"], b["shortest"]),
         cut_at=cut_at,
         cut=a["cut"] + b["cut"],
         cut_there=sum(part["cut_there"] for part in (a, b) if part["cut_at"] == cut_at),
@@ -52,12 +56,23 @@ def merge_stats(a: EpisodeStats, b: EpisodeStats) -> EpisodeStats:
     )
 
 
+def ends_by_clock(stats: EpisodeStats, spec: EstimateSpec) -> bool:
+    """Whether episodes that count as terminated all have one length, which is then a time limit.
+
+    A log with no flags gives such episodes. A model that took their ends for terminations would learn a chance
+    of ending at every step.
+    """
+    length = stats["longest"]
+    has_other_limit = spec.bootstrap or stats["cut"] > 0 or spec.horizon not in (None, length)
+    return stats["shortest"] == length > 1 and not has_other_limit
+
+
 def horizon_of(stats: EpisodeStats, spec: EstimateSpec) -> int | None:
     """The number of steps after which the value stops; None if only termination ends it."""
     if spec.bootstrap:
         return None
-    if stats["cut_at"] == stats["longest"] > 0:
-        return stats["cut_at"]
+    if stats["cut_at"] == stats["longest"] > 0 or ends_by_clock(stats, spec):
+        return stats["longest"]
     return spec.horizon if spec.horizon and spec.horizon >= stats["longest"] else None
 
 

@@ -7,20 +7,20 @@ from typing import Any, TypeAlias, TypedDict
 import numpy as np
 
 from ...storage.batch import Floats
+from ..statistics.groups import GroupSums, add_groups
 from ..statistics.jackknife import Replicates
 from ..statistics.moments import Moments
+from .diagnostics import WeightFacts
 from .episode_stats import EpisodeStats
-from .folds import GROUPS
 from .inputs import Inputs
 from .spec import EstimateSpec
 from .weighting import TimeSums, merge_time_sums
 
 
 class TermSums(TypedDict):
-    """Of one number for each finished episode: [group] `counts` and `totals`, and the fields of its `Moments`."""
+    """Of one number for each finished episode: its `Inputs.group_sums`, and the fields of its `Moments`."""
 
-    counts: Floats
-    totals: Floats
+    groups: GroupSums
     moments: dict[str, Any]
 
 
@@ -29,22 +29,21 @@ class Sums(TypedDict, total=False):
 
     Attributes:
         terms: For a mean over episodes.
-        start: For the mean of V(s₀), where an estimator adds that.
         live, ended: For `weighting.self_normalized`.
+        others: Any further sums by group, under names of its own.
     """
 
     terms: TermSums
-    start: TermSums
     live: TimeSums
     ended: TimeSums
+    others: dict[str, GroupSums]
 
 
 def term_sums(terms: Floats, inputs: Inputs) -> TermSums:
     """Of [episode] terms."""
     finished = inputs.batch.finished
-    terms, group = terms[finished], inputs.group[finished]
-    counts, totals = (np.bincount(group, x, GROUPS).astype(np.float64) for x in (None, terms))
-    return TermSums(counts=counts, totals=totals, moments=vars(Moments.of(terms)))
+    moments = Moments.of(terms[finished], None if inputs.size is None else inputs.size[finished])
+    return TermSums(groups=inputs.group_sums(terms), moments=vars(moments))
 
 
 def moments_of(sums: TermSums) -> Moments:
@@ -52,50 +51,63 @@ def moments_of(sums: TermSums) -> Moments:
     return Moments(**{**fields, "total": np.float64(fields["total"])})  # A Python float raises on overflow.
 
 
-def merge_terms(a: TermSums, b: TermSums) -> TermSums:
+def merge_terms(a: TermSums, b: TermSums, limit: int) -> TermSums:
     moments = moments_of(a).merge(moments_of(b))
-    return TermSums(counts=a["counts"] + b["counts"], totals=a["totals"] + b["totals"], moments=vars(moments))
+    return TermSums(groups=add_groups(a["groups"], b["groups"], limit), moments=vars(moments))
 
 
-def merge_sums(a: Sums, b: Sums) -> Sums:
+def merge_sums(a: Sums, b: Sums, limit: int) -> Sums:
+    """`limit` is the most groups to keep."""
     merged = Sums()
     if "terms" in a:
-        merged["terms"] = merge_terms(a["terms"], b["terms"])
-    if "start" in a:
-        merged["start"] = merge_terms(a["start"], b["start"])
+        merged["terms"] = merge_terms(a["terms"], b["terms"], limit)
     if "live" in a:
-        merged["live"] = merge_time_sums(a["live"], b["live"])
+        merged["live"] = merge_time_sums(a["live"], b["live"], limit)
     if "ended" in a:
-        merged["ended"] = merge_time_sums(a["ended"], b["ended"])
+        merged["ended"] = merge_time_sums(a["ended"], b["ended"], limit)
+    if "others" in a:
+        merged["others"] = {name: add_groups(own, b["others"][name], limit) for name, own in a["others"].items()}
     return merged
 
 
 @dataclass(frozen=True, eq=False)
 class Facts:
-    """What all of a target's episodes show, whichever estimator asks.
+    """What a target's episodes show, whichever estimator asks.
 
     Attributes:
         counts: [group] finished episodes.
         returns: Of the logged discounted returns.
-        last_weights, faded_weights: Descriptions of each episode's last weight, and of its weight once γᵗ has faded.
-        model: The Q-model's report.
-        model_shifts: See `Fit.shifts`.
-        tail_share: How much of the discounted future lies past the episodes' ends, where the model fills it in.
+        stats: Of all episodes, even where the rest is of one segment.
+        sums: Each estimator's.
+        weights: None if there are no importance weights.
+        model: The Q-model's report; empty if there is none.
+        markov_p: See `markov.p_value`; None if there is no table.
+        is_segment: Whether these are only some of the episodes that the model was fitted on.
+        missing_share: The share of the log's episodes that were skipped because a reward was missing.
+        clustering: Why the episodes seem not to be independent, if they do.
+        data_doubts: See `Request`.
     """
 
     spec: EstimateSpec
     counts: Floats
     returns: Moments
     stats: EpisodeStats
-    last_weights: Mapping[str, Any]
-    faded_weights: Mapping[str, Any]
+    sums: Mapping[str, Sums]
+    weights: WeightFacts | None
     model: Mapping[str, Any]
-    model_shifts: Floats | None
-    tail_share: float
+    markov_p: float | None = None
+    is_segment: bool = False
+    missing_share: float = 0.0
+    clustering: str | None = None
+    data_doubts: tuple[str, ...] = ()
 
     @property
     def episodes(self) -> int:
         return int(self.counts.sum())
+
+    @property
+    def is_one_step(self) -> bool:
+        return self.stats["longest"] == 1 and not (self.spec.bootstrap and self.stats["cut"])
 
     @property
     def all_or_nothing(self) -> bool:
@@ -110,7 +122,7 @@ Check: TypeAlias = Callable[[Facts], Iterable[str]]
 
 
 def mean_of(sums: TermSums) -> Replicates:
-    return Replicates.mean(sums["totals"], sums["counts"])
+    return Replicates.ratio(sums["groups"])
 
 
 def mean_of_terms(sums: Sums, facts: Facts) -> Replicates:
@@ -122,10 +134,11 @@ class Estimator:
     """One way to estimate a target's value.
 
     Attributes:
-        needs: Any of "weights" and "q".
+        needs: Any of "weights", "q" and "kernel": see `Inputs.has`.
         chunk: Sums some episodes.
         finalize: Gives the estimate from the merged sums.
         checks: Its own reasons for doubt. Those that compare estimators are in `cross_checks`.
+        normalized: Whether its weights are divided by their mean.
         default: Whether it is given when a job names none.
     """
 
@@ -134,6 +147,7 @@ class Estimator:
     chunk: Callable[[Inputs], Sums]
     finalize: Callable[[Sums, Facts], Replicates] = mean_of_terms
     checks: tuple[Check, ...] = ()
+    normalized: bool = False
     default: bool = False
 
 

@@ -1,12 +1,18 @@
 """The finalize step: from one target's sums to its estimates and their verdicts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
-from .checks import enough_episodes, possible_value
+import numpy as np
+
+from ..statistics.clustering import clustering_warning
+from . import markov
+from .allowances import allow_for_bias, allow_for_unseen_tail
+from .checks import COMMON_CHECKS, possible_value
 from .cross_checks import RULES
-from .diagnostics import describe_weights, support_gaps, tail_share
-from .estimator import Estimator, Facts, Finding, Sums, moments_of
+from .diagnostics import WeightFacts
+from .estimator import Estimator, Facts, Finding, moments_of
 from .q_models.transitions import Fit
 from .spec import EstimateSpec
 from .sums import TargetSums
@@ -17,38 +23,47 @@ _GIVEN_MODEL = {"type": "columns", "loss": None, "converged": True}
 
 
 def gather_facts(sums: TargetSums, fit: Fit | None, spec: EstimateSpec) -> Facts:
-    counts, weights = sums["behavior"]["counts"], sums["weights"]
-    last: Mapping[str, Any] = {}
-    faded: Mapping[str, Any] = {}
-    if weights is not None:
-        gaps = support_gaps(weights, int(counts.sum()))
-        last, faded = describe_weights(weights["last"]) | gaps, describe_weights(weights["faded"]) | gaps
     return Facts(
         spec=spec,
-        counts=counts,
+        counts=sums["behavior"]["groups"]["sums"][:, 0],
         returns=moments_of(sums["behavior"]),
         stats=sums["stats"],
-        last_weights=last,
-        faded_weights=faded,
+        sums=sums["estimators"],
+        weights=None if sums["weights"] is None else WeightFacts.of(sums["weights"], spec.actions),
         model=fit["report"] if fit else _GIVEN_MODEL if "dm" in sums["estimators"] else {},
-        model_shifts=fit["shifts"] if fit else None,
-        tail_share=0.0 if weights is None else tail_share(weights),
+        markov_p=None if sums["markov"] is None else markov.p_value(sums["markov"]),
     )
 
 
-def finalize(sums: TargetSums, facts: Facts, estimators: Sequence[Estimator]) -> dict[str, Finding]:
+def clustering_of(by_episode: Facts, by_unit: Facts, estimators: Sequence[Estimator], unit: str) -> str | None:
+    """A warning, if the intervals would be clearly wider with the likely unit as their `unit`."""
+
+    def stderr(estimator: Estimator, facts: Facts) -> float:
+        return estimator.finalize(facts.sums[estimator.name], facts).stderr
+
+    usable = [estimator for estimator in estimators if estimator.name in by_unit.sums]
+    ratios = [np.divide(stderr(estimator, by_unit), stderr(estimator, by_episode)) for estimator in usable]
+    if not (ratios := list(filter(math.isfinite, ratios))):
+        return None
+    return clustering_warning(float(np.median(ratios)), by_unit.counts, unit)
+
+
+def finalize(facts: Facts, estimators: Sequence[Estimator]) -> dict[str, Finding]:
     """Judge each estimator that could be summed: first by itself, and then against the others."""
-    summed = sums["estimators"]
-    findings = {each.name: _judge(each, summed[each.name], facts) for each in estimators if each.name in summed}
+    findings = {estimator.name: _judge(estimator, facts) for estimator in estimators if estimator.name in facts.sums}
     for rule in RULES:
         findings |= rule(findings, facts)
-    return findings
+    # Last, since a tail that all of them lack is no excuse for disagreeing.
+    return {
+        name: replace(found, estimate=allow_for_unseen_tail(found.estimate, found.estimator, facts))
+        for name, found in findings.items()
+    }
 
 
-def _judge(estimator: Estimator, sums: Sums, facts: Facts) -> Finding:
-    estimate = estimator.finalize(sums, facts)
+def _judge(estimator: Estimator, facts: Facts) -> Finding:
+    estimate = allow_for_bias(estimator.finalize(facts.sums[estimator.name], facts), estimator, facts)
     finding = Finding(estimator, estimate.widened(_ROUNDING * estimate.value))
-    for check in (enough_episodes, *estimator.checks):
+    for check in (*COMMON_CHECKS, *estimator.checks):
         finding = finding.doubted(check(facts))
     # Where the data is at fault already, an impossible value is only a symptom.
     return finding.doubted(possible_value(estimate, facts)) if finding.trusted else finding

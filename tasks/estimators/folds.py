@@ -1,12 +1,9 @@
-"""Splits episodes into groups that are independent of each other, for intervals and cross-fitting."""
+"""What is random in an estimate comes from hashes, so neither the order of a log nor its shards decide it."""
 
 import numpy as np
 
-from ...storage.batch import Batch, Floats, Ints, dimension
-from ...storage.errors import InputError
+from ...storage.batch import Floats, Ints
 from ..support.splitmix import scramble, uniform
-
-GROUPS = 20
 
 
 def step_noise(episode: Ints, time: Ints, seed: int, width: int) -> Floats:
@@ -15,17 +12,6 @@ def step_noise(episode: Ints, time: Ints, seed: int, width: int) -> Floats:
     return uniform(scramble(place[:, None] + np.arange(width, dtype=np.uint64)))
 
 
-def episode_groups(batch: Batch, unit: str | None) -> Ints:
-    """[episode] its group. Episodes that begin with the same value of `unit` share one."""
-    if unit is None:
-        return batch.index % GROUPS
-    from pandas.util import hash_array
-
-    rows = batch.first_row if dimension(unit) == "step" else np.arange(len(batch))
-    if not (present := batch.present(unit)[rows]).all():
-        raise InputError(f"episode {batch.index[np.argmin(present)]}: {unit} has no value, so its unit is unknown.")
-    values = batch[unit][rows]
-    if unit in batch.labels:
-        values = np.array(batch.labels[unit], dtype=object)[values]
-    hashes = hash_array(values.astype(object) if values.dtype.kind in "TU" else values)
-    return (scramble(hashes) % np.uint64(GROUPS)).astype(np.int64)
+def half_of(unit_keys: Ints) -> Ints:
+    """0 or 1: the half of the units that each belongs to, for cross-fitting. Folding groups never mixes the halves."""
+    return unit_keys & 1

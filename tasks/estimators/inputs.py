@@ -4,18 +4,45 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
-from ...storage.batch import Batch, Floats, Ints, dimension
-from .weighting import TimeWeights, running_sums, steps_that_matter
+from ...storage.batch import Batch, Floats, Ints, dimension, ragged_rows
+from ..statistics.groups import MOST_GROUPS, Grouping, GroupSums
+from .weighting import TimeWeights, groups_for, running_sums, steps_that_matter
 
 _COLUMNS = ("length", "terminated", "truncated", "action")
+# What each of the arrays of `Inputs` has a row for.
+_ARRAYS = {
+    **dict.fromkeys(("unit", "size", "behavior_final"), "episode"),
+    **dict.fromkeys(("reward", "log_ratio", "behavior_log_prob", "target_probs", "behavior_probs", "distance"), "step"),
+}
+
+
+Rows: TypeAlias = slice | Ints
+
+
+@dataclass(frozen=True, eq=False)
+class TableSteps:
+    """How each step stands to a table that was fitted on all episodes. Every array is [step].
+
+    Attributes:
+        cell: A hash of its observation and action.
+        residual: Its reward and next value, less their mean in its cell.
+        influence: How much it moves the table's estimate.
+        ratio: The target's probability of its action, over that action's share of the logged steps in its state.
+    """
+
+    cell: Ints
+    residual: Floats
+    influence: Floats
+    ratio: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """What a Q-model says of a batch. All but `direct` come from a fit that did not see the episode.
+    """What a Q-model says of a batch. `q`, `v` and `final` come from a fit that did not see the episode.
 
     Attributes:
         q, v: [step] Q of the logged action, and its expectation under the target.
@@ -27,9 +54,11 @@ class Values:
     v: Floats
     final: Floats
     direct: Floats
+    table: TableSteps | None = None
 
-    def within(self, episodes: slice, steps: slice) -> "Values":
-        return Values(self.q[steps], self.v[steps], self.final[episodes], self.direct[episodes])
+    def within(self, episodes: Rows, steps: Rows) -> "Values":
+        table = self.table and TableSteps(*(rows[steps] for rows in vars(self.table).values()))
+        return Values(self.q[steps], self.v[steps], self.final[episodes], self.direct[episodes], table)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,33 +66,60 @@ class Inputs:
     """All that is known of some whole episodes for one target.
 
     Attributes:
-        batch: Gives their lengths and endings.
-        group: [episode] its group in the jackknife.
+        batch: Gives their lengths, endings and actions.
+        unit: [episode] the hashed key of its independent unit.
         reward: [step]
         clip: The largest weight.
         bootstrap: Whether the value goes on past a truncation.
+        has_range: Whether the range of returns is declared.
+        most_groups: See `statistics.groups`.
+        size: [episode] how many episodes each stands for, if not one.
         log_ratio: [step] log target(a|s) - log behavior(a|s); None if there is none.
+        behavior_log_prob: [step] of the logged action. `is_estimated` says that it comes from a model.
         target_probs, behavior_probs: [step, action], where known.
         behavior_final: [episode] the behavior's own counterpart of `Values.final`.
+        distance: [step] from a deterministic target's action to the logged one, in units of `bandwidth`.
     """
 
     batch: Batch
-    group: Ints
+    unit: Ints
     reward: Floats
     gamma: float
     clip: float | None = None
     bootstrap: bool = False
+    has_range: bool = False
+    most_groups: int = MOST_GROUPS
+    size: Floats | None = None
     log_ratio: Floats | None = None
+    behavior_log_prob: Floats | None = None
+    is_estimated: bool = False
     target_probs: Floats | None = None
     behavior_probs: Floats | None = None
     values: Values | None = None
     behavior_final: Floats | None = None
+    distance: Floats | None = None
+    bandwidth: float = 1.0
 
     @property
     def has(self) -> frozenset[str]:
         """Which of an estimator's `needs` are met."""
-        given = {"weights": self.log_ratio, "q": self.values}
+        given = {"weights": self.log_ratio, "q": self.values, "kernel": self.distance}
         return frozenset(need for need, value in given.items() if value is not None)
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        return Grouping(self.unit, self.most_groups)
+
+    @cached_property
+    def counted(self) -> Floats:
+        """[episode] how much it counts in a mean: its `size`, or 0 if it is unfinished."""
+        return np.asarray(self.batch.finished * (1.0 if self.size is None else self.size))
+
+    def group_sums(self, *terms: Floats) -> GroupSums:
+        """[group, column] the finished episodes, how much they count, and the weighted sum of each [episode] term."""
+        finished = self.batch.finished
+        weighted = (np.where(finished, self.counted * term, 0.0) for term in terms)
+        return self.grouping.sums(finished, self.counted, *weighted)
 
     @property
     def model(self) -> Values:
@@ -135,21 +191,38 @@ class Inputs:
         return np.asarray(np.exp(self.log_weight + log_discount))
 
     @cached_property
+    def _sized_log_weight(self) -> Floats:
+        """[step] log wₜ, with the episode's `size` as a factor."""
+        return self.log_weight if self.size is None else self.log_weight + np.log(self.size)[self.batch.owner]
+
+    @cached_property
+    def _time_grouping(self) -> Grouping:
+        limit = groups_for(self.counted_steps())
+        return self.grouping if limit >= self.most_groups else Grouping(self.unit, limit)
+
+    @cached_property
     def step_weights(self) -> TimeWeights:
         """Each step's weight, at its time."""
-        group = np.repeat(self.group, self.batch.length)
-        return TimeWeights(self.log_weight, group, self.batch.time, self.counted_steps())
+        grouping = self._time_grouping
+        place = np.repeat(grouping.place, self.batch.length)
+        return TimeWeights(self._sized_log_weight, grouping, place, self.batch.time, self.counted_steps())
 
     @cached_property
     def ended_weights(self) -> TimeWeights:
         """Each episode's last weight, at the time of its last step."""
-        last = self.log_weight[self.batch.last_row]
-        return TimeWeights(last, self.group, self.batch.length - 1, self.counted_steps())
+        last, grouping = self._sized_log_weight[self.batch.last_row], self._time_grouping
+        return TimeWeights(last, grouping, grouping.place, self.batch.length - 1, self.counted_steps())
 
     @cached_property
     def episode_weights(self) -> TimeWeights:
         """Each episode's last weight, all at one time."""
-        return TimeWeights(self.log_weight[self.batch.last_row], self.group, np.zeros_like(self.group), 1)
+        last = self._sized_log_weight[self.batch.last_row]
+        return TimeWeights(last, self.grouping, self.grouping.place, np.zeros_like(self.unit), 1)
+
+    @cached_property
+    def correction(self) -> Floats:
+        """[episode] Σ γᵗ wₜ (rₜ + γ Vₜ₊₁ - Qₜ)"""
+        return self.episode_sums(self.discounted_weight * self.td_error)
 
     def episode_sums(self, terms: Floats) -> Floats:
         """From [step] to [episode]."""
@@ -166,22 +239,19 @@ class Inputs:
 
     def within(self, start: int, stop: int) -> "Inputs":
         """A view of the episodes from `start` up to `stop`."""
-        batch = self.batch
-        episodes, steps = slice(start, stop), slice(batch.first_row[start], batch.last_row[stop - 1] + 1)
-        rows = {"episode": episodes, "step": steps}
+        return self._rows(slice(start, stop), slice(self.batch.first_row[start], self.batch.last_row[stop - 1] + 1))
+
+    def select(self, episodes: Ints) -> "Inputs":
+        """A copy of some episodes."""
+        return self._rows(episodes, ragged_rows(self.batch.first_row[episodes], self.batch.length[episodes]))
+
+    def _rows(self, episodes: Rows, steps: Rows) -> "Inputs":
+        batch, rows = self.batch, {"episode": episodes, "step": steps}
         columns = {name: batch[name][rows[dimension(name)]] for name in _COLUMNS if name in batch}
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
         return replace(
             self,
             batch=Batch(columns, spaces=batch.spaces, positions=batch.index[episodes]),
-            group=self.group[episodes],
-            reward=self.reward[steps],
-            log_ratio=_rows(self.log_ratio, steps),
-            target_probs=_rows(self.target_probs, steps),
-            behavior_probs=_rows(self.behavior_probs, steps),
             values=None if self.values is None else self.values.within(episodes, steps),
-            behavior_final=_rows(self.behavior_final, episodes),
+            **{name: values[rows[_ARRAYS[name]]] for name, values in arrays.items() if values is not None},
         )
-
-
-def _rows(values: Floats | None, rows: slice) -> Floats | None:
-    return None if values is None else values[rows]

@@ -12,6 +12,7 @@ from ..policies.distributions import ActionDistribution
 from ..policies.policy import PolicySpec
 from ..policies.scoring import columns_to_score, score
 from .columns import action_index, require_values, target_probability
+from .fixed_actions import fixed_actions
 from .folds import step_noise
 from .spec import EstimateSpec, Source, Target
 
@@ -26,18 +27,20 @@ class Scores(TypedDict):
         log_prob: [step] of the logged action; None if the target has no density.
         probs: [row, action] on a Discrete space. It ends at the steps if finals were not scored.
         draws: [row, draw, ...] sampled actions by column, on other spaces, if a Q-model needs them.
+        chosen: [step] the action of a deterministic target, where an action is one continuous number.
         by_place: Whether the numbers rest on the order of the actions, since the target did not name them.
     """
 
     log_prob: Floats | None
     probs: Floats | None
     draws: dict[str, Array] | None
+    chosen: NotRequired[Floats | None]
     by_place: NotRequired[bool]
 
 
 def columns_for_scores(target: Target, spaces: Mapping[str, Space], spec: EstimateSpec) -> list[str]:
     if target.policy is None:
-        return ["action", *filter(None, [target.prob_column])]
+        return ["action", *filter(None, [target.prob_column, target.action_column])]
     return ["action", *columns_to_score(target.policy, spaces, final=spec.fits_q)]
 
 
@@ -50,6 +53,8 @@ def score_source(source: Source, targets: Mapping[str, Target], spec: EstimateSp
 def score_target(batch: Batch, target: Target, spec: EstimateSpec) -> Scores:
     if target.prob_column is not None:
         return _from_column(batch, target.prob_column)
+    if target.action is not None or target.action_column is not None:
+        return _from_actions(batch, target)
     if target.policy is None:
         return Scores(log_prob=None, probs=np.ones((batch.steps + len(batch), 1)), draws=None)
     for name in ("action", *columns_to_score(target.policy, batch.spaces)):
@@ -76,6 +81,7 @@ class _Scoring:
         self._actions = {name: rows for name, rows in batch.columns.items() if root_of(name) == "action"}
         self._log_prob: Floats | None = np.empty(batch.steps)
         self._tables: dict[str, Array] = {}
+        self._chosen: Floats | None = np.empty(batch.steps) if spec.kernel else None
         self._by_place = False
 
     def add_steps(self, rows: Ints, distribution: ActionDistribution) -> None:
@@ -85,6 +91,14 @@ class _Scoring:
                 self._log_prob = None
             else:
                 self._log_prob[rows] = log_prob
+        if self._chosen is not None:
+            low, high = (
+                distribution.sample(np.full((len(rows), distribution.noise_size), u)) for u in (1e-9, 1 - 1e-9)
+            )
+            if self._log_prob is None and np.array_equal(low["action"], high["action"]):
+                self._chosen[rows] = low["action"].reshape(len(rows))
+            else:
+                self._chosen = None
         self._add_choices(rows, distribution)
 
     def add_finals(self, episodes: Ints, distribution: ActionDistribution) -> None:
@@ -119,7 +133,24 @@ class _Scoring:
 
     def scores(self) -> Scores:
         probs = self._tables.pop("probs", None)
-        return Scores(log_prob=self._log_prob, probs=probs, draws=self._tables or None, by_place=self._by_place)
+        return Scores(
+            log_prob=self._log_prob,
+            probs=probs,
+            draws=self._tables or None,
+            chosen=self._chosen,
+            by_place=self._by_place,
+        )
+
+
+def _from_actions(batch: Batch, target: Target) -> Scores:
+    """A column says nothing of the final observations, but one fixed action does."""
+    space, chosen = batch.spaces["action"], fixed_actions(batch, target)
+    rows = chosen if target.action is None else np.full(batch.steps + len(batch), chosen[0])
+    if space["type"] != "Discrete":
+        draws = np.repeat(rows.reshape(-1, 1, *space["shape"]), DRAWS, axis=1)
+        return Scores(log_prob=None, probs=None, draws={"action": draws}, chosen=chosen)
+    probs = (rows[:, None] == np.arange(space["n"])).astype(np.float64)
+    return Scores(log_prob=np.where(chosen == action_index(batch), 0.0, -np.inf), probs=probs, draws=None)
 
 
 def _from_column(batch: Batch, name: str) -> Scores:

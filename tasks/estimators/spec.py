@@ -1,14 +1,19 @@
 """What an estimate asks, in the form that travels to a worker."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from itertools import pairwise
 from typing import Literal, Protocol
 
 from ...storage.batch import Batch
 from ...storage.spaces import Space
+from ..batches.columns import stored_column
+from ..batches.segments import By
 from ..connectors.spec import Connected, ConnectorSpec
 from ..policies.policy import PolicySpec
 from ..usercode.code import Code
+
+_FEW_ACTIONS, _MOST_CELLS = 64, 1 << 21
 
 
 class Unsupported(Exception):
@@ -30,7 +35,7 @@ class Source:
     connectors: ConnectorSpec
 
     def connect(self, columns: Iterable[str | None]) -> Connected:
-        batch = self.episodes.read(self.connectors.columns(filter(None, columns)))
+        batch = self.episodes.read(self.connectors.columns(map(stored_column, filter(None, columns))))
         if self.connectors and not batch.finished.all():
             batch = batch.select(batch.finished)  # A piece that cuts them would make them look finished.
         return self.connectors.apply(batch)
@@ -41,25 +46,27 @@ class Source:
 
 @dataclass(frozen=True)
 class Target:
-    """A policy to value: one that can be called, or a column of its probabilities.
+    """A policy to value: one that can be called, a column of its probabilities, one action, or a column of actions.
 
-    With neither it is the behavior policy itself. Its data then counts as having one action, so
+    With none of these it is the behavior policy itself. Its data then counts as having one action, so
     that a Q-model fitted to it is the behavior's V.
     """
 
     policy: PolicySpec | None = None
     prob_column: str | None = None
+    action: str | float | None = None
+    action_column: str | None = None
 
     @property
     def is_behavior(self) -> bool:
-        return self.policy is None and self.prob_column is None
+        return self == Target()
 
 
 @dataclass(frozen=True)
 class QModel:
     """How to fit Q, or the columns that hold it. The job's `q_model:` describes each field."""
 
-    type: Literal["tabular", "linear", "neural", "columns"] | None = None
+    type: Literal["tabular", "linear", "neural", "columns", "regressor"] | None = None
     q_column: str | None = None
     v_column: str | None = None
     n_iters: int | None = None
@@ -70,6 +77,7 @@ class QModel:
     min_loss_threshold: float = 0.0
     hidden_sizes: tuple[int, ...] = (64, 64)
     module: Code | None = None
+    regressor: Code | None = None
     device: str = "cpu"
 
 
@@ -88,22 +96,57 @@ class EstimateSpec:
 
     Attributes:
         horizon: The task's time limit, if it is known before the episodes are read.
+        guardrails: More columns to value as `reward` is, by the names that results give them.
+        likely_unit: A column that looks like a user's id, if there is no `unit`: its name in messages, and as stored.
+        sampling_weight: The column that says how many episodes each stands for.
+        range: The least and greatest discounted return that an episode can have.
         estimate_behavior: Fit the behavior's probabilities, in place of reading `log_prob`.
+        classifier: The user's model for that fit.
         q_model: None if no Q is wanted.
         observed: Whether the data has observations.
+        actions: The size of a Discrete action space, or 0.
+        kernel: Whether the data suits the kernel estimator.
     """
 
     gamma: float
     bootstrap: bool = False
     horizon: int | None = None
     reward: str = "reward"
+    guardrails: Mapping[str, str] = field(default_factory=dict)
     unit: str | None = None
+    likely_unit: tuple[str, str] | None = None
+    sampling_weight: str | None = None
+    by: tuple[By, ...] = ()
     clip: float | None = None
+    range: tuple[float, float] | None = None
+    assume: tuple[str, ...] = ()
     estimate_behavior: bool = False
+    classifier: Code | None = None
     q_model: QModel | None = None
     seed: int = 0
     observed: bool = True
+    actions: int = 0
+    kernel: bool = False
     plugins: tuple[Plugin, ...] = ()
+
+    def by_reward(self) -> dict[str, "EstimateSpec"]:
+        """This spec under "", and one for each guardrail under its name. The declared range is not theirs."""
+        others = {name: replace(self, reward=column, range=None) for name, column in self.guardrails.items()}
+        return {"": self, **others}
+
+    @property
+    def has_many_actions(self) -> bool:
+        """If so, no probability of every action is kept for a whole shard: episodes are scored a few at a time."""
+        return self.actions > _FEW_ACTIONS
+
+    def blocks(self, batch: Batch) -> Iterator[Batch]:
+        """The batch, in pieces of whole episodes if that is needed to bound the rows times the actions."""
+        if not self.has_many_actions:
+            yield batch
+            return
+        starts = batch.first_row.searchsorted(range(0, batch.steps, max(_MOST_CELLS // self.actions, 1)))
+        for start, stop in pairwise(sorted({*starts.tolist(), len(batch)})):
+            yield batch.select(slice(start, stop))
 
     @property
     def fits_q(self) -> bool:
@@ -115,7 +158,7 @@ def identity(value: object) -> object:
     if isinstance(value, Code | PolicySpec | ConnectorSpec):
         return value.key
     if is_dataclass(value):
-        return {field.name: identity(getattr(value, field.name)) for field in fields(value)}
+        return {part.name: identity(getattr(value, part.name)) for part in fields(value)}
     if isinstance(value, Mapping):
         return [[key, identity(item)] for key, item in value.items()]
     return [identity(item) for item in value] if isinstance(value, tuple | list) else value

@@ -6,11 +6,12 @@ from typing import TypedDict
 import numpy as np
 
 from ...storage.batch import Batch, Floats, Ints
-from ..statistics.jackknife import fold_groups, leave_outs
-from .folds import GROUPS
+from ..statistics.groups import MOST_GROUPS, Grouping, GroupSums, add_groups, fold, leave_outs
+from ..statistics.jackknife import Replicates
 
-# Sums for each group and time step are held to this many numbers, by keeping fewer groups.
-_MOST_CELLS = 2_000_000
+# Sums for each group and time step are held to `_CELLS` numbers by keeping fewer groups, down to `_FEW_GROUPS`.
+# Only past `_MOST_CELLS` are there fewer still.
+_CELLS, _FEW_GROUPS, _MOST_CELLS = 1 << 17, 32, 2_000_000
 # The weakest log-ratio that is told apart from a ratio of 0.
 _FLOOR = -1e15
 
@@ -39,28 +40,30 @@ def steps_that_matter(gamma: float, share: float) -> float:
 
 
 class TimeSums(TypedDict):
-    """Σ w, then Σ w x for each of some series x: exp(shift[t]) * sums[series, group, t]."""
+    """Σ w, then Σ w x for each of some series x: exp(shift[t]) * groups["sums"][group, series, t]."""
 
     shift: Floats
-    sums: Floats
+    groups: GroupSums
 
 
-def _groups_for(width: int) -> int:
-    return next((groups for groups in (GROUPS, 10) if groups * width <= _MOST_CELLS), 2)
+def groups_for(width: int) -> int:
+    """The most groups to keep sums over `width` time steps for."""
+    room = max(_CELLS // width, min(_FEW_GROUPS, _MOST_CELLS // width), 2)
+    return min(1 << room.bit_length() - 1, MOST_GROUPS)
 
 
 class TimeWeights:
     """Weighted rows, ready to be added up by group and time. Rows at `width` or later are left out."""
 
-    def __init__(self, log_weight: Floats, group: Ints, time: Ints, width: int) -> None:
+    def __init__(self, log_weight: Floats, grouping: Grouping, place: Ints, time: Ints, width: int) -> None:
+        """`place` is [row] the place of its group in `grouping`."""
         self._kept = slice(None) if time.max(initial=0) < width else time < width
-        log_weight, group, time = log_weight[self._kept], group[self._kept], time[self._kept]
-        groups = _groups_for(width)
-        self._shape = groups, width
+        log_weight, place, time = log_weight[self._kept], place[self._kept], time[self._kept]
+        self._grouping, self._shape = grouping, (len(grouping.keys), width)
         self._shift = np.full(width, 10 * _FLOOR * width)
         np.maximum.at(self._shift, time, log_weight)
         self._weight = np.exp(log_weight - self._shift.take(time))
-        self._cell = (group if groups == GROUPS else group % groups) * width + time
+        self._cell = place * width + time
         self._totals = self._add_up(self._weight)
 
     def _add_up(self, terms: Floats) -> Floats:
@@ -69,22 +72,28 @@ class TimeWeights:
     def sums(self, *series: Floats) -> TimeSums:
         """Of the weights, and of the weights times each [row] series."""
         weighted = (self._add_up(self._weight * x[self._kept]) for x in series)
-        return TimeSums(shift=self._shift, sums=np.array([self._totals, *weighted], dtype=np.float64))
+        return TimeSums(shift=self._shift, groups=self._grouping.holding(np.stack([self._totals, *weighted], axis=1)))
 
 
-def merge_time_sums(a: TimeSums, b: TimeSums) -> TimeSums:
-    if len(a["shift"]) < len(b["shift"]):
-        a, b = b, a
-    shared, (series, groups, width) = len(b["shift"]), a["sums"].shape
-    shift, sums = a["shift"].copy(), np.zeros((series, groups, width))
-    shift[:shared] = np.maximum(shift[:shared], b["shift"])
-    sums += a["sums"] * np.exp(a["shift"] - shift)
-    sums[..., :shared] += fold_groups(b["sums"], groups, axis=1) * np.exp(b["shift"] - shift[:shared])
-    return TimeSums(shift=shift, sums=sums)
+def merge_time_sums(a: TimeSums, b: TimeSums, limit: int = MOST_GROUPS) -> TimeSums:
+    width = max(len(a["shift"]), len(b["shift"]))
+    shift = np.full(width, -np.inf)
+    for own in (a["shift"], b["shift"]):
+        shift[: len(own)] = np.maximum(shift[: len(own)], own)
+    limit = min(limit, groups_for(width))
+
+    def rescaled(part: TimeSums) -> GroupSums:
+        groups, own = part["groups"], len(part["shift"])
+        groups = fold(groups, limit) if len(groups["keys"]) > limit else groups
+        sums = np.zeros((*groups["sums"].shape[:2], width))
+        np.multiply(groups["sums"], np.exp(part["shift"] - shift[:own]), out=sums[..., :own])
+        return GroupSums(keys=groups["keys"], folded=groups["folded"], sums=sums)
+
+    return TimeSums(shift=shift, groups=add_groups(rescaled(a), rescaled(b), limit))
 
 
-def self_normalized(live: TimeSums, ended: TimeSums, gamma: float) -> Floats:
-    """Σₜ γᵗ (Σ wₜ xₜ / Σ wₜ) for each series x, on all groups and without each: [series, 1 + group].
+def self_normalized(live: TimeSums, ended: TimeSums, gamma: float) -> Replicates:
+    """Σₜ γᵗ (Σ wₜ xₜ / Σ wₜ) for the one series x.
 
     An episode that has ended keeps its last weight in Σ wₜ and adds nothing to Σ wₜ xₜ, as if it
     went on with reward 0 (Thomas and Brunskill, 2016). A step at which every weight is 0 adds 0.
@@ -94,10 +103,11 @@ def self_normalized(live: TimeSums, ended: TimeSums, gamma: float) -> Floats:
         ended: Sums of each episode's last weight, at the time of its last step.
     """
     with np.errstate(divide="ignore"):
-        carried = np.logaddexp.accumulate(np.log(ended["sums"][0]) + ended["shift"], axis=1)
+        carried = np.logaddexp.accumulate(np.log(ended["groups"]["sums"][:, 0]) + ended["shift"], axis=1)
     carried = np.hstack([np.full((len(carried), 1), -np.inf), carried[:, :-1]])
     shift = np.maximum(live["shift"], carried.max(axis=0))
-    weights, *series = live["sums"] * np.exp(live["shift"] - shift)
+    weights, weighted = np.moveaxis(live["groups"]["sums"] * np.exp(live["shift"] - shift), 1, 0)
     total = leave_outs(weights + np.exp(carried - shift))
     total[total == 0] = 1.0
-    return np.array([(leave_outs(sums) / total) @ gamma ** np.arange(len(shift)) for sums in series])
+    estimates = (leave_outs(weighted) / total) @ gamma ** np.arange(len(shift))
+    return Replicates.of(estimates, np.ones(len(weights)), live["groups"])

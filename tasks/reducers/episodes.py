@@ -12,6 +12,8 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Ints, dimension
 from ...storage.errors import InputError, RunError
 from ...storage.manifest import Part
+from ..batches.columns import sampling_weights, unit_keys
+from ..batches.segments import MISSING, segment_name, segments_of
 from ..support.heartbeat import heartbeat
 from ..usercode.code import Code, user_traceback
 from .metric import COMBINE, EpisodeValues, Metric, load_function
@@ -42,11 +44,44 @@ def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeVa
             else:
                 parts = [usable(name).aggregate(metric.single_episode, metric.gamma) for name in metric.of]
                 result = parts[0] if metric.combine is None else _combined(parts, metric.combine)
+            _check_range(batch, metric, result)
             if metric.by:
                 by = usable(metric.by)
                 result["group"], result["grouped"] = by.per_episode("last"), by.sizes > 0
-            found[metric.name] = result
+            found[metric.name] = result | _design(batch, metric)
     return found
+
+
+def _design(batch: Batch, metric: Metric) -> Any:
+    """The parts of `EpisodeValues` that say how its episodes are split, grouped and weighted."""
+    parts: dict[str, Array] = {}
+    if metric.splits:
+        number, segments = segments_of(batch, metric.splits, last=True)
+        names = [labels[0] if len(labels) == 1 else segment_name(metric.splits, labels) for labels in segments]
+        parts["group"] = np.array(names, np.dtypes.StringDType())[number]
+        parts["grouped"] = np.array([MISSING not in labels for labels in segments], bool)[number]
+    if not metric.is_plain_sample:
+        parts["unit"] = unit_keys(batch, metric.unit)
+    elif metric.likely_unit:
+        parts["unit"] = unit_keys(batch, metric.likely_unit[1], required=False)
+    if (sizes := sampling_weights(batch, metric.sampling_weight)) is not None:
+        parts["size"] = sizes
+    return parts
+
+
+def _check_range(batch: Batch, metric: Metric, found: EpisodeValues) -> None:
+    if metric.range is None or not found["present"].any():
+        return
+    if found["values"].dtype.kind == "T":
+        raise InputError(f"{metric.name} is text, which has no `range`.")
+    low, high = metric.range
+    values, rounding = found["values"].reshape(len(batch), -1), 1e-6 * (high - low)
+    is_outside = (values < low - rounding) | (values > high + rounding)
+    if is_outside.any():
+        raise InputError(
+            f"{metric.name} is {values[is_outside][0]:.6g} in episode {batch.index[is_outside.any(axis=1)][0]}, "
+            f"outside its declared range of {low:g} to {high:g}. Declare all that an episode could come to."
+        )
 
 
 @dataclass(frozen=True, eq=False)

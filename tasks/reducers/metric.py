@@ -1,11 +1,13 @@
 """What a metric is, and the standard ones."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NotRequired, TypedDict
 
-from ...storage.batch import Array, Bools
+from ...storage.batch import Array, Bools, Floats, Ints
 from ...storage.errors import InputError
+from ..batches.columns import stored_column
+from ..batches.segments import By
 from ..usercode.code import Code
 from .multi_episode import DEFAULT
 from .single_episode import DEFAULT_GAMMA
@@ -20,6 +22,11 @@ class Metric:
         of: Columns. A function gets one argument for each, and a dict for a subtree such as `info`.
         combine: For a built-in over several columns, how their episode values become one: a key of `COMBINE`.
         by: A column whose last value in an episode names the episode's group.
+        splits: In place of `by`: several columns, a period of time, or bins.
+        unit: A column whose episodes are not independent of each other.
+        likely_unit: A column that may be such a one, to be checked: its name in messages, and as stored.
+        sampling_weight: The column that says how many episodes each stands for.
+        range: The least and greatest value that an episode can have.
     """
 
     name: str
@@ -29,10 +36,20 @@ class Metric:
     gamma: float = DEFAULT_GAMMA
     combine: str | None = None
     by: str | None = None
+    splits: tuple[By, ...] = ()
+    unit: str | None = None
+    likely_unit: tuple[str, str] | None = None
+    sampling_weight: str | None = None
+    range: tuple[float, float] | None = None
 
     @property
     def columns(self) -> list[str]:
-        return [*self.of, *([self.by] if self.by else [])]
+        return columns_in(self.definition)
+
+    @property
+    def is_plain_sample(self) -> bool:
+        """Whether its episodes are independent, and count alike."""
+        return not (self.unit or self.sampling_weight)
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -40,13 +57,28 @@ class Metric:
         single = self.single_episode
         facts = {"single_episode": single} if isinstance(single, str) else {"function": single.key}
         gamma = self.gamma if single == "discounted_sum" else None
-        optional = {"gamma": gamma, "combine": self.combine, "by": self.by}
+        optional = {"gamma": gamma, "splits": list(map(asdict, self.splits)) or None}
+        optional |= {key: getattr(self, key) for key in _OPTIONAL}
         return {"of": list(self.of), **facts, **{key: value for key, value in optional.items() if value is not None}}
 
     @staticmethod
     def built_in(name: str, definition: Mapping[str, Any]) -> "Metric | None":
         """The metric with this `definition`, unless it needs the user's function."""
-        return None if "function" in definition else Metric(name, **{**definition, "of": tuple(definition["of"])})
+        if "function" in definition:
+            return None
+        splits = tuple(By(**split) for split in definition.get("splits", ()))
+        return Metric(name, **{**definition, "of": tuple(definition["of"]), "splits": splits})
+
+
+_OPTIONAL = ("combine", "by", "unit", "likely_unit", "sampling_weight", "range")
+
+
+def columns_in(definition: Mapping[str, Any]) -> list[str]:
+    """The stored columns that a metric reads."""
+    others = [definition.get(key) for key in ("by", "unit", "sampling_weight")]
+    others += [split["column"] for split in definition.get("splits", ())]
+    others += definition.get("likely_unit", ())[1:]
+    return [*definition["of"], *map(stored_column, filter(None, others))]
 
 
 # From [column, episode] flags to [episode].
@@ -56,12 +88,20 @@ COMBINE: dict[str, Callable[[Bools], Any]] = {
 }
 
 LENGTH = Metric("STATISTIC/length", ("length",), "last")
+RETURN = Metric("PERFORMANCE/return", ("reward",), "sum")
 STANDARD = (
-    Metric("PERFORMANCE/return", ("reward",), "sum"),
+    RETURN,
     LENGTH,
     Metric("STATISTIC/termination_rate", ("terminated",), "last", ("mean",)),
     # An episode that reaches a terminal state on its last allowed step was not cut short.
     Metric("STATISTIC/truncation_rate", ("truncated", "terminated"), "last", ("mean",), combine="first_only"),
+)
+
+
+# These appear where a dataset has their column. A job's, a preset's or a reporter's metric of the same name wins.
+WHERE_POSSIBLE = (
+    Metric("PERFORMANCE/raw_return", ("raw_reward",), "sum"),
+    Metric("PERFORMANCE/success", ("info.is_success",), "last", ("mean",)),
 )
 
 
@@ -74,6 +114,7 @@ class EpisodeValues(TypedDict):
         nan: NaN values that were met.
         rows, gaps: How many values were used, and how many steps of finished episodes had none.
         group, grouped: [episode] the value of `by`, and whether there is one.
+        unit, size: [episode] the hashed key of its unit or likely unit, and its sampling weight.
     """
 
     values: Array
@@ -83,6 +124,8 @@ class EpisodeValues(TypedDict):
     gaps: int
     group: NotRequired[Array]
     grouped: NotRequired[Bools]
+    unit: NotRequired[Ints]
+    size: NotRequired[Floats]
 
 
 def load_function(code: Code) -> Callable[..., Any]:

@@ -36,13 +36,14 @@ def _lower_tail_mean(values: Floats, share: float) -> Array:
     return np.asarray(np.sort(values, axis=0)[: max(math.ceil(round(share * len(values), 9)), 1)].mean(axis=0))
 
 
-def _histogram(values: Floats) -> dict[str, Array]:
+def _histogram(values: Floats, sizes: Floats | None = None) -> dict[str, Array]:
     """Equal bins from the least finite value to the greatest, over all elements."""
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
     if high - low < HISTOGRAM_BINS * 4 * (grain := np.spacing(max(abs(low), abs(high)))):  # Too close to divide.
         low, high = low - (margin := max(0.5, HISTOGRAM_BINS * 4 * grain)), high + margin
-    counts, edges = np.histogram(finite, bins=HISTOGRAM_BINS, range=(low, high))
+    weights = None if sizes is None else np.broadcast_to(sizes, values.T.shape).T[np.isfinite(values)]
+    counts, edges = np.histogram(finite, bins=HISTOGRAM_BINS, range=(low, high), weights=weights)
     return {"counts": counts, "edges": edges}
 
 
@@ -61,6 +62,19 @@ def from_values(name: str) -> Callable[[Floats], Any] | None:
     if tail := share_in(name, "cvar"):
         return lambda values: _lower_tail_mean(values, tail)
     return _FROM_VALUES.get(name)
+
+
+def from_weighted_values(name: str, values: Floats, sizes: Floats) -> Any:
+    """As `from_values`, where each [episode] stands for `sizes` of them."""
+    if name == "histogram":
+        return _histogram(values, sizes)
+    share = 0.5 if name == "median" else share_in(name, "p")
+    if share is not None:
+        return np.quantile(values, share, axis=0, weights=sizes, method="inverted_cdf")
+    start, stop = (0.25, 0.75) if name == "iqm" else (0.0, share_in(name, "cvar") or 0.0)
+    order = np.argsort(values, axis=0)
+    within = np.diff(np.clip(np.cumsum(sizes[order], axis=0) / sizes.sum(), start, stop), axis=0, prepend=start)
+    return (np.take_along_axis(values, order, axis=0) * within).sum(axis=0) / (stop - start)
 
 
 # Functions that do to single numbers just what a built-in does.

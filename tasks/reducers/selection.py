@@ -7,7 +7,9 @@ from typing import Any
 from ...storage.batch import dimension
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
-from .metric import STANDARD, Metric
+from ..batches.columns import find_column, likely_unit, sampling_weight_column, short_name
+from ..batches.segments import By
+from .metric import RETURN, STANDARD, WHERE_POSSIBLE, Metric
 from .presets import PRESETS
 from .single_episode import FOR_TEXT
 
@@ -45,8 +47,13 @@ class Selection:
         self._columns = {name: column for name, column in self._layout.columns.items() if not name.startswith("has.")}
 
     @staticmethod
-    def of(manifest: Manifest, declared: Mapping[str, Metric], presets: Sequence[str]) -> "Selection":
-        """`declared` is by job key. A job's metric replaces a preset's or a reporter's of the same name."""
+    def of(
+        manifest: Manifest, declared: Mapping[str, Metric], presets: Sequence[str], unit: str | None = None
+    ) -> "Selection":
+        """`declared` is by job key. A job's metric replaces a preset's or a reporter's of the same name.
+
+        A unit belongs to the data. So one that any metric names, or else `unit`, holds for all that name none.
+        """
         chosen = Selection(manifest)
         chosen.metrics = {metric.name: metric for metric in STANDARD if set(metric.of) <= chosen._columns.keys()}
         own = {m.name: m for where, metric in declared.items() for m in chosen._fitted(metric, where)}
@@ -59,14 +66,58 @@ class Selection:
             name = CUSTOM + column.removeprefix("episode.")
             chosen.metrics[name] = Metric(name, (column,), "last", ("mean", "min", "max"))
         chosen.metrics |= own
+        for metric in WHERE_POSSIBLE:
+            column = chosen._columns.get(metric.of[0])
+            if column is not None and not (column.is_text or column.shape):
+                chosen.metrics.setdefault(metric.name, metric)
+        named = next((metric.unit for metric in own.values() if metric.unit), None)
+        chosen._apply_design(named or (unit and find_column(chosen._layout, unit, "unit", features=True)))
         return chosen
+
+    def _apply_design(self, unit: str | None) -> None:
+        weight = sampling_weight_column(self._layout)
+        for name, metric in self.metrics.items():
+            self.metrics[name] = replace(metric, unit=metric.unit or unit, sampling_weight=weight)
+            if weight and any(not isinstance(how, str) for how in metric.multi_episode):
+                self.warnings.append(f"your multi-episode function for {name} is not given the sampling weights.")
+        suspect, returns = likely_unit(self._layout), self.metrics.get(RETURN.name)
+        if suspect and returns and returns.is_plain_sample:
+            self.metrics[RETURN.name] = replace(returns, likely_unit=(short_name(self._layout, suspect), suspect))
+
+    def _split(self, metric: Metric, where: str) -> Metric:
+        """With its `by` bound to the columns. One plain column keeps its values' types, and so their order."""
+        splits = tuple(self._bound(split, where) for split in metric.splits)
+        if len(splits) == 1 and splits[0].column in self._columns and not (splits[0].bins or splits[0].per_second):
+            return replace(metric, by=splits[0].column, splits=())
+        return replace(metric, splits=splits)
+
+    def _bound(self, split: By, where: str) -> By:
+        if split.column is None or self._is_short_name(split.column):
+            return split.bound(self._layout, where)
+        column = self._stored(split.column, where)
+        if column not in self._columns or self._columns[column].shape:
+            raise InputError(f"{where}: {column} holds several values at a time, and a group is named by one.")
+        split = replace(split, column=column)
+        return split if dimension(column) == "report" else split.bound(self._layout, where)
+
+    def _is_short_name(self, name: str) -> bool:
+        """Whether it is a column as the log named it, and not as it is stored."""
+        try:
+            return not self._leaves(name) and bool(find_column(self._layout, name, "", features=True))
+        except InputError:
+            return False
 
     def _fitted(self, metric: Metric, where: str) -> Iterator[Metric]:
         """A job's metric, checked against the columns. A built-in over a subtree gives one for each leaf."""
         of = tuple(self._stored(column, f"{where}.of") for column in metric.of)
-        metric = replace(metric, of=of, by=metric.by and self._stored(metric.by, f"{where}.by"))
-        if metric.by and (metric.by not in self._columns or self._columns[metric.by].shape):
-            raise InputError(f"{where}.by: {metric.by} holds several values at a time, and a group is named by one.")
+        unit = metric.unit and find_column(self._layout, metric.unit, f"{where}.unit", features=True)
+        metric = self._split(replace(metric, of=of, unit=unit), f"{where}.by")
+        if (
+            of == RETURN.of
+            and metric.single_episode != "sum"
+            and self._layout.notes.get("import", {}).get("totals_only")
+        ):
+            raise InputError(f"{where}: the log has only each episode's total reward, so only its `sum` is known.")
         if not isinstance(metric.single_episode, str) or metric.combine:
             yield metric
             return
@@ -163,4 +214,4 @@ def with_standard(metric: Metric, where: str) -> Metric:
             "and this one is something else. Give it another name or scope."
         )
     aggregators = tuple(dict.fromkeys(standard.multi_episode + metric.multi_episode))
-    return replace(standard, multi_episode=aggregators, by=metric.by)
+    return replace(standard, multi_episode=aggregators, splits=metric.splits, unit=metric.unit, range=metric.range)

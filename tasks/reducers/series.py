@@ -7,6 +7,7 @@ import numpy as np
 
 from ...storage.batch import Array, Bools, Ints
 from ...storage.errors import InputError
+from ..batches.segments import label
 from .metric import EpisodeValues
 
 MAX_GROUPS = 1000
@@ -28,13 +29,6 @@ def check_group_count(count: int, what: str) -> None:
             f"{what} has more than {MAX_GROUPS:,} different values, which is the limit. Use a coarser one, "
             "or take the per-episode values from rollbook.reduce."
         )
-
-
-def label(key: Any) -> str:
-    """A group's name: 3 and 3.0 are "3", and flags are spelled as in a job."""
-    if isinstance(key, bool):
-        return str(key).lower()
-    return key if isinstance(key, str) else str(key + 0).removesuffix(".0")
 
 
 def groups(name: str, values: EpisodeValues) -> Iterator[tuple[Any, Ints]]:

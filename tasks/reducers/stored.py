@@ -11,7 +11,7 @@ from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest, Part
 from ...storage.store import Store
 from .episodes import reduce_shard
-from .metric import STANDARD, EpisodeValues, Metric
+from .metric import STANDARD, EpisodeValues, Metric, columns_in
 from .series import groups, is_text, series_name, split
 
 
@@ -23,7 +23,7 @@ def locator(metrics: Sequence[Metric]) -> dict[str, Any]:
 
 def values_key(part: Part, located: Mapping[str, Any]) -> str:
     """Where one shard's values are kept."""
-    columns = {c for d in located["metrics"].values() for c in (*d["of"], *([d["by"]] if "by" in d else []))}
+    columns = {column for definition in located["metrics"].values() for column in columns_in(definition)}
     return content_key("reduce", part.identity(columns), located["key"])
 
 

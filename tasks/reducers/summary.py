@@ -8,48 +8,15 @@ import numpy as np
 
 from ...storage.batch import Array
 from ...storage.errors import InputError, RunError
-from ..statistics.moments import Moments
+from ..batches.segments import label, label_order
 from ..usercode.code import Code, user_traceback
 from . import multi_episode
-from .metric import LENGTH, EpisodeValues, Metric, load_function
+from .metric import EpisodeValues, Metric, load_function
 from .multi_episode import FROM_MOMENTS
-from .series import check_group_count, groups, is_text, label, series_name
+from .running_series import Mean, RunningSeries
+from .series import check_group_count, groups, is_text, series_name
 
-_BLOCK_ELEMENTS = 8192
 _SECTIONS = ("metrics", "stderr", "intervals", "counts", "value_counts", "nan_counts", "groups")
-
-
-class _Series:
-    """Merges moments over blocks of a fixed size, so shard boundaries change not even the rounding.
-
-    Memory is bounded unless an aggregator needs every value.
-    """
-
-    def __init__(self, *, keep: bool) -> None:
-        self.texts: Counter[str] = Counter()
-        self._moments = Moments()
-        self._pending: Array | None = None
-        self._kept: list[Array] | None = [] if keep else None
-
-    def add(self, values: Array) -> None:
-        if self._kept is not None:
-            self._kept.append(values)
-        if values.dtype.kind == "T":
-            self.texts.update(values.tolist())
-            return
-        values = values if self._pending is None else np.concatenate([self._pending, values])
-        block = max(_BLOCK_ELEMENTS // max(values[0].size, 1), 1)
-        ready = len(values) // block * block
-        for start in range(0, ready, block):
-            self._moments = self._moments.merge(Moments.of(values[start : start + block]))
-        self._pending = values[ready:].copy()
-
-    def moments(self) -> Moments:
-        return self._moments if self._pending is None else self._moments.merge(Moments.of(self._pending))
-
-    def values(self) -> Array:
-        assert self._kept is not None
-        return np.concatenate(self._kept)
 
 
 class _RunningSummary:
@@ -58,8 +25,7 @@ class _RunningSummary:
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
         self.counts: Counter[str] = Counter()
-        self._keep = any(how not in FROM_MOMENTS for how in metric.multi_episode)
-        self.series: dict[Any, _Series] = {None: _Series(keep=self._keep)}
+        self.series: dict[Any, RunningSeries] = {None: RunningSeries(self.metric)}
         self._kind: object = None
 
     def add(self, shard: EpisodeValues) -> None:
@@ -73,40 +39,47 @@ class _RunningSummary:
         self._kind = kind
         for group, places in groups(name, shard):
             if group not in self.series:
-                self.series[group] = _Series(keep=self._keep)
-            self.series[group].add(shard["values"][places])
+                self.series[group] = RunningSeries(self.metric)
+            self.series[group].add(shard, places)
         check_group_count(len(self.series) - 1, f"{name}: its `by` column")
         check_group_count(len(self.series[None].texts), name)
 
     def write(self, summary: dict[str, Any]) -> None:
         metric, texts = self.metric, sorted(self.series[None].texts)
-        keys = sorted(key for key in self.series if key is not None)
+        keys = sorted((key for key in self.series if key is not None), key=label_order if metric.splits else None)
         for group in (None, *keys):
             series, name = self.series[group], series_name(metric.name, group)
             for text in texts:
-                share = Moments.of_flags(series.texts[text], series.texts.total())
-                _write(summary, series_name(metric.name, group, text), share, [("mean", share.mean)])
-            moments = Moments(series.texts.total()) if texts else series.moments()
-            results = list(self._results(series, moments, name))
-            _write(summary, name, moments, results, may_be_rate=metric.name != LENGTH.name)
-        if metric.by:
-            summary["groups"][metric.name] = {"by": metric.by, "values": [label(key) for key in keys]}
+                share = series.share(text)
+                _write(summary, series_name(metric.name, group, text), series.count, share, [("mean", share.value)])
+            _write(summary, name, series.count, Mean() if texts else series.mean(), list(self._results(series, name)))
+        if metric.by or metric.splits:
+            names = [split.name for split in metric.splits]
+            by = metric.by or (names if names[1:] else names[0])
+            summary["groups"][metric.name] = {"by": by, "values": [label(key) for key in keys]}
         if self.counts["gaps"]:
             summary["value_counts"][metric.name] = self.counts["rows"]
         if self.counts["nan"]:
             summary["nan_counts"][metric.name] = self.counts["nan"]
 
-    def _results(self, series: _Series, moments: Moments, name: str) -> Iterator[tuple[str, Any]]:
+    def _results(self, series: RunningSeries, name: str) -> Iterator[tuple[str, Any]]:
         for how in self.metric.multi_episode:
             if isinstance(how, Code):
-                yield from _by_function(how, series.values(), name).items() if moments.count else ()
+                yield from _by_function(how, series.values(), name).items() if series.count else ()
             elif how == "count":
-                yield how, moments.count
-            elif not moments.count:
+                yield how, series.count
+            elif not series.count:
                 yield how, None
             elif not series.texts:
-                function = multi_episode.from_values(how)
-                yield how, FROM_MOMENTS[how](moments) if function is None else function(series.values())
+                yield how, _built_in(how, series)
+
+
+def _built_in(how: str, series: RunningSeries) -> Any:
+    if (function := multi_episode.from_values(how)) is None:
+        return FROM_MOMENTS[how](series.moments())
+    if (sizes := series.sizes()) is None:
+        return function(series.values())
+    return multi_episode.from_weighted_values(how, series.values(), sizes)
 
 
 def _by_function(code: Code, values: Array, name: str) -> dict[str, Any]:
@@ -133,17 +106,15 @@ def plain(value: Any, where: str) -> Any:
     return value
 
 
-def _write(
-    summary: dict[str, Any], name: str, moments: Moments, results: list[tuple[str, Any]], *, may_be_rate: bool = True
-) -> None:
-    summary["counts"][name] = moments.count
+def _write(summary: dict[str, Any], name: str, count: int, mean: Mean, results: list[tuple[str, Any]]) -> None:
+    summary["counts"][name] = count
     for key, value in results:
         if f"{name}_{key}" in summary["metrics"]:
             raise InputError(f"two results would be named {name}_{key}. Rename a metric or an aggregator.")
         summary["metrics"][f"{name}_{key}"] = value
-        if key == "mean" and (not moments.count or is_mean(value, moments.mean)):
-            summary["stderr"][f"{name}_mean"] = moments.standard_error()
-            summary["intervals"][f"{name}_mean"] = moments.interval(may_be_rate=may_be_rate)
+        if key == "mean" and (not count or (mean.value is not None and is_mean(value, mean.value))):
+            summary["stderr"][f"{name}_mean"] = mean.stderr
+            summary["intervals"][f"{name}_mean"] = mean.interval
 
 
 def is_mean(value: Any, mean: Any) -> bool:
@@ -157,16 +128,17 @@ def summarize(metrics: Sequence[Metric], shards: Iterable[Mapping[str, EpisodeVa
     """The sections of a dataset's result, by metric.
 
     `metrics`; the `stderr` and 95% `intervals` of the means; `counts` of episodes; `value_counts`
-    where only some steps have a value; `nan_counts`; the `groups` of each `by`; and `infinite`, the
-    metrics that have such a value.
+    where only some steps have a value; `nan_counts`; the `groups` of each `by`; `infinite`, the
+    metrics that have such a value; and any warning of `clustering`.
     """
     summaries = [_RunningSummary(metric) for metric in metrics]
     summary: dict[str, Any] = {section: {} for section in _SECTIONS}
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         for shard in shards:
             for running in summaries:
                 running.add(shard[running.metric.name])
         for running in summaries:
             running.write(summary)
         overall = {running.metric.name: running.series[None].moments() for running in summaries}
+        summary["clustering"] = [warning for running in summaries if (warning := running.series[None].clustering())]
     return summary | {"infinite": [name for name, m in overall.items() if not np.isfinite(m.total).all()]}

@@ -7,11 +7,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
 
 from ...storage.batch import Array, Floats, Ints
-
-POWER = 0.8
+from .intervals import critical, skewed_reach, units_needed
+from .jackknife import Replicates
+from .moments import Moments
 
 
 @dataclass(frozen=True)
@@ -48,27 +48,16 @@ class Difference:
         return math.isclose(self.a, self.b, rel_tol=1e-12)
 
     def units_needed(self, alpha: float) -> int | None:
-        """How many units on each side would detect a difference of the size seen, with chance `POWER`."""
+        """How many units on each side would detect a difference of the size seen."""
         if self.sign or self.interval is None or self._is_rounding:
             return None
-        z = critical(alpha)
-        count = self.unit_variance * ((z + special.ndtri(POWER)) / self.value) ** 2
-        return max(math.ceil(count + z**2 / 2), min(self.units) + 1)  # The last term allows for t being wider than z.
+        return max(units_needed(self.unit_variance, self.value, alpha), min(self.units) + 1)
 
 
-def critical(alpha: float, freedom: float = math.inf) -> float:
-    """The half-width, in standard errors, of a two-sided t interval that misses with chance `alpha`."""
-    return -float(special.ndtri(alpha / 2) if math.isinf(freedom) else special.stdtrit(freedom, alpha / 2))
-
-
-def mean_interval(values: Floats, alpha: float) -> tuple[float, float] | None:
-    """Student's interval for one mean, or Wilson's if it is a rate."""
-    if len(values) < 2:
-        return None
-    if ((values == 0) | (values == 1)).all():
-        low, high = stats.binomtest(int(values.sum()), len(values)).proportion_ci(1 - alpha, "wilson")
-        return float(low), float(high)
-    return around(values.mean(), critical(alpha, len(values) - 1) * values.std(ddof=1) / math.sqrt(len(values)))
+def mean_interval(values: Floats, alpha: float, *, may_be_rate: bool = True) -> tuple[float, float] | None:
+    """See `Moments.interval`."""
+    interval = Moments.of(values).interval(alpha, may_be_rate=may_be_rate) if len(values) > 1 else None
+    return None if interval is None else (float(interval[0]), float(interval[1]))
 
 
 def around(middle: float, half_width: float) -> tuple[float, float]:
@@ -130,10 +119,25 @@ def independent_difference(a: Floats, b: Floats, *, alpha: float, like_units: bo
         if like_units:
             pooled = np.average(variance, weights=sizes - 1) * (1 / sizes).sum()
             half_width = max(half_width, critical(alpha, sizes.sum() - 2) * math.sqrt(pooled))
-        interval = around(b.mean() - a.mean(), half_width)
+        interval = _leaning(b.mean() - a.mean(), half_width, a, b, alpha)
     # Unlike units grow in proportion, since a few more runs say nothing of how many episodes.
     spread = float(variance.sum() if like_units else (variance / sizes).sum() * sizes.min())
     return Difference(float(a.mean()), float(b.mean()), (len(a), len(b)), interval, chance_above(a, b), spread)
+
+
+def _leaning(middle: float, half_width: float, a: Floats, b: Floats, alpha: float) -> tuple[float, float]:
+    """An interval for the mean of `b` less that of `a`, with the end toward the difference's long tail moved out."""
+    (squares_a, cubes_a), (squares_b, cubes_b) = Moments.of(a).influence_sums(), Moments.of(b).influence_sums()
+    below, above = skewed_reach(squares_a + squares_b, cubes_b - cubes_a, math.inf, alpha)
+    lean = float(above - below)
+    return float(middle - half_width + min(lean, 0)), float(middle + half_width + max(lean, 0))
+
+
+def difference_by_unit(a: Replicates, b: Replicates, values: tuple[Floats, Floats], *, alpha: float) -> Difference:
+    """Compare two means whose episodes share units or have sizes. A unit that is in both pairs them."""
+    gap, counts = b.minus(a), (len(values[0]), len(values[1]))
+    variance = gap.stderr**2 * min(counts)
+    return Difference(a.value, b.value, counts, gap.interval(alpha), chance_above(*values), variance)
 
 
 def welch_half_width(variances: Floats, freedom: Array, alpha: float) -> float:

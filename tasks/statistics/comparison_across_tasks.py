@@ -12,7 +12,8 @@ import numpy as np
 from scipy import stats
 
 from ...storage.batch import Floats
-from .comparison import Difference, around, chance_above, critical, welch_half_width
+from .comparison import Difference, around, chance_above, welch_half_width
+from .intervals import critical
 
 Scores: TypeAlias = Sequence[Floats]
 

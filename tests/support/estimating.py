@@ -11,7 +11,7 @@ from rollbook.tasks.estimators.shards import merge_shards, sum_source
 from rollbook.tasks.estimators.spec import EstimateSpec, QModel, Source, Target
 
 
-class _Held:
+class Held:
     def __init__(self, batch):
         self.batch = batch
 
@@ -34,10 +34,10 @@ def from_columns(batch, shard_size=None, **spec):
     """The seven estimates of a `batch_of`, summed in shards and merged."""
     spec = EstimateSpec(q_model=QModel("columns", "info.q", "info.v"), **spec)
     size, models = shard_size or len(batch), {"q": {}, "behavior": None}
-    parts = (_Held(batch.select(slice(start, start + size))) for start in range(0, len(batch), size))
+    parts = (Held(batch.select(slice(start, start + size))) for start in range(0, len(batch), size))
     targets = {"": Target(prob_column="info.pe")}
     shard_sums = [sum_source(Source(part, batch.spaces, ConnectorSpec()), targets, spec, models) for part in parts]
-    return answer(spec, Request(), models, merge_shards(*shard_sums))[""]["estimates"]
+    return answer(spec, Request(), models, merge_shards(*shard_sums))[0]["estimates"]
 
 
 def by_loops(episodes, gamma, clip=np.inf):

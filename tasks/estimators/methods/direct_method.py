@@ -1,38 +1,50 @@
 """The direct method: a Q-model's value of the first observation, and the checks on that model."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from ...statistics.jackknife import Replicates, fold_groups
-from ..checks import CLOSER, FEWEST_EFFECTIVE, FEWEST_REWARDED, MOST_WITHOUT_DATA, too_few
+import numpy as np
+
+from ...statistics.groups import fold
+from ...statistics.jackknife import Replicates
+from ..checks import CLOSER, FEWEST_EFFECTIVE, FEWEST_REWARDED, MOST_WITHOUT_DATA, is_bounded, or_range, too_few
 from ..episode_stats import cut_early
-from ..estimator import Estimator, Facts, Sums, mean_of_terms, term_sums
+from ..estimator import Check, Estimator, Facts, Sums, mean_of_terms, term_sums
 from ..inputs import Inputs
 
 FEWEST_REWARDED_STEPS = 20  # A table is biased as well as noisy where rewards are few.
+MARKOV_LEVEL = 0.01
 
 
 def first_values(inputs: Inputs) -> Sums:
-    """V(s₀), by the fit on all episodes and by the other half's."""
-    crossed = inputs.model.v[inputs.batch.first_row]
-    return Sums(terms=term_sums(inputs.model.direct, inputs), start=term_sums(crossed, inputs))
+    """V(s₀), with what shows the model's own noise: each step's influence on a table, or the two halves' values."""
+    model = inputs.model
+    if model.table is None:
+        others = {"halves": inputs.group_sums(model.v[inputs.batch.first_row])}
+    else:
+        shifts = -inputs.episode_sums(model.table.influence)
+        others = {"shifts": inputs.grouping.sums(shifts, inputs.batch.finished)}
+    return Sums(terms=term_sums(model.direct, inputs), others=others)
 
 
 def with_error_of_fit(sums: Sums, facts: Facts) -> Replicates:
     """The spread of V(s₀) alone would leave out the model's own noise."""
     estimate = mean_of_terms(sums, facts)
-    if facts.model_shifts is not None:
-        return replace(estimate, shifts=estimate.shifts + facts.model_shifts)
+    if "shifts" in sums["others"]:
+        return estimate.plus(Replicates(0.0, sums["others"]["shifts"]))
     if facts.model["type"] == "columns":
         return estimate
     # The two halves' models differ by the part of their error that is noise.
-    even, odd = fold_groups(sums["start"]["totals"], 2) / fold_groups(facts.counts, 2)
-    return replace(estimate, doubt=abs(even - odd) / 2)
+    _, sizes, totals = fold(sums["others"]["halves"], 2)["sums"].T
+    return estimate.widened(float(np.ptp(totals / sizes)) / 2)
 
 
 def check_converged(facts: Facts) -> Iterator[str]:
     if not facts.model["converged"]:
-        advice = {"neural": "Raise n_iters, or lower lr if the loss grew.", "linear": "Use q_model: {type: neural}."}
+        advice = {
+            "neural": "Raise n_iters, or lower lr if the loss grew.",
+            "linear": "Use q_model: {type: neural}.",
+            "regressor": "Raise n_iters, or lower gamma.",
+        }
         endless = "The target may never end an episode: lower gamma, or set a horizon."
         yield f"The Q-model has not converged. {advice.get(facts.model['type'], endless)}"
 
@@ -48,23 +60,53 @@ def stands_alone(facts: Facts) -> bool:
 
 def table_doubts(facts: Facts) -> Iterator[str]:
     """The reasons why a table cannot stand alone."""
-    for check in (_enough_data, _has_observations, _target_follows_state, _one_time_limit):
+    for check in _TABLE_CHECKS:
         yield from check(facts)
 
 
 def _enough_data(facts: Facts) -> Iterator[str]:
-    report = facts.model
-    if (visits := report["visits_without_data"]) > MOST_WITHOUT_DATA:
+    report, has_range = facts.model, facts.spec.range is not None
+    if (visits := report["visits_without_data"]) > MOST_WITHOUT_DATA and not is_bounded(visits, facts):
         yield (
             f"The target takes actions in states where the data has never tried them ({visits:.2g} times an "
-            "episode), so the table guesses there. Collect more episodes, or more varied ones."
+            f"episode), so the table guesses there. Collect more episodes, or more varied ones.{or_range(visits)}"
         )
     elif report["effective_steps"] < FEWEST_EFFECTIVE:
         yield f"The value rests on a few logged steps: in effect {report['effective_steps']:.2g}. {CLOSER}"
+    elif has_range:  # The interval then allows for outcomes that are too rare to be seen.
+        return
     elif report["rewarded_steps"] < FEWEST_REWARDED_STEPS:
         yield too_few("rewarded steps", report["rewarded_steps"], FEWEST_REWARDED_STEPS)
     elif facts.all_or_nothing and not facts.stats["cut"] and report["unrewarded_ends"] < FEWEST_REWARDED:
         yield too_few("episodes without a reward", report["unrewarded_ends"])
+
+
+def _observation_is_the_state(facts: Facts) -> Iterator[str]:
+    """The test can show that it is not. Over several steps, only the user can say that it is."""
+    fails = facts.markov_p is not None and facts.markov_p < MARKOV_LEVEL
+    if fails and facts.is_one_step:
+        yield (
+            "For one observation and action, the reward varies with the logged probability. So the behavior saw "
+            f"something that the table does not, or both drifted over time (p = {facts.markov_p:.1g})."
+        )
+    elif fails:
+        yield (
+            f"The data fails the Markov test (p = {facts.markov_p:.1g}): what came before a step predicts what "
+            "follows it, so the observation is not the whole state. Log more of the state, or use a closer target."
+        )
+    elif not facts.is_one_step and "markov" not in facts.spec.assume:
+        yield (
+            "No weighted estimate confirms the table, and it is right only if the observation is the whole state. "
+            "The Markov test found nothing against that, but cannot prove it. If you know it to be so, "
+            "declare `assume: [markov]`."
+        )
+
+
+def _fitted_to_these_episodes(facts: Facts) -> Iterator[str]:
+    if facts.is_segment:
+        yield f"The table pools all segments, and no weighted estimate confirms it for this one. {CLOSER}"
+    if facts.spec.sampling_weight:
+        yield f"The table ignores the sampling weights, and no weighted estimate confirms it. {CLOSER}"
 
 
 def _has_observations(facts: Facts) -> Iterator[str]:
@@ -88,5 +130,14 @@ def _one_time_limit(facts: Facts) -> Iterator[str]:
             "Mark them as terminated if they are over, or use truncation: bootstrap if they go on."
         )
 
+
+_TABLE_CHECKS: tuple[Check, ...] = (
+    _enough_data,
+    _has_observations,
+    _target_follows_state,
+    _one_time_limit,
+    _fitted_to_these_episodes,
+    _observation_is_the_state,
+)
 
 DM = Estimator("dm", frozenset({"q"}), first_values, with_error_of_fit, (check_converged,), default=True)

@@ -5,18 +5,22 @@ In one episode, wₜ is the product of the ratios up to step t, W the last weigh
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
-from ...statistics.jackknife import Replicates, leave_outs
-from ..checks import CLOSER, FEWEST_EFFECTIVE, FEWEST_REWARDED, MOST_WITHOUT_DATA, too_few
+import numpy as np
+
+from ...statistics.groups import leave_outs
+from ...statistics.jackknife import Replicates
+from ..checks import CLOSER, FEWEST_EFFECTIVE, FEWEST_REWARDED, MOST_WITHOUT_DATA, is_bounded, or_range, too_few
+from ..diagnostics import WeightFacts
 from ..estimator import Estimator, Facts, Sums, term_sums
 from ..inputs import Inputs
 from ..weighting import self_normalized
 
 MOST_OUTSIDE = 1e-4
-MEAN_WEIGHT_SLACK = 0.1
 
-Weights = Mapping[str, Any]  # See `diagnostics.describe_weights`.
+Summary = Mapping[str, Any]  # See `diagnostics.describe_weights`.
 
 
 def trajectory_terms(inputs: Inputs) -> Sums:
@@ -35,8 +39,9 @@ def trajectory_sums(inputs: Inputs) -> Sums:
 
 def normalized_by_trajectory(sums: Sums, facts: Facts) -> Replicates:
     """Σ W G / Σ W"""
-    weight, weighted_return = (leave_outs(series[:, 0]) for series in sums["live"]["sums"])
-    return Replicates.of(weighted_return / weight, facts.counts)
+    groups = sums["live"]["groups"]
+    weight, weighted_return = leave_outs(groups["sums"][..., 0]).T
+    return Replicates.of(weighted_return / weight, np.ones(len(weight) - 1), groups)
 
 
 def per_decision_sums(inputs: Inputs) -> Sums:
@@ -44,66 +49,82 @@ def per_decision_sums(inputs: Inputs) -> Sums:
 
 
 def normalized_by_step(sums: Sums, facts: Facts) -> Replicates:
-    [estimates] = self_normalized(sums["live"], sums["ended"], facts.spec.gamma)
-    return Replicates.of(estimates, facts.counts)
+    return self_normalized(sums["live"], sums["ended"], facts.spec.gamma)
 
 
 def check_last_weights(facts: Facts) -> Iterator[str]:
-    return _check_weights(facts.last_weights, facts)
+    assert facts.weights is not None
+    return _check_weights(facts.weights.last, facts.weights, facts)
 
 
 def check_faded_weights(facts: Facts) -> Iterator[str]:
     """A per-decision estimate hardly depends on the steps after γᵗ has faded."""
-    return _check_weights(facts.faded_weights, facts)
+    assert facts.weights is not None
+    return _check_weights(facts.weights.faded, facts.weights, facts)
 
 
-def _check_weights(weights: Weights, facts: Facts) -> Iterator[str]:
-    yield from _support(weights)
-    if not math.isfinite(weights["max_weight"]):
+def _check_weights(summary: Summary, weights: WeightFacts, facts: Facts) -> Iterator[str]:
+    yield from _support(weights, facts)
+    if not math.isfinite(summary["max_weight"]):
         yield "The importance weights overflow. Check the logged probabilities, or use a target closer to the behavior."
-    elif weights["effective_sample_size"] == 0:
+    elif summary["effective_sample_size"] == 0:
         yield f"Every importance weight is 0: the target would have acted otherwise in every episode. {CLOSER}"
     else:
-        yield from _spread(weights, facts)
-        yield from _clipping(weights)
+        # Each of these makes the next one meaningless.
+        doubts = chain(_spread(summary, facts), _mean_weight(summary, weights, facts), _outcomes(summary, facts))
+        yield from islice(doubts, 1)
+        yield from _clipping(summary)
 
 
-def _support(weights: Weights) -> Iterator[str]:
-    if (weights["outside_support"] or 0) > MOST_OUTSIDE:
+def _support(weights: WeightFacts, facts: Facts) -> Iterator[str]:
+    if is_bounded(weights.gap, facts):
+        return
+    if (weights.outside or 0) > MOST_OUTSIDE:
         yield (
-            f"The target takes actions that the behavior never does ({weights['outside_support']:.2g} times an "
-            "episode), so the data says nothing of them. Collect episodes that try them."
+            f"The target takes actions that the behavior never does ({weights.outside:.2g} times an episode), "
+            f"so the data says nothing of them. Collect episodes that try them.{or_range(weights.gap)}"
         )
-    elif (weights["thin_support"] or 0) > MOST_WITHOUT_DATA:
+    elif (weights.thin or 0) > MOST_WITHOUT_DATA:
         yield (
-            f"The target takes actions that the behavior almost never does ({weights['thin_support']:.2g} times an "
-            "episode), and the data holds hardly any. Collect episodes that try them."
+            f"The target takes actions that the behavior almost never does ({weights.thin:.2g} times an episode), "
+            f"and the data holds hardly any. Collect episodes that try them.{or_range(weights.gap)}"
         )
 
 
-def _spread(weights: Weights, facts: Facts) -> Iterator[str]:
-    effective, mean, episodes = weights["effective_sample_size"], weights["mean_weight"], facts.episodes
-    noise = mean * math.sqrt(max(1 / effective - 1 / episodes, 0))
-    if round(effective, 1) < FEWEST_EFFECTIVE <= episodes:
+def _spread(summary: Summary, facts: Facts) -> Iterator[str]:
+    effective = summary["effective_sample_size"]
+    if round(effective, 1) < FEWEST_EFFECTIVE <= facts.episodes:
         yield (
             f"A few episodes hold nearly all the weight: the effective sample size is {effective:.3g} of "
-            f"{episodes:,}, and {FEWEST_EFFECTIVE} is needed. {CLOSER}"
+            f"{facts.episodes:,}, and {FEWEST_EFFECTIVE} is needed. {CLOSER}"
         )
-    elif abs(mean - 1) > min(MEAN_WEIGHT_SLACK, 0.01 + 4 * noise):
+
+
+def _mean_weight(summary: Summary, weights: WeightFacts, facts: Facts) -> Iterator[str]:
+    mean = summary["mean_weight"]
+    tolerance = 0.01 + 4 * summary["mean_weight_stderr"]
+    tolerance += weights.rounding.mean_weight if weights.rounding else 0.0
+    bounded_gap = weights.gap if is_bounded(weights.gap, facts) else 0.0
+    if mean > 1 + tolerance or mean < 1 - tolerance - bounded_gap:
         yield (
             f"The mean importance weight is {mean:.3g}, where it should be 1: the data misses part of what the "
             f"target does, or the behavior's probabilities are wrong. {CLOSER}"
         )
-    elif weights["rewarded_episodes"] < FEWEST_REWARDED:
-        yield too_few("rewarded episodes", weights["rewarded_episodes"])
-    elif facts.all_or_nothing and weights["unrewarded_episodes"] < FEWEST_REWARDED:
-        yield too_few("episodes without a reward", weights["unrewarded_episodes"])
 
 
-def _clipping(weights: Weights) -> Iterator[str]:
-    if weights["clipped_share"] > 0.25 / math.sqrt(weights["effective_sample_size"]):
+def _outcomes(summary: Summary, facts: Facts) -> Iterator[str]:
+    if facts.spec.range is not None:  # The interval then allows for outcomes that are too rare to be seen.
+        return
+    if summary["rewarded_episodes"] < FEWEST_REWARDED:
+        yield too_few("rewarded episodes", summary["rewarded_episodes"])
+    elif facts.all_or_nothing and summary["unrewarded_episodes"] < FEWEST_REWARDED:
+        yield too_few("episodes without a reward", summary["unrewarded_episodes"])
+
+
+def _clipping(summary: Summary) -> Iterator[str]:
+    if summary["clipped_share"] > 0.25 / math.sqrt(summary["effective_sample_size"]):
         yield (
-            f"Clipping removed {weights['clipped_share']:.1%} of the weight, and the interval does not allow for "
+            f"Clipping removed {summary['clipped_share']:.1%} of the weight, and the interval does not allow for "
             "that bias. Raise clip, or remove it."
         )
 
@@ -111,5 +132,9 @@ def _clipping(weights: Weights) -> Iterator[str]:
 _NEEDS = frozenset({"weights"})
 TIS = Estimator("tis", _NEEDS, trajectory_terms, checks=(check_last_weights,), default=True)
 PDIS = Estimator("pdis", _NEEDS, per_decision_terms, checks=(check_faded_weights,), default=True)
-SNTIS = Estimator("sntis", _NEEDS, trajectory_sums, normalized_by_trajectory, (check_last_weights,), default=True)
-SNPDIS = Estimator("snpdis", _NEEDS, per_decision_sums, normalized_by_step, (check_faded_weights,), default=True)
+SNTIS = Estimator(
+    "sntis", _NEEDS, trajectory_sums, normalized_by_trajectory, (check_last_weights,), normalized=True, default=True
+)
+SNPDIS = Estimator(
+    "snpdis", _NEEDS, per_decision_sums, normalized_by_step, (check_faded_weights,), normalized=True, default=True
+)

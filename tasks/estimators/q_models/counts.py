@@ -14,6 +14,23 @@ MOST_CELLS = 2_000_000
 GOES_ON, ENDS, LOST = range(3)
 
 
+def row_hashes(keys: Words) -> Words:
+    """From [row, column] to [row]."""
+    mixed = np.zeros(len(keys), np.uint64)
+    for column in keys.T:
+        # A state's key is a scrambled number too, so without the factor, two columns could swap places.
+        mixed = scramble(mixed * np.uint64(3) + column)
+    return mixed
+
+
+def move_keys(data: Transitions) -> Words:
+    """[step, 4] its state, action, outcome and next state."""
+    outcome = ENDS * data.ends + LOST * data.lost
+    following = np.where(outcome == GOES_ON, data.states[data.next], np.uint64(0))
+    columns: list[Array] = [data.states[: data.batch.steps], data.action, outcome, following]
+    return np.array([column.astype(np.uint64) for column in columns]).T
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Distinct rows of `keys`, each with the `sums` of the rows that had it, in an order that the keys decide."""
@@ -23,12 +40,11 @@ class Table:
 
     @staticmethod
     def of(keys: Words, sums: Floats) -> "Table":
-        mixed = np.zeros(len(keys), np.uint64)
-        for column in keys.T:
-            # A state's key is a scrambled number too, so without the factor, group and state could swap places.
-            mixed = scramble(mixed * np.uint64(3) + column)
-        _, first, which = np.unique(mixed, return_index=True, return_inverse=True)
-        return Table(keys[first], np.stack([np.bincount(which, column) for column in sums.T], axis=1))
+        from scipy.sparse import csc_array
+
+        _, first, which = np.unique(row_hashes(keys), return_index=True, return_inverse=True)
+        adder = csc_array((np.ones(len(keys)), which, np.arange(len(keys) + 1)), shape=(len(first), len(keys)))
+        return Table(keys[first], adder @ sums)
 
     def merge(self, other: "Table") -> "Table":
         return Table.of(np.concatenate([self.keys, other.keys]), np.concatenate([self.sums, other.sums]))
@@ -39,8 +55,8 @@ class Counts:
     """All that a table is fitted from.
 
     Attributes:
-        moves: Keyed by group, state, action, outcome and next state. Sums are the count, the reward,
-            its size and its square, and how often a finished episode began so.
+        moves: Keyed by half, state, action, outcome and next state. Sums are the count, the reward,
+            its size and its square, and how often a finished episode began so, and the sampling weight.
         policy: Keyed by state. Sums are the visits, Σ p², and the target's probabilities p.
     """
 
@@ -48,10 +64,10 @@ class Counts:
     policy: Table
 
 
-def count(stream: Iterable[Transitions]) -> Counts:
+def count(stream: Iterable[Transitions], sampling_weight: str | None = None) -> Counts:
     total = None
     for data in stream:
-        part = _count(data)
+        part = _count(data, sampling_weight)
         total = part if total is None else Counts(total.moves.merge(part.moves), total.policy.merge(part.policy))
         if max(total.policy.sums.size, len(total.moves.keys)) > MOST_CELLS:
             raise Unsupported(
@@ -61,15 +77,12 @@ def count(stream: Iterable[Transitions]) -> Counts:
     return total
 
 
-def _count(data: Transitions) -> Counts:
+def _count(data: Transitions, sampling_weight: str | None) -> Counts:
     batch, reward = data.batch, data.reward
-    state, probs, ones = data.states[: batch.steps], data.probs[: batch.steps], np.ones(batch.steps)
-    outcome = ENDS * data.ends + LOST * data.lost
-    following = np.where(outcome == GOES_ON, data.states[data.next], np.uint64(0))
-    keys: list[Array] = [data.group[: batch.steps], state, data.action, outcome, following]
+    keys, probs, ones = move_keys(data), data.probs[: batch.steps], np.ones(batch.steps)
     starts = (batch.time == 0) & np.repeat(batch.finished, batch.length)
-    moves = np.array([ones, reward, np.abs(reward), reward**2, starts]).T
-    policy = np.vstack([ones, np.einsum("sa,sa->s", probs, probs), probs.T]).T
-    return Counts(
-        Table.of(np.array([key.astype(np.uint64) for key in keys]).T, moves), Table.of(state[:, None], policy)
-    )
+    sizes = ones if sampling_weight is None else batch[sampling_weight][batch.owner]
+    moves = np.column_stack([ones, reward, np.abs(reward), reward**2, starts, sizes])
+    policy = np.column_stack([ones, np.einsum("sa,sa->s", probs, probs), probs])
+    halves = data.half[: batch.steps].astype(np.uint64)
+    return Counts(Table.of(np.column_stack([halves, keys]), moves), Table.of(keys[:, :1], policy))

@@ -10,30 +10,35 @@ import numpy as np
 from ....storage.batch import Batch, Floats, Ints
 from ....storage.errors import InputError
 from ....storage.spaces import bounds, is_continuous, shape_of
+from ...batches.columns import unit_keys
+from ...support.heartbeat import heartbeat
 from ..columns import finite_column
 from ..episode_stats import EpisodeStats, merge_stats, stats_of
-from ..folds import episode_groups
 from ..inputs import Values
-from ..scores import Scores
+from ..scores import Scores, columns_for_scores, score_target
 from ..spec import EstimateSpec, QModel, Source, Target, Unsupported
+from . import regressor
 from .counts import count
 from .fqe import fit_network, network_function
 from .lstd import fit_linear, linear_function
-from .sample import draw_sample
-from .tabular import fit_table, table_function
+from .sample import draw_sample, sample_steps, with_time_limit
+from .tabular import fit_table, table_function, table_steps
 from .transitions import WHOLE, Fit, QFunction, Transitions, observation_leaves
 
-MOST_STATES, MOST_FEATURES = 100_000, 4096
+MOST_STATES, MOST_FEATURES, MOST_OUTPUTS = 100_000, 4096, 1024
 _BLOCK = 4096
+
+# With what gives the target's scores on it, unless they are not kept.
+Shard = tuple[Source, Callable[[], Scores] | None]
 
 
 def model_columns(spec: EstimateSpec) -> list[str | None]:
-    return ["obs", "final_obs", "action", spec.reward, spec.unit]
+    return ["obs", "final_obs", "action", spec.reward, spec.unit, spec.sampling_weight]
 
 
 def transitions_of(batch: Batch, scores: Scores, target: Target, spec: EstimateSpec) -> Transitions:
-    reward, group = finite_column(batch, spec.reward), episode_groups(batch, spec.unit)
-    return Transitions(batch, group, reward, scores, target.is_behavior)
+    reward, unit = finite_column(batch, spec.reward), unit_keys(batch, spec.unit)
+    return Transitions(batch, unit, reward, scores, target.is_behavior)
 
 
 def suits_a_table(data: Transitions) -> bool:
@@ -60,47 +65,71 @@ def check_observations(data: Transitions, settings: QModel) -> None:
         )
 
 
-def fit_q(shards: Iterable[tuple[Source, Callable[[], Scores]]], target: Target, spec: EstimateSpec) -> Fit | str:
+def fit_q(shards: Iterable[Shard], target: Target, spec: EstimateSpec) -> Fit | str:
     """Fit the target's Q, holding one shard at a time. Returns the reason if the data cannot support a model."""
-    settings, all_stats = spec.q_model or QModel(), list[EpisodeStats]()
+    settings, seen = spec.q_model or QModel(), list[EpisodeStats]()
 
     def stream() -> Iterator[Transitions]:
-        for source, scores in shards:
-            if len(batch := source.read(model_columns(spec))):
-                data = transitions_of(batch, scores(), target, spec)
+        for data in _transitions(shards, target, spec):
+            if settings.regressor is None:
                 check_observations(data, settings)
-                all_stats[:] = [reduce(merge_stats, all_stats, stats_of(batch, data.reward))]
-                yield data
+            seen[:] = [reduce(merge_stats, seen, stats_of(data.batch, data.reward))]
+            yield data
 
     try:
         rest = stream()
         if (first := next(rest, None)) is None:
             return "there are no episodes."
-        kind = settings.type or ("tabular" if suits_a_table(first) else "neural")
-        if kind == "tabular" and not first.listed:
-            return "a table needs a Discrete action space. Use q_model: {type: neural}."
+        kind, example = _kind(first, settings), first.batch.select(slice(1))
         everything = chain([first], rest)
         del first
         if kind == "tabular":
             counts = count(everything)
-            return fit_table(counts, all_stats[0], spec)
+            return fit_table(counts, seen[0], spec)
+        if settings.regressor is not None:
+            sample = sample_steps(everything, spec.seed, regressor.observe, None)
+            sample = with_time_limit(sample, seen[0], spec)
+            return regressor.fit_regressor(sample, example, seen[0], spec, settings.regressor)
         sample = draw_sample(everything, spec.seed)
-        if kind == "linear":
-            return fit_linear(sample, all_stats[0], spec)
-        return fit_network(sample, all_stats[0], spec, settings)
+        sample = with_time_limit(sample, seen[0], spec)
+        return fit_linear(sample, seen[0], spec) if kind == "linear" else fit_network(sample, seen[0], spec, settings)
     except Unsupported as reason:
         return str(reason)
 
 
-def _q_function(fit: Fit, spec: EstimateSpec) -> QFunction:
+def _transitions(shards: Iterable[Shard], target: Target, spec: EstimateSpec) -> Iterator[Transitions]:
+    for source, kept_scores in shards:
+        to_score = [] if kept_scores else columns_for_scores(target, source.spaces, spec)
+        if len(whole := source.read([*model_columns(spec), *to_score])):
+            for batch in spec.blocks(whole):
+                scores = kept_scores() if kept_scores else score_target(batch, target, spec)
+                yield transitions_of(batch, scores, target, spec)
+                heartbeat()
+
+
+def _kind(data: Transitions, settings: QModel) -> str:
+    kind = settings.type or ("tabular" if suits_a_table(data) else "neural")
+    if kind == "tabular" and not data.listed:
+        raise Unsupported("a table needs a Discrete action space. Use q_model: {type: neural}.")
+    if settings.type is None and kind == "neural" and data.listed and data.probs.shape[1] > MOST_OUTPUTS:
+        raise Unsupported(
+            f"there are {data.probs.shape[1]:,} actions, and no network is fitted unasked above {MOST_OUTPUTS:,}. "
+            "Give q_model a type, or a q_column and a v_column."
+        )
+    return kind
+
+
+def _q_function(fit: Fit, settings: QModel) -> QFunction:
+    if settings.regressor is not None:
+        return regressor.regressor_function(fit["weights"], settings.regressor)
     if (kind := fit["report"]["type"]) == "neural":
-        return network_function(fit["weights"], spec.q_model or QModel())
+        return network_function(fit["weights"], settings)
     return table_function(fit["weights"]) if kind == "tabular" else linear_function(fit["weights"])
 
 
 def values_of(fit: Fit, data: Transitions, spec: EstimateSpec) -> Values:
     """Each episode's values by the model of the other half, so that DR corrects errors that it was not fitted to."""
-    batch, function = data.batch, _q_function(fit, spec)
+    batch, function = data.batch, _q_function(fit, spec.q_model or QModel())
     q, v = np.zeros(batch.steps), np.zeros(len(data.time))
 
     def expectation(rows: Ints, model: int, table: Floats | None = None) -> Floats:
@@ -112,14 +141,17 @@ def values_of(fit: Fit, data: Transitions, spec: EstimateSpec) -> Values:
 
     finals = _bootstrapped(data, spec)
     for half in (0, 1):
-        for steps in _blocks(np.flatnonzero(data.group[: batch.steps] % 2 != half)):
+        for steps in _blocks(np.flatnonzero(data.half[: batch.steps] != half)):
             table = function(data, steps, half, None if data.listed else data.action_features(steps)[:, None])
             q[steps] = table[np.arange(len(steps)), data.action[steps] if data.listed else 0]
             v[steps] = expectation(steps, half, table)
-        for rows in _blocks(finals[data.group[finals] % 2 != half]):
+        for rows in _blocks(finals[data.half[finals] != half]):
             v[rows] = expectation(rows, half)
-    direct = np.concatenate([expectation(rows, WHOLE) for rows in _blocks(batch.first_row)])
-    return Values(q, v[: batch.steps], v[batch.steps :], direct)
+    kind, direct = fit["report"]["type"], v[batch.first_row]
+    if kind != "regressor":
+        direct = np.concatenate([expectation(rows, WHOLE) for rows in _blocks(batch.first_row)])
+    steps_in_table = table_steps(fit["weights"], data) if kind == "tabular" else None
+    return Values(q, v[: batch.steps], v[batch.steps :], direct, steps_in_table)
 
 
 def _bootstrapped(data: Transitions, spec: EstimateSpec) -> Ints:

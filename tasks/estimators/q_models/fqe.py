@@ -55,7 +55,7 @@ def fit_network(sample: Sample, stats: EpisodeStats, spec: EstimateSpec, setting
         "pair": trainer.online.save(),
         "scale": sampler.scale,
     }
-    return Fit(weights=weights, report=report, shifts=None, stats=stats)
+    return Fit(weights=weights, report=report, stats=stats)
 
 
 class _Trainer:

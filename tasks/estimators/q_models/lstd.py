@@ -79,7 +79,7 @@ def fit_linear(sample: Sample, stats: EpisodeStats, spec: EstimateSpec) -> Fit:
         squares, counted = squares + error @ error, counted + len(error)
     report = {"type": "linear", "loss": float(squares / counted), "converged": bool(np.isfinite(theta).all())}
     weights = {"scaling": scaling.to_tree(), "basis": basis, "theta": theta}
-    return Fit(weights=weights, report=report, shifts=None, stats=stats)
+    return Fit(weights=weights, report=report, stats=stats)
 
 
 def linear_function(weights: dict[str, Any]) -> QFunction:

@@ -1,13 +1,14 @@
 """A sample of transitions of bounded size, and the inputs that linear and neural models make of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ....storage.batch import Array, Floats, Ints
-from ..episode_stats import EpisodeStats, discounted_steps, horizon_of
+from ..episode_stats import EpisodeStats, discounted_steps, ends_by_clock, horizon_of
 from ..folds import step_noise
 from ..spec import EstimateSpec, Unsupported
 from .transitions import Transitions
@@ -15,31 +16,53 @@ from .transitions import Transitions
 MOST_STEPS, MOST_BYTES = 500_000, 256 << 20
 
 Sample = dict[str, Array]
+# From some steps, and the rows that follow them, to columns that describe both observations.
+Observe = Callable[[Transitions, Ints, Ints], Sample]
 
 
-def draw_sample(stream: Iterable[Transitions], seed: int) -> Sample:
+def draw_sample(stream: Iterable[Transitions], seed: int, sampling_weight: str | None = None) -> Sample:
+    """Steps for a built-in model: `sample_steps`, with a `state` and the `next` one as features."""
+
+    def features(data: Transitions, steps: Ints, following: Ints) -> Sample:
+        return {"state": data.features(steps), "next": data.features(following)}
+
+    sample = sample_steps(stream, seed, features, sampling_weight)
+    if not all(np.isfinite(sample[name]).all() for name in ("state", "next", "action")):
+        raise Unsupported(
+            "some observations or actions are NaN or infinite. Fill them in, for example by `missing` on the log or by "
+            "a connector, or give a model of your own that takes missing values."
+        )
+    return sample
+
+
+def sample_steps(stream: Iterable[Transitions], seed: int, observe: Observe, sampling_weight: str | None) -> Sample:
     """The steps with the lowest lots, in dataset order. A step's lot does not depend on its shard.
 
-    Columns, a row for each step: `state`, `action`, `reward`, `time`, `half`, `ends`, `lost`, the `next`
-    state, and the `target` there, as probabilities or as [draw, feature] actions.
+    Columns, a row for each step: those of `observe`, `action`, `reward`, `time`, `half`, `ends`, `lost`, the episode's
+    `size`, and the `target` in the next state, as probabilities or as [draw, feature] actions.
     """
     pieces: list[Sample] = []
     most, limit = 0, 1.0
     for data in stream:
-        batch = data.batch
-        most = most or min(MOST_STEPS, MOST_BYTES // sum(x.nbytes for x in _rows(data, np.arange(1)).values()))
+        batch, rows = data.batch, partial(_rows, data, observe, sampling_weight)
+        most = most or min(MOST_STEPS, MOST_BYTES // sum(column.nbytes for column in rows(np.arange(1)).values()))
         lot = step_noise(batch.index[batch.owner], batch.time, seed + 1, 1)[:, 0]
         steps = np.flatnonzero(lot <= min(limit, _limit(lot, most)))
-        pieces.append({"lot": lot[steps], **_rows(data, steps)})
+        pieces.append({"lot": lot[steps], **rows(steps)})
         if sum(len(piece["lot"]) for piece in pieces) > 1.25 * most:
             pieces = [_lowest(pieces, most)]
             limit = pieces[0]["lot"].max()
     sample = _lowest(pieces, most)
-    if not all(np.isfinite(sample[name]).all() for name in ("state", "next", "action")):
-        raise Unsupported("some observations or actions are NaN or infinite. Fill them in, for example by a connector.")
     if len(np.unique(sample["half"])) < 2:
         raise Unsupported("there are too few independent episodes to fit on one half and check on the other.")
     return sample
+
+
+def with_time_limit(sample: Sample, stats: EpisodeStats, spec: EstimateSpec) -> Sample:
+    """Where episodes end by the clock, their last steps are no terminations, and lead to states that are not known."""
+    if not ends_by_clock(stats, spec):
+        return sample
+    return sample | {"ends": np.zeros_like(sample["ends"]), "lost": sample["lost"] | sample["ends"]}
 
 
 def _limit(lot: Floats, most: int) -> float:
@@ -51,17 +74,19 @@ def _lowest(pieces: list[Sample], most: int) -> Sample:
     return {name: np.concatenate([p[name][p["lot"] <= limit] for p in pieces]) for name in pieces[0]}
 
 
-def _rows(data: Transitions, steps: Ints) -> Sample:
+def _rows(data: Transitions, observe: Observe, sampling_weight: str | None, steps: Ints) -> Sample:
     following = np.where(data.ends[steps] | data.lost[steps], steps, data.next[steps])
     return {
-        "state": data.features(steps),
+        **observe(data, steps, following),
         "action": data.action[steps] if data.listed else data.action_features(steps),
         "reward": data.reward[steps],
         "time": data.time[steps],
-        "half": data.group[steps] % 2 == 1,
+        "half": data.half[steps] == 1,
         "ends": data.ends[steps],
         "lost": data.lost[steps],
-        "next": data.features(following),
+        "size": np.ones(len(steps))
+        if sampling_weight is None
+        else data.batch[sampling_weight][data.batch.owner[steps]],
         "target": data.probs[following].astype(np.float32) if data.listed else data.draw_features(following),
     }
 
@@ -98,7 +123,8 @@ class Scaling:
 
         horizon = horizon_of(stats, spec) or 0
         action = sample["action"] if sample["action"].ndim == 2 else np.zeros((1, 0))
-        timed = spec.gamma**horizon > 0.01 or (stats["cut"] and sample["lost"].mean() > 0.1)
+        loses_many_steps = stats["cut"] and sample["lost"].mean() > 0.1
+        timed = spec.gamma**horizon > 0.01 or loses_many_steps or ends_by_clock(stats, spec)
         return Scaling(moments(sample["state"]), moments(action), horizon if timed else 0, spec.gamma)
 
     def to_tree(self) -> dict[str, Any]:

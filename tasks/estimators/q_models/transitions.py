@@ -14,9 +14,10 @@ from ...connectors.observations import flat_observations
 from ...support.splitmix import Words, scramble
 from ..columns import action_index
 from ..episode_stats import EpisodeStats
+from ..folds import half_of
 from ..scores import Scores
 
-# Models 0 and 1 are fitted on the episodes of the even and the odd groups. This one stands for all.
+# Models 0 and 1 are fitted on the two halves of the episodes. This one stands for all.
 WHOLE = 2
 
 
@@ -25,12 +26,10 @@ class Fit(TypedDict):
 
     Attributes:
         report: What the result shows of it; at least `type`, `loss` and `converged`.
-        shifts: [group] how the estimate moves if the model is refitted without a group, where that is known.
     """
 
     weights: dict[str, Any]
     report: dict[str, Any]
-    shifts: Floats | None
     stats: EpisodeStats
 
 
@@ -39,19 +38,21 @@ class Transitions:
     """Rows are the batch's steps, followed by each episode's final observation.
 
     Attributes:
+        unit: [episode] the hashed key of its independent unit.
         one_action: Treat every action as the same one (see `Target`).
     """
 
     batch: Batch
-    episode_group: Ints
+    unit: Ints
     reward: Floats
     scores: Scores
     one_action: bool = False
 
     @cached_property
-    def group(self) -> Ints:
-        """[row]"""
-        return np.concatenate([np.repeat(self.episode_group, self.batch.length), self.episode_group])
+    def half(self) -> Ints:
+        """[row] 0 or 1, for cross-fitting."""
+        half = half_of(self.unit)
+        return np.concatenate([np.repeat(half, self.batch.length), half])
 
     @cached_property
     def time(self) -> Ints:
@@ -115,6 +116,15 @@ class Transitions:
         if not self._observations:
             return np.zeros((len(rows), 0), np.float32)
         return _flatten(self.batch, "obs", {name: values[rows] for name, values in self._observations.items()})
+
+    def raw_observations(self, rows: Ints) -> dict[str, Array]:
+        """[row, ...] each part as it is stored, and under `has.<name>` whether it has a value."""
+        found = {name: values[rows] for name, values in self._observations.items()}
+        for name in self._observation_names:
+            present, final = self.batch.present(name), f"final_{name}"
+            at_end = self.batch.present(final) if final in self.batch else present[self.batch.last_row]
+            found[f"has.{name}"] = np.concatenate([present, at_end])[rows]
+        return found
 
     def action_features(self, steps: Ints) -> Array:
         """[step, feature] the logged actions."""

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import intervals
 import numpy as np
 import pytest
 from contests import HOSTILE, lottery, put
@@ -33,7 +34,7 @@ def decided(*args, **options):
 
 def test_shared_seeds_are_paired_which_narrows_the_interval(store):
     paired, apart = decided(store, "low", "high"), decided(store, "low", "apart")
-    expected = stats.ttest_rel(returns(store, "high"), returns(store, "low")).confidence_interval()
+    expected = intervals.of_mean(returns(store, "high") - returns(store, "low"))
     assert paired["interval"] == pytest.approx(expected)
     assert (paired["paired"], paired["verdict"]) == (True, "better")
     assert (apart["paired"], apart["verdict"]) == (False, "too close to call")
@@ -62,7 +63,7 @@ def test_only_the_return_is_called_better_unless_told(store):
 
 
 def test_many_policies_widen_each_interval(store):
-    expected = stats.ttest_rel(returns(store, "high"), returns(store, "low")).confidence_interval(1 - 0.05 / 3)
+    expected = intervals.of_mean(returns(store, "high") - returns(store, "low"), 1 - 0.05 / 3)
     assert decided(store, "low", "high", "apart")["interval"] == pytest.approx(expected)
 
 
@@ -97,7 +98,7 @@ def test_methods_are_compared_by_training_seed_at_the_last_checkpoint(tmp_path):
             put(tmp_path, f"{method}/train_seed={seed},step=100", mean + stats.zscore(rng.normal(size=400)))
             put(tmp_path, f"{method}/train_seed={seed},step=20", [seed + (50 if method == "ppo" else 0)] * 2)
     row = decided(tmp_path, "ppo", "dqn")
-    welch = stats.ttest_ind(means["dqn"], means["ppo"], equal_var=False).confidence_interval()
+    welch = intervals.of_difference(means["ppo"], means["dqn"], equal_var=False)
     assert (row["units"], row["verdict"]) == ([3, 3], "too close to call")  # Pooled episodes would give t = 15.
     assert row["interval"] == pytest.approx(welch)
     assert "more training seeds" in rb.compare(tmp_path, "ppo", "dqn")["comparisons"][0]["sentence"]

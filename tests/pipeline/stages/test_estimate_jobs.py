@@ -85,7 +85,10 @@ def test_several_targets_share_one_scoring_and_are_ranked(tmp_path):
     assert sum(rows) == data.steps
     ranks = {name: (r.details["ranking"]["rank"], r.details["ranking"]["tied_with"]) for name, r in results.items()}
     assert ranks == {"loose": (3, []), "tight": (1, ["twin"]), "twin": (1, ["tight"]), "wild": (None, [])}
-    assert results["loose"].to_dict() == rb.estimate(data, CliffPolicy(0.35)).to_dict()
+    for name, alone in rb.estimate(data, CliffPolicy(0.35)).to_dict().items():
+        among = results["loose"][name]
+        assert {key: among[key] for key in alone if "joint" not in key}.items() <= alone.items()
+        assert among["joint_interval"][0] < alone["joint_interval"][0] == alone["interval"][0]
 
 
 def test_a_job_names_targets_as_members_and_shows_their_ranking(folder):

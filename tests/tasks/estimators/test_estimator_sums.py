@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import intervals
 import known_tasks
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy import stats
 
 import rollbook as rb
 from rollbook.tasks.estimators import sums, weighting
+from rollbook.tasks.statistics.groups import Grouping
 
 
 @pytest.mark.parametrize("case", ["ragged", "equal"])
@@ -52,7 +54,7 @@ def test_a_shard_summed_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatch
     logged_to_its_end = (np.arange(300) < 60) | (np.arange(300) > 150)  # Some blocks have no finished episode.
     batch = batch.with_columns({name: batch[name] & logged_to_its_end for name in ("terminated", "truncated")})
     target, blocks, block = known_tasks.TablePolicy(1 - task.optimal(0.1)), [], sums._sum_block
-    monkeypatch.setattr(sums, "_sum_block", lambda inputs, q: blocks.append(inputs) or block(inputs, q))
+    monkeypatch.setattr(sums, "_sum_block", lambda inputs, *rest: blocks.append(inputs) or block(inputs, *rest))
 
     def estimate(name):
         data = known_tasks.stored(batch, tmp_path / name)
@@ -62,23 +64,24 @@ def test_a_shard_summed_in_blocks_gives_what_it_does_whole(tmp_path, monkeypatch
 
     whole = estimate("whole")
     monkeypatch.setattr(sums, "_BLOCK_STEPS", 1)
+    monkeypatch.setattr(sums, "groups_for", lambda width: 20)
     assert estimate("blocks") == pytest.approx(whole, rel=1e-9, abs=1e-12)
     assert len(whole) > 100
     assert len(blocks) > 6
     assert not all(inputs.batch.finished.any() for inputs in blocks)
 
 
-def test_intervals_are_those_of_leaving_out_each_group_by_hand():
+def test_intervals_are_those_of_leaving_out_each_episode_by_hand():
     episodes = random_episodes(0, 60)
     returns = np.array([e["r"] @ 0.9 ** np.arange(len(e["r"])) for e in episodes])
-    kept = [np.flatnonzero(np.arange(60) % 20 != group) for group in range(20)]
+    kept = [np.flatnonzero(np.arange(60) != episode) for episode in range(60)]
     without = [by_loops([episodes[i] for i in rows], 0.9) for rows in kept]
     for name, entry in from_columns(batch_of(episodes), 7, gamma=0.9).items():
         shifts = np.array([terms[name].mean() for terms in without]) - entry["v_target"]
         own = np.array([returns[rows].mean() for rows in kept]) - returns.mean()
         for middle, moves, interval in (("v_target", shifts, "interval"), ("v_delta", shifts - own, "delta_interval")):
-            expected = stats.t.interval(0.95, 19, entry[middle], np.sqrt(19 / 20 * moves @ moves))
-            assert entry[interval] == pytest.approx(expected)
+            plain = stats.t.interval(0.95, 59, entry[middle], np.sqrt(59 / 60 * moves @ moves))
+            assert entry[interval] == pytest.approx(intervals.leaning(plain, -moves * np.sqrt(59 / 60)))
         assert (entry["v_behavior"], entry["v_behavior_std"]) == pytest.approx((returns.mean(), returns.std()))
         assert entry["v_delta"] == pytest.approx(entry["v_target"] - returns.mean())
 
@@ -123,6 +126,7 @@ def test_episodes_of_5000_steps_give_finite_results(gamma):
 def test_long_episodes_keep_fewer_groups_and_the_same_values(monkeypatch):
     episodes = random_episodes(1, 45, longest=40)
     whole = from_columns(batch_of(episodes), gamma=1.0)
+    monkeypatch.setattr(weighting, "_CELLS", 200)
     monkeypatch.setattr(weighting, "_MOST_CELLS", 200)
     one, many = (from_columns(batch_of(episodes), size, gamma=1.0) for size in (45, 1))
     for name in ("snpdis", "sndr"):
@@ -131,7 +135,9 @@ def test_long_episodes_keep_fewer_groups_and_the_same_values(monkeypatch):
         assert one[name]["interval"] != pytest.approx(whole[name]["interval"])
     step = np.arange(10**6)
     monkeypatch.undo()
-    assert weighting.TimeWeights(0.0 * step, step % 20, step, 10**6).sums(1.0 * step)["sums"].nbytes <= 32e6
+    grouping = Grouping(step % 20, weighting.groups_for(10**6))
+    kept = weighting.TimeWeights(0.0 * step, grouping, grouping.place, step, 10**6).sums(1.0 * step)
+    assert kept["groups"]["sums"].nbytes <= 32e6
 
 
 def test_one_episodes_extreme_ratios_do_not_reach_the_next():

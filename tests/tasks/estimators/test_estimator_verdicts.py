@@ -43,21 +43,24 @@ def test_a_far_target_on_narrow_cliff_data_is_unreliable_for_all_seven(tmp_path,
 
 def test_broad_data_defeats_weights_and_not_the_table(tmp_path):
     data = stored(known_tasks.cliff().sample(CliffPolicy(0.8).probs, 500, 0), tmp_path)
-    result = rb.estimate(data, CliffPolicy(0.2))
-    assert result.details["recommended"] == "dm"
+    assert "assume: [markov]" in reasons(rb.estimate(data, CliffPolicy(0.2)), "dm")
+    result = rb.estimate(data, CliffPolicy(0.2), assume="markov")
+    assert (result.details["recommended"], result.details["assumes"][0]) == ("dm", "markov")
     assert result["dm"]["v_target"] == pytest.approx(solve_cliff(0.2, 0.99).value, rel=1e-3)
     assert all("effective sample size" in reasons(result, name) for name in WEIGHTED)
 
 
 def test_trusted_intervals_hold_the_truth_on_random_tasks(tmp_path):
-    held = []
+    held, errors = [], []
     for seed in range(20):
         task, behavior, target = known_tasks.random_task(seed, limit=[None, 4][seed % 2])
         result = rb.estimate(stored(task.sample(behavior, 400, seed), tmp_path), TablePolicy(target), gamma=task.gamma)
         trusted = [entry for entry in result.to_dict().values() if entry["verdict"] == "trusted"]
         held += [entry["interval"][0] < task.value(target) < entry["interval"][1] for entry in trusted]
+        errors += [(entry["v_target"] - task.value(target)) / entry["stderr"] for entry in trusted]
     assert len(held) > 0.9 * 7 * 20
-    assert 0.88 < np.mean(held) < 1
+    assert np.mean(held) > 0.88
+    assert 0.6 < np.std(errors) < 1.3  # So they do not hold merely by being wide.
 
 
 @pytest.mark.parametrize(("rare", "words"), [(0.0, "never does"), (1e-4, "almost never does")])

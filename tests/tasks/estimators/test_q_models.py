@@ -68,7 +68,7 @@ def test_both_meanings_of_truncation(tmp_path, q_model):
     data, endless = stored(task.sample(behavior, 3000, 0), tmp_path, 1000), replace(task, limit=None)
     assert endless.value(target) > 1.25 * task.value(target)
     stop, bootstrap = (
-        rb.estimate(data, TablePolicy(target), gamma=0.8, truncation=truncation, q_model=q_model)
+        rb.estimate(data, TablePolicy(target), gamma=0.8, truncation=truncation, q_model=q_model, assume="markov")
         for truncation in ("stop", "bootstrap")
     )
     assert (stop.details["horizon"], bootstrap.details["horizon"]) == (3, None)
@@ -248,7 +248,8 @@ def test_logs_with_no_probabilities_get_dm_and_with_a_behavior_model_all_seven(t
     batch = task.sample(behavior, 3000, 0)
     data = stored(without(batch, "log_prob", "action_probs"), tmp_path, 1000)
     direct = rb.estimate(data, TablePolicy(target), gamma=0.9)
-    assert (list(direct.to_dict()), direct.details["recommended"]) == (["dm"], "dm")
+    assert (list(direct.to_dict()), direct.details["recommended"]) == (["dm"], None)
+    assert "assume: [markov]" in direct["dm"]["reasons"][0]
     assert "behavior: estimate" in direct.details["skipped"]["sndr"]
     result = rb.estimate(data, TablePolicy(target), gamma=0.9, behavior="estimate")
     logged = rb.estimate(stored(batch, tmp_path), TablePolicy(target), gamma=0.9)

@@ -1,6 +1,7 @@
 import math
 import tracemalloc
 
+import intervals
 import known_tasks
 import numpy as np
 import pytest
@@ -124,7 +125,7 @@ def test_each_element_of_a_vector_has_its_own_kind_of_interval():
     values = np.array([[0, 2.5], [1, 0.5], [1, 4.0], [1, 1.0]])
     (flag_low, low), (flag_high, high) = Moments.of(values).interval()
     assert (flag_low, flag_high) == pytest.approx(tuple(stats.binomtest(3, 4).proportion_ci(method="wilson")))
-    assert (low, high) == pytest.approx(tuple(stats.ttest_1samp(values[:, 1], 0).confidence_interval()))
+    assert (low, high) == pytest.approx(tuple(intervals.of_mean(values[:, 1])))
     assert Moments.of(values[:1]).interval() is None
 
 

@@ -1,5 +1,6 @@
 import itertools
 
+import intervals
 import numpy as np
 import pytest
 from scipy import stats
@@ -28,14 +29,14 @@ def test_identical_policies_are_seldom_called_different(draw, sizes):
     assert at_most_one_in_twenty([means.paired_difference(a, b[: len(a)], alpha=0.05).sign != 0 for a, b in samples])
 
 
-def test_intervals_are_scipys():
+def test_intervals_are_scipys_with_the_allowance_for_skew():
     rng = np.random.default_rng(1)
     a, b, wide = rng.normal(size=30), rng.normal(1, size=30), rng.normal(0, 5, size=8)
-    paired, welch = stats.ttest_rel(b, a), stats.ttest_ind(wide, a, equal_var=False)
-    assert means.paired_difference(a, b, alpha=0.1).interval == pytest.approx(paired.confidence_interval(0.9))
-    assert means.independent_difference(a, wide, alpha=0.05).interval == pytest.approx(welch.confidence_interval())
+    paired, welch = intervals.of_mean(b - a, 0.9), intervals.of_difference(a, wide, equal_var=False)
+    assert means.paired_difference(a, b, alpha=0.1).interval == pytest.approx(paired)
+    assert means.independent_difference(a, wide, alpha=0.05).interval == pytest.approx(welch)
     narrow = wide / 50
-    student = stats.ttest_ind(narrow, a).confidence_interval()
+    student = intervals.of_difference(a, narrow)
     assert means.independent_difference(a, narrow, alpha=0.05).interval == pytest.approx(student)
 
 

@@ -1,0 +1,81 @@
+"""How often a trusted interval misses, on each kind of log that can mislead: `python benchmarks/verdicts.py [RUNS]`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+import hard_logs
+
+FIRST_SEED = 100_000  # The tests use the low ones.
+HEADER = "| Log | Runs | Answered | Recommended misses | Worst estimator misses |\n|---|---|---|---|---|"
+
+
+def logs(make, runs):
+    return (make(np.random.default_rng(FIRST_SEED + run)) for run in range(runs))
+
+
+def misses(entry, truth, interval="interval"):
+    return entry["verdict"] == "trusted" and not entry[interval][0] <= truth <= entry[interval][1]
+
+
+def study(title, kinds, runs):
+    """Each share is of all runs."""
+    print(f"\n{title}\n\n{HEADER}", flush=True)
+    answered = missed = 0
+    for name, make in kinds.items():
+        recommended, by_estimator = [], []
+        for log in logs(make, runs):
+            [answer] = log.answers()
+            by_estimator.append([misses(entry, log.truth) for entry in answer["estimates"].values()])
+            if best := answer["details"]["recommended"]:
+                recommended.append(misses(answer["estimates"][best], log.truth))
+        shares = len(recommended) / runs, sum(recommended) / runs, np.mean(by_estimator, axis=0).max()
+        print(f"| {name} | {runs} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+        answered, missed = answered + len(recommended), missed + sum(recommended)
+    print(f"\nOf the {answered:,} recommended intervals, {1 - missed / answered:.1%} hold.", flush=True)
+
+
+def winner_of_twenty(runs):
+    held = []
+    for log in logs(hard_logs.twenty_equals, runs):
+        winner = min(log.answers(), key=lambda answer: answer["details"]["ranking"]["rank"])
+        entry = winner["estimates"][winner["details"]["recommended"]]
+        held.append([not misses(entry, log.truth, kind) for kind in ("interval", "joint_interval")])
+    own, joint = np.mean(held, axis=0)
+    print(f"\nThe best of 20 equal targets, {runs} runs: its own interval holds {own:.1%}, its joint one {joint:.1%}.")
+
+
+def daily_gate(runs, days=60, rows=200):
+    """A gate that the value is at least what it is. A look is needed only where the value is well above that."""
+    passed = []
+    for log in logs(lambda rng: hard_logs.clicks(rng, days * rows), runs):
+        weight = np.where(log.rows["obs"] == log.rows["action"], 0.7, 0.1) / log.rows["prob"]
+        noise = (weight * (log.rows["reward"] - log.truth)).to_numpy()
+        scores = (noise.cumsum() / np.sqrt((noise**2).cumsum()))[rows - 1 :: rows]
+        looks = [
+            replace(log, rows=log.rows[: rows * (day + 1)]) for day in np.argsort(-scores)[:6] if scores[day] > 1.5
+        ]
+        passed.append([any(_passes(look.given(intervals=kind)) for look in looks) for kind in ("fixed", "anytime")])
+    fixed, anytime = np.mean(passed, axis=0)
+    print(
+        f"\nA gate on each of {days} days, {runs} runs: it passes falsely in {fixed:.1%}, or {anytime:.1%} if anytime."
+    )
+
+
+def _passes(log):
+    [answer] = log.answers()
+    best = answer["details"]["recommended"]
+    return bool(best) and answer["estimates"][best]["interval"][0] >= log.truth
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[1]) if sys.argv[1:] else 200
+    study("Sound logs", hard_logs.CONTROLS, count)
+    study("Hard logs", hard_logs.HARD, count)
+    study("Logs that no threshold was chosen on", hard_logs.UNTUNED, count)
+    winner_of_twenty(count // 2)
+    daily_gate(2 * count)
+    study("With a network as the Q-model", hard_logs.WITH_NETWORKS, count // 5)

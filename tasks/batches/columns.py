@@ -1,0 +1,127 @@
+"""A dataset's columns under the names that users know them by, and one value of a column for each episode.
+
+One feature of an observation vector is a column too, named as `obs[2]`.
+"""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Bools, Floats, Ints, dimension
+from ...storage.errors import InputError, suggest
+from ...storage.layout import SAMPLING_WEIGHT, Layout
+from ...storage.logs.ingest.roles import fold
+from ...storage.spaces import leaves
+from ..statistics.groups import hashed_keys
+
+# Where an import stores the column that it took for a role.
+_STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}
+_ELEMENT = re.compile(r"(obs[^\[]*)\[(\d+)\]")
+_PEOPLE = "user|customer|client|patient|subject|account|member|visitor|household|student|player|participant|person"
+_UNIT_NAME = re.compile(rf"({_PEOPLE})(id|key|uuid|hash)?|(u|device|session|cookie|driver|vehicle|robot)id")
+
+
+def find_column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = (), *, features: bool = False) -> str:
+    """The stored name of a column that holds one value a row, or else `shape` of them.
+
+    Args:
+        key: The job key that names it, for messages.
+        features: Whether an element of an observation vector will do.
+    """
+    known = [column for column in layout.columns if not column.startswith("has.") and dimension(column) != "report"]
+    spellings = name, f"info.{name}", f"episode.{name}", f"obs.{name}"
+    exact = [spelling for spelling in spellings if spelling in known]
+    alike = [column for column in known if fold(column) in map(fold, spellings)]
+    elements = dict(_features(layout)) if features else {}
+    if not exact and (element := next((own for given, own in elements.items() if fold(given) == fold(name)), None)):
+        return element
+    roles = layout.notes.get("import", {}).get("columns", {})
+    alike = alike or [own for role, own in _STORED.items() if own in known and fold(roles.get(role, "")) == fold(name)]
+    if not exact and len(alike) != 1:
+        raise InputError(f"{key}: the dataset has no column {name!r}. {suggest(name, [*known, *elements])}")
+    found = (exact or alike)[0]
+    if layout.columns[found].shape not in ((), shape):
+        raise InputError(f"{key}: {found} must hold one value in each row, but it is {layout.columns[found]}.")
+    return found
+
+
+def _features(layout: Layout) -> Iterator[tuple[str, str]]:
+    """Each named element of an observation vector, and its name as a column."""
+    for column, leaf in (leaves(layout.spaces["obs"], "obs") if "obs" in layout.spaces else {}).items():
+        if column in layout.columns and len(layout.columns[column].shape) == 1:
+            yield from ((given, f"{column}[{place}]") for place, given in enumerate(leaf.get("names", ())))
+
+
+def stored_column(name: str) -> str:
+    """The column to read for this one."""
+    return match[1] if (match := _ELEMENT.fullmatch(name)) else name
+
+
+def episode_values(batch: Batch, name: str, *, last: bool = False) -> tuple[Array, Bools]:
+    """[episode] the column at the first step, or at the last one that has a value, and whether there is one.
+
+    Codes stay codes: see `decoded`.
+    """
+    column, match = stored_column(name), _ELEMENT.fullmatch(name)
+    values, present = batch[column], batch.present(column)
+    values = values[:, int(match[2])] if match else values
+    if values.dtype.kind == "f":
+        present = present & ~np.isnan(values)
+    if dimension(column) != "step":
+        return values, present
+    rows = batch.first_row
+    if last:
+        rows = np.maximum(np.maximum.reduceat(np.where(present, np.arange(batch.steps), 0), rows), rows)
+    return values[rows], present[rows]
+
+
+def decoded(batch: Batch, name: str, values: Array) -> Array:
+    """Some of a column's values, with any codes as the text that they stand for."""
+    return np.array(batch.labels[name], dtype=object)[values] if name in batch.labels else values
+
+
+def unit_keys(batch: Batch, unit: str | None, *, required: bool = True) -> Ints:
+    """[episode] a hash of its number or, with a `unit` column, of that column's first value.
+
+    An episode with no such value is refused or, if none is `required`, is a unit by itself.
+    """
+    own = hashed_keys(batch.index)
+    if unit is None:
+        return own
+    values, present = episode_values(batch, unit)
+    if required and not present.all():
+        raise InputError(f"episode {batch.index[np.argmin(present)]}: {unit} has no value, so its unit is unknown.")
+    if unit in batch.labels:
+        return np.where(present, hashed_keys(np.array(batch.labels[unit], dtype=object))[values], own)
+    return np.where(present, hashed_keys(values), own)
+
+
+def likely_unit(layout: Layout) -> str | None:
+    """A log's column whose name says that it is a user's id or the like."""
+    if "import" not in layout.notes:
+        return None
+    scalars = {name: name for name, column in layout.columns.items() if not column.shape and name[:4] != "has."}
+    named = (scalars | dict(_features(layout))).items()
+    return next((column for given, column in named if _UNIT_NAME.fullmatch(_letters(given))), None)
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^a-z]", "", name.rpartition(".")[2].lower())
+
+
+def short_name(layout: Layout, column: str) -> str:
+    """The name that a user would type for a stored column."""
+    features = {own: given for given, own in _features(layout)}
+    return features.get(column) or re.sub(r"^(info|episode|obs)\.", "", column)
+
+
+def sampling_weight_column(layout: Layout) -> str | None:
+    """The column that says how many episodes each one stands for, if the log has that role."""
+    has_role = "weight" in layout.notes.get("import", {}).get("columns", {})
+    return SAMPLING_WEIGHT if has_role and SAMPLING_WEIGHT in layout.columns else None
+
+
+def sampling_weights(batch: Batch, column: str | None) -> Floats | None:
+    """[episode]"""
+    return None if column is None else batch[column].astype(np.float64, copy=False)
