@@ -73,6 +73,12 @@ def select(name: str, manifests: Mapping[str, Manifest]) -> list[Manifest]:
     return found
 
 
+def sweep_tags(manifest: Manifest) -> dict[str, str]:
+    """The tags that stand in a sweep member's name, without those that the job's `tags` gave it."""
+    member = f",{manifest.name.partition('/')[2].partition('/')[0]},"
+    return {key: value for key, value in manifest.tags.items() if f",{key}={value}," in member}
+
+
 def step_number(manifest: Manifest, tag: str | None) -> int | None:
     """A checkpoint's step, from text such as 20000, 2e4 or 20k."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)([kKmM]?)", manifest.tags.get(tag or "", ""))
@@ -84,8 +90,8 @@ def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[M
     runs: dict[str, list[tuple[int, Manifest]]] = {}
     for manifest in members:
         tag, name = roles.of(manifest.tags).step, manifest.name
-        if (step := step_number(manifest, tag)) is not None:
-            kept = ",".join(f"{key}={value}" for key, value in manifest.tags.items() if key != tag)
+        if (step := step_number(manifest, tag)) is not None and tag in sweep_tags(manifest):
+            kept = ",".join(f"{key}={value}" for key, value in sweep_tags(manifest).items() if key != tag)
             name = "/".join(filter(None, [family(manifest.name), kept, *name.split("/")[2:]]))
         runs.setdefault(name, []).append((step or 0, manifest))
     return {name: [manifest for _, manifest in sorted(run, key=lambda pair: pair[0])] for name, run in runs.items()}

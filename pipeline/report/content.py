@@ -15,7 +15,7 @@ from ..engine.records import now
 from .candidates import Candidate, Roles, step_number
 from .comparison import Criterion, full_metric_name
 from .episodes import extreme_episodes
-from .findings import contender, contests, estimate_findings, ranking
+from .findings import contests, curve_name, estimate_findings, ranking
 from .sources import RETURN, Sources, environment
 from .wording import short
 
@@ -137,7 +137,7 @@ def _curves(sources: Sources, manifests: Sequence[Manifest], first: str, roles: 
     for manifest in manifests:
         step, summary = step_number(manifest, roles.of(manifest.tags).step), sources.summary(manifest)
         if step is not None and summary:
-            where = environment(manifest), contender(manifest, roles)
+            where = environment(manifest), curve_name(manifest, roles)
             series.setdefault(where, {}).setdefault(step, []).append(summary)
     curves: dict[str, Any] = {first: {}}
     for (place, name), steps in series.items():

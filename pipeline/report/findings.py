@@ -8,7 +8,7 @@ from ...storage.manifest import Manifest
 from ...storage.names import family
 from ..display.estimate_words import assumptions
 from ..display.text import as_sentence, counted, number, span
-from .candidates import Candidate, Roles, resolve_candidate, step_number
+from .candidates import Candidate, Roles, resolve_candidate, step_number, sweep_tags
 from .comparison import Comparer, Criterion
 from .sources import Sources, environment
 from .wording import TOO_CLOSE, short, signed
@@ -18,12 +18,22 @@ def contender(manifest: Manifest, roles: Roles) -> str:
     """The name of the policy or method that a dataset is a checkpoint, run or task of."""
     found = roles.of(manifest.tags)
     varying = found.unit, found.task, None if step_number(manifest, found.step) is None else found.step
-    parts = [f"{key}={value}" for key, value in manifest.tags.items() if key not in varying]
+    parts = [f"{key}={value}" for key, value in sweep_tags(manifest).items() if key not in varying]
     return "/".join(filter(None, [family(manifest.name), ",".join(parts), _agent(manifest)]))
 
 
+def curve_name(manifest: Manifest, roles: Roles) -> str:
+    """As `contender`. Datasets with a step under `tags` go together if their names differ only in the last number."""
+    name, step = contender(manifest, roles), roles.of(manifest.tags).step
+    if step in sweep_tags(manifest):
+        return name
+    root, slash, member = name.partition("/")
+    others = [f"{key}={tag}" for key, tag in manifest.tags.items() if key != step and key not in sweep_tags(manifest)]
+    return " ".join([re.sub(r"\d+(?=\D*$)", "*", root) + slash + member, *others])
+
+
 def _agent(manifest: Manifest) -> str:
-    return "/".join(manifest.name.split("/")[2 if manifest.tags else 1 :])
+    return "/".join(manifest.name.split("/")[2 if sweep_tags(manifest) else 1 :])
 
 
 def contests(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Candidate]]:

@@ -78,7 +78,12 @@ class Sources:
         """Whether its sweep has since run without it, as when its checkpoint was deleted."""
         own = self.runs.get(manifest.name)
         fellows = (run for name, run in self.runs.items() if family(name) == family(manifest.name))
-        return own is not None and bool(manifest.tags) and any(run["id"] > own["id"] for run in fellows)
+        return (
+            own is not None
+            and bool(manifest.tags)
+            and "/" in manifest.name
+            and any(run["id"] > own["id"] for run in fellows)
+        )
 
     def computed_at(self, manifest: Manifest) -> float:
         """When the dataset's result was recorded, in seconds since 1970."""
