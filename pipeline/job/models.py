@@ -93,7 +93,8 @@ class QModelSection(UserModel):
         implied = "columns" if self.q_column else "regressor" if regressor else "neural"
         settings = {key: value for key, value in self if key not in _USER_MODEL}
         settings |= {"module": module, "regressor": regressor, "hidden_sizes": tuple(self.hidden_sizes)}
-        return QModel(**settings | {"type": self.type or (implied if self.model_fields_set else None)})
+        settings["type"] = self.type or (implied if self.model_fields_set else None)
+        return QModel(**settings)
 
 
 def _expand_model(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The answers that lead a report: which policy is best, and what each estimate says."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

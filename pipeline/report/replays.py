@@ -96,7 +96,9 @@ def replay_episodes(
         path = video.with_stem(f"{video.stem}-{episode}") if video and len(episodes) > 1 else video
         with ExitStack() as exits:
             [simulator] = exits.enter_context(spec.opened(**overrides))
-            hooks = {} if path is None else {"on_state": exits.enter_context(recording(simulator, path))}
+            hooks: dict[str, Any] = (
+                {} if path is None else {"on_state": exits.enter_context(recording(simulator, path))}
+            )
             mismatch = replay_episode(simulator, batch, tolerance=tolerance, **hooks)
         about = {"episode": episode, "seed": batch["seed"][0], "steps": batch.steps, "return": batch["reward"].sum()}
         outcomes.append(about | {"first_difference": mismatch and vars(mismatch), "video": path and str(path)})

@@ -40,7 +40,7 @@ class Samples:
         self._sources.present(manifest, metric)  # Refuses a metric that it lacks.
         values, sizes = self._sources.values(manifest)[metric], self._sizes(manifest.name)
         has_value = ~np.isnan(values)
-        limits = self.limits(manifest, metric) or (other and self.limits(other, metric))
+        limits = self.limits(manifest, metric) or (None if other is None else self.limits(other, metric))
         units = self._keys(manifest, metric, other)[has_value]
         return mean_by_unit(values[has_value], units, None if sizes is None else sizes[has_value], limits)
 

@@ -5,6 +5,8 @@ table's estimate goes wrong: the earlier actions, as their ratios, the step's nu
 varies within a cell if the behavior saw more than the observation or changed over time. Passing proves nothing.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from ...storage.batch import Batch, Floats
@@ -20,19 +22,21 @@ _PAIRS = np.triu_indices(_FEATURES)
 
 def markov_sums(inputs: Inputs, table: TableSteps) -> GroupSums:
     """[cell, column] Σ 1, r², δ and δ², then Σ f, f δ and f δ² for each feature f, then Σ f g δ² for each pair."""
-    features = dict(enumerate(_features(inputs, table)))
+    features = _features(inputs, table)
     grouping = Grouping(table.cell)
     residual, squares = table.residual, table.residual**2
     nothing = np.zeros(len(grouping.keys))
 
-    def added(terms: Floats | None, *factors: Floats | None) -> Floats:
-        if terms is None or any(factor is None for factor in factors):
+    def added(*factors: Floats | None) -> Floats:
+        """[cell] sums of their product."""
+        known = [factor for factor in factors if factor is not None]
+        if len(known) < len(factors):
             return nothing
-        return np.asarray(np.bincount(grouping.place, np.prod([terms, *factors], axis=0), len(nothing)), np.float64)
+        return np.asarray(np.bincount(grouping.place, reduce(np.multiply, known), len(nothing)), np.float64)
 
     columns = [added(terms) for terms in (np.ones_like(residual), inputs.reward**2, residual, squares)]
     for factors in ((), (residual,), (squares,)):
-        columns += [added(feature, *factors) for feature in features.values()]
+        columns += [added(feature, *factors) for feature in features]
     columns += [added(features[first], features[second], squares) for first, second in zip(*_PAIRS, strict=True)]
     return grouping.holding(np.stack(columns, axis=1))
 
@@ -48,7 +52,7 @@ def _features(inputs: Inputs, table: TableSteps) -> list[Floats | None]:
     previous = np.roll(ratio - 1, 1)
     previous[batch.first_row] = 0.0
     history = previous, _fading_sums(previous, batch), running_sums(previous, batch), batch.time
-    return [logged, *(ratio * feature for feature in history)]
+    return [logged, *(np.asarray(ratio * feature) for feature in history)]
 
 
 def _fading_sums(values: Floats, batch: Batch) -> Floats:

@@ -36,11 +36,12 @@ def take_probe(sources: Sequence[Source], policies: Sequence[PolicySpec]) -> dic
 def ask(probe: Mapping[str, Any], policies: Sequence[PolicySpec]) -> Answers:
     """What each policy, freshly loaded, says of the probe."""
     labels = {name: tuple(table) for name, table in probe["labels"].items()}
-    batch, answers = Batch(probe["columns"], labels, probe["spaces"]), {}
+    batch = Batch(probe["columns"], labels, probe["spaces"])
+    answers: Answers = {}
     for place, policy in enumerate(policies):
         assert policy.code is not None
         scores = score_target(batch, Target(replace(policy, code=policy.code.fresh())), _WITH_DRAWS)
-        choices = scores["draws"] or {"probs": scores["probs"] if scores["log_prob"] is None else scores["log_prob"]}
+        choices = {"log_prob": scores["log_prob"], **(scores["draws"] or {})}
         answers |= {f"{place}.{name}": values for name, values in choices.items() if values is not None}
         if scores["probs"] is not None:
             answers[f"{place}.favorite"] = scores["probs"] @ np.linspace(0, 1, scores["probs"].shape[1])

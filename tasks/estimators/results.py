@@ -55,7 +55,7 @@ def answer(spec: EstimateSpec, request: Request, models: Models, merged: ShardSu
     scopes = {scope: sums for scope, sums in scopes.items() if sums["behavior"]["groups"]["sums"][:, 0].any()}
     if not scopes:
         raise InputError("there are no finished episodes to estimate from.")
-    answers = []
+    answers: list[dict[str, Any]] = []
     for reward, own in spec.by_reward().items():
         judged: dict[Scope, _Judged] = {}
         for scope in (scope for scope in scopes if scope == Scope(scope.target, reward)):
@@ -152,7 +152,7 @@ class _Family:
         estimate, delta, behavior = finding.estimate, own.gain(name), mean_of(own.sums["behavior"]).value
         terms = facts.sums[name].get("terms")
         is_weighted = bool(finding.estimator.needs & {"weights", "kernel"})
-        entry = {
+        entry: dict[str, Any] = {
             "v_target": estimate.value,
             "v_target_std": estimate.stderr * math.sqrt(facts.episodes) if terms is None else _std(terms),
             "v_behavior": behavior,

@@ -67,8 +67,8 @@ class Selection:
             chosen.metrics[name] = Metric(name, (column,), "last", ("mean", "min", "max"))
         chosen.metrics |= own
         for metric in WHERE_POSSIBLE:
-            column = chosen._columns.get(metric.of[0])
-            if column is not None and not (column.is_text or column.shape):
+            stored = chosen._columns.get(metric.of[0])
+            if stored is not None and not (stored.is_text or stored.shape):
                 chosen.metrics.setdefault(metric.name, metric)
         named = next((metric.unit for metric in own.values() if metric.unit), None)
         chosen._apply_design(named or (unit and find_column(chosen._layout, unit, "unit", features=True)))
