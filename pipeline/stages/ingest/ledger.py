@@ -51,14 +51,17 @@ class Ledger:
             return None
         general = [LogSchema.from_json(schema) for schema in data.pop("general")]
 
-        def schema(
-            name: str, kind: int, first_step: int, newest: float | None, tally: Tally | None = None
-        ) -> LogSchema:
-            return replace(general[kind], origin=name, first_step=first_step, newest=newest, tally=tally or {})
+        plain: dict[tuple[int, int], LogSchema] = {}
 
-        schemas = {
-            name: {a: schema(name, *facts) for a, facts in own.items()} for name, own in data.pop("forms").items()
-        }
+        def schema(name: str, kind: int, first: int, newest: float | None, tally: Tally | None = None) -> LogSchema:
+            if newest is not None or tally:
+                return replace(general[kind], origin=name, first_step=first, newest=newest, tally=tally or {})
+            if (kind, first) not in plain:  # Thousands of files may share one.
+                plain[kind, first] = replace(general[kind], origin=name, first_step=first, newest=None, tally={})
+            return plain[kind, first]
+
+        forms = data.pop("forms")
+        schemas = {name: {agent: schema(name, *facts) for agent, facts in own.items()} for name, own in forms.items()}
         files = {name: Seen(*seen) for name, seen in data.get("files", {}).items()}
         return Ledger(**{**data, "schemas": schemas, "files": files})
 

@@ -28,6 +28,12 @@ _NO_LOGS = "holds no file with the name of a log, such as .csv or .parquet."
 _CLOCK_RESOLUTION_NS = 2 * 10**9
 
 
+class _Found(NamedTuple):
+    path: str
+    is_folder: bool
+    is_link: bool
+
+
 def find_logs(
     patterns: Sequence[str], resolver: Resolver, where: str, *, any_name: bool = False
 ) -> dict[str, Location]:
@@ -58,38 +64,38 @@ def _on_disk(pattern: str, resolver: Resolver, where: str, any_name: bool) -> It
         raise InputError(f"{where}: {full} {_NO_LOGS}" if full.is_dir() else f"{where}: nothing matches {full}.")
     is_absolute = os.path.isabs(os.path.expanduser(pattern))
     parents: dict[str, tuple[str, str]] = {}
-    for log, is_folder in logs:
+    for log, is_folder, is_link in logs:
         parent, own = os.path.split(log)
         if parent not in parents:
             shown = parent if is_absolute else os.path.relpath(parent, resolver.folder)
             prefix = "" if shown == "." else os.path.join(shown, "").replace(os.sep, "/")
             parents[parent] = os.path.join(os.path.realpath(parent), ""), prefix
-        real = os.path.realpath(log) if os.path.islink(log) else parents[parent][0] + own
+        real = os.path.realpath(log) if is_link else parents[parent][0] + own
         yield real + os.sep * is_folder, parents[parent][1] + own, log
 
 
-def _logs_at(path: str, any_name: bool) -> list[tuple[str, bool]]:
-    """The logs at a path that the job names, each with whether it is a folder."""
+def _logs_at(path: str, any_name: bool) -> list[_Found]:
+    """The logs at a path that the job names."""
     if path.endswith(_JOURNALS):
         return []
     if path.endswith(_MINARI_FILES) and is_dataset_folder(Path(path).parent):
-        return [(os.path.dirname(path), True)]
+        return [_Found(os.path.dirname(path), True, os.path.islink(os.path.dirname(path)))]
     if not os.path.isdir(path):
-        return [(path, False)]
+        return [_Found(path, False, os.path.islink(path))]
     below = list(_below(path))
-    files = set(_among_logs([log for log, is_folder in below if not is_folder], any_name))
-    return [(log, is_folder) for log, is_folder in below if is_folder or log in files]
+    files = set(_among_logs([log.path for log in below if not log.is_folder], any_name))
+    return [log for log in below if log.is_folder or log.path in files]
 
 
-def _below(folder: str) -> Iterator[tuple[str, bool]]:
+def _below(folder: str) -> Iterator[_Found]:
     if is_dataset_folder(Path(folder)):
-        yield folder, True
+        yield _Found(folder, True, os.path.islink(folder))
     elif os.path.isfile(os.path.join(folder, "meta", "info.json")) and os.path.isdir(os.path.join(folder, "data")):
         yield from _below(os.path.join(folder, "data"))  # LeRobot keeps tables that are no steps in `meta`.
     elif not os.path.exists(os.path.join(folder, "store.json")):
         for child in list(os.scandir(folder)):
             if not _is_hidden(child.name):
-                yield from _below(child.path) if child.is_dir() else [(child.path, False)]
+                yield from _below(child.path) if child.is_dir() else [_Found(child.path, False, child.is_symlink())]
 
 
 def _is_hidden(name: str) -> bool:
@@ -181,14 +187,14 @@ class Logs:
 
     def _look_at(self, name: str, earlier: Seen | None) -> Seen:
         location = self.locations[name]
-        is_plain = isinstance(location, str) and format_by_name(location) is not None
-        now = stamp(location) if is_plain and isinstance(location, str) else None
+        now = stamp(location) if isinstance(location, str) else None
         if earlier is not None and now is not None and earlier.stamp == list(now):
             return earlier
         # A file written just now could change again, and keep its stamp.
         is_old = now is not None and time.time_ns() - now[-1] > _CLOCK_RESOLUTION_NS
         files = self._files[name] = files_of(location, self._resolver)
-        is_one_file = [file.path for file in files] == [location]
+        # A folder's stamp says nothing of its files, nor a database's of its journal.
+        is_one_file = isinstance(location, str) and format_by_name(location) and [f.path for f in files] == [location]
         return Seen(digest_of(location, files), list(now) if now and is_old and is_one_file else None)
 
     def files(self, name: str) -> tuple[File, ...]:

@@ -114,7 +114,7 @@ def merge_schemas(schemas: Iterable[LogSchema]) -> LogSchema:
     given = list(schemas)
     merged = given[0]
     for before, schema in pairwise(given):
-        if schema.general() != before.general():
+        if schema is not before and schema.general() != before.general():
             merged = _merge(merged, schema)
     newest = max((schema.newest for schema in given if schema.newest is not None), default=None)
     tally: dict[str, Counter[str]] = {}

@@ -136,4 +136,4 @@ def test_a_sheet_of_robot_trials_goes_to_compare(write):
     ]
     found = rb.import_logs(write("trials.csv", "Policy,Success\n" + "".join(rows)), columns={"agent": "policy"})
     assert {name: np.mean(returns(data)) for name, data in found.items()} == {"new": 0.9, "old": 0.15}
-    assert "0.75" in str(rb.compare([found["old"], found["new"]]))
+    assert "0.75" in str(rb.compare(found["old"].store, "default/old", "default/new"))
