@@ -84,7 +84,7 @@ def dry_run_job(job: Job, folder: Path, options: Options, store: str | None = No
 
 
 def _decisions(job: Job, session: Session) -> dict[str, Any]:
-    metrics = Metrics(job.metrics, job.presets, session, job.datasets)
+    metrics = Metrics(job.metrics, job.presets, session, job.datasets, job.units)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     answer: dict[str, Any] = {"store": session.store.location, "datasets": {}, "estimates": {}}
     for name, producer in producers_for(job, session).items():
@@ -95,7 +95,10 @@ def _decisions(job: Job, session: Session) -> dict[str, Any]:
             wanted = estimate.section.dataset
             if belongs(name, wanted) or belongs(wanted, name):
                 used = [manifest for manifest in manifests if belongs(manifest.name, wanted)]
-                plans = [estimate.estimate(manifest, label + manifest.name.removeprefix(wanted)) for manifest in used]
+                plans = [
+                    estimate.estimate(manifest, label + manifest.name.removeprefix(wanted), dry_run=True)
+                    for manifest in used
+                ]
                 answer["estimates"][label + name[len(wanted) :]] = _decision(plans, session)
     return answer
 

@@ -123,7 +123,7 @@ def _are_settled(policies: Iterable[PolicySpec], session: Session) -> bool:
 
 def run_job(job: Job, session: Session) -> Result:
     """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
-    metrics = Metrics(job.metrics, job.presets, session, job.datasets)
+    metrics = Metrics(job.metrics, job.presets, session, job.datasets, job.units)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     estimates = {name: estimate for name, estimate in estimates.items() if _are_settled(estimate.policies, session)}
     producers = producers_for(job, session)
