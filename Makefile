@@ -1,7 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-CORE_TESTS := tests/storage
+# For `make test-lowest`: tests that lean on other packages.
+CORE_TESTS := tests/storage/logs/formats/test_array_logs.py tests/storage/logs/formats/test_table_logs.py \
+	tests/storage/test_shards.py tests/storage/test_stored_formats.py \
+	tests/tasks/environments tests/tasks/rollout/test_rollouts.py tests/tasks/rollout/test_agents.py \
+	tests/pipeline/job/test_bad_jobs.py tests/pipeline/run tests/pipeline/stages/ingest/test_logs_in_and_out.py \
+	tests/pipeline/engine/test_cluster_file.py tests/pipeline/report/test_unusual_reports.py \
+	tests/pipeline/report/test_tensorboard_events.py
 
 .PHONY: demo test test-manual test-simulators test-newest test-lowest test-cluster lint docs bench
 
@@ -63,7 +69,7 @@ bench: .venv/.simulators
 .venv-lowest/.rollbook: pyproject.toml .ci/lowest.py | .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/python .ci/lowest.py > .venv-lowest/requirements.txt
-	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --only-binary :all: \
+	$(BIN)/uv pip install --quiet --python .venv-lowest --compile-bytecode --resolution lowest-direct --only-binary :all: \
 		--requirement .venv-lowest/requirements.txt
 	$(BIN)/uv pip install --quiet --python .venv-lowest --group test
 	$(BIN)/uv pip install --quiet --python .venv-lowest --no-deps --editable .

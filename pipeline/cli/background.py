@@ -52,6 +52,14 @@ class Request:
                 producers_for(job, session)
             return session.store
 
+    def warn_of_repeated_looks(self, warned: set[str]) -> None:
+        """Print each warning that is not in `warned`, and add it. The job may have been edited since the last round."""
+        with suppress(RollbookError):  # The round itself reports a broken job.
+            for warning in load_job(self.job)[0].repeated_looks():
+                if warning not in warned:
+                    warned.add(warning)
+                    say(f"warning: {warning}")
+
 
 def run_round(request: Request) -> int:
     """One round of `watch`, and its exit status. An interrupt stops the round, then goes on up."""

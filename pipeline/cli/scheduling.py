@@ -50,9 +50,11 @@ def watch(
         request = Request(job, cluster, threads, store, as_json, quiet)
         with terminable():
             request.check(inputs=False)
+        warned: set[str] = set()
         for number in itertools.count(1):
             due = time.monotonic() + period
             say(f"round {number:,} at {time.strftime('%Y-%m-%d %H:%M:%S')}")
+            request.warn_of_repeated_looks(warned)
             if status := run_round(request):
                 say(
                     f"round {number:,} "

@@ -176,6 +176,6 @@ class Supervisor:
     def _note_stall(self, running: Sequence[RunningTask]) -> None:
         if running:
             task = running[0]
-            self._note(stall_message(task.label, f"on worker {task.worker}", has_timeout=self.timeout is not None))
+            self._note(stall_message(task.label, f"on worker {task.worker}", suggest_timeout=self.timeout is None))
         else:
             self._note("waiting for the cluster to start this run's tasks. Its workers may be busy with other work.")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from ....storage.errors import RunError
@@ -92,9 +93,16 @@ class _StallWatch:
                 noted = self._activity
                 thread, label = next(iter(self._running.copy().items()), (0, ""))
                 if frame := sys._current_frames().get(thread):
-                    [call] = traceback.extract_stack(frame, 1)
-                    where = f"in `{call.name}`, at line {call.lineno} of {call.filename}"
-                    self._note(waiting.stall_message(label, where, has_timeout=False))
+                    self._note(_describe_stall(label, frame))
+
+
+def _describe_stall(label: str, innermost: FrameType) -> str:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost))
+    if any(module.startswith("rollbook.storage.") for module in modules):
+        return waiting.stall_message(label, "reading or writing data", suggest_timeout=False)
+    code = innermost.f_code
+    where = f"in `{code.co_name}`, at line {innermost.f_lineno} of {code.co_filename}"
+    return waiting.stall_message(label, where, suggest_timeout=True)
 
 
 class Threads:

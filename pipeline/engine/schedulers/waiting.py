@@ -61,6 +61,6 @@ class Unchanged:
         return self._seconds
 
 
-def stall_message(label: str, where: str, *, has_timeout: bool) -> str:
-    advice = " If the simulator may hang, give the job a `timeout`." if label == "rollout" and not has_timeout else ""
+def stall_message(label: str, where: str, *, suggest_timeout: bool) -> str:
+    advice = " A job's `timeout` would end a hung simulator." if label == "rollout" and suggest_timeout else ""
     return f"waiting for a `{label}` task, which has shown no progress for {STALL_SECONDS:g} s. It is {where}.{advice}"

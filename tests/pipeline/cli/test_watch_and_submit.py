@@ -84,7 +84,8 @@ def test_watch_waits_for_a_factorys_weights_but_not_for_its_source(folder, write
 
 
 def test_rounds_with_nothing_new_read_no_shard_and_add_no_file(folder, one_round, monkeypatch):
-    write_job(folder)
+    datasets = {"a": walk() | {"check": False}}  # The check on reuse would read a shard.
+    write_job(folder, datasets)
     _, first = one_round()
     before, get, paths = sorted(folder.rglob("*")), LocalObjects.get, []
     monkeypatch.setattr(LocalObjects, "get", lambda self, path, *span: paths.append(path) or get(self, path, *span))
@@ -95,7 +96,7 @@ def test_rounds_with_nothing_new_read_no_shard_and_add_no_file(folder, one_round
     assert paths
     assert not [path for path in paths if path.startswith("shards/")]
 
-    write_job(folder, require=[{"dataset": "a", "metric": "STATISTIC/length_mean", "at_least": 99}])
+    write_job(folder, datasets, require=[{"dataset": "a", "metric": "STATISTIC/length_mean", "at_least": 99}])
     assert [one_round()[0] for _ in range(2)] == [3, 3]
     assert len(records.run_ids(Store.at("store"))) == 2
 
@@ -227,3 +228,13 @@ def test_reprocess_leaves_out_an_agent_that_the_newest_run_did_not_have(cli, fol
             publish_manifest(store, replace(manifest, name=f"a/{agent}", recipe={"agents": agents}))
     done = cli("reprocess", job, "--json")
     assert (list(json.loads(done.stdout)["datasets"]), "a/z is left out" in done.stderr) == (["a/x", "a/y"], True)
+
+
+def test_watch_warns_once_of_a_gate_that_looks_again_and_again(cli, folder, monkeypatch):
+    monkeypatch.setattr(background, "run_round", lambda request: 0)
+    estimates = {"new": {"dataset": "logs", "target": "random"}}
+    gate = {"estimate": "new", "estimator": "pdis", "at_least": 0}
+    for require, warnings in [([], 0), ([gate], 1)]:
+        write_job(folder, {"logs": {"source": "*.csv"}}, estimates=estimates, require=require)
+        done = cli("watch", "job.yaml", "--every", "0.01s", "--rounds", 3)
+        assert (done.returncode, done.stderr.count("warning: ")) == (0, warnings), done.stderr
