@@ -4,19 +4,22 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from .batch import Batch, with_companions
+from .batch import Batch, Ints, with_companions
 from .dataset_folders import caseless_folder, dataset_folder, differs_in_case, manifest_at, stored_versions
 from .dataset_folders import manifest_folder as manifest_folder
 from .errors import DamageError, InputError, suggest
 from .keys import content_key
 from .layout import Layout, unify
 from .objects import CaseClash, Listing
-from .shard import Entry, damaged, shard_reader
+from .shard import Entry, Ranges, damaged, expand_ranges, shard_reader
 from .store import Store
+
+# A whole dataset's number for the first episode that it has of a shard, and which of the shard's it has.
+Origin: TypeAlias = tuple[int, Ranges | None]
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,22 @@ class Part:
     Attributes:
         layout: The dataset's, to which the shard's columns are brought.
         first: The dataset's number for the first episode here.
+        origin: If given, episodes have the numbers of the dataset that they were chosen from.
     """
 
     store: Store
     entry: Entry
     layout: Layout
     first: int
+    origin: Origin | None = None
+
+    def numbers(self) -> Ints:
+        """[episode]"""
+        first, whole = self.origin or (self.first, self.entry.select)
+        if self.entry.select is None or self.entry.select == whole:
+            return first + np.arange(self.entry.episodes)
+        places = expand_ranges(self.entry.select)
+        return first + (places if whole is None else np.searchsorted(expand_ranges(whole), places))
 
     def read(self, columns: Iterable[str] | None = None, within: slice | None = None) -> Batch:
         """Read some columns (see `with_companions`) of all its episodes, or of a slice of them."""
@@ -40,7 +53,7 @@ class Part:
     def reader(self, within: slice | None = None) -> Callable[[Iterable[str] | None], Batch]:
         """`read` for one set of columns after another, with the shard opened once."""
         read = shard_reader(self.store, self.entry, within)
-        positions = np.arange(self.first, self.first + self.entry.episodes)[within or slice(None)]
+        positions = self.numbers()[within or slice(None)]
 
         def conformed(columns: Iterable[str] | None) -> Batch:
             names = self._names(columns)
@@ -66,6 +79,7 @@ class Manifest:
         recipe: How the episodes were made, as JSON. It is a record, and is never run.
         tags: Labels for the whole dataset, such as a checkpoint's step.
         version: 0 until it is published.
+        origins: For a subset, each entry's place in the whole dataset.
     """
 
     name: str
@@ -74,6 +88,7 @@ class Manifest:
     layout: Layout
     tags: Mapping[str, str] = field(default_factory=dict)
     version: int = 0
+    origins: tuple[Origin, ...] = ()
 
     @staticmethod
     def of(name: str, recipe: Mapping[str, Any], entries: Sequence[Entry]) -> "Manifest":
@@ -100,6 +115,17 @@ class Manifest:
         firsts = np.cumsum([0, *(entry.episodes for entry in self.entries)]).tolist()
         return [Part(store, entry, self.layout, first) for entry, first in zip(self.entries, firsts, strict=False)]
 
+    @property
+    def numbering(self) -> Sequence[Origin]:
+        """Each entry's place in the whole dataset, which is this one unless it is a subset."""
+        firsts = np.cumsum([0, *(entry.episodes for entry in self.entries)]).tolist()
+        return self.origins or [(first, entry.select) for first, entry in zip(firsts, self.entries, strict=False)]
+
+    def steady_parts(self, store: Store) -> list[Part]:
+        """`parts` whose episodes keep their numbers when a subset's window moves."""
+        parts = self.parts(store)
+        return [replace(p, origin=at) for p, at in zip(parts, self.origins, strict=True)] if self.origins else parts
+
     def to_json(self) -> dict[str, Any]:
         """All but the version. Most shards share a layout, so each distinct one is listed once."""
         layouts: dict[str, tuple[int, dict[str, Any]]] = {}
@@ -114,7 +140,7 @@ class Manifest:
             "layout": self.layout.to_json(),
             "shard_layouts": [data for _, data in layouts.values()],
             "shards": [{**vars(entry), "layout": numbers[id(entry.layout)]} for entry in self.entries],
-        }
+        } | ({"origins": self.origins} if self.origins else {})
 
     @staticmethod
     def from_json(data: Mapping[str, Any], version: int) -> "Manifest":
@@ -123,11 +149,16 @@ class Manifest:
         def entry(fields: Mapping[str, Any]) -> Entry:
             if not re.fullmatch(r"\w[\w.-]*", fields["key"]):
                 raise ValueError(f"{fields['key']!r} is not a shard's key")
-            select = None if fields["select"] is None else tuple((a, b) for a, b in fields["select"])
-            return Entry(**{**fields, "layout": layouts[fields["layout"]], "select": select})
+            return Entry(**{**fields, "layout": layouts[fields["layout"]], "select": _ranges(fields["select"])})
 
         entries = tuple(map(entry, data["shards"]))
-        return Manifest(data["name"], data["recipe"], entries, Layout.from_json(data["layout"]), data["tags"], version)
+        origins = tuple((first, _ranges(select)) for first, select in data.get("origins", ()))
+        layout = Layout.from_json(data["layout"])
+        return Manifest(data["name"], data["recipe"], entries, layout, data["tags"], version, origins)
+
+
+def _ranges(pairs: Iterable[Sequence[int]] | None) -> Ranges | None:
+    return None if pairs is None else tuple((start, stop) for start, stop in pairs)
 
 
 def dataset_versions(store: Store) -> Mapping[str, list[int]]:

@@ -120,7 +120,7 @@ def shard_reader(store: Store, entry: Entry, within: slice | None = None) -> Cal
             return arrays.decode(lambda member: archive.read(f"{folder}/{member}"), rows)
 
         length = read("length")
-        chosen = np.arange(len(length)) if entry.select is None else _expand(entry.select)
+        chosen = np.arange(len(length)) if entry.select is None else expand_ranges(entry.select)
         chosen = chosen[within or slice(None)]
         first, last = (int(chosen[0]), int(chosen[-1]) + 1) if len(chosen) else (0, 0)
         steps = slice(int(length[:first].sum()), int(length[:last].sum()))
@@ -145,9 +145,16 @@ def shard_reader(store: Store, entry: Entry, within: slice | None = None) -> Cal
     return batch_of
 
 
-def _expand(ranges: Ranges) -> Ints:
+def expand_ranges(ranges: Ranges) -> Ints:
     starts, stops = np.array(ranges, dtype=np.int64).reshape(-1, 2).T
     return ragged_rows(starts, stops - starts)
+
+
+def as_ranges(places: Ints) -> Ranges:
+    """Ascending places as the fewest ranges."""
+    starts = places[np.diff(places, prepend=-2) > 1]
+    stops = places[np.diff(places, append=places[-1:] + 2) > 1] + 1
+    return tuple(zip(starts.tolist(), stops.tolist(), strict=True))
 
 
 def _counted(entry: Entry, batch: Batch) -> Entry:

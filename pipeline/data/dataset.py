@@ -2,12 +2,13 @@
 
 import bisect
 import operator
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ...storage.batch import Array, Batch, with_companions
-from ...storage.errors import InputError, suggest
-from ...storage.manifest import Manifest, Part
+from ...storage.errors import InputError, RollbookWarning, suggest
+from ...storage.manifest import Manifest, Part, latest_manifest, publish_manifest
 from ...storage.store import Store
 
 if TYPE_CHECKING:
@@ -79,6 +80,32 @@ class Dataset:
     def load(self, columns: Iterable[str] | None = None) -> Batch:
         """All episodes as one batch in memory."""
         return Batch.concatenate(list(self.batches(columns)))
+
+    def subset(
+        self,
+        *,
+        where: Mapping[str, Any] | None = None,
+        window: Mapping[str, Any] | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """The episodes whose first step meets the conditions, as a job gives them. No step is copied.
+
+        Args:
+            name: Keeps the subset in the store under this name, so that `compare` and `report` can find it.
+        """
+        from ...tasks.batches.subsets import own_warnings, select_subset
+        from ..job.base import validate
+        from ..job.subsets import NamedSubset
+
+        asked = validate(NamedSubset, {"where": where, "window": window, "name": name})
+        manifest = select_subset(name or f"{self.name} subset", asked.resolve_subset(), self._manifest, self._parts)
+        for warning in own_warnings(manifest, self._manifest):
+            warnings.warn(f"{manifest.name}: {warning}", RollbookWarning, 2)
+        if name is None:
+            return Dataset(self._store, manifest)
+        if (taken := latest_manifest(self._store, name)) and "subset" not in taken.recipe:
+            raise InputError(f"name: the store has a dataset {name!r} that is not a subset. Choose another name.")
+        return Dataset(self._store, publish_manifest(self._store, manifest))
 
     def to_xarray(self) -> "xarray.Dataset":
         """A lazy view over all shards. Where `has.<name>` is false, `<name>` holds no value."""

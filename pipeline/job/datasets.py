@@ -1,4 +1,4 @@
-"""`datasets:`: each is simulated from `env` and `policy`, or imported from `source`."""
+"""`datasets:`: each is simulated from `env` and `policy`, imported from `source`, or a `subset` of another."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -12,13 +12,14 @@ from .environments import EnvironmentField
 from .grid import Gridded
 from .logs import SourceField
 from .policies import PolicyField, PolicySection
+from .subsets import SubsetKeys
 
 MAX_EPISODES = 2**32
 
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
-class DatasetSection(Gridded):
+class DatasetSection(Gridded, SubsetKeys):
     env: EnvironmentField | None = None
     policy: PolicyField | None = Field(None, description="With several agents, for all that `policies` leaves out.")
     policies: dict[str, PolicyField] = Field({}, description="Policies by agent. A name may have * and ? in it.")
@@ -42,6 +43,7 @@ class DatasetSection(Gridded):
     callbacks: Reference = Field(None, description="`module:name` of a callbacks class.")
     check: bool = Field(True, description="Replay a few episodes, to see that they repeat and are not stale.")
     source: SourceField | None = None
+    subset: str | None = Field(None, description="Another dataset, of which `where` and `window` choose some episodes.")
 
     @property
     def count(self) -> int:
@@ -59,7 +61,19 @@ class DatasetSection(Gridded):
         return {**data, "policy": None, "policies": policy}
 
     @model_validator(mode="after")
+    def _subset_alone(self) -> Self:
+        if self.subset is None and (self.where or self.window):
+            raise ValueError("`where` and `window` go in a dataset of their own, with `subset: NAME` for this one.")
+        if self.subset is not None and not (self.where or self.window):
+            raise ValueError("a subset needs `where`, `window` or both.")
+        if self.subset is not None and (extra := sorted(self.model_fields_set - {"subset", "where", "window"})):
+            raise ValueError(f"`subset` chooses stored episodes, so `{extra[0]}` has no meaning beside it.")
+        return self
+
+    @model_validator(mode="after")
     def _one_kind(self) -> Self:
+        if self.subset is not None:
+            return self
         if self.source is not None:
             if extra := sorted(self.model_fields_set - {"source", "key", "depends_on"}):
                 raise ValueError(f"`source` imports a log, so `{extra[0]}` has no meaning beside it.")

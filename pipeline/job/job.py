@@ -37,6 +37,7 @@ class Job(Section):
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         uses: list[tuple[str, str | None, Mapping[str, Any]]] = [
+            *((f"datasets.{name}.subset", d.subset, self.datasets) for name, d in self.datasets.items()),
             *((f"estimates.{name}.dataset", e.dataset, self.datasets) for name, e in self.estimates.items()),
             *(
                 (f"metrics.{name}.datasets", d, self.datasets)
@@ -52,10 +53,21 @@ class Job(Section):
         for where, name, known in uses:
             if name is not None and family(name) not in known:
                 raise ValueError(f"{where}: the job has no {name!r}. {suggest(name, known)}")
+        for name in self.datasets:
+            self.origin(name)
         for number, check in enumerate(self.require):
             if (section := self._estimate_of(check)) is not None:
                 _check_gate(check, section, f"require.{number}")
         return self
+
+    def origin(self, name: str) -> DatasetSection:
+        """The section that simulates or imports a dataset's episodes, which for a subset is another's."""
+        section = self.datasets[family(name)]
+        for _ in self.datasets:
+            if section.subset is None:
+                return section
+            section = self.datasets[family(section.subset)]
+        raise ValueError(f"datasets.{name}.subset: it leads to a dataset that is a subset of itself.")
 
     def _estimate_of(self, check: Requirement) -> EstimateSection | None:
         return None if check.estimate is None else self.estimates[family(split_name(check.estimate)[0])]
@@ -70,7 +82,7 @@ class Job(Section):
         warnings = {}
         for check in self.require:
             section = self._estimate_of(check)
-            if section is None or section.intervals == "anytime" or self.datasets[family(section.dataset)].env:
+            if section is None or section.intervals == "anytime" or self.origin(section.dataset).env:
                 continue
             name = family(split_name(str(check.estimate))[0])
             warnings[name] = (

@@ -14,7 +14,7 @@ from rich.console import Group, RenderableType
 
 from ...storage.errors import RollbookError
 from ...storage.manifest import Manifest
-from ...storage.names import belongs
+from ...storage.names import belongs, members
 from ...storage.objects import Objects, Stat
 from ...storage.store import Store
 from ...tasks.support.heartbeat import Listener
@@ -26,6 +26,7 @@ from ..job.job import Job
 from ..stages.estimates import Estimate
 from ..stages.metrics import Metrics
 from ..stages.rollouts import Simulation
+from ..stages.subsets import produce_subsets
 from .runner import Producer, open_session, producers_for
 
 T = TypeVar("T")
@@ -87,18 +88,20 @@ def _decisions(job: Job, session: Session) -> dict[str, Any]:
     metrics = Metrics(job.metrics, job.presets, session, job.datasets, job.units)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     answer: dict[str, Any] = {"store": session.store.location, "datasets": {}, "estimates": {}}
-    for name, producer in producers_for(job, session).items():
-        episodes, manifests = _episodes(producer, session)
-        summaries = [metrics.summarize(manifest, producer.recipe) for manifest in manifests]
+    found = {name: (*_episodes(each, session), each.recipe) for name, each in producers_for(job, session).items()}
+    known = {manifest.name: manifest for _, manifests, _ in found.values() for manifest in manifests}
+    subsets, _ = produce_subsets(job.datasets, known, session)
+    for name in (name for name, section in job.datasets.items() if section.subset is not None):
+        manifests = [subsets[member] for member in members(subsets, name)]
+        found[name] = {"episodes": "reuse" if manifests else "compute", "subset": True}, manifests, None
+    for name, (episodes, manifests, recipe) in found.items():
+        summaries = [metrics.summarize(manifest, recipe) for manifest in manifests]
         answer["datasets"][name] = episodes | {"metrics": _decision(summaries, session)}
         for label, estimate in estimates.items():
             wanted = estimate.section.dataset
             if belongs(name, wanted) or belongs(wanted, name):
-                used = [manifest for manifest in manifests if belongs(manifest.name, wanted)]
-                plans = [
-                    estimate.estimate(manifest, label + manifest.name.removeprefix(wanted), dry_run=True)
-                    for manifest in used
-                ]
+                used = {label + m.name.removeprefix(wanted): m for m in manifests if belongs(m.name, wanted)}
+                plans = [estimate.estimate(manifest, member, dry_run=True) for member, manifest in used.items()]
                 answer["estimates"][label + name[len(wanted) :]] = _decision(plans, session)
     return answer
 
@@ -134,7 +137,8 @@ def show_dry_run(answer: Mapping[str, Any]) -> RenderableType:
     datasets, estimates = table(["dataset", "episodes", "metrics"], []), table(["estimate", "value"], [])
     for name, decision in answer["datasets"].items():
         counts = ", ".join(f"{verb} {decision[verb]:,}" for verb in ("simulate", "reuse") if decision.get(verb))
-        episodes = counts or ("reuse" if decision["episodes"] == "reuse" else "import what is new")
+        work = "choose" if decision.get("subset") else "import what is new"
+        episodes = counts or ("reuse" if decision["episodes"] == "reuse" else work)
         datasets.add_row(*map(plain, (name, episodes, decision["metrics"])))
     for name, decision in answer["estimates"].items():
         estimates.add_row(plain(name), decision)

@@ -21,6 +21,7 @@ from ..maintenance.repairs import Repairs
 from ..stages.estimates import Estimate
 from ..stages.metrics import Metrics
 from ..stages.stored import Stored
+from ..stages.subsets import produce_subsets
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
@@ -72,9 +73,11 @@ def open_session(job: Job, folder: Path, options: Options, store: str | Path | N
 
 
 def producers_for(job: Job, session: Session) -> dict[str, Producer]:
-    """Each dataset's producer. A sweep has one for each checkpoint, named `name/member`."""
+    """Each dataset's producer. A sweep has one for each checkpoint, named `name/member`. A subset has none."""
     producers: dict[str, Producer] = {}
     for name, dataset in job.datasets.items():
+        if dataset.subset is not None:
+            continue
         if session.options.reprocess:
             producers[name] = Stored(name, session)
         elif dataset.source is not None:
@@ -129,9 +132,11 @@ def run_job(job: Job, session: Session) -> Result:
     producers = producers_for(job, session)
     manifests, errors = _produce(producers, estimates, session)
     recipes = {member: p.recipe for name, p in producers.items() for member in members(manifests, name)}
+    subsets, failures = produce_subsets(job.datasets, manifests, session)
+    manifests, errors = manifests | subsets, errors | failures
 
     plans: dict[str, Plan[dict[str, Any]]] = {
-        f"datasets.{n}": metrics.summarize(m, recipes[n]) for n, m in manifests.items()
+        f"datasets.{n}": metrics.summarize(m, recipes.get(n)) for n, m in manifests.items()
     }
     for name, estimate in estimates.items():
         wanted = estimate.section.dataset

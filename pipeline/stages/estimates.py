@@ -5,6 +5,7 @@ from typing import Any
 
 from ...storage.errors import InputError
 from ...storage.keys import content_key, derived_key
+from ...storage.layout import Layout
 from ...storage.manifest import Manifest
 from ...tasks.estimators.binding import bind
 from ...tasks.estimators.request import Request
@@ -18,7 +19,7 @@ from .connectors import fit_connectors
 from .estimation import Estimation, load_plugins
 from .target_check import TargetCheck, runs_own_code
 
-# The topics of an import's warnings that, if they are right, make every estimate wrong.
+# The topics of a dataset's warnings that, if they are right, make every estimate wrong.
 _SPOILING_WARNINGS = (
     "chance of treatment",
     "shares",
@@ -26,6 +27,7 @@ _SPOILING_WARNINGS = (
     "repeated outcome",
     "normalized actions",
     "repeated episodes",
+    "chosen by outcome",
 )
 _TRUE_OF_ROLLOUTS = ("true_probabilities", "independent_episodes")
 
@@ -57,7 +59,7 @@ class Estimate:
         spec = yield from load_plugins(self._spec, store)
         bound = bind(spec, self._members, self._request(manifest), layout, one_step=manifest.steps == manifest.episodes)
         connectors = yield from fit_connectors(self._connectors, manifest, store)
-        shards = [(part, Source(part, layout.spaces, connectors)) for part in manifest.parts(store)]
+        shards = [(part, Source(part, layout.spaces, connectors)) for part in manifest.steady_parts(store)]
         asked = derived_key(identity([bound.spec, bound.targets, connectors]))
         # A live object with no `key` is never reused, so there is nothing to check.
         reused = (policy for policy in self.policies if policy.code and (self.section.key or policy.code.modules))
@@ -68,7 +70,7 @@ class Estimate:
             else:
                 asked += check.last_seen()
         # An episode's number decides its half, so it is part of each shard's key.
-        keyed = {content_key(asked, part.identity(), part.first): source for part, source in shards}
+        keyed = {content_key(asked, part.identity(), part.origin or part.first): source for part, source in shards}
         estimation = Estimation(bound, keyed, store)
         answers = yield from estimation.evaluate((yield from estimation.fit()))
         return self._sections(answers, bound.spec, manifest, name)
@@ -115,6 +117,8 @@ class Estimate:
                     f"horizon: {section.horizon} is not the time limit of these episodes: some run past it, or they "
                     "are truncated before it. To value only their first steps, use the connector cut_episodes."
                 )
+            if shares := details["action_shares"]:
+                details["action_shares"] = shares | {"labels": _action_names(shares["labels"], manifest.layout)}
             if ranking := details["ranking"]:
                 ties = [result_name(details | {"target": other}) for other in ranking["tied_with"]]
                 details["ranking"] = ranking | {"tied_with": ties}
@@ -169,6 +173,11 @@ def _notes_on_weights(diagnostics: Mapping[str, Any], details: Mapping[str, Any]
         )
     if details["clip"] is not None:
         yield f"Weights are clipped at {details['clip']:g}, so the weighted estimates are biased."
+
+
+def _action_names(places: Sequence[int], layout: Layout) -> list[str]:
+    labels, start = layout.labels.get("action", ()), layout.spaces["action"].get("start", 0)
+    return [labels[place] if place < len(labels) else str(start + place) for place in places]
 
 
 def _declares_labels(manifest: Manifest) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Bools, Floats, Ints, dimension
+from ...storage.batch import Array, Batch, Bools, Floats, Ints, dimension, root_of
 from ...storage.errors import InputError, suggest
 from ...storage.layout import SAMPLING_WEIGHT, Layout
 from ...storage.logs.ingest.roles import fold
@@ -17,6 +17,7 @@ from ..statistics.groups import hashed_keys
 
 # Where an import stores the column that it took for a role.
 _STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}
+_AFTER_ACTION = ("action", "applied_action", "log_prob", "reward", "length", "terminated", "truncated", "final_obs")
 _ELEMENT = re.compile(r"(obs[^\[]*)\[(\d+)\]")
 _PEOPLE = "user|customer|client|patient|subject|account|member|visitor|household|student|player|participant|person"
 _UNIT_NAME = re.compile(rf"({_PEOPLE})(id|key|uuid|hash)?|(u|device|session|cookie|driver|vehicle|robot)id")
@@ -51,6 +52,11 @@ def _features(layout: Layout) -> Iterator[tuple[str, str]]:
     for column, leaf in (leaves(layout.spaces["obs"], "obs") if "obs" in layout.spaces else {}).items():
         if column in layout.columns and len(layout.columns[column].shape) == 1:
             yield from ((given, f"{column}[{place}]") for place, given in enumerate(leaf.get("names", ())))
+
+
+def follows_action(column: str) -> bool:
+    """Whether a column's first value is known to depend on what the policy did."""
+    return root_of(column) in _AFTER_ACTION
 
 
 def stored_column(name: str) -> str:

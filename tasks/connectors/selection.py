@@ -9,6 +9,7 @@ import numpy as np
 from ...storage.batch import Batch
 from ...storage.errors import InputError
 from ..batches.episode_list import Episodes, cut
+from ..batches.text import with_text
 
 
 @dataclass
@@ -16,7 +17,7 @@ class FilterEpisodes:
     """Keeps the episodes that meet every condition given. Bounds are inclusive.
 
     Args:
-        keep: A function from a `rollbook.Batch` to a boolean for each of its episodes.
+        keep: A function from a `rollbook.Batch` to a boolean for each of its episodes. Text compares as text.
         terminated: Keep only those that did terminate, or only those that did not.
     """
 
@@ -36,7 +37,7 @@ class FilterEpisodes:
         if self.terminated is not None:
             kept &= data["terminated"] == self.terminated
         if self.keep is not None:
-            if (chosen := np.asarray(self.keep(data))).shape != kept.shape or chosen.dtype != bool:
+            if (chosen := np.asarray(self.keep(with_text(data)))).shape != kept.shape or chosen.dtype != bool:
                 raise InputError(
                     f"keep must give a boolean for each of {len(data)} episodes, not {chosen.dtype} {chosen.shape}."
                 )

@@ -7,7 +7,7 @@ from ...storage.batch import dimension
 from ...storage.errors import InputError
 from ...storage.layout import Layout
 from ...storage.spaces import is_continuous
-from ..batches.columns import find_column, likely_unit, sampling_weight_column, short_name
+from ..batches.columns import find_column, follows_action, likely_unit, sampling_weight_column, short_name
 from .fixed_actions import check_fixed_action, is_one_number
 from .request import NO_KERNEL, Request
 from .shards import BEHAVIOR, NO_PROBABILITIES
@@ -67,6 +67,9 @@ def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step
     space = layout.spaces.get("action", {"type": None})
     has_density = is_one_number(space) and is_continuous(space) and "log_prob" in layout.columns
     suspect = None if spec.unit else likely_unit(layout)
+    splits = tuple(split.bound(layout, "by") for split in spec.by)
+    if late := next((split.name for split in splits if follows_action(str(split.column))), None):
+        raise InputError(f"by: {late} depends on what the policy did. A segment must be known before the first action.")
     return replace(
         spec,
         reward=_numbers(layout, spec.reward, "reward"),
@@ -74,7 +77,7 @@ def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step
         unit=spec.unit and find_column(layout, spec.unit, "unit", features=True),
         likely_unit=None if suspect is None else (short_name(layout, suspect), suspect),
         sampling_weight=sampling_weight_column(layout),
-        by=tuple(split.bound(layout, "by") for split in spec.by),
+        by=splits,
         horizon=spec.horizon or layout.notes.get("limits", {}).get("max_steps"),
         q_model=_bind_model(spec.q_model, layout) if request.wants_model(spec) else None,
         observed="obs" in layout.spaces,

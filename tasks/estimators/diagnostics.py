@@ -130,7 +130,8 @@ class WeightSums(TypedDict):
         last, faded: Each episode's last weight, and its weight once γᵗ has faded.
         tails: Last weights, with the discount of the value that is added after a truncation; None if none is.
         support: See `support_of`; None if the target's other probabilities are unknown.
-        actions: [2, action] the target's discounted choices of each action, and the logged count.
+        actions: [3, action] the target's discounted choices of each action, the logged count, and the count that
+            the target would expect in the logged situations.
         knows_behavior: Whether the behavior's probability of every action is known.
         rounding: See `rounding.rounding_sums`.
         confounding: See `confounding.confounding_sums`.
@@ -155,7 +156,9 @@ def weight_sums(inputs: Inputs) -> WeightSums:
     if (target := inputs.target_probs) is not None:
         reach = _reach(inputs)
         support = support_of(target, inputs.behavior_probs, reach)
-        actions = np.array([reach @ target, np.bincount(action_index(batch), minlength=target.shape[1])])
+        counted = inputs.counted[batch.owner]
+        logged = np.bincount(action_index(batch), counted, target.shape[1])
+        actions = np.array([reach @ target, logged, counted @ target])
     return WeightSums(
         last=last,
         faded=last if np.array_equal(faded_row, batch.last_row) else weights_of(inputs, faded_row, is_paid),
@@ -243,5 +246,5 @@ def _support_gaps(sums: WeightSums, episodes: float) -> tuple[float | None, floa
     if sums["knows_behavior"]:
         return outside, thin
     # Without the behavior's other probabilities, only actions that the data never holds can be found.
-    wanted, logged = sums["actions"]
+    wanted, logged, _ = sums["actions"]
     return outside or None, float(outside + wanted[logged == 0].sum() / episodes) or None

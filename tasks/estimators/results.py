@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...storage.batch import Floats
 from ...storage.errors import InputError
 from ..batches.segments import label_order
 from ..statistics.intervals import anytime_alpha, units_needed
@@ -21,6 +22,8 @@ from .request import NO_KERNEL, Request, estimators_of
 from .shards import Models, Scope, ShardSums, model_name
 from .spec import EstimateSpec
 from .sums import TargetSums
+
+_ACTIONS_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,7 +278,15 @@ def _details(own: _Judged, models: Models) -> dict[str, Any]:
         "behavior_model": behavior_model,
         "bandwidth": models.get("bandwidth") if "kernel" in facts.sums else None,
         "clustering": facts.clustering,
+        "action_shares": None if sums is None or sums["actions"] is None else _action_shares(*sums["actions"][1:]),
     }
+
+
+def _action_shares(logged: Floats, target: Floats) -> dict[str, list[Any]]:
+    """How often each policy takes the commonest actions, in the logged situations. Labels are places for now."""
+    shown = np.sort(np.argsort(-np.maximum(logged, target), kind="stable")[:_ACTIONS_SHOWN])
+    shares = np.array([target, logged])[:, shown] / max(logged.sum(), 1e-300)
+    return {"labels": shown.tolist(), "target": shares[0].tolist(), "behavior": shares[1].tolist()}
 
 
 def _assumptions(own: _Judged) -> Iterator[str]:
