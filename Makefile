@@ -3,11 +3,10 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # For `make test-lowest`: tests that lean on other packages.
 CORE_TESTS := tests/storage/logs/formats/test_array_logs.py tests/storage/logs/formats/test_table_logs.py \
-	tests/storage/test_shards.py tests/storage/test_stored_formats.py \
-	tests/tasks/environments tests/tasks/rollout/test_rollouts.py tests/tasks/rollout/test_agents.py \
-	tests/pipeline/job/test_bad_jobs.py tests/pipeline/run tests/pipeline/stages/ingest/test_logs_in_and_out.py \
-	tests/pipeline/engine/test_cluster_file.py tests/pipeline/report/test_unusual_reports.py \
-	tests/pipeline/report/test_tensorboard_events.py
+	tests/storage/test_shards.py tests/storage/test_stored_formats.py tests/tasks/rollout/test_rollouts.py \
+	tests/pipeline/data/test_pandas_views.py tests/pipeline/job/test_job_schema.py tests/pipeline/run/test_demo.py \
+	tests/pipeline/stages/ingest/test_logs_in_and_out.py tests/pipeline/engine/test_cluster_file.py \
+	tests/pipeline/report/test_unusual_reports.py tests/pipeline/report/test_tensorboard_events.py
 
 .PHONY: demo test test-manual test-simulators test-newest test-lowest test-cluster lint docs bench
 
@@ -27,7 +26,7 @@ test-simulators: .venv/.simulators
 test-newest: .venv/.rollbook .venv-newest/.rollbook
 	ROLLBOOK_OTHER_PYTHON=$(abspath $(BIN))/python .venv-newest/bin/python -m pytest -q -n auto --skip-missing
 
-# Every package at the lowest version that pyproject.toml allows. torch is left out, since its builds take gigabytes.
+# The lowest versions that pyproject.toml allows. torch is left out, since its builds take gigabytes.
 test-lowest: .venv-lowest/.rollbook
 	.venv-lowest/bin/python -m pytest -q -n auto --skip-missing $(CORE_TESTS)
 

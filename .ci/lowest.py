@@ -1,13 +1,12 @@
-"""Prints the requirements of Rollbook and its lighter extras, for `make test-lowest`."""
+"""Prints the requirements of Rollbook and some of its extras, for `make test-lowest`."""
 
 import tomllib
 from pathlib import Path
 
-NEED_TORCH = {"sb3", "all"}
-SIMULATORS = {"metadrive", "mujoco", "highway"}
+EXTRAS = ("minari", "hdf5", "rllib", "excel", "tensorboard", "pettingzoo")  # Those that the core tests use.
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-extras = [names for extra, names in project["optional-dependencies"].items() if extra not in NEED_TORCH | SIMULATORS]
+extras = [project["optional-dependencies"][extra] for extra in EXTRAS]
 for requirement in sum(extras, project["dependencies"]):
     if not requirement.startswith("torch"):
         print(requirement)
