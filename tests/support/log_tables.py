@@ -1,9 +1,13 @@
 """A small log whose episodes are known, and ways to look at a dataset."""
 
 import numpy as np
+import pytest
 
 import rollbook as rb
 from rollbook.pipeline.data.dataset import unwrap
+
+# A warning fails the test, unless it is about the intervals of its few episodes.
+IMPORTS_QUIETLY = pytest.mark.filterwarnings("error::rollbook.RollbookWarning", "ignore:.*interval")
 
 HEADER = ["episode_id", "t", "state_x", "state_y", "action", "reward", "action_prob", "done", "speed"]
 ROWS = [

@@ -75,9 +75,12 @@ class Drafting:
         yield from self._read_rewards()
         reads = yield from self._read(added, numbers)
         schemas = dict(before.schemas) if before else {}
-        for read in reads:
-            schemas |= read.schemas
-        ledger = Ledger(numbers, {name: schemas[name] for name in digests}, self.logs.seen)
+        newest = {name: before.newest[name] for name in kept if name in before.newest} if before else {}
+        for name, own in (pair for read in reads for pair in read.schemas.items()):
+            schemas[name] = own
+            if times := [schema.newest for schema in own.values() if schema.newest is not None]:
+                newest[name] = max(times)
+        ledger = Ledger(numbers, {name: schemas[name] for name in digests}, self.logs.seen, newest)
 
         stale = None if before is None else (yield from self._find_stale(before, ledger, added))
         if before is None or stale is None:

@@ -9,7 +9,7 @@ import numpy as np
 from ....storage import cache
 from ....storage.batch import Ints
 from ....storage.keys import content_key
-from ....storage.logs.ingest.schema import LogSchema, Tally, merge_schemas
+from ....storage.logs.ingest.schema import LogSchema, merge_schemas
 from ....storage.manifest import Manifest
 from ....storage.store import Store
 from .log_files import Seen
@@ -27,6 +27,7 @@ class Ledger:
         numbers: A lasting number for each file and folder.
         schemas: By file, then by agent.
         files: Each file's digest.
+        newest: The latest time in each file that has times.
         doubts: Warnings about the join of late rewards.
         noted: By agent, the sort keys of episodes that are skipped or incomplete (see `Stitched`).
     """
@@ -34,6 +35,7 @@ class Ledger:
     numbers: dict[str, int] = field(default_factory=dict)
     schemas: dict[str, dict[str, LogSchema]] = field(default_factory=dict)
     files: Mapping[str, Seen] = field(default_factory=dict)
+    newest: dict[str, float] = field(default_factory=dict)
     doubts: dict[str, str] = field(default_factory=dict)
     noted: dict[str, dict[str, Ints]] = field(default_factory=dict)
     fault: str = ""
@@ -44,26 +46,30 @@ class Ledger:
         return content_key("ledger", listed, *([] if edition is None else [edition]))
 
     @staticmethod
-    def load(store: Store, manifests: Mapping[str, Manifest], edition: int | None = EDITION) -> "Ledger | None":
+    def load(store: Store, manifests: Mapping[str, Manifest]) -> "Ledger | None":
         try:
-            data = cache.load(store, Ledger.key(manifests, edition))
+            data = cache.load(store, Ledger.key(manifests))
         except KeyError:
             return None
-        general = [LogSchema.from_json(schema) for schema in data.pop("general")]
+        general = [LogSchema.from_json(schema) for schema in data["general"]]
+        forms = [
+            {
+                agent: replace(general[kind], origin=origin, first_step=first, tally=tally)
+                for agent, kind, first, tally in form
+            }
+            for origin, form in data["forms"]
+        ]
+        schemas = {name: forms[place] for name, place in zip(data["names"], data["form_of"], strict=True)}
+        files = dict(zip(data["names"], map(Seen, data["digests"], data["stamps"]), strict=True))
+        return Ledger(data["numbers"], schemas, files, data["newest"], noted=data["noted"], fault=data["fault"])
 
-        plain: dict[tuple[int, int], LogSchema] = {}
-
-        def schema(name: str, kind: int, first: int, newest: float | None, tally: Tally | None = None) -> LogSchema:
-            if newest is not None or tally:
-                return replace(general[kind], origin=name, first_step=first, newest=newest, tally=tally or {})
-            if (kind, first) not in plain:  # Thousands of files may share one.
-                plain[kind, first] = replace(general[kind], origin=name, first_step=first, newest=None, tally={})
-            return plain[kind, first]
-
-        forms = data.pop("forms")
-        schemas = {name: {agent: schema(name, *facts) for agent, facts in own.items()} for name, own in forms.items()}
-        files = {name: Seen(*seen) for name, seen in data.get("files", {}).items()}
-        return Ledger(**{**data, "schemas": schemas, "files": files})
+    @staticmethod
+    def first_edition_numbers(store: Store, manifests: Mapping[str, Manifest]) -> dict[str, int]:
+        """The numbers that Rollbook 0.1.0 gave the files, if its ledger is still there."""
+        try:
+            return dict(cache.load(store, Ledger.key(manifests, edition=None))["numbers"])
+        except KeyError:
+            return {}
 
     @staticmethod
     def discard(store: Store, manifests: Mapping[str, Manifest], *, keep: Mapping[str, Manifest]) -> None:
@@ -71,16 +77,27 @@ class Ledger:
             store.objects.delete(cache.derived_path(key))
 
     def save(self, store: Store, manifests: Mapping[str, Manifest]) -> None:
+        """Neighboring files mostly have one *form*, which is their agents' schemas. It is written once."""
         general: list[LogSchema] = []
         latest: dict[str, int] = {}
-        schemas: dict[str, dict[str, object]] = {name: {} for name in self.schemas}
-        for name, agent, schema in ((name, *pair) for name, own in self.schemas.items() for pair in own.items()):
-            if agent not in latest or general[latest[agent]].general() != schema.general():
-                latest[agent] = len(general)
-                general.append(schema)
-            schemas[name][agent] = latest[agent], schema.first_step, schema.newest, schema.tally
-        plain = {name: getattr(self, name) for name in ("numbers", "files", "noted", "fault")}
-        cache.save(store, Ledger.key(manifests), plain | {"forms": schemas, "general": [f.to_json() for f in general]})
+        forms: list[tuple[str, list[object]]] = []
+        form_of, previous = [], None
+        for name, own in self.schemas.items():
+            if own is not previous:
+                for agent, schema in own.items():
+                    if agent not in latest or general[latest[agent]].general() != schema.general():
+                        latest[agent] = len(general)
+                        general.append(replace(schema, newest=None, tally={}))
+                form: list[object] = [(agent, latest[agent], s.first_step, s.tally) for agent, s in own.items()]
+                if not forms or forms[-1][1] != form:
+                    forms.append((name, form))
+            form_of.append(len(forms) - 1)
+            previous = own
+        digests, stamps = zip(*(self.files[name] for name in self.schemas), strict=True)
+        by_file = {"names": list(self.schemas), "form_of": form_of, "digests": digests, "stamps": stamps}
+        plain = {name: getattr(self, name) for name in ("numbers", "newest", "noted", "fault")}
+        shared = {"forms": forms, "general": [schema.to_json() for schema in general]}
+        cache.save(store, Ledger.key(manifests), by_file | plain | shared)
 
     def note(self, agent: str, noted: Mapping[str, Ints]) -> None:
         own = self.noted.setdefault(agent, {})
@@ -94,5 +111,5 @@ class Ledger:
         """Each agent's schema over all files."""
         agents = sorted({agent for own in self.schemas.values() for agent in own})
         schemas = {a: merge_schemas(own[a] for own in self.schemas.values() if a in own) for a in agents}
-        newest = max((schema.newest for schema in schemas.values() if schema.newest is not None), default=None)
+        newest = max(self.newest.values(), default=None)
         return {agent: replace(schema.completed(), newest=newest) for agent, schema in schemas.items()}

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ....storage.errors import InputError, RunError
 from ....storage.keys import content_key
@@ -173,7 +173,7 @@ class Seen(NamedTuple):
     """A log's digest, which holds for as long as its file has this stamp. With no stamp, it is hashed in every run."""
 
     digest: str
-    stamp: Any = None
+    stamp: str | None = None
 
 
 class Logs:
@@ -188,14 +188,14 @@ class Logs:
     def _look_at(self, name: str, earlier: Seen | None) -> Seen:
         location = self.locations[name]
         now = stamp(location) if isinstance(location, str) else None
-        if earlier is not None and now is not None and earlier.stamp == list(now):
+        if earlier is not None and now is not None and earlier.stamp == str(now):
             return earlier
         # A file written just now could change again, and keep its stamp.
         is_old = now is not None and time.time_ns() - now[-1] > _CLOCK_RESOLUTION_NS
         files = self._files[name] = files_of(location, self._resolver)
         # A folder's stamp says nothing of its files, nor a database's of its journal.
         is_one_file = isinstance(location, str) and format_by_name(location) and [f.path for f in files] == [location]
-        return Seen(digest_of(location, files), list(now) if now and is_old and is_one_file else None)
+        return Seen(digest_of(location, files), str(now) if is_old and is_one_file else None)
 
     def files(self, name: str) -> tuple[File, ...]:
         if name not in self._files:

@@ -58,6 +58,7 @@ class Import:
         self._earlier: dict[str, Manifest] = {}
         self._draft: Draft | None = None  # Set once there is something to publish.
         self._recipe: Mapping[str, Any] = {}
+        self._stored_keys: set[str] = set()  # The shards that the store had before this import.
         self._scratch = Scratch(session.store, shared=session.options.cluster is not None)
 
     def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
@@ -110,9 +111,9 @@ class Import:
         store, recipe = self.session.store, _recipe(self._earlier)
         if any(drafting.logs.digests.get(name) != digest for name, digest in recipe["files"].items()):
             return None
-        old = Ledger.load(store, self._earlier, edition=None)
+        numbers = Ledger.first_edition_numbers(store, self._earlier)
         logs = Logs({name: self._paths[name] for name in recipe["files"]}, self.session.resolver, drafting.logs.seen)
-        draft = yield from replace(drafting, logs=logs, key=recipe["key"]).draft(None, old.numbers if old else {})
+        draft = yield from replace(drafting, logs=logs, key=recipe["key"]).draft(None, numbers)
         fresh = self._manifests(_by_agent({}, draft.made), draft.ledger)
         [is_same] = yield [own_work(imported_shards.hold_the_same, store, self._earlier, drafting.scratch, fresh)]
         if drafting.key == recipe["key"]:
@@ -141,6 +142,7 @@ class Import:
         store = self.session.store
         entries = [entry for manifest in self._earlier.values() for entry in manifest.entries]
         sizes, set_aside = shard_sizes(store), set_aside_keys(store)
+        self._stored_keys = set(sizes)
         sound = [entry for entry in entries if entry.key not in set_aside]
         check_shards(store, sound, sizes)
         return bool(entries) and len(sound) == len(entries)
@@ -167,7 +169,8 @@ class Import:
             for line in summary(manifest, self.settings):
                 self.session.note(f"{manifest.name}: {line}")
         draft.ledger.save(store, manifests)
-        check_shards(store, [entry for own in entries.values() for entry in own])
+        if not draft.standing:  # A store that this run made has had no lease to keep `prune` away.
+            check_shards(store, [entry for own in entries.values() for entry in own])
         published = [publish_manifest(store, manifest) for manifest in manifests.values()]
         if (
             self._earlier and len(draft.ledger.files) > _LISTED_FILES
@@ -177,7 +180,7 @@ class Import:
 
     def _publish_shards(self, draft: Draft) -> Plan[list[tuple[str, Entry]]]:
         store, scratch = self.session.store, self._scratch.store
-        stored = set(shard_sizes(store))
+        stored = self._stored_keys
         works = [
             Work(
                 content_key(entry.key, entry.digest) if entry.key in stored else entry.key,

@@ -13,6 +13,8 @@ from ...batch import Array, Bools, Ints
 from ...layout import TEXT, Column
 from ..source import Cells, Table
 
+MAX_SPARSE_KEYS = 256
+
 
 def is_text(cells: Cells) -> bool:
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
@@ -71,10 +73,34 @@ def from_numpy(values: Array, has: Bools | None = None) -> Cells:
     return cells if has is None else blank(cells, ~has)
 
 
+def is_sparse(values: Sequence[Any]) -> bool:
+    """Whether these are mappings of numbers, with many keys in all and few in each."""
+    if not isinstance(next((value for value in values if value is not None), None), dict):
+        return False
+    mappings = [value for value in values if isinstance(value, dict)]
+    keys = len({key for mapping in mappings for key in mapping})
+    if keys <= MAX_SPARSE_KEYS or 8 * sum(map(len, mappings)) > keys * len(mappings):
+        return False
+    return all(isinstance(k, str) and isinstance(v, int | float) for mapping in mappings for k, v in mapping.items())
+
+
+def copied(cells: Cells) -> Cells:
+    """One array that is no slice of another."""
+    return pa.concat_arrays(cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells])
+
+
+def is_wide_map(cells: Cells) -> bool:
+    """Whether a column for each key would take far more room than the mappings do."""
+    if not pa.types.is_map(cells.type):
+        return False
+    keys = copied(cells).keys
+    return len(pc.unique(keys)) > max(MAX_SPARSE_KEYS, 8 * len(keys) / len(cells))
+
+
 def from_python(values: Sequence[Any]) -> Cells:
     """JSON values as a column. If they differ in kind, they become text for `text` to read."""
     try:
-        return pa.array(values)
+        return pa.array(values, pa.map_(pa.string(), pa.float64()) if is_sparse(values) else None)
     except (pa.ArrowException, OverflowError, TypeError):
         return pa.array([v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in values])
 

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,12 @@ import pyarrow as pa
 import pyarrow.json
 
 from ...errors import InputError
-from ..arrow.convert import from_python
+from ..arrow.convert import from_python, is_sparse
+from ..ingest.roles import is_probs
 from ..source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, Table
 from . import dsjson, rllib
+
+_SAMPLED_LINES = 1000
 
 
 def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
@@ -33,8 +36,9 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         yield from (_decisions(file, numbers, lines) for numbers, lines in blocks)
     else:
         known: dict[str, None] = {}
+        probs = next((name for name in record if is_probs(name, settings)), None)
         for numbers, lines in blocks:
-            table = _table(file, numbers, lines)
+            table = _table(file, numbers, lines, probs)
             for name in known.keys() - set(table.column_names):  # A record may leave out an empty key.
                 table = table.append_column(name, pa.nulls(len(table)))
             known |= dict.fromkeys(table.column_names)
@@ -82,8 +86,15 @@ def _parse(file: LogFile, number: int, line: str) -> dict[str, Any]:
     return record
 
 
-def _table(file: LogFile, numbers: Sequence[int], lines: Sequence[str]) -> Table:
-    """Arrow reads most blocks. Python reads those with mixed types, or that Arrow would change."""
+def _table(file: LogFile, numbers: Sequence[int], lines: Sequence[str], probs: str | None) -> Table:
+    """Arrow reads most blocks. Python reads those with mixed types, or that Arrow would change.
+
+    Arrow would also make a column for every action that the mappings under `probs` name.
+    """
+    records = (_parse(file, number, line) for number, line in zip(numbers, lines, strict=True))
+    sample = [] if probs is None else list(islice(records, _SAMPLED_LINES))
+    if probs is not None and is_sparse([record.get(probs) for record in sample]):
+        return _from_records([*sample, *records])
     data = "\n".join(lines).encode()
     options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     try:
@@ -91,7 +102,7 @@ def _table(file: LogFile, numbers: Sequence[int], lines: Sequence[str]) -> Table
     except pa.ArrowInvalid:
         table = None
     if table is None or len(table) != len(lines) or any(map(_is_changed, table.columns)):
-        return _from_records([_parse(file, number, line) for number, line in zip(numbers, lines, strict=True)])
+        return _from_records([*sample, *records])
     return table
 
 

@@ -13,7 +13,7 @@ from ...spaces import Space, bounds, is_continuous, leaves, shape_of, show
 from ..arrow import parse_text
 from ..arrow.convert import describe, from_numpy, innermost, is_list, is_text, present, to_numpy
 from ..source import Cells, Faults, Settings, Table
-from .behavior import codes_of, declared_prob, implied_action_space
+from .behavior import SUM_TOLERANCE, codes_of, declared_prob, implied_action_space
 from .external_sort import is_run
 from .inferred_spaces import declared_action_space, infer_space, several_choices
 from .missing import filled, last_known
@@ -21,7 +21,6 @@ from .normalize import disagree
 from .rewards import episode_outcome, once_an_episode
 from .schema import LogSchema
 
-_SUM_TOLERANCE = 0.011  # Three thirds, written as 0.33, still pass.
 _MAX_PADDING = 256  # Columns of zeros that a table of probabilities may gain, for actions that it leaves out.
 
 
@@ -302,7 +301,7 @@ class Assembler:
         roles = self._schema.roles
         probs, places, given = self._distribution(space)
         total, column = probs.sum(axis=1), roles["probs"]
-        invalid = given & ~((np.abs(total - 1) <= _SUM_TOLERANCE) & (probs.min(axis=1) >= 0))
+        invalid = given & ~((np.abs(total - 1) <= SUM_TOLERANCE) & (probs.min(axis=1) >= 0))
         self._faults.add(
             invalid,
             column,

@@ -1,4 +1,4 @@
-"""The behavior's probabilities where a job declares them, with `behavior` or `prob_treated`.
+"""The behavior's probabilities where a job declares them, or a log lists them for a few of many actions.
 
 Only the probability of the action taken is stored, so memory does not grow with the number of actions.
 """
@@ -14,9 +14,12 @@ from ...batch import Floats, Ints
 from ...errors import InputError
 from ...spaces import Space, bounds, is_continuous, leaves
 from ..arrow import parse_text
-from ..arrow.convert import is_list, is_text, to_numpy
+from ..arrow.convert import is_list, is_text, present, to_numpy, truth
 from ..source import Cells, Settings
+from .coerce import Values, as_integers
 from .schema import LogSchema
+
+SUM_TOLERANCE = 0.011  # Three thirds, written as 0.33, still pass.
 
 
 def needs_action_counts(settings: Settings) -> bool:
@@ -45,6 +48,22 @@ def codes_of(cells: Cells, labels: Sequence[str]) -> Ints:
     if not is_text(cells):
         known = pc.coalesce(numbers.cast(pa.string()), known)
     return to_numpy(pc.index_in(cells.cast(pa.string()), known), -1)
+
+
+def prob_of_action(values: Values, probs: str, action: str) -> Cells:
+    """From each row's mapping of actions to probabilities, that of the action taken."""
+    mappings = values.columns[probs]
+    row = np.repeat(np.arange(len(mappings)), np.diff(to_numpy(mappings.offsets)))
+    taken = as_integers(values.feature(action, label=True)).cast(pa.string())
+    is_taken = truth(pc.equal(mappings.keys.cast(pa.string()), taken.take(row)))
+    prob = to_numpy(mappings.items.cast(pa.float64()))
+    total = np.bincount(row, prob, len(mappings))
+    values.faults.add(
+        present(mappings) & ~(np.abs(total - 1) <= SUM_TOLERANCE),
+        probs,
+        lambda at: f"this is not a distribution: it sums to {total[at]:.6g}.",
+    )
+    return pa.array(np.bincount(row, prob * is_taken, len(mappings)), mask=~present(mappings))
 
 
 def implied_action_space(settings: Settings, schema: LogSchema) -> Mapping[str, Any]:

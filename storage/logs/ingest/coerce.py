@@ -1,5 +1,6 @@
 """Reads a chunk's columns as what their roles need, and names the row of any cell that will not do."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from ...errors import InputError
 from ..arrow import parse_text, rllib_arrays
 from ..arrow.convert import (
     blank,
+    copied,
     innermost,
     is_empty,
     is_list,
     is_text,
+    is_wide_map,
     leaf_columns,
     present,
     rectangular,
@@ -24,7 +27,7 @@ from ..arrow.convert import (
     truth,
 )
 from ..source import Cells, Chunk, Faults, Settings
-from .roles import fold, is_index
+from .roles import fold, is_index, is_probs
 
 _EXACT = 2**53  # Floats hold every whole number below this.
 _EPOCH = 10**8  # A step number above this is a time.
@@ -42,10 +45,16 @@ class Values:
         self._kept_as_text = {fold(name) for name in settings.text}
         self.columns: dict[str, Cells] = {}
         for header, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
-            for name, cells in () if is_index(header) else leaf_columns(header.strip(), column):
+            for name, cells in () if is_index(header) else self._spread(header.strip(), column):
                 if name in self.columns:
                     raise InputError(f"{file}: two columns are named {name!r}. Rename one.")
                 self.columns |= self._opened(name, cells)
+
+    def _spread(self, name: str, cells: Cells) -> Iterable[tuple[str, Cells]]:
+        """A column for each key of a mapping. The probabilities of a few of many actions stay one column."""
+        if is_probs(name, self.settings) and is_wide_map(cells):
+            return [(name, copied(cells))]
+        return leaf_columns(name, cells)
 
     def _stays_text(self, name: str) -> bool:
         return fold(name) in self._kept_as_text
@@ -58,7 +67,7 @@ class Values:
             return {name: rllib_arrays.unpack_cells(cells, name, self.faults)}
         read = parse_text.nested(cells) if parse_text.is_nested(cells) else cells
         return (
-            {name: cells} if is_text(read) or parse_text.unread(cells, read).any() else dict(leaf_columns(name, read))
+            {name: cells} if is_text(read) or parse_text.unread(cells, read).any() else dict(self._spread(name, read))
         )
 
     def _refuse(self, bad: Any, name: str, expected: str, *, fatal: bool = False, advise_skip: bool = True) -> None:

@@ -32,6 +32,7 @@ def shard_doubts(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
             yield f"gaps in {name}", f"{name} has empty cells, which a policy is given as NaN."
     yield from _repeated_outcome(batch, schema)
     yield from _chance_of_treatment(batch, schema)
+    yield from _chained_rows(batch, schema, settings)
     yield from _runs_of_terminals(batch, schema)
     yield from _short_truncations(batch, schema)
     if settings.ids == "per_file":
@@ -42,7 +43,6 @@ def dataset_doubts(layout: Layout, schema: LogSchema, settings: Settings) -> Dou
     """Those that a whole dataset's columns, labels and counts show."""
     yield from schema.doubts.items()
     yield from _similar_labels(layout)
-    yield from _numbers_as_labels(layout, settings)
     yield from _unused_columns(layout, schema, settings)
     yield from _normalized_actions(layout, schema, settings)
     if settings.behavior is not None and "actions" in schema.tally and "weight" not in schema.roles:
@@ -105,6 +105,22 @@ def _chance_of_treatment(batch: Batch, schema: LogSchema) -> Doubts:
             "chance of treatment",
             f"{roles['prob_treated']!r} is read as the chance of the second action, but it fits the first. "
             "List the treatment second in `action_space: {labels: [...]}`.",
+        )
+
+
+def _chained_rows(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
+    """Rows that were each taken for an episode, though most begin where the one before ended."""
+    is_told = {"episode", "terminated", "truncated", "done"} & {*schema.roles, *settings.columns}
+    if is_told or batch.steps > len(batch) or "obs" not in batch or "final_obs" not in batch:
+        return
+    seen, after = (batch[name].reshape(len(batch), -1) for name in ("obs", "final_obs"))
+    moved = (seen != after).any(axis=1)[:-1]
+    if moved.sum() >= 20 and (seen[1:] == after[:-1]).all(axis=1)[moved].mean() > 0.75:
+        yield (
+            "no episodes",
+            "there is no episode column, so each row is a whole episode, though most begin with the next observation "
+            "of the row before. Name the column with `columns.episode`, or give the episodes' length with "
+            "`end: {length: N}`.",
         )
 
 
@@ -174,22 +190,6 @@ def _similar_labels(layout: Layout) -> Doubts:
                     "or Unicode form. They count as two values. If they are one, spell them alike in the log.",
                 )
                 break
-
-
-def _numbers_as_labels(layout: Layout, settings: Settings) -> Doubts:
-    """With the labels 0, 0.5, 1 and 2, a policy that returns 2 chooses the label 1."""
-    labels = settings.action_space.get("labels") or layout.labels.get("action", ())
-    if all(label.removeprefix("-").isdecimal() for label in labels):  # A policy's number is then a label.
-        return
-    for code, label in enumerate(labels):
-        if re.fullmatch(r"\d+(\.0*)?", label) and code != (number := int(float(label))) < len(labels):
-            yield (
-                "numbers as labels",
-                f"the actions' labels are numbers. A policy's whole number is a place in that list, so {number} means "
-                f"the label {labels[number]!r}. To choose the label {label!r}, return it as text, or name it with "
-                "`labels=` in `Categorical`.",
-            )
-            return
 
 
 def _unused_columns(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:

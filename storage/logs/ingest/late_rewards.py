@@ -70,6 +70,13 @@ class RewardTable:
         is_rewarded = np.bincount(decision[counts], minlength=len(code)) > 0
         return np.where(is_rewarded, total, late.default), np.where(counts, rows, -1 - rows)
 
+    def _repeats(self, key_of: Ints) -> int:
+        """How many rows equal an earlier one. Times that are only dates cannot tell two events from a copy."""
+        import pandas as pd
+
+        rows = pd.DataFrame({"key": key_of, "time": self.time, "value": self.value})
+        return int(rows[self.time % 86400 > 0].duplicated().sum())
+
     def check_join(self, claims: Sequence[Ints], settings: Settings, log_newest: float | None) -> dict[str, str]:
         """Refuse a join that cannot be right, and give its doubts. `claims` are what `join` gave for the whole log."""
         late, rows = settings.late_rewards, np.concatenate([np.zeros(0, np.int64), *claims])
@@ -94,6 +101,8 @@ class RewardTable:
                 f"{untimely:,} {total} came before their decision or after `within`, and do not count. "
                 "Check that both tables use one time zone."
             )
+        if repeats := self._repeats(key_of):
+            doubts["repeated rewards"] = f"{repeats:,} {total} repeat another's key, time and value. Each copy counts."
         if late.within is not None and log_newest is not None and -np.inf < self.newest < log_newest - late.within:
             doubts["old rewards"] = (
                 f"the rewards stop {(log_newest - self.newest) / 86400:.1f} days before the log does. If their table "

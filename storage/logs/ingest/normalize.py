@@ -34,6 +34,7 @@ from ..arrow.convert import (
     is_empty,
     is_list,
     is_text,
+    is_wide_map,
     present,
     rectangular,
     reshaped,
@@ -42,7 +43,7 @@ from ..arrow.convert import (
 )
 from ..source import MAX_CHOICES, Cells, Chunk, LogFile, Settings, Table, units_per_second
 from . import totals
-from .behavior import count_actions, needs_action_counts
+from .behavior import count_actions, needs_action_counts, prob_of_action
 from .coerce import Values, as_integers
 from .episode_keys import EpisodeKeys
 from .late_rewards import RewardTable, joined_role, key_column
@@ -109,6 +110,10 @@ class RowReader:
             roles |= {} if is_empty(values.columns["agent_id"]) else {"agent": Match({"": "agent_id"})}
         if self._late is not None and joined is not None:
             values.columns[joined] = self._late_rewards(self._late, values, roles)
+        if "probs" in roles and "action" in roles and is_wide_map(values.columns[roles["probs"].column]):
+            name = (probs := roles.pop("probs")).column
+            values.columns[name] = prob_of_action(values, name, roles["action"].column)
+            roles.setdefault("prob", probs)
         return roles
 
     def _late_rewards(self, table: RewardTable, values: Values, roles: Mapping[str, Match]) -> Cells:

@@ -87,6 +87,12 @@ def header_names(settings: Settings) -> set[str]:
     return set(USUAL["action" if "reward" in settings.columns else "reward"].split())
 
 
+def is_probs(name: str, settings: Settings) -> bool:
+    """Whether this is the name of a column that holds the behavior's whole distribution."""
+    given = settings.columns.get("probs")
+    return fold(name) == fold(given) if isinstance(given, str) else fold(name) in USUAL["probs"].split()
+
+
 def find_column(wanted: Iterable[str], names: Iterable[str]) -> str | None:
     """The first of the `wanted` names that is among a file's, as the file spells it."""
     spelled = {fold(name): name for name in names}

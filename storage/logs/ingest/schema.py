@@ -118,7 +118,7 @@ def merge_schemas(schemas: Iterable[LogSchema]) -> LogSchema:
             merged = _merge(merged, schema)
     newest = max((schema.newest for schema in given if schema.newest is not None), default=None)
     tally: dict[str, Counter[str]] = {}
-    for topic, sums in (pair for schema in given for pair in schema.tally.items()):
+    for topic, sums in (pair for schema in given if schema.tally for pair in schema.tally.items()):
         tally.setdefault(topic, Counter()).update(sums)
     totals = {topic: dict(sums) for topic, sums in tally.items()}
     return replace(merged, first_step=min(schema.first_step for schema in given), newest=newest, tally=totals)

@@ -7,13 +7,13 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
-from log_tables import imported, returns
+from log_tables import IMPORTS_QUIETLY, imported, returns
 
 import rollbook as rb
 from rollbook.storage.layout import Column, Layout
 from rollbook.storage.logs.ingest import doubts
 
-pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::rollbook.RollbookWarning")]
+pytestmark = [pytest.mark.usefixtures("folder"), IMPORTS_QUIETLY]
 
 
 def test_an_outcome_on_every_row():
@@ -81,6 +81,22 @@ def test_arrays_with_no_flags_are_split_by_length_or_doubted():
     with pytest.warns(rb.RollbookWarning, match="1 of 3 episodes are unfinished"):
         batch = rb.import_logs("log.npz", end={"length": 4}).load()
     assert (batch.length.tolist(), batch["truncated"].tolist()) == ([4, 4, 2], [True, True, False])
+
+
+def test_a_walk_with_no_episode_column():
+    log = pd.DataFrame({"obs": np.arange(30.0), "next_obs": np.arange(30.0) + 1, "action": 0, "reward": 1})
+    with pytest.warns(rb.RollbookWarning, match="most begin with the next observation"):
+        imported(log)
+    assert returns(imported(log, end={"length": 10})) == [10] * 3
+
+
+def test_a_table_of_rewards_that_is_doubled_stale_or_of_other_decisions(write):
+    log = pd.DataFrame({"id": [1, 2], "time": ["2026-03-01", "2026-04-01"], "action": 0})
+    write("clicks.csv", "id,time\n1,2026-03-01 10:00\n1,2026-03-01 10:00\n9,2026-03-02 08:00\n")
+    with pytest.warns(rb.RollbookWarning) as caught:
+        imported(log, rewards={"path": "clicks.csv", "key": "id", "within": "1d"})
+    said = " ".join(str(warning.message) for warning in caught)
+    assert all(cause in said for cause in ("repeat another's key", "stop 29.7 days before", "that the log lacks"))
 
 
 def test_terminals_that_mark_a_goal_as_in_antmaze():

@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from log_tables import contents, imported, layout_of, returns
+from log_tables import IMPORTS_QUIETLY, contents, imported, layout_of, returns
 
 import rollbook as rb
 
-pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::rollbook.RollbookWarning")]
+pytestmark = [pytest.mark.usefixtures("folder"), IMPORTS_QUIETLY]
 
 VISITS = pd.DataFrame({"episode": [1, 1, 1, 2, 2], "action": [0, 1, 0, 1, 1]})
 
@@ -111,6 +111,26 @@ def test_a_few_columns_of_probabilities_do_not_become_a_table_of_all_actions():
     data = imported(log, columns={"probs": "p_*"}, action_space={"n": 10_000})
     assert probs(data) == pytest.approx([0.25, 0.5])
     assert "action_probs" not in data.columns
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
+def test_mappings_of_a_few_of_many_actions_do_not_either(name):
+    log = pd.DataFrame({"action": 3 * np.arange(400) + np.arange(400) % 2, "reward": 1})
+    log["probs"] = [{str(3 * k): 0.25, str(3 * k + 1): 0.75} for k in range(400)]
+    log.to_json(name, orient="records", lines=True) if name == "log.jsonl" else log.to_csv(name)
+    data = rb.import_logs(name)
+    assert probs(data) == pytest.approx([0.25, 0.75] * 200)
+    assert "action_probs" not in data.columns
+
+
+def test_a_target_names_a_fractional_action_by_its_value():
+    dose = np.tile([0, 0.5, 1, 2], 30)
+    log = pd.DataFrame({"obs": 1.5, "action": dose, "prob": 0.25, "reward": 10 * dose})
+    data = imported(log, action_space={"labels": [0, 0.5, 1.0, 2]})
+    warnings.simplefilter("ignore")
+    for chosen in (0.5, 2):
+        result = rb.estimate(data, lambda obs, dose=chosen: np.full(len(obs), dose), gamma=1, estimators=["pdis"])
+        assert result["pdis"]["v_target"] == pytest.approx(10 * chosen)
 
 
 def test_times_are_stored_as_times_and_come_back_as_times():

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from log_tables import contents, layout_of, returns
+from log_tables import IMPORTS_QUIETLY, contents, layout_of, returns
 
 import rollbook as rb
 from rollbook.storage.logs.arrow import parse_text
 
-pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::rollbook.RollbookWarning")]
+pytestmark = [pytest.mark.usefixtures("folder"), IMPORTS_QUIETLY]
 
 
 def json_lines(write, name, records):
