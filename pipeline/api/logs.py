@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Never
 
 from ...storage.errors import InputError
 from ..data.dataset import Dataset
-from ..job.base import listed, validate
+from ..job.base import validate
 from ..job.job import Job
-from ..job.logs import SourceSection
+from ..job.logs import RewardsSection, SourceSection
 from ..run.runner import open_session, run_job
 from .common import Datasets, PathLike, job_keys, python_options, store_or_temporary
 from .jobs import datasets_of, produce_dataset
@@ -131,9 +131,10 @@ def _import_table(
     """The table becomes a file called `label`, so that its content keys the dataset as any log's does."""
     import pyarrow as pa
 
-    if isinstance(rewards := options.get("rewards"), Mapping) and "path" in rewards:
-        paths = [path if "://" in str(path) else Path(path).expanduser().absolute() for path in listed(rewards["path"])]
-        options = {**options, "rewards": {**rewards, "path": paths}}  # The job's folder is a temporary one.
+    if "rewards" in options:
+        rewards = validate(RewardsSection, options["rewards"], "rewards")
+        paths = [path if "://" in path else Path(path).expanduser().absolute() for path in rewards.path]
+        options = {**options, "rewards": {**options["rewards"], "path": paths}}  # The job's folder is a temporary one.
     opened = store_or_temporary(store)
     job = validate(Job, {"store": opened.location, "datasets": {name: {"source": {**options, "path": label}}}})
     with tempfile.TemporaryDirectory(prefix="rollbook-") as folder:

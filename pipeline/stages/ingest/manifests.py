@@ -20,9 +20,10 @@ def joined_layout(entries: Sequence[Entry], schema: LogSchema, settings: Setting
     """Labels keep the codes that they had, and new ones follow in sorted order."""
     layouts = [entry.layout for entry in entries]
     tables: dict[str, tuple[str, ...]] = {}
+    has_probs = schema.parts("action_probs") or "prob_treated" in schema.roles
+    are_numbers = "action" in schema.columns and not schema.columns["action"].is_text
     for name, column in unify(layouts).columns.items():
-        has_probs = schema.parts("action_probs") or "prob_treated" in schema.roles
-        is_fixed = name == "action" and ("labels" in settings.action_space or has_probs)
+        is_fixed = name == "action" and ("labels" in settings.action_space or has_probs or are_numbers)
         if column.labels is not None and not is_fixed:
             earlier = previous.layout.columns.get(name) if previous else None
             order = [*((earlier and earlier.labels) or ()), *schema.labels.get(name, ()), *sorted(column.labels)]

@@ -53,18 +53,18 @@ class Assembler:
                 cells = self._take(name, first if dimension(name) == "episode" else None)
                 is_dated = name in self._schema.times and is_text(cells)
                 self._put(name, parse_text.times(cells, None) if is_dated else cells)
-        self._episode_values(episodes)
+        self._episode_values(episodes, closing)
         if "id" in self._schema.columns and "episode.id" not in self._schema.columns:
             self._put("episode.id", self._take("id", first))
         if self._schema.parts("action"):
             self._propensities()
         return Batch(self._columns, self._labels, self._spaces)
 
-    def _episode_values(self, episodes: Batch) -> None:
+    def _episode_values(self, episodes: Batch, closing: Ints) -> None:
         """The outcome, which the last step earns, and the sampling weight."""
         roles, nothing = self._schema.roles, pa.nulls(episodes.steps, pa.float64())
         if "outcome" in roles:
-            cells = self._take("outcome") if "outcome" in self._schema.columns else nothing
+            cells = self._outcomes(episodes, closing) if "outcome" in self._schema.columns else nothing
             outcome, self.lacks_outcome = episode_outcome(
                 cells, episodes, self._faults, roles["outcome"], self._settings
             )
@@ -78,6 +78,10 @@ class Assembler:
                 self._faults.add(lacking, roles["weight"], lambda _: "the episode has no weight.", advise_skip=False)
             self._columns[SAMPLING_WEIGHT] = np.nan_to_num(weight, nan=1.0)
             self._columns.pop(f"has.{SAMPLING_WEIGHT}", None)
+
+    def _outcomes(self, episodes: Batch, closing: Ints) -> Cells:
+        """[step] An outcome that stands in an episode's closing row counts as in its steps that have none."""
+        return pc.coalesce(self._take("outcome"), self._take("outcome", closing[episodes.owner]))
 
     def _take(self, name: str, rows: Ints | None = None) -> Cells:
         """A column's steps, or its `rows`, of which -1 is empty."""
@@ -226,7 +230,10 @@ class Assembler:
         self._put(name, cells, labels)
         unknown = self._columns[name].reshape(len(cells), -1).min(axis=1) < 0
         self._faults.add(
-            unknown, self._source(name), lambda row: f"{cells[row].as_py()!r} is not among the actions {labels[:12]}."
+            unknown,
+            self._source(name),
+            lambda row: f"{cells[row].as_py()!r} is not among the actions {labels[:12]}.",
+            advise_skip=False,
         )
 
     def _space_of_probs(self) -> Space | None:

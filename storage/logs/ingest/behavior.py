@@ -83,7 +83,9 @@ def implied_action_space(settings: Settings, schema: LogSchema) -> Mapping[str, 
     numbers = {int(name) for name in names}
     if "prob_treated" in schema.roles and numbers <= {0, 1}:
         return {"n": 2}
-    return {"start": min(numbers), "n": max(numbers) - min(numbers) + 1}
+    if max(numbers) - min(numbers) >= len(numbers):  # As discounts of 10, 20 and 50, with no action between them.
+        return {"labels": sorted(names, key=int)}
+    return {"start": min(numbers), "n": len(numbers)}
 
 
 def possible_actions(settings: Settings, schema: LogSchema) -> int:
@@ -96,7 +98,8 @@ def shares_of(names: Sequence[str], shares: Mapping[str, float]) -> Floats:
     """The share of each action, given as `action_names` spells it. It is 0 for one that has none."""
     spelled = parse_text.numbers(keys := pa.array(list(shares), pa.string()), ".").cast(pa.string())
     known = dict(zip(pc.coalesce(spelled, keys).to_pylist(), shares.values(), strict=True)) | dict(shares)
-    return np.array([known.get(name, 0.0) for name in names]) / sum(shares.values())
+    total = sum(shares.values())
+    return np.array([known.get(name, 0.0) / total for name in names])
 
 
 def declared_prob(settings: Settings, schema: LogSchema, space: Space, parts: Sequence[Cells]) -> Floats:

@@ -142,7 +142,12 @@ class Values:
         if is_dated and not (counts and parse_text.cast_all(head, pa.int64())):
             read = parse_text.times(cells, schema)
             advice = "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
-            self._refuse(parse_text.unread(cells, read), name, f"`time_format` is {schema!r}." if schema else advice)
+            self._refuse(
+                parse_text.unread(cells, read),
+                name,
+                f"`time_format` is {schema!r}." if schema else advice,
+                advise_skip=False,
+            )
             return read
         read = as_integers(self.numbers(name))
         if counts and pa.types.is_integer(read.type) and (pc.max(read).as_py() or 0) < _EPOCH:

@@ -55,6 +55,7 @@ from .schema import LogSchema, Tally
 from .times import time_columns
 
 _STORED_NAMES = re.compile(r"(info|episode|reset_info|report)\..+|applied_action(\..+)?")
+_IF_NO_ACTION = "If empty means that nothing was done, write a name for that action in the log."
 _ROLES = {"obs": "obs", "next_obs": "final_obs", "action": "action", "probs": "action_probs"}
 
 
@@ -173,7 +174,9 @@ class RowReader:
         for name, given, original in zip(
             actions, acted, roles["action"].parts.values() if actions else (), strict=False
         ):
-            values.faults.add(~given & ~final, original, lambda _: "the action is empty or not finite.")
+            values.faults.add(
+                ~given & ~final, original, lambda _: f"the action is empty or not finite. {_IF_NO_ACTION}"
+            )
             columns[name] = blank(columns[name], ~given)
         if "action" in columns and "action" not in values.chunk.spaces:
             columns["action"] = _as_choices(columns["action"], self.settings)
@@ -265,6 +268,9 @@ def _is_given(action: Cells, rewarded: Bools) -> Bools:
 
 def _as_choices(action: Cells, settings: Settings) -> Cells:
     """Whole numbers are choices, unless the job gives bounds. Very large ones are ids, and become labels."""
+    has_flag_shares = isinstance(settings.behavior, Mapping) and settings.behavior.keys() == {"0", "1"}
+    if has_flag_shares and is_text(action) and not parse_text.unread(action, flags := parse_text.flags(action)).any():
+        action = flags  # The job's shares of true and false are kept as those of 1 and 0.
     if is_list(action) or is_text(action) or is_empty(action) or "low" in settings.action_space:
         return action
     action = as_integers(action.cast(pa.int64()) if pa.types.is_boolean(action.type) else action)

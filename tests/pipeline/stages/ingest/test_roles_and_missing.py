@@ -42,6 +42,11 @@ def test_a_value_for_the_episode_must_be_one(role, cells, message):
         imported(VISITS.assign(reward=0, x=cells), columns={role: "x"})
 
 
+def test_an_outcome_may_stand_in_the_row_of_the_final_observation():
+    log = pd.DataFrame({"episode": 1, "obs": [0.5, 1.5, 2.5], "action": [1, 0, None], "survived": [None, None, 1]})
+    assert contents(imported(log, columns={"outcome": "survived"}))["reward"] == [0, 1]
+
+
 def test_the_new_roles_are_never_guessed():
     data = imported(VISITS.assign(reward=1, outcome=9, cost=9, weight=80, prob_treated=0.5))
     assert returns(data) == [3, 2]
@@ -96,6 +101,12 @@ def test_a_uniform_behavior_follows_the_actions_of_the_whole_log(write):
     data = rb.import_logs("logs", store="store", behavior="uniform")
     assert probs(data) == pytest.approx([1 / 3] * 3)
     assert (layout_of(data).spaces["action"]["start"], layout_of(data).spaces["action"]["n"]) == (1, 3)
+
+
+def test_a_behavior_over_flags_or_scattered_numbers_has_only_those_actions():
+    log = pd.DataFrame({"action": [True, False, True], "reward": 1})
+    assert probs(imported(log, behavior={True: 0.3, False: 0.7})) == pytest.approx([0.3, 0.7, 0.3])
+    assert imported(log.assign(action=[20, 5, 10]), behavior="uniform").labels["action"] == ("5", "10", "20")
 
 
 @pytest.mark.parametrize("channel", [[0, 0, 1, 1], ["mail", "mail", "sms", "sms"]])
