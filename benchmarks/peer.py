@@ -17,6 +17,7 @@ REQUIREMENTS = {
     "minari": ["minari[create,hdf5]==0.5.4", "pillow", "torch"],
     "scope_rl": ["scope-rl==0.2.1"],
     "d3rlpy": ["d3rlpy==2.8.*"],
+    "step": ["sequentialized-barnard-tests==0.0.9"],  # Its licence is non-commercial: a peer, never a dependency.
 }
 
 
