@@ -45,7 +45,7 @@ def share(work, happened, note="", *, at_most=None, at_least=None):
 
 def crashes(rng):
     """A steady policy, and one of the same mean that loses 50 in 2% of its episodes."""
-    return rng.uniform(-1, 1, (2, MOST)) + [np.zeros(MOST), 1 - 50 * (rng.random(MOST) < 0.02)]
+    return rng.uniform(-1, 1, (2, MOST)) + np.array([np.zeros(MOST), 1 - 50 * (rng.random(MOST) < 0.02)])
 
 
 EQUALS = {
@@ -94,7 +94,9 @@ def beside_step(rng):
             ours = np.mean([used[0] for _, used in races])
             share_decided = np.mean([BEATEN in rule.status.values() for rule, _ in races])
             note = f"{ours:.0f} and {episodes:.0f} episodes; {share_decided:.0%} and {decided:.0%} decided"
-            yield Row(f"Episodes for {rates[0]} against {rates[1]}, {kind}", "STEP", (ours / episodes,), None, target, note)
+            yield Row(
+                f"Episodes for {rates[0]} against {rates[1]}, {kind}", "STEP", (ours / episodes,), None, target, note
+            )
 
 
 def twenty(rng):
@@ -131,7 +133,9 @@ def precision(rng):
             counts.append(play(rule, [values])[0])
             low, high = rule.interval(0, values[: counts[-1]])
             holds.append(low <= truth <= high)
-        yield share(f"Interval holds after `half_width`: {name}", holds, f"{np.mean(counts):.0f} episodes", at_least=0.95)
+        yield share(
+            f"Interval holds after `half_width`: {name}", holds, f"{np.mean(counts):.0f} episodes", at_least=0.95
+        )
 
 
 def rows():

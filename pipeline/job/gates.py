@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from ...storage.errors import InputError, suggest
 from ...storage.names import belongs, members
+from .metric_names import find_name, no_such_metric
 
-BEHAVIOR = "behavior"
+BEHAVIOR, PREVIOUS = "behavior", "previous"
 Outcome = dict[str, Any]
 
 
@@ -36,9 +37,32 @@ class Bounds:
         is_above = self.at_least is None or low >= self.at_least.given(reference)
         return is_above and (self.at_most is None or high <= self.at_most.given(reference))
 
+    def lie_within(self, low: float, high: float) -> bool:
+        """Whether some values from `low` to `high` would pass, and some would not."""
+        is_under = self.at_least is not None and low < self.at_least.amount <= high
+        return is_under or (self.at_most is not None and low <= self.at_most.amount < high)
+
     def __str__(self) -> str:
         named = (("at least", self.at_least), ("at most", self.at_most))
         return " and ".join(f"{words} {bound}" for words, bound in named if bound is not None)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """How far one dataset's mean lies above `reference`, which is another's."""
+
+    metric: str
+    value: float
+    interval: tuple[float, float] | None
+    reference: float
+    warnings: Sequence[str]
+
+
+class GainMeter(Protocol):
+    def earlier(self, name: str, version: int | str) -> str | None:
+        """A name for an earlier version of a dataset. None if the dataset never had another."""
+
+    def measure(self, name: str, over: str, metric: str) -> Gain: ...
 
 
 def split_name(name: str) -> tuple[str, str | None]:
@@ -62,13 +86,56 @@ def metric_outcomes(result: Mapping[str, Any], dataset: str, metric: str, bounds
         yield _no_result(result, dataset, result["datasets"])
     for name in names:
         entry = result["datasets"][name]
-        if metric not in entry["metrics"]:
-            raise InputError(f"{name} has no {metric!r}. {suggest(metric, entry['metrics'])}")
-        value, check = entry["metrics"][metric], f"{name}: {metric} is {bounds}"
-        if isinstance(value, int | float):
-            yield _outcome(check, bounds.hold(value, value), f"it is {value:.6g}", entry.get("warnings", ()))
-        else:
+        if (key := find_name(metric, entry["metrics"])) is None:
+            raise no_such_metric(name, metric, entry["metrics"])
+        value, check = entry["metrics"][key], f"{name}: {key} is {bounds}"
+        if not isinstance(value, int | float):
             yield _outcome(check, False, "it is not a single number")
+            continue
+        found, (low, high) = f"it is {value:.6g}", entry["intervals"].get(key) or (None, None)
+        if low is not None and high is not None and bounds.lie_within(low, high):
+            found += f", but its interval of {low:.6g} to {high:.6g} crosses the bound"
+        yield _outcome(check, bounds.hold(value, value), found, entry.get("warnings", ()))
+
+
+def gain_outcomes(
+    result: Mapping[str, Any], dataset: str, over: str, metric: str, bounds: Bounds, gains: GainMeter
+) -> Iterator[Outcome]:
+    """Between two sweeps, each member is set against the one with the same captures."""
+    known = result["datasets"]
+    if not (names := [name for name in members(known, dataset) if name != over]):
+        yield _no_result(result, dataset, known)
+    for name in names:
+        if (other := over if over in known else over + name.removeprefix(dataset)) in known:
+            yield _gain_outcome(name, other, gains.measure(name, other, metric), bounds)
+        else:
+            yield _no_result(result, other, known)
+
+
+def version_outcomes(
+    result: Mapping[str, Any], dataset: str, version: int | str, metric: str, bounds: Bounds, gains: GainMeter
+) -> Iterator[Outcome]:
+    if not (names := members(result["datasets"], dataset)):
+        yield _no_result(result, dataset, result["datasets"])
+    for name in names:
+        if (other := gains.earlier(name, version)) is not None:
+            yield _gain_outcome(name, other, gains.measure(name, other, metric), bounds)
+            continue
+        warning = f"{name} has no previous version, so nothing was compared. Keep the store from run to run."
+        check = f"{name}: the gain in {metric} over its previous version is {bounds}"
+        yield _outcome(check, True, "this is its first version", [warning])
+
+
+def _gain_outcome(name: str, over: str, gain: Gain, bounds: Bounds) -> Outcome:
+    check = f"{name}: the gain in {gain.metric} over {over} is {bounds}"
+    if gain.interval is None:
+        return _outcome(check, False, "there are too few episodes for an interval", gain.warnings)
+    low, high = gain.interval
+    passed = bounds.hold(low, high, gain.reference)
+    found = f"it is {gain.value:+.6g} on {gain.reference:.6g}, and its interval is {low:.6g} to {high:.6g}"
+    if not passed and bounds.hold(gain.value, gain.value, gain.reference):
+        found += "; more episodes may show that it holds"
+    return _outcome(check, passed, found, gain.warnings)
 
 
 def estimate_outcomes(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...storage.errors import InputError, suggest
-from ...storage.names import family
+from ...storage.names import belongs, family
 from .base import Name, Seconds, Section, Strings, validate
 from .datasets import DatasetSection
 from .estimates import EstimateSection
@@ -16,6 +16,7 @@ from .gates import BEHAVIOR, split_name
 from .metrics import MetricSection
 from .reading import read_yaml
 from .requirements import Requirement
+from .stop import StopSection, confirmation_name
 
 Location = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda path: os.fspath(path) if isinstance(path, Path) else path)
@@ -30,12 +31,14 @@ class Job(Section):
     metrics: dict[Name, MetricSection] = {}
     presets: Strings = Field([], description="Named sets of metrics.")
     estimates: dict[Name, EstimateSection] = {}
+    stop: dict[Name, StopSection] = Field({}, description="Rules that simulate only until the answer is clear.")
     require: list[Requirement] = Field([], description="Exit status 3 unless all of these hold.")
     timeout: Seconds | None = Field(None, description="How long a simulator may hang before its task is ended.")
     retries: int = Field(2, ge=0, le=100, description="Further attempts at a task that fails.")
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
+        gated = {**self.datasets, **self.confirmations}
         uses: list[tuple[str, str | None, Mapping[str, Any]]] = [
             *((f"datasets.{name}.subset", d.subset, self.datasets) for name, d in self.datasets.items()),
             *((f"estimates.{name}.dataset", e.dataset, self.datasets) for name, e in self.estimates.items()),
@@ -44,7 +47,13 @@ class Job(Section):
                 for name, m in self.metrics.items()
                 for d in m.datasets or ()
             ),
-            *((f"require.{k}.dataset", check.dataset, self.datasets) for k, check in enumerate(self.require)),
+            *((f"stop.{name}.datasets", d, self.datasets) for name, rule in self.stop.items() for d in rule.datasets),
+            *((f"require.{k}.dataset", check.dataset, gated) for k, check in enumerate(self.require)),
+            *(
+                (f"require.{k}.gain_over", check.gain_over, gated)
+                for k, check in enumerate(self.require)
+                if check.dataset and isinstance(check.gain_over, str)
+            ),
             *(
                 (f"require.{k}.estimate", check.estimate and split_name(check.estimate)[0], self.estimates)
                 for k, check in enumerate(self.require)
@@ -68,6 +77,28 @@ class Job(Section):
                 return section
             section = self.datasets[family(section.subset)]
         raise ValueError(f"datasets.{name}.subset: it leads to a dataset that is a subset of itself.")
+
+    @model_validator(mode="after")
+    def _rules_can_run(self) -> Self:
+        taken: dict[str, str] = {}
+        for name, rule in self.stop.items():
+            for wanted in rule.datasets:
+                where, dataset = f"stop.{name}.datasets: {wanted}", self.datasets[family(wanted)]
+                if dataset.env is None:
+                    raise ValueError(f"{where} is a log or a subset, so there is nothing to stop.")
+                if rule.confirm and dataset.seeds is not None:
+                    raise ValueError(f"{where} lists its `seeds`, so `confirm` has no fresh ones to run.")
+                if other := next((d for d in taken if belongs(d, wanted) or belongs(wanted, d)), None):
+                    raise ValueError(f"{where} is already under stop.{taken[other]}, and can stop by only one rule.")
+                taken[wanted] = name
+        if clash := sorted(self.confirmations.keys() & self.datasets.keys()):
+            raise ValueError(f"datasets.{clash[0]}: `confirm` stores its episodes under this name. Choose another.")
+        return self
+
+    @property
+    def confirmations(self) -> dict[str, StopSection]:
+        """The rules that confirm their winner, by the name of the dataset that this makes."""
+        return {confirmation_name(name): rule for name, rule in self.stop.items() if rule.confirm}
 
     def _estimate_of(self, check: Requirement) -> EstimateSection | None:
         return None if check.estimate is None else self.estimates[family(split_name(check.estimate)[0])]

@@ -7,11 +7,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from ...storage.errors import InputError
-from .base import Section
-from .gates import Bound, Bounds, estimate_outcomes, metric_outcomes
+from .base import Section, validate
+from .gates import (
+    PREVIOUS,
+    Bound,
+    Bounds,
+    GainMeter,
+    estimate_outcomes,
+    gain_outcomes,
+    metric_outcomes,
+    version_outcomes,
+)
 
 
-def _bound(value: Any) -> Bound:
+def parse_bound(value: Any) -> Bound:
     if isinstance(value, Bound):
         return value
     text = str(value).strip()
@@ -20,26 +29,46 @@ def _bound(value: Any) -> Bound:
     except ValueError:
         amount = math.nan
     if not math.isfinite(amount):
-        raise ValueError(f"it must be a finite number, or for a gain a percentage such as -2%, but it is {value!r}.")
+        raise ValueError(f"it must be a finite number, or a percentage such as 2%, but it is {value!r}.")
     return Bound(amount, text.endswith("%"))
 
 
 BoundField = Annotated[
     float | str,
-    BeforeValidator(lambda value: str(_bound(value)) if _bound(value).is_percent else _bound(value).amount),
+    BeforeValidator(
+        lambda value: str(parse_bound(value)) if parse_bound(value).is_percent else parse_bound(value).amount
+    ),
     WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "pattern": "%$"}]}),
 ]
 
 
+def _version(value: Any) -> Any:
+    if value != PREVIOUS and not (type(value) is int and value > 0):
+        raise ValueError(f"it must be `previous` or a version's number, but it is {value!r}.")
+    return value
+
+
+class Version(Section):
+    version: Annotated[int | Literal["previous"], BeforeValidator(_version)]
+
+
+def _reference(value: Any) -> Any:
+    return validate(Version, value) if isinstance(value, Mapping) else value
+
+
 class Requirement(Section):
     dataset: str | None = Field(None, description="With agents or checkpoints, each of them must pass.")
-    metric: str | None = Field(None, description="A key of the dataset's metrics, such as PERFORMANCE/return_mean.")
+    metric: str | None = Field(None, description="As `compare` takes it, or a key such as PERFORMANCE/return_min.")
     estimate: str | None = Field(None, description="An estimate, one target as name/target, or one of its segments.")
     estimator: str | None = Field(
         None,
         description="By default the recommended one. It must be trusted, with its whole interval within the bounds.",
     )
-    gain_over: str | None = Field(None, description="Judge the gain over the estimate's baseline, or over `behavior`.")
+    gain_over: Annotated[str | Version, BeforeValidator(_reference)] | None = Field(
+        None,
+        description="Judge the gain over another dataset or {version: previous}; "
+        "for an estimate, over its baseline or `behavior`.",
+    )
     segments: Literal["all"] | None = Field(None, description="Ask it of each of the estimate's segments.")
     at_least: BoundField | None = Field(None, description="The lowest value that passes.")
     at_most: BoundField | None = Field(None, description="The highest value that passes.")
@@ -49,8 +78,10 @@ class Requirement(Section):
         given = {key for key in ("dataset", "metric", "estimate", "estimator", "segments") if getattr(self, key)}
         if given != {"dataset", "metric"} and not (self.estimate and not given & {"dataset", "metric"}):
             raise ValueError("a check names `dataset` and `metric`, or `estimate` and perhaps `estimator`.")
-        if self.dataset and self.gain_over:
-            raise ValueError("`gain_over` goes with `estimate`.")
+        if self.estimate and isinstance(self.gain_over, Version):
+            raise ValueError("a gain over a `version` goes with `dataset`.")
+        if self.dataset and self.gain_over == self.dataset:
+            raise ValueError("`gain_over` names the dataset itself. For its last version, write {version: previous}.")
         low, high = self.bounds
         if low is None and high is None:
             raise ValueError("a check needs `at_least` or `at_most`.")
@@ -62,15 +93,19 @@ class Requirement(Section):
 
     @property
     def bounds(self) -> tuple[Bound | None, Bound | None]:
-        low, high = (None if value is None else _bound(value) for value in (self.at_least, self.at_most))
+        low, high = (None if value is None else parse_bound(value) for value in (self.at_least, self.at_most))
         return low, high
 
-    def check(self, result: Mapping[str, Any], where: str) -> Iterator[dict[str, Any]]:
+    def check(self, result: Mapping[str, Any], where: str, gains: GainMeter) -> Iterator[dict[str, Any]]:
         """One outcome for each result that it names."""
-        bounds = Bounds(*self.bounds)
+        bounds, metric = Bounds(*self.bounds), str(self.metric)
         try:
-            if self.dataset:
-                yield from metric_outcomes(result, self.dataset, str(self.metric), bounds)
+            if isinstance(self.gain_over, Version):
+                yield from version_outcomes(result, str(self.dataset), self.gain_over.version, metric, bounds, gains)
+            elif self.dataset and self.gain_over:
+                yield from gain_outcomes(result, self.dataset, self.gain_over, metric, bounds, gains)
+            elif self.dataset:
+                yield from metric_outcomes(result, self.dataset, metric, bounds)
             else:
                 options = {"estimator": self.estimator, "gain_over": self.gain_over}
                 yield from estimate_outcomes(

@@ -13,12 +13,14 @@ from ...storage.manifest import Manifest
 from ...tasks.statistics import comparison as means
 from ...tasks.statistics import comparison_across_tasks as across
 from ...tasks.statistics.comparison import Difference
+from ...tasks.statistics.looks import STOPPED, allowing_for_looks
 from ...tasks.support.strict_json import strict_json
 from ..display.text import number
+from ..job.metric_names import find_name
 from .candidates import Candidate
 from .samples import Samples
 from .sources import RETURN, Sources, environment
-from .wording import TOO_CLOSE, sentence, short
+from .wording import TOO_CLOSE, sentence
 
 MAX_CANDIDATES = 64
 _PROFILE_POINTS = 51
@@ -58,10 +60,16 @@ class Criterion:
 def full_metric_name(name: str, sources: Sources, manifests: Sequence[Manifest]) -> str:
     """Takes `PERFORMANCE/return`, `return`, or either as a result spells its mean."""
     known = {RETURN, *(metric for manifest in manifests for metric in sources.values(manifest))}
-    for wanted in (name, name.removesuffix("_mean")):
-        if len(found := [metric for metric in known if wanted in (metric, short(metric))]) == 1:
-            return found[0]
+    if (found := find_name(name, known)) is not None:
+        return found
     raise InputError(f"{name!r} does not name one metric with a number for each episode. {suggest(name, known)}")
+
+
+def _stopped_first(*candidates: Candidate) -> Mapping[str, Any]:
+    """The notes of the policy that a rule stopped first, whose last look decides how many episodes are shared."""
+    policies = [candidate.manifests[0] for candidate in candidates if not candidate.is_method]
+    stopped = [manifest for manifest in policies if STOPPED in manifest.layout.notes]
+    return min(stopped, key=lambda manifest: manifest.episodes).layout.notes if stopped else {}
 
 
 class Comparer:
@@ -109,22 +117,26 @@ class Comparer:
             "bounds": self.bounds,
             "sides": {candidate.name: self.describe(candidate) for candidate in self.candidates},
             "comparisons": comparisons,
-            "warnings": self._warnings(),
+            "warnings": self.warnings(),
         }
         return dict(strict_json(data))
 
     def compare(self, a: Candidate, b: Candidate, others: Sequence[str] = ()) -> dict[str, Any]:
-        metric, alpha = self.criterion.metric, self.alpha / self.pairs
+        metric, stopped = self.criterion.metric, _stopped_first(a, b)
+        alpha = allowing_for_looks(stopped, self.alpha / self.pairs)
         if self.across_tasks:
             main = across.aggregate_difference(self._aggregate(a), self._aggregate(b), alpha=alpha)
         else:
             main = self._difference(a, b, metric, alpha)
         rows = {metric: self._row(main, metric, alpha)}
         for name in others:
-            rows[name] = self._row(self._difference(a, b, name, alpha / len(others)), name, alpha / len(others))
+            own_alpha = allowing_for_looks(stopped, self.alpha / self.pairs / len(others))
+            rows[name] = self._row(self._difference(a, b, name, own_alpha), name, own_alpha)
         words = sentence(a, b, metric, rows[metric], self.criterion.confidence)
         if main.paired and main.interval and main.units[0] < max(len(self._units(a)), len(self._units(b))):
             words += f" On those shared episodes, {b.name} has {number(main.b)} and {a.name} {number(main.a)}."
+        if stopped:
+            words += " The interval allows for stopping early."
         return {"a": a.name, "b": b.name, "verdict": rows[metric]["verdict"], "sentence": words, "metrics": rows}
 
     def value(self, candidate: Candidate) -> float:
@@ -141,9 +153,10 @@ class Comparer:
 
     def _interval(self, candidate: Candidate) -> tuple[float, float] | None:
         metric, units = self.criterion.metric, self._units(candidate)
+        alpha = allowing_for_looks(_stopped_first(candidate), self.alpha)
         if not self._is_plain(candidate, metric):
-            return self.samples.mean(candidate.manifests[0], metric).interval(self.alpha)
-        return means.mean_interval(units, self.alpha, may_be_rate=metric != RETURN or bool(units.any()))
+            return self.samples.mean(candidate.manifests[0], metric).interval(alpha)
+        return means.mean_interval(units, alpha, may_be_rate=metric != RETURN or bool(units.any()))
 
     def describe(self, candidate: Candidate) -> dict[str, Any]:
         """A candidate by itself. Its intervals are not widened."""
@@ -153,6 +166,8 @@ class Comparer:
         else:
             units, interval = len(self._units(candidate)), self._interval(candidate)
         about |= {"units": units, "value": self.value(candidate), "interval": interval}
+        if any(STOPPED in manifest.layout.notes for manifest in candidate.manifests):
+            about["stopped_early"] = True
         if candidate.is_method:
             scores = np.concatenate(
                 [task for s in self.candidates if s.is_method for task in self._aggregate(s).scores]
@@ -225,7 +240,7 @@ class Comparer:
             self._aggregates[candidate.name] = across.aggregate(scaled, np.random.default_rng(0))
         return self._aggregates[candidate.name]
 
-    def _warnings(self) -> list[str]:
+    def warnings(self) -> list[str]:
         found = [warning for candidate in self.candidates for warning in candidate.warnings]
         doubts = (doubt for each in self.candidates for run in each.manifests for doubt in self.sources.doubts(run))
         # With a unit of its own, this comparison does allow for what the dataset's metrics did not.
@@ -235,6 +250,12 @@ class Comparer:
                 found.append(
                     f"{candidate.name} counts {', '.join(old[:3])}, which the last run of its sweep did not have."
                 )
+        found += (
+            f"a race stopped runs of {candidate.name} early, which biases their means. These intervals ignore that."
+            for candidate in self.candidates
+            if candidate.is_method
+            and any(run.layout.notes.get(STOPPED, {}).get("until") == "best" for run in candidate.manifests)
+        )
         for runs in zip(*(candidate.tasks.values() for candidate in self.candidates), strict=True):
             first, *others = chain.from_iterable(runs)
             if odd := next((other for other in others if environment(other) != environment(first)), None):

@@ -5,10 +5,11 @@ that keeps writes in memory, and a scheduler that gives only values that are sto
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from rich.console import Group, RenderableType
 
@@ -17,19 +18,24 @@ from ...storage.manifest import Manifest
 from ...storage.names import belongs, members
 from ...storage.objects import Objects, Stat
 from ...storage.store import Store
+from ...tasks.rollout.recipe import Recipe
 from ...tasks.support.heartbeat import Listener
 from ..display.text import plain, table
 from ..engine.graph import Done, Plan, Work
 from ..engine.schedulers.base import Needs
 from ..engine.session import Options, Session
 from ..job.job import Job
+from ..job.stop import confirmation_name
 from ..stages.estimates import Estimate
 from ..stages.metrics import Metrics
 from ..stages.rollouts import Simulation
 from ..stages.subsets import produce_subsets
 from .runner import Producer, open_session, producers_for
+from .studies import studies_for
+from .study import Study
 
 T = TypeVar("T")
+_Found: TypeAlias = tuple[dict[str, Any], list[Manifest], Recipe | None]
 
 
 class _WouldCompute(RollbookError):
@@ -88,7 +94,11 @@ def _decisions(job: Job, session: Session) -> dict[str, Any]:
     metrics = Metrics(job.metrics, job.presets, session, job.datasets, job.units)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     answer: dict[str, Any] = {"store": session.store.location, "datasets": {}, "estimates": {}}
-    found = {name: (*_episodes(each, session), each.recipe) for name, each in producers_for(job, session).items()}
+    producers, studied = producers_for(job, session), dict[str, _Found]()
+    for study in studies_for(job, producers, metrics, session):
+        studied |= _studied(study, session)
+    found = {name: studied.get(name) or (*_episodes(each, session), each.recipe) for name, each in producers.items()}
+    found |= studied
     known = {manifest.name: manifest for _, manifests, _ in found.values() for manifest in manifests}
     subsets, _ = produce_subsets(job.datasets, known, session)
     for name in (name for name, section in job.datasets.items() if section.subset is not None):
@@ -117,6 +127,32 @@ def _episodes(producer: Producer, session: Session) -> tuple[dict[str, Any], lis
     return {"episodes": "reuse" if manifests else "compute"}, manifests
 
 
+def _studied(study: Study, session: Session) -> dict[str, _Found]:
+    """Where the stored episodes do not end a study, only the most that it could simulate is known."""
+
+    def drive(plans: Mapping[str, Plan[Any]]) -> tuple[dict[str, Any], dict[str, RollbookError]]:
+        return {name: session.finish(plan) for name, plan in plans.items()}, {}
+
+    simulations = {simulation.name: simulation for simulation in study.candidates.values()}
+    with suppress(_WouldCompute):
+        if not any(simulation.is_forced for simulation in simulations.values()):
+            finished = study.run(drive, simulations)
+            recipes = {name: simulation.recipe for name, simulation in simulations.items()} | finished.recipes
+            return {
+                name: ({"episodes": "reuse", "simulate": 0, "reuse": own[0].recipe["episodes"]}, own, recipes[name])
+                for name, own in finished.produced.items()
+            }
+    counts = {confirmation_name(study.name): (study.section.confirm, 0)} if study.section.confirm else {}
+    for candidate, simulation in study.candidates.items():
+        simulation.count = most = study.most(candidate)
+        missing = most if simulation.is_forced else sum(map(len, simulation.missing()))
+        counts[simulation.name] = missing, most - missing
+    return {
+        name: ({"episodes": "compute", "simulate": missing, "reuse": stored, "at_most": True}, [], None)
+        for name, (missing, stored) in counts.items()
+    }
+
+
 def _checked_and_produced(producer: Producer) -> Plan[list[Manifest]]:
     yield from producer.check([])
     return (yield from producer.produce())
@@ -136,7 +172,8 @@ def _decision(plans: Sequence[Plan[Any]], session: Session) -> str:
 def show_dry_run(answer: Mapping[str, Any]) -> RenderableType:
     datasets, estimates = table(["dataset", "episodes", "metrics"], []), table(["estimate", "value"], [])
     for name, decision in answer["datasets"].items():
-        counts = ", ".join(f"{verb} {decision[verb]:,}" for verb in ("simulate", "reuse") if decision.get(verb))
+        limit = "up to " if decision.get("at_most") else ""
+        counts = ", ".join(f"{verb} {limit}{decision[verb]:,}" for verb in ("simulate", "reuse") if decision.get(verb))
         work = "choose" if decision.get("subset") else "import what is new"
         episodes = counts or ("reuse" if decision["episodes"] == "reuse" else work)
         datasets.add_row(*map(plain, (name, episodes, decision["metrics"])))

@@ -1,12 +1,13 @@
 """Brings a store up to date with a job: check, produce, then reduce and estimate."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ...storage.errors import InputError, RollbookError, RunError, suggest
-from ...storage.manifest import Manifest
+from ...storage.manifest import Manifest, dataset_versions
 from ...storage.names import belongs, members
 from ...storage.store import Store
 from ...tasks.policies.policy import PolicySpec
@@ -22,11 +23,13 @@ from ..stages.estimates import Estimate
 from ..stages.metrics import Metrics
 from ..stages.stored import Stored
 from ..stages.subsets import produce_subsets
+from .gains import Gains
+from .studies import metric_refusals, recorded_stops, studies_for
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
 
-_SECTIONS = ("datasets.", "estimates.", "metrics.", "require.")
+_SECTIONS = ("datasets.", "estimates.", "metrics.", "require.", "stop.")
 
 
 class Producer(Protocol):
@@ -59,6 +62,16 @@ class Refused:
         raise self.error
 
 
+@dataclass
+class _Made:
+    """A run's datasets by name, the recipes by producer, the failures by job key, and how each stopping rule ended."""
+
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    recipes: dict[str, "Recipe | None"] = field(default_factory=dict)
+    errors: dict[str, RollbookError] = field(default_factory=dict)
+    stops: dict[str, Any] = field(default_factory=dict)
+
+
 def open_session(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Session:
     """`store`, relative to the working folder, replaces the job's."""
     if store is not None:
@@ -86,6 +99,9 @@ def producers_for(job: Job, session: Session) -> dict[str, Producer]:
             producers[name] = Import(name, dataset, session)
         else:
             producers |= _simulations(name, dataset, session)
+    if session.options.reprocess:
+        stored = dataset_versions(session.store)
+        producers |= {name: Stored(name, session) for name in job.confirmations if members(stored, name)}
     simulated = [name for name, producer in producers.items() if producer.recipe or isinstance(producer, Refused)]
     for name in session.options.force:
         if not members(simulated, name):
@@ -126,12 +142,23 @@ def _are_settled(policies: Iterable[PolicySpec], session: Session) -> bool:
 
 def run_job(job: Job, session: Session) -> Result:
     """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
+    try:
+        return _run_job(job, session)
+    except RollbookError as error:
+        if error.result is None:  # Refused before any work. A report must not pass older results off as current.
+            refused = records.empty_result(session.run_id) | {"errors": {"job": str(error)}}
+            with suppress(RunError):
+                _record(job, session, refused, error.exit_status)
+        raise
+
+
+def _run_job(job: Job, session: Session) -> Result:
     metrics = Metrics(job.metrics, job.presets, session, job.datasets, job.units)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     estimates = {name: estimate for name, estimate in estimates.items() if _are_settled(estimate.policies, session)}
-    producers = producers_for(job, session)
-    manifests, errors = _produce(producers, estimates, session)
-    recipes = {member: p.recipe for name, p in producers.items() for member in members(manifests, name)}
+    made = _produce(job, estimates, metrics, session)
+    manifests, errors = made.manifests, made.errors
+    recipes = {member: recipe for name, recipe in made.recipes.items() for member in members(manifests, name)}
     subsets, failures = produce_subsets(job.datasets, manifests, session)
     manifests, errors = manifests | subsets, errors | failures
 
@@ -152,11 +179,12 @@ def run_job(job: Job, session: Session) -> Result:
     for where, value in values.items():
         section, _, name = where.partition(".")
         _merge(result, {"datasets": {name: value}} if section == "datasets" else value)
-    result = strict_json(result | _how_it_went(session))
+    result = strict_json(result | ({"stop": made.stops} if job.stop else {}) | _how_it_went(session))
+    gains = Gains(manifests, result["datasets"], metrics, session)
     for number, requirement in enumerate(() if errors else job.require):
         try:
-            result["require"] += requirement.check(result, f"require.{number}")
-        except InputError as error:
+            result["require"] += requirement.check(result, f"require.{number}", gains)
+        except RollbookError as error:
             errors[f"require.{number}"] = error
     result["errors"] = {where: str(error) for where, error in errors.items()}
     checked = 0 if Result(result).passed else 3
@@ -195,9 +223,11 @@ def _record(job: Job, session: Session, result: dict[str, Any], status: int) -> 
     )
 
 
-def _produce(
+def _check(
     producers: Mapping[str, Producer], estimates: Mapping[str, Estimate], session: Session
-) -> tuple[dict[str, Manifest], dict[str, RollbookError]]:
+) -> dict[str, RollbookError]:
+    """The failures that leave the other producers free to go on."""
+
     def targets(name: str) -> list[PolicySpec]:
         return [t for e in estimates.values() if belongs(name, e.section.dataset) for t in e.targets]
 
@@ -205,21 +235,40 @@ def _produce(
     # One bad checkpoint must not stop the others, but any other bad input stops the job here.
     if refused := {f"datasets.{n}": e for n, e in errors.items() if isinstance(e, InputError) and "/" not in n}:
         raise _combined(refused, None)
-    sound = {name: producer.produce() for name, producer in producers.items() if name not in errors}
+    return errors
+
+
+def _produce(job: Job, estimates: Mapping[str, Estimate], metrics: Metrics, session: Session) -> _Made:
+    producers = producers_for(job, session)
+    studies = studies_for(job, producers, metrics, session)
+    errors = _check(producers, estimates, session)
+    sound = {name: producer for name, producer in producers.items() if name not in errors}
+    if refused := metric_refusals(job, studies, sound, metrics, session):
+        raise _combined(refused, None)
     if sound:
         session.store.create()
     repairs = Repairs(session.store)
-    produced, failures = session.drive(sound)
+    made = _Made(recipes={name: producer.recipe for name, producer in producers.items()})
+    studied = {simulation.name for study in studies for simulation in study.candidates.values()}
+    produced, failures = session.drive({name: each.produce() for name, each in sound.items() if name not in studied})
+    for study in studies:
+        finished = study.run(session.drive, sound)
+        made.stops[study.name] = finished.entry
+        made.recipes |= finished.recipes
+        produced, failures = produced | finished.produced, failures | finished.errors
     session.progress.close()
-    manifests = {manifest.name: manifest for group in produced.values() for manifest in group}
-    if manifests and not session.options.reprocess:
-        for warning in repairs.settle(list(manifests.values())):
+    in_order = (produced[name] for name in made.recipes if name in produced)
+    made.manifests = {manifest.name: manifest for group in in_order for manifest in group}
+    if session.options.reprocess:
+        made.stops = recorded_stops(job, made.manifests, session)
+    elif made.manifests:
+        for warning in repairs.settle(list(made.manifests.values())):
             session.warn(warning)
-    for name, manifest in manifests.items():
+    for name, manifest in made.manifests.items():
         for warning in manifest.layout.warnings:
             session.warn(f"{name}: {warning}")
-    errors |= failures
-    return manifests, {f"datasets.{name}": _as_member(name, error, manifests) for name, error in errors.items()}
+    made.errors = {f"datasets.{n}": _as_member(n, error, made.manifests) for n, error in (errors | failures).items()}
+    return made
 
 
 def _as_member(name: str, error: RollbookError, made: Mapping[str, Manifest]) -> RollbookError:

@@ -1,21 +1,27 @@
 """A dataset's metrics: per-episode values for each shard, then one summary."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from ...storage.batch import Floats
 from ...storage.errors import InputError, suggest
 from ...storage.keys import derived_key
-from ...storage.manifest import Manifest
+from ...storage.manifest import Manifest, Part
 from ...storage.names import belongs, family
 from ...tasks.reducers import repeats
 from ...tasks.reducers.episodes import reduce_shard
-from ...tasks.reducers.metric import RETURN, Metric
+from ...tasks.reducers.metric import RETURN, STANDARD, Metric
 from ...tasks.reducers.presets import PRESETS
 from ...tasks.reducers.selection import CUSTOM, Selection, with_standard
 from ...tasks.reducers.single_episode import SUMS
 from ...tasks.reducers.stored import locator, values_key
 from ...tasks.reducers.summary import summarize
+from ...tasks.statistics.looks import STOPPED, allowing_for_looks
 from ..display.text import counted
 from ..engine.graph import Plan, Work, nothing
 from ..engine.session import Session
@@ -25,6 +31,8 @@ from .metric_hooks import add_reported, add_train_result
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
+
+CONFIRMS = "confirms"  # The key of the note that names the winner whose fresh episodes a dataset holds.
 
 _ONLY_IF_ANY = ("value_counts", "nan_counts", "groups")
 
@@ -50,29 +58,67 @@ class Metrics:
             name: with_standard(section.resolve(name, session.resolver), f"metrics.{name}")
             for name, section in sections.items()
         }
+        self._by_episode: dict[str, dict[str, Any]] = {}
 
     def for_dataset(self, manifest: Manifest) -> list[Metric]:
         """All the metrics that this dataset gets."""
         return list(self._select(manifest).metrics.values())
 
+    def fitting(self, manifest: Manifest) -> list[Metric]:
+        """As `for_dataset`, but without the job's metrics whose columns these episodes do not have yet."""
+        declared = {}
+        for where, metric in self._declared_for(_owner(manifest)).items():
+            with suppress(InputError):
+                Selection.of(manifest, {where: metric}, ())
+                declared[where] = metric
+        return list(Selection.of(manifest, declared, self._presets).metrics.values())
+
+    def named_by_job(self, dataset: str) -> list[Metric]:
+        """The metrics that a dataset or its agents will get, as far as the job alone tells."""
+        presets = [metric for preset in self._presets for metric in PRESETS[preset].metrics]
+        return [*STANDARD, *presets, *self._declared_for(dataset, or_members=True).values()]
+
+    def has_units(self, dataset: str) -> bool:
+        """Whether the job says that this dataset's episodes are not independent."""
+        return any(metric.unit for metric in self.named_by_job(dataset)) or self._unit(dataset) is not None
+
+    def _declared_for(self, dataset: str, *, or_members: bool = False) -> dict[str, Metric]:
+        def applies(owners: Sequence[str] | None) -> bool:
+            return owners is None or any(belongs(dataset, o) or (or_members and belongs(o, dataset)) for o in owners)
+
+        return {f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].datasets)}
+
+    def _unit(self, dataset: str) -> str | None:
+        return next((unit for name, unit in self._units.items() if belongs(dataset, name)), None)
+
     def _select(self, manifest: Manifest) -> Selection:
-        def applies(datasets: Sequence[str] | None) -> bool:
-            return datasets is None or any(belongs(manifest.name, dataset) for dataset in datasets)
+        owner = _owner(manifest)
+        return Selection.of(manifest, self._declared_for(owner), self._presets, self._unit(owner))
 
-        declared = {
-            f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].datasets)
-        }
-        unit = next((unit for name, unit in self._units.items() if belongs(manifest.name, name)), None)
-        return Selection.of(manifest, declared, self._presets, unit)
-
-    def shard_works(self, manifest: Manifest) -> list[Work]:
+    def shard_works(self, manifest: Manifest, metrics: Sequence[Metric] | None = None) -> list[Work]:
         """For each shard, the work whose `fetch` gives {metric: EpisodeValues}."""
-        store, metrics = self._session.store, self.for_dataset(manifest)
+        store, metrics = self._session.store, metrics or self.for_dataset(manifest)
         located = locator(metrics)
         return [
             Work(values_key(p, located), partial(reduce_shard, p, metrics), cache=store, send=nothing, kind="reduce")
             for p in manifest.parts(store)
         ]
+
+    def by_episode(self, manifest: Manifest, name: str, count: int) -> Plan[Floats]:
+        """[episode] one metric by the number of the simulated episode, NaN where absent. No shard is asked twice."""
+        store, shards = self._session.store, self.shard_works(manifest, self.fitting(manifest))
+        works = [
+            Work(derived_key("by episode", shard.key, name), partial(_one_metric, shard, part, name), (shard,), store)
+            for shard, part in zip(shards, manifest.parts(store), strict=True)
+        ]
+        new = [work for work in works if work.key not in self._by_episode]
+        found = yield new
+        self._by_episode |= zip((work.key for work in new), found, strict=True)
+        values, first = np.full(count, np.nan), 0
+        for shard in (self._by_episode[work.key] for work in works):
+            values[shard.get("numbers", slice(first, first + len(shard["values"])))] = shard["values"]
+            first += len(shard["values"])
+        return values
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[dict[str, Any]]:
         """The dataset's entry in the result. With no `recipe`, no environment is made."""
@@ -80,6 +126,9 @@ class Metrics:
         metrics, shards = list(selection.metrics.values()), self.shard_works(manifest)
         aggregators = [[m.name, *(getattr(how, "key", how) for how in m.multi_episode)] for m in metrics]
         key = derived_key("summary", [work.key for work in shards], aggregators)
+        if STOPPED in (notes := manifest.layout.notes):
+            metrics = [replace(metric, alpha=allowing_for_looks(notes, metric.alpha)) for metric in metrics]
+            key = derived_key(key, [metric.alpha for metric in metrics])
         sample, simulated = repeats.sample(session.store, manifest), "env" in manifest.recipe
         stored = Work(key, partial(_summarize, metrics, shards, sample, simulated), tuple(shards), cache=session.store)
         [summary] = yield [stored]
@@ -98,9 +147,26 @@ class Metrics:
         if "callbacks" in manifest.layout.notes:
             custom = ((key, value) for key, value in entry["metrics"].items() if key.startswith(CUSTOM))
             entry["custom_metrics"] = {key.removeprefix(CUSTOM): value for key, value in custom}
-            section = self._datasets.get(family(manifest.name))
+            section = self._datasets.get(family(_owner(manifest)))
             yield from add_train_result(entry, manifest, recipe, section, session)
         return entry | {"episode_values": locator(metrics)}
+
+
+def _owner(manifest: Manifest) -> str:
+    """The name by which the job's metrics apply to it. A winner's fresh episodes get the winner's."""
+    own = family(manifest.name)
+    return str(manifest.layout.notes.get(CONFIRMS, own)) + manifest.name.removeprefix(own)
+
+
+def _one_metric(shard: Work, part: Part, name: str, *_: None) -> dict[str, Any]:
+    """An agent may miss some of the environment's episodes, so its values come with their numbers."""
+    found = shard.fetch()[0][name]
+    values = found["values"] if found["present"].any() else np.full(len(found["present"]), np.nan)
+    if values.ndim > 1 or values.dtype.kind != "f" or np.isinf(values).any():
+        raise InputError(f"a rule under `stop` needs one finite number an episode, and {name} is not that.")
+    if "env_episode" not in part.layout.columns:
+        return {"values": values}
+    return {"values": values, "numbers": part.read(["env_episode"])["env_episode"]}
 
 
 def _summarize(

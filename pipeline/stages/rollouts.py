@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 from ...storage.errors import InputError, RunError
 from ...storage.keys import content_key
@@ -46,6 +47,8 @@ class Simulation:
     """One simulated dataset.
 
     Attributes:
+        count: How many episodes it is to have. A study raises this from look to look.
+        notes: What to publish with it, beside its shards' notes.
         is_forced: Whether to simulate it again, whatever is stored.
         sweep: The members of its sweep, or itself alone. One of them is checked on reuse, for them all.
     """
@@ -57,6 +60,8 @@ class Simulation:
         key = content_key(self.recipe.key, section.episodes_per_shard if self.recipe.native else None)
         self._history = CheckHistory(session.store, key)
         self.is_forced, self.sweep = False, [self]
+        self.count, self._may_grow = section.count, False
+        self.notes: dict[str, Any] = {}
         self._observation_bytes, self._needs_check = 0, False
         self._open_generation()
 
@@ -72,12 +77,16 @@ class Simulation:
             self._history.start_generation(reason)
             self._open_generation()
 
+    def begin_with(self, count: int) -> None:
+        """Check and make only the first episodes, until `draft` asks for more."""
+        self.count, self._may_grow = count, True
+
     def shard_key(self, episodes: range) -> str:
         return content_key(self._key, episodes.start, episodes.stop)
 
     def missing(self) -> list[range]:
         """The episodes still to simulate: planned shards, then any that are not yet planned."""
-        stored, count = shard_sizes(self.session.store), self.section.count
+        stored, count = shard_sizes(self.session.store), self.count
         planned = [episodes for episodes in self.plan.ranges(count) if self.shard_key(episodes) not in stored]
         return [episodes for episodes in (*planned, range(self.plan.end, count)) if episodes]
 
@@ -91,12 +100,12 @@ class Simulation:
         missing = self.missing()
         self._needs_check = self.section.check and bool(missing or self._needs_check)
         if missing:
-            self._claim_processes()
+            self.claim_processes()
             key = content_key("check", self.recipe.key, [target.key for target in targets])
             [self._observation_bytes] = yield [Work(key, partial(check_recipe, self.recipe, targets))]
             self.session.progress.expect(sum(map(len, missing)))
 
-    def _claim_processes(self) -> None:
+    def claim_processes(self) -> None:
         if self.recipe.environment.one_engine:  # Each process then runs its own, apart from any of the user's.
             self.session.needs = replace(self.session.needs, processes=True)
 
@@ -107,7 +116,7 @@ class Simulation:
         witness = self.sweep[0]._witness
         if witness._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
             return
-        self._claim_processes()
+        self.claim_processes()
         work = witness._spot_check(witness._stored(), witness._state.allowance)
         if (findings := (yield from witness._findings(work))) is None:
             return
@@ -115,7 +124,7 @@ class Simulation:
             side, finding = next(iter(findings.items()))
             reason = f"the {side} no longer gives the stored episodes: {finding.difference}"
             self._act_on_change(witness, reason)
-        elif not self._state.is_checked and (witness is self or self._previous()):
+        elif not self._state.is_checked and (witness is self or self.previous()):
             self._state = self._history.record_check({}, self._state.allowance)
         else:  # A run that was cut short has left a member that was never checked.
             self._needs_check = not self._state.is_checked
@@ -136,7 +145,7 @@ class Simulation:
 
     def _has_stored(self) -> bool:
         sizes = shard_sizes(self.session.store)
-        return any(self.shard_key(episodes) in sizes for episodes in self.plan.ranges(self.section.count))
+        return any(self.shard_key(episodes) in sizes for episodes in self.plan.ranges(self.count))
 
     def _stored(self) -> list[StoredShard]:
         """The first and the last of the shards that are there.
@@ -144,7 +153,7 @@ class Simulation:
         One that was cut at the default time limit stands in for the last, as the real limit may be known by now.
         """
         self._recall()
-        sizes, count = shard_sizes(self.session.store), self.section.count
+        sizes, count = shard_sizes(self.session.store), self.count
         ranges = [episodes for episodes in self.plan.ranges(count) if self.shard_key(episodes) in sizes]
         cut = [episodes for episodes in ranges if self._was_cut(episodes)]
         shards = []
@@ -188,14 +197,30 @@ class Simulation:
         if not timed:
             return self._state.allowance
         seconds = sum(made.run_seconds for made in timed.values())
-        episodes = sum(len(each) for each in self.plan.ranges(self.section.count) if self.shard_key(each) in timed)
+        episodes = sum(len(each) for each in self.plan.ranges(self.count) if self.shard_key(each) in timed)
         steps = sum(entry.steps for made in timed.values() for entry in made.entries.values())
         share = max(_CHECK_SHARE, _CHECK_SECONDS / len(self.sweep) / seconds)
         return Allowance.within(share * episodes, share * steps)
 
     def produce(self) -> Plan[list[Manifest]]:
         """The dataset, or with several agents one for each, named `name/agent`."""
-        store, count = self.session.store, self.section.count
+        groups = yield from self._entries()
+        if self._needs_check:
+            yield from self._check_new()
+        return [publish_manifest(self.session.store, manifest) for manifest in self._manifests(groups)]
+
+    def draft(self, count: int) -> Plan[list[Manifest]]:
+        """What `produce` would give with this many episodes. The shards are stored, and nothing is published."""
+        is_growing, self.count = count > self.count, count
+        if is_growing and (missing := self.missing()):
+            self._needs_check = self.section.check
+            self.claim_processes()
+            self.session.progress.expect(sum(map(len, missing)))
+        return self._manifests((yield from self._entries()))
+
+    def _entries(self) -> Plan[dict[str, list[Entry]]]:
+        """Each group's share of each shard. The missing shards are simulated."""
+        store, count = self.session.store, self.count
         self._recall()
         yield from self._extend_plan()
         ranges = self.plan.ranges(count)
@@ -206,27 +231,28 @@ class Simulation:
         for entry in (entry for shard in shards for entry in shard.values()):
             groups.setdefault(entry.group, []).append(entry)
         check_shards(store, (entry for entries in groups.values() for entry in entries))
-        if self._needs_check:
-            yield from self._check_new()
+        return groups
+
+    def _manifests(self, groups: Mapping[str, Sequence[Entry]]) -> list[Manifest]:
         agents = sorted(groups, key=natural_order)
-        recipe = {**describe(self.section), "key": self.recipe.key, "episodes": count}
+        recipe = {**describe(self.section), "key": self.recipe.key, "episodes": self.count}
         recipe |= {} if "" in groups else {"agents": agents}
         recipe |= {"simulated_again": self._state.reason} if self._state.reason else {}
         recipe.pop("check", None)
         for option in ("num_envs", "episodes_per_shard"):  # These change no episode, so they make no new version.
             if not self.recipe.native:
                 recipe.pop(option, None)
-        published = []
+        manifests = []
         for agent in agents:
-            manifest = Manifest.of(self._member(agent), recipe, groups[agent])
-            layout = _as_published(manifest.layout, agent, self._state.doubts)
-            published.append(publish_manifest(store, replace(manifest, layout=layout, tags=self.tags)))
-        return published
+            manifest = Manifest.of(self.member(agent), recipe, groups[agent])
+            layout = _as_published(manifest.layout, agent, self._state.doubts, self.notes)
+            manifests.append(replace(manifest, layout=layout, tags=self.tags))
+        return manifests
 
-    def _member(self, group: str) -> str:
+    def member(self, group: str) -> str:
         return f"{self.name}/{group}" if group else self.name
 
-    def _previous(self) -> list[Manifest]:
+    def previous(self) -> list[Manifest]:
         """This recipe's last publication: one manifest, or all its agents'. None unless it is complete."""
         store = self.session.store
         if not self.plan.end:
@@ -236,7 +262,7 @@ class Simulation:
         newest = [load_manifest(store, name) for name in members(dataset_versions(store), self.name)]
         for recipe in (manifest.recipe for manifest in newest if manifest.recipe.get("key") == self.recipe.key):
             team = [manifest for manifest in newest if manifest.recipe == recipe]
-            if {manifest.name for manifest in team} == set(map(self._member, recipe.get("agents", ()))):
+            if {manifest.name for manifest in team} == set(map(self.member, recipe.get("agents", ()))):
                 return team
         return []
 
@@ -246,7 +272,7 @@ class Simulation:
         if self._is_recalled:
             return
         self._is_recalled = True
-        if not (previous := self._previous()):
+        if not (previous := self.previous()):
             return
         # Of a shard that the earlier `episodes` cut short, the manifests know only that part.
         earlier, set_aside = previous[0].recipe["episodes"], set_aside_keys(store)
@@ -255,16 +281,16 @@ class Simulation:
         check_shards(store, listed)
         known: dict[str, dict[str, Entry]] = {}
         for entry in listed:
-            if earlier == count or ranges[entry.key].stop <= earlier:
+            if (earlier == count and not self._may_grow) or ranges[entry.key].stop <= earlier:
                 known.setdefault(entry.key, {})[entry.group] = entry
         self._made |= {key: Produced(entries) for key, entries in known.items()}
 
     def _extend_plan(self) -> Plan[None]:
-        count, native = self.section.count, self.recipe.native
+        count, native = self.count, self.recipe.native
         if self.section.episodes_per_shard:
             self.plan.extend(count, self.section.episodes_per_shard)
         if self.plan.end == 0:
-            size = pilot_size(count, self._observation_bytes)
+            size = min(pilot_size(self.section.count, self._observation_bytes), count)
             self.plan.extend(size, size)
         if self.plan.end < count:
             if (largest := self.plan.largest) is None:
@@ -291,12 +317,13 @@ class Simulation:
         return [self._made[key] for key in keys]
 
 
-def _as_published(layout: Layout, agent: str, doubts: Mapping[str, str]) -> Layout:
-    """The shards' layout with the spot check's doubts, and without the columns that are untrue or say nothing."""
-    notes, dropped = dict(layout.notes), set()
-    if doubts:
+def _as_published(layout: Layout, agent: str, doubts: Mapping[str, str], added: Mapping[str, Any]) -> Layout:
+    """The shards' layout with the doubts and the added notes, less the columns that are untrue or say nothing."""
+    notes, dropped = {**layout.notes, **added}, set()
+    if doubts or "warnings" in added:
         notes["warnings"] = {
-            **notes.get("warnings", {}),
+            **layout.notes.get("warnings", {}),
+            **added.get("warnings", {}),
             **{f"{side} repeats": doubts[side] for side in sorted(doubts)},
         }
     if agent in notes.get("acting", {}):

@@ -27,6 +27,7 @@ class Metric:
         likely_unit: A column that may be such a one, to be checked: its name in messages, and as stored.
         sampling_weight: The column that says how many episodes each stands for.
         range: The least and greatest value that an episode can have.
+        alpha: The chance that the interval of its mean misses.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Metric:
     likely_unit: tuple[str, str] | None = None
     sampling_weight: str | None = None
     range: tuple[float, float] | None = None
+    alpha: float = 0.05
 
     @property
     def columns(self) -> list[str]:

@@ -16,7 +16,6 @@ from .metric import LENGTH, EpisodeValues, Metric
 from .multi_episode import FROM_MOMENTS
 
 _BLOCK_ELEMENTS = 8192
-_ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class RunningSeries:
         # A return that has always been 0 may yet be a rare loss, so it is not taken for a rate of success.
         is_unpaid = self.metric.of in (("reward",), ("raw_reward",)) and np.all(moments.high == 0)
         may_be_rate = self.metric.name != LENGTH.name and not is_unpaid
-        interval = moments.interval(_ALPHA, may_be_rate=may_be_rate, limits=self.metric.range)
+        interval = moments.interval(self.metric.alpha, may_be_rate=may_be_rate, limits=self.metric.range)
         return Mean(moments.mean, moments.standard_error(), interval)
 
     def share(self, text: str) -> Mean:
@@ -92,12 +91,12 @@ class RunningSeries:
         if not self.metric.is_plain_sample:
             return self._mean_by_unit((self.values() == text).astype(np.float64))
         moments = Moments.of_flags(self.texts[text], self.count)
-        return Mean(moments.mean, moments.standard_error(), moments.interval(_ALPHA))
+        return Mean(moments.mean, moments.standard_error(), moments.interval(self.metric.alpha))
 
     def _mean_by_unit(self, values: Floats) -> Mean:
         units, sizes = np.concatenate(self._kept["unit"]), self.sizes()
         means = [mean_by_unit(column, units, sizes, self.metric.range) for column in values.reshape(len(values), -1).T]
-        figures = [(mean.value, mean.stderr, *(mean.interval(_ALPHA) or (np.nan, np.nan))) for mean in means]
+        figures = [(mean.value, mean.stderr, *(mean.interval(self.metric.alpha) or (np.nan, np.nan))) for mean in means]
         value, stderr, low, high = np.array(figures).T.reshape(4, *values.shape[1:])
         return Mean(value) if means[0].size < 2 else Mean(value, stderr, (low, high))
 

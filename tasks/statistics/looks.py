@@ -13,7 +13,11 @@ from .intervals import anytime_alpha
 
 FIRST_LOOK = 20  # A smaller sample says too little of its own skew.
 GROWTH = 1.15
-STOPPED = "stopped"  # The key of a raced dataset's note.
+STOPPED = "stopped"  # The key of a stopped dataset's note.
+
+# Stopping at a narrow interval favours the samples that understate the spread. So such an interval uses only this
+# share of its `alpha`, which was chosen by simulation.
+WIDTH_ALLOWANCE = 0.6
 
 _NODES = 128
 
@@ -47,9 +51,11 @@ class Looks:
 
 
 def allowing_for_looks(notes: Mapping[str, Any], alpha: float) -> float:
-    """The `alpha` for an interval from a dataset with these notes. It is smaller if a race stopped the dataset."""
+    """The `alpha` for an interval from a dataset with these notes. It is smaller if a rule stopped the dataset."""
     if (stopped := notes.get(STOPPED)) is None:
         return alpha
+    if stopped["until"] == "half_width":
+        return alpha * WIDTH_ALLOWANCE
     return Looks(stopped["most"], stopped["anytime"]).alpha_at(stopped["episodes"], alpha)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...storage.batch import Floats
 from .intervals import bounded_reach, critical, skewed_reach
-from .looks import FIRST_LOOK, Looks
+from .looks import FIRST_LOOK, WIDTH_ALLOWANCE, Looks
 from .moments import Moments
 
 Interval: TypeAlias = tuple[float, float]
@@ -26,6 +26,7 @@ class Rule:
     """What every rule keeps.
 
     Attributes:
+        limits: The metric's declared range.
         status: How each candidate that has stopped came to stop.
         leader: The candidate with the best mean at the last look, if the rule ranks them.
     """
@@ -123,14 +124,14 @@ class Race(Rule):
 class Precision(Rule):
     """Stops each candidate once both ends of its interval are within `half_width` of its mean.
 
-    The rule looks at the spread and never at how good the mean is, so it uses the ordinary interval
+    The rule looks at the spread and never at how good the mean is, so the looks cost it little
     (Chow and Robbins, 1965).
     """
 
     def __init__(
         self, most: Mapping[str, int], half_width: float, *, alpha: float = 0.05, limits: Interval | None = None
     ) -> None:
-        super().__init__({name: Looks(count) for name, count in most.items()}, alpha, limits)
+        super().__init__({name: Looks(count) for name, count in most.items()}, alpha * WIDTH_ALLOWANCE, limits)
         self._half_width = half_width
 
     def _judge(self, values: Mapping[str, Floats]) -> None:
