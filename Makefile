@@ -28,7 +28,7 @@ test-newest: .venv/.rollbook .venv-newest/.rollbook
 
 # The lowest versions that pyproject.toml allows. torch is left out, since its builds take gigabytes.
 test-lowest: .venv-lowest/.rollbook
-	.venv-lowest/bin/python -m pytest -q -n auto --skip-missing $(CORE_TESTS)
+	PYTHONDONTWRITEBYTECODE= .venv-lowest/bin/python -m pytest -q -n auto --skip-missing $(CORE_TESTS)
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The tests mostly wait, so many run at once.
 test-cluster: .venv/.dev .venv-seaweedfs/bin/weed
@@ -68,7 +68,7 @@ bench: .venv/.simulators
 .venv-lowest/.rollbook: pyproject.toml .ci/lowest.py | .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/python .ci/lowest.py > .venv-lowest/requirements.txt
-	$(BIN)/uv pip install --quiet --python .venv-lowest --compile-bytecode --resolution lowest-direct --only-binary :all: \
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --only-binary :all: \
 		--requirement .venv-lowest/requirements.txt
 	$(BIN)/uv pip install --quiet --python .venv-lowest --group test
 	$(BIN)/uv pip install --quiet --python .venv-lowest --no-deps --editable .
