@@ -10,7 +10,7 @@ from harness import HEADER
 
 NAMES = (
     *("rollouts", "peer_rollouts", "metrics", "connectors", "estimates", "peer_estimates"),
-    *("imports", "reports", "startup", "scheduling", "growth", "faults"),
+    *("imports", "reports", "startup", "scheduling", "growth", "faults", "stopping"),
 )
 
 # As the peers get. Idle BLAS threads spin, and would be charged to whichever side had woken them.

@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 
 from .estimates import show_estimates
 from .metrics import show_dataset
+from .stopping import show_stops
 from .text import plain
 
 
@@ -17,6 +18,7 @@ def show_result(result: Mapping[str, Any]) -> RenderableType:
 def _sections(result: Mapping[str, Any]) -> Iterator[RenderableType]:
     for name, dataset in result.get("datasets", {}).items():
         yield from (*show_dataset(name, dataset), "")
+    yield from show_stops(result)
     yield from show_estimates(result)
     for check in result.get("require", ()):
         word, style = ("passed", "green") if check["passed"] else ("FAILED", "bold red")

@@ -50,7 +50,7 @@ def test_a_race_drops_the_beaten_confirms_the_winner_and_is_reused(folder, cli):
     fresh = result["datasets"]["pick.confirm"]
     assert stop["confirmed"]["interval"] == pytest.approx(fresh["intervals"][f"{RETURN}_mean"])
     assert fresh["counts"]["PERFORMANCE/best"] == 50
-    seeds = [{episode.seed for episode in rb.open(study["store"], name)} for name in (best, "pick.confirm")]
+    seeds = [{episode.seed for episode in rb.open_dataset(study["store"], name)} for name in (best, "pick.confirm")]
     assert seeds[0].isdisjoint(seeds[1])
 
     racers.STEPS.clear()
