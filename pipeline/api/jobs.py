@@ -70,6 +70,8 @@ def rollout(
     action_transform: str | None = None,
     fresh_env: bool | None = None,
     callbacks: Any = None,
+    reset_options: Mapping[str, Any] | None = None,
+    on_error: str | None = None,
     check: bool | None = None,
     grid: Mapping[str, Sequence[Any]] | None = None,
     tags: Mapping[str, Any] | None = None,

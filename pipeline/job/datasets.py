@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -12,9 +12,14 @@ from .environments import EnvironmentField
 from .grid import Gridded
 from .logs import SourceField
 from .policies import PolicyField, PolicySection
+from .resolver import Resolver
 from .subsets import SubsetKeys
 
+if TYPE_CHECKING:
+    from ...tasks.rollout.recipe import Recipe
+
 MAX_EPISODES = 2**32
+_NATIVE_PADDED_ROWS = 1024
 
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
@@ -41,6 +46,10 @@ class DatasetSection(Gridded, SubsetKeys):
         None, description="Make a new environment for each episode; by default only if it has several agents."
     )
     callbacks: Reference = Field(None, description="`module:name` of a callbacks class.")
+    reset_options: dict[str, Any] | None = Field(None, description="The `options` that each reset is given.")
+    on_error: Literal["raise", "record"] = Field(
+        "raise", description="`record` stores an episode whose simulator fails as an error, and goes on."
+    )
     check: bool = Field(True, description="Replay a few episodes, to see that they repeat and are not stale.")
     source: SourceField | None = None
     subset: str | None = Field(None, description="Another dataset, of which `where` and `window` choose some episodes.")
@@ -48,6 +57,36 @@ class DatasetSection(Gridded, SubsetKeys):
     @property
     def count(self) -> int:
         return self.episodes or len(self.seeds or ())
+
+    def resolve(self, resolver: Resolver, where: str) -> "Recipe":
+        """All that decides the episodes of a simulated dataset."""
+        from ...tasks.policies.policy import PolicySpec
+        from ...tasks.rollout.recipe import Recipe
+
+        assert self.env is not None
+        resolver = resolver.within(where, self.key, self.depends_on, only_live=True)
+        rows = self.num_envs or (_NATIVE_PADDED_ROWS if self.vectorization == "native" else None)
+        policy = PolicySpec() if self.policy is None else self.policy.resolve(resolver, f"{where}.policy", rows=rows)
+        policies = {
+            agent: own.resolve(resolver, f"{where}.policies.{agent}", rows=rows) for agent, own in self.policies.items()
+        }
+        if policies and self.policy is not None:
+            policies.setdefault("*", policy)
+        options = self.reset_options and resolver.code("builtins:dict", self.reset_options, f"{where}.reset_options")
+        return Recipe(
+            self.env.resolve(resolver, f"{where}.env", max_steps=self.max_steps, fresh=self.fresh_env),
+            policy,
+            self.seed,
+            None if self.seeds is None else tuple(self.seeds),
+            self.num_envs,
+            self.vectorization,
+            self.action_transform,
+            None if self.callbacks is None else resolver.code(self.callbacks, None, f"{where}.callbacks"),
+            tuple(policies.items()),
+            resolver.uncounted_key(),
+            reset_options=options or None,
+            records_errors=self.on_error == "record",
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -94,6 +133,8 @@ class DatasetSection(Gridded, SubsetKeys):
             "fresh_env": self.fresh_env,
             "callbacks": self.callbacks,
             "env.wrappers": wrappers,
+            "reset_options": self.reset_options,
+            "on_error: record": self.on_error == "record",
         }
         if self.vectorization == "native" and (used := [key for key, value in unsupported.items() if value]):
             raise ValueError(f"`{used[0]}` needs separate environments, so it cannot go with `vectorization: native`.")

@@ -12,14 +12,16 @@ from pydantic.json_schema import SkipJsonSchema
 
 from ...storage.errors import InputError, suggest
 from ...tasks.policies import files
-from ...tasks.policies.loaders.table import LOADERS, loader_for
+from ...tasks.policies.loaders.table import CLASSIFIER, LOADERS, PolicyLoader, loader_for
 from ...tasks.policies.meanings import OutputNames
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.usercode.code import Code
-from .base import Reference, Section, Share, Strings
+from .base import Count, Reference, Section, Share, Strings
 from .resolver import REFERENCE, Resolver
 
-_FILE_KINDS = " or ".join(f"{loader.kind} ({loader.suffix})" for loader in LOADERS)
+PADDED_ROWS = 32
+
+_FILE_KINDS = " or ".join(f"{loader.kind} ({loader.suffix or 'a folder'})" for loader in LOADERS)
 
 
 class PolicySection(Section):
@@ -37,6 +39,8 @@ class PolicySection(Section):
     deterministic: bool = Field(False, description="Take the most likely action.")
     action_mask: str | None = Field(None, description="Where the allowed actions are: info.<key> or obs.<key>.")
     device: str | None = Field(None, description="Where a policy file or a torch module runs, such as cuda.")
+    chunk: Count | None = Field(None, description="It returns several steps' actions, of which this many are taken.")
+    pad_batch: bool = Field(False, description="Give every call the same number of rows, for a compiled policy.")
 
     @model_validator(mode="before")
     @classmethod
@@ -52,14 +56,10 @@ class PolicySection(Section):
             raise ValueError("a policy needs either `factory` or `path`, or is the word random.")
         if self.kwargs and self.factory in (None, "random"):
             raise ValueError("`kwargs` are a factory's arguments, and there is no factory here.")
-        loader = None if self.path is None else loader_for(self.path)
+        if self.chunk and self.factory == "random":
+            raise ValueError("`chunk` describes what a policy returns, and the random policy returns nothing.")
         if self.path is None and self.normalize:
             raise ValueError("`normalize` describes a policy file's `path`.")
-        if self.path is not None and loader is None:
-            raise ValueError(
-                f"{self.path} is not {_FILE_KINDS}. For other files, such as a state dict, write a factory that "
-                "loads them, and name the file in its `kwargs`."
-            )
         if self.action_mask is not None and not re.fullmatch(r"(info|obs)\..+", self.action_mask):
             raise ValueError(f"action_mask is {self.action_mask!r}, but must be info.<key> or obs.<key>.")
         return self
@@ -72,12 +72,10 @@ class PolicySection(Section):
             raise ValueError("`outputs` describes a network, and the random policy has none.")
         if self.path is None:
             OutputNames(self.outputs).require_meaning()
-        elif (loader := loader_for(self.path)) is not None and not loader.takes_outputs:
-            networks = " or ".join(other.suffix for other in LOADERS if other.takes_outputs)
-            raise ValueError(f"`outputs` describes a factory or an {networks} file, and {loader.kind} needs none.")
         return self
 
-    def resolve(self, resolver: Resolver, where: str) -> PolicySpec:
+    def resolve(self, resolver: Resolver, where: str, *, rows: int | None = None) -> PolicySpec:
+        """`rows` is the batch's size under `pad_batch`, if it is not the default."""
         code, device, outputs = None, self.device, tuple(self.outputs)
         if self.path is not None:
             code, device, outputs = self._file(self.path, resolver, where), None, ()
@@ -85,11 +83,21 @@ class PolicySection(Section):
             code = resolver.code(self.object, None, where)
         elif self.factory != "random":
             code = resolver.code(self.factory, self.kwargs, where)
-        return PolicySpec(code, self.epsilon, self.deterministic, self.action_mask, device, outputs)
+        batch_size = (rows or PADDED_ROWS) if self.pad_batch else None
+        return PolicySpec(
+            code, self.epsilon, self.deterministic, self.action_mask, device, outputs, self.chunk, batch_size
+        )
 
     def _file(self, given: Path, resolver: Resolver, where: str) -> Code:
-        path = _existing_file(given, resolver, f"{where}.path")
-        if self.normalize is None and (near := files.statistics_in(path.parent, resolver.run)):
+        path = resolver.existing(given, f"{where}.path")
+        if (inner := path / "pretrained_model").is_dir():  # LeRobot's checkpoints hold their optimizer's state too.
+            path = inner
+        loader = self._loader(path, where)
+        if (
+            loader.takes_normalize
+            and self.normalize is None
+            and (near := files.statistics_in(path.parent, resolver.run))
+        ):
             resolver.warn(
                 f"{where}: {near[0].relative_to(path.parent)} lies beside the model, but is not used. If the model "
                 "was trained with VecNormalize, name that file under `normalize:`; if not, say `normalize: false`."
@@ -99,9 +107,25 @@ class PolicySection(Section):
             "outputs": self.outputs,
             "device": self.device != "cpu" and self.device,
             "parts": files.external_parts(path),
+            "predicts": loader is CLASSIFIER and self.deterministic and not self.action_mask,
         }
         code = resolver.code(files.LOADER, {"path": path} | {k: v for k, v in options.items() if v}, where)
         return replace(code, label=f"{where} ({path.name})")
+
+    def _loader(self, path: Path, where: str) -> PolicyLoader:
+        if (loader := loader_for(path)) is None:
+            raise InputError(
+                f"{where}: {path} is not {_FILE_KINDS}. For other files, such as a state dict, write a factory that "
+                "loads them, and name the file in its `kwargs`."
+            )
+        if self.outputs and not loader.takes_outputs:
+            networks = " or ".join(other.suffix for other in LOADERS if other.takes_outputs)
+            raise InputError(
+                f"{where}: `outputs` describes a factory or an {networks} file, and {loader.kind} needs none."
+            )
+        if self.normalize and not loader.takes_normalize:
+            raise InputError(f"{where}: `normalize` names VecNormalize statistics, and {loader.kind} takes none.")
+        return loader
 
 
 def _existing_file(given: Path, resolver: Resolver, where: str) -> Path:
@@ -110,13 +134,18 @@ def _existing_file(given: Path, resolver: Resolver, where: str) -> Path:
     return path
 
 
+def _is_like_path(text: str) -> bool:
+    suffix = Path(text).suffix
+    return ":" not in suffix and bool(suffix or "/" in text)
+
+
 def expand_policy(value: Any) -> Any:
     """The long form of `random`, `module:name`, a file's name, a class, or a live policy."""
     if isinstance(value, Mapping | PolicySection):
         return value
     if inspect.isclass(value) or (isinstance(value, str) and (value == "random" or REFERENCE.fullmatch(value))):
         return {"factory": value}
-    if isinstance(value, Path) or (isinstance(value, str) and Path(value).suffix and ":" not in Path(value).suffix):
+    if isinstance(value, Path) or (isinstance(value, str) and _is_like_path(value)):
         return {"path": value}
     if isinstance(value, str):
         raise ValueError(f"{value!r} is not module:name, a policy file or a known policy. {suggest(value, ['random'])}")

@@ -10,6 +10,7 @@ from ...storage.manifest import Manifest
 from ...tasks.estimators.binding import bind
 from ...tasks.estimators.request import Request
 from ...tasks.estimators.spec import EstimateSpec, Source, identity
+from ...tasks.policies.summary import target_notes
 from ..display.text import as_sentence, counted
 from ..engine.graph import Plan
 from ..engine.session import Session
@@ -27,6 +28,7 @@ _SPOILING_WARNINGS = (
     "repeated outcome",
     "normalized actions",
     "repeated episodes",
+    "failed episodes",
     "chosen by outcome",
 )
 _TRUE_OF_ROLLOUTS = ("true_probabilities", "independent_episodes")
@@ -125,6 +127,7 @@ class Estimate:
             if "source" not in manifest.recipe and "env" in manifest.recipe:
                 details["assumes"] = [each for each in details["assumes"] if each not in _TRUE_OF_ROLLOUTS]
             details["notes"] = list(_notes(details, manifest, answers["assumed_order"].get(scope["target"])))
+            details["notes"] += target_notes(self._members[scope["target"]].policy)
             result["estimates"][result_name(details)] = scope["estimates"]
             result["estimate_details"][result_name(details)] = details
         return result

@@ -1,5 +1,6 @@
 """Between Gymnasium's spaces and values, and their stored form."""
 
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,20 @@ from ...storage import spaces
 from ...storage.batch import Array
 from ...storage.errors import InputError
 from ...storage.spaces import Space
+
+_TEXT: dict[str, Any] = {"type": "Text", "dtype": "T"}  # NumPy's code for strings of any length.
+
+
+def is_text(leaf: Space) -> bool:
+    return bool(leaf["type"] == "Text")
+
+
+def as_text(values: Any) -> Array:
+    """Strings as an array. Raises ValueError for anything else, which NumPy would otherwise spell out."""
+    texts = np.array(values, dtype=object)
+    if odd := [value for value in texts.ravel() if not isinstance(value, str)]:
+        raise ValueError(f"{odd[0]!r:.80} is not a str")
+    return texts.astype(np.dtypes.StringDType())
 
 
 def describe(space: Any) -> Space:
@@ -25,6 +40,10 @@ def describe(space: Any) -> Space:
         ):
             raise InputError(f"two parts of {space} have the same dotted path. Rename one.")
         return nested
+    return _describe_leaf(space)
+
+
+def _describe_leaf(space: Any) -> Space:
     if isinstance(space, gym.Box):
         return spaces.box(space.shape, space.dtype, space.low, space.high)
     if isinstance(space, gym.Discrete):
@@ -38,8 +57,13 @@ def describe(space: Any) -> Space:
         if isinstance(space, gym.MultiDiscrete):
             leaf |= {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
         return leaf
+    if isinstance(space, gym.Text):
+        limits = {"min_length": space.min_length, "max_length": space.max_length, "charset": space.characters}
+        return _TEXT | limits
+    if isinstance(space, gym.Space) and space.dtype is not None and space.dtype.kind == "U" and not space.shape:
+        return dict(_TEXT)  # Such as MiniGrid's MissionSpace.
     raise InputError(
-        f"Rollbook cannot store a {type(space).__name__} space. It takes Box, Discrete, MultiDiscrete, "
+        f"Rollbook cannot store a {type(space).__name__} space. It takes Box, Discrete, MultiDiscrete, Text, "
         "MultiBinary, Dict and Tuple; a wrapper can convert to one of them."
     )
 
@@ -54,6 +78,9 @@ def rebuild(space: Space) -> Any:
         return gym.Box(low.astype(space["dtype"]), high.astype(space["dtype"]), dtype=space["dtype"])
     if space["type"] == "Discrete":
         return gym.Discrete(space["n"], start=space["start"])
+    if is_text(space):
+        charset = space.get("charset", string.printable)
+        return gym.Text(space.get("max_length", 1 << 16), min_length=space.get("min_length", 0), charset=charset)
     if space["type"] == "MultiDiscrete":
         return gym.MultiDiscrete(space["nvec"], dtype=space["dtype"], start=space["start"])
     return gym.MultiBinary(space["shape"])
@@ -62,7 +89,7 @@ def rebuild(space: Space) -> Any:
 def stack(space: Space, name: str, values: Sequence[Any]) -> dict[str, Array]:
     """Copy one value from each environment into columns. Raises if one does not fit the space."""
     if (parts := spaces.children(space)) is None:
-        return {name: cast(space, name, np.array(values))}
+        return {name: cast(space, name, as_text(values) if is_text(space) else np.array(values))}
     return {
         path: column
         for key, part in parts
@@ -75,6 +102,8 @@ def cast(leaf: Space, name: str, values: Array) -> Array:
     shape = spaces.shape_of(leaf)
     if values.shape[1:] != shape:
         raise ValueError(f"{name} has shape {values.shape[1:]}, but its space is {spaces.show(leaf)}")
+    if is_text(leaf):
+        return values if values.dtype.kind == "T" else as_text(values)
     if values.dtype == leaf["dtype"]:
         return values
     converted = values.astype(leaf["dtype"])

@@ -1,14 +1,16 @@
 """A policy at work in a rollout: many episodes at once, each in its own slot."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...storage.batch import Array, Floats, Ints
-from ...storage.errors import InputError, RollbookError
-from ...storage.spaces import bounds, is_continuous, nest
+from ...storage.batch import Array, Bools, Floats, Ints
+from ...storage.errors import InputError
+from ...storage.spaces import bounds, is_continuous, nest, shape_of
+from .chunks import Chunks
 from .distributions import ActionDistribution
 from .history import History
 from .masks import live_mask
@@ -20,6 +22,7 @@ from .summary import acting_summary
 ActionTransform: TypeAlias = Literal["clip", "rescale", "none"]
 
 MAX_STORED_PROBS = 64
+_SEED_LIMIT = 2**31  # Every library's generator takes a seed below this.
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class TimeStep:
         )
 
 
+# From some episodes to columns with a row for each.
+Ask: TypeAlias = Callable[[TimeStep], dict[str, Array]]
+
+
 class Actor:
     """Chooses actions for up to `width` episodes. Call `act`, step, then call `observe`.
 
@@ -66,17 +73,24 @@ class Actor:
     """
 
     def __init__(self, policy: Policy, width: int, transform: ActionTransform | None, *, can_wait: bool = True) -> None:
-        self._transform = transform or "clip"
+        model = policy.model
+        self._transform = transform or getattr(model and model.function, "trained_transform", "clip")
         boxes = {name: bounds(leaf) for name, leaf in policy.action_leaves.items() if is_continuous(leaf)}
         if self._transform == "rescale" and not (boxes and all(np.isfinite(box).all() for box in boxes.values())):
             raise InputError("action_transform: rescale needs a Box action space with finite bounds.")
         self._width, self._is_continuous = width, bool(boxes)
         self._boxes = {} if self._transform == "none" else boxes
         if self._transform == "rescale":
-            policy = Policy(policy.spec, {**policy.spaces, "action": in_unit_range(policy.spaces["action"])})
+            spaces = {**policy.spaces, "action": in_unit_range(policy.spaces["action"])}
+            policy = Policy(policy.spec, spaces, model=model)
         policy.check()
-        self._policy, model = policy, policy.model
+        self._policy = policy
         self.in_waves = can_wait and model is not None and model.keeps_state
+        if model is not None and model.most_rows and (width > model.most_rows or not can_wait):
+            raise InputError(
+                f"{policy.spec.label} follows one episode of one agent at a time. With one agent, say `num_envs: 1`."
+            )
+        self._chunks = Chunks(policy.chunk, width) if policy.chunk else None
         try:
             self._history = None if policy.views is None else History(policy.views, policy.spaces, width)
             self._states = States(model, width) if model is not None and model.is_recurrent else None
@@ -91,7 +105,7 @@ class Actor:
 
     def act(self, now: TimeStep) -> tuple[Any, dict[str, Array]]:
         """The batch of actions to give the environment, nested like its space, and the columns to store."""
-        columns = self._choose_in_wave(now) if self.in_waves else self._choose(now)
+        columns = self._choose(now)
         applied = {}
         for name in self._policy.action_leaves:
             action = columns[name]
@@ -107,57 +121,108 @@ class Actor:
         if self._history is not None:
             self._history.record(now.slots, now.time, columns)
 
+    def forget(self) -> None:
+        """Leave no state in a policy that keeps its own."""
+        if (model := self._policy.model) is not None and model.keeps_state:
+            try:
+                model.reset()
+            except Exception as error:
+                raise self._policy.failure(error, "its reset()") from error
+
     def _choose(self, now: TimeStep) -> dict[str, Array]:
-        distribution = self._distribution(now)
+        if self.in_waves and not now.time.any():
+            self.forget()
+        if self._history is not None or self._states is not None:
+            self._blaming(self._remember, now)
+        if self._chunks is None:
+            return self._in_batches(self._answer, now)
+        if len(due := self._chunks.due(now.time)):
+            self._chunks.put(now.slots[due], self._in_batches(self._plan, now.take(due)))
+        return self._blaming(self._follow, now)
+
+    def _in_batches(self, ask: Ask, now: TimeStep) -> dict[str, Array]:
+        """Ask in the batches that the policy needs. A row that only fills a batch repeats a running episode."""
+        size, rows = self._policy.spec.batch_size, np.arange(len(now.slots))
+        if self.in_waves:  # The policy knows an episode by its row, so each slot has one.
+            row_of_slot = np.zeros(max(self._width, size or 0), np.int64)
+            row_of_slot[now.slots] = rows
+            return {name: values[now.slots] for name, values in self._blaming(ask, now.take(row_of_slot)).items()}
+        if size is None:
+            return self._blaming(ask, now)
+        blocks = [self._blaming(ask, now.take(np.resize(rows[start:], size))) for start in rows[::size]]
+        return {name: np.concatenate([block[name] for block in blocks])[: len(rows)] for name in blocks[0]}
+
+    def _remember(self, now: TimeStep) -> dict[str, Array]:
+        if self._states is not None:
+            self._states.reset(now.slots[now.time == 0])
+        if self._history is not None:
+            self._history.record_infos(now.slots, now.time, now.infos)
+            self._history.record(now.slots, now.time, now.obs)
+        return {}
+
+    def _answer(self, now: TimeStep) -> dict[str, Array]:
+        inputs, state, seeds = self._arguments(now)
+        distribution, state = self._policy.step(inputs, len(now.slots), self._allowed(now), state, seeds)
+        if self._states is not None:
+            self._states.put(now.slots, state)
+        return self._sample(distribution, now)
+
+    def _plan(self, now: TimeStep) -> dict[str, Array]:
+        inputs, state, seeds = self._arguments(now)
+        actions, state = self._policy.plan(inputs, len(now.slots), state, seeds)
+        if self._states is not None:
+            self._states.put(now.slots, state)
+        return actions
+
+    def _follow(self, now: TimeStep) -> dict[str, Array]:
+        assert self._chunks is not None
+        actions = self._chunks.take(now.slots, now.time)
+        return self._sample(self._policy.follow(actions, len(now.slots), self._allowed(now)), now)
+
+    def _arguments(self, now: TimeStep) -> tuple[Any, Any, Ints | None]:
+        """The observations or views, a recurrent policy's state, and the seeds of one that samples by itself."""
+        if self._history is None:
+            inputs = nest(self._policy.spaces["obs"], "obs", now.obs)
+        else:
+            inputs = self._history.inputs(now.slots, now.time)
+        state = self._states and self._states.take(now.slots)
+        return inputs, state, self._seeds(now) if self._policy.takes_seeds else None
+
+    def _seeds(self, now: TimeStep) -> Ints:
+        """From the number that follows the noise for the action and for `epsilon`, so it is independent of both."""
+        used = sum(math.prod(shape_of(leaf)) for leaf in self._policy.action_leaves.values()) + 1
+        return (now.noise(used + 1)[:, used] * _SEED_LIMIT).astype(np.int64)
+
+    def _allowed(self, now: TimeStep) -> Bools | None:
+        mask = self._policy.spec.action_mask
+        return live_mask(mask, self._policy.spaces["action"]["n"], now.obs, now.infos) if mask else None
+
+    def _sample(self, distribution: ActionDistribution, now: TimeStep) -> dict[str, Array]:
         actions = distribution.sample(now.noise(distribution.noise_size))
         columns = dict(actions)
+        if self._policy.takes_seeds:  # Its action looks certain, and was one of many that it might have drawn.
+            return columns
         if (log_prob := distribution.log_prob(actions)) is not None:
             columns["log_prob"] = log_prob
         if (probs := distribution.probs) is not None and probs.shape[1] <= MAX_STORED_PROBS:
             columns["action_probs"] = probs.astype(np.float32, order="C")
         return columns
 
-    def _choose_in_wave(self, now: TimeStep) -> dict[str, Array]:
-        """The policy knows an episode by its row, so each slot has one. An idle slot repeats a running episode."""
-        row_of_slot = np.zeros(self._width, np.int64)
-        row_of_slot[now.slots] = np.arange(len(now.slots))
-        return {name: values[now.slots] for name, values in self._choose(now.take(row_of_slot)).items()}
-
-    def _distribution(self, now: TimeStep) -> ActionDistribution:
+    def _blaming(self, ask: Ask, now: TimeStep) -> dict[str, Array]:
         try:
-            if self.in_waves and self._policy.model is not None and not now.time.any():
-                self._policy.model.reset()
-            if self._states is not None:
-                self._states.reset(now.slots[now.time == 0])
-            distribution, state = self._call(now)
-            if self._states is not None:
-                self._states.put(now.slots, state)
+            return ask(now)
         except Exception as error:
-            raise self._blame(now, error) from error
-        return distribution
+            raise self._policy.failure(error, self._at_fault(ask, now, error)) from error
 
-    def _call(self, now: TimeStep) -> tuple[ActionDistribution, Any]:
-        """The policy's answer and next state. Calling it again for the same time step changes nothing."""
-        policy = self._policy
-        if self._history is None:
-            inputs = nest(policy.spaces["obs"], "obs", now.obs)
-        else:
-            self._history.record_infos(now.slots, now.time, now.infos)
-            self._history.record(now.slots, now.time, now.obs)
-            inputs = self._history.inputs(now.slots, now.time)
-        mask = policy.spec.action_mask
-        allowed = live_mask(mask, policy.spaces["action"]["n"], now.obs, now.infos) if mask else None
-        return policy.step(inputs, len(now.slots), allowed, self._states and self._states.take(now.slots))
-
-    def _blame(self, now: TimeStep, error: Exception) -> RollbookError:
-        """Find the episode at fault by asking about each one alone. One that keeps state cannot be asked again."""
+    def _at_fault(self, ask: Ask, now: TimeStep, error: Exception) -> str:
+        """Find the episode by asking about each one alone. A policy that keeps state cannot be asked again."""
         for row in range(0 if self.in_waves else len(now.slots)):
             try:
-                self._call(now.take(np.array([row])))
+                ask(now.take(np.full(self._policy.spec.batch_size or 1, row)))
             except Exception as alone:
                 if type(alone) is type(error):
-                    return self._policy.failure(error, now.locate(row))
-        return self._policy.failure(error, f"a batch of {len(now.slots)} that begins with {now.locate(0)}")
+                    return now.locate(row)
+        return f"a batch of {len(now.slots)} that begins with {now.locate(0)}"
 
 
 def rescale(action: Array, low: Floats, high: Floats) -> Floats:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...storage.batch import Array, Floats
 from ...storage.spaces import Space, bounds, is_continuous, shape_of
+from ..batches.spaces import is_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Leaf(Protocol):
         """[B, *shape] actions from [B, size] noise in (0, 1), where size is the product of shape."""
 
     def log_prob(self, action: Array) -> Floats | None:
-        """[B] log-probability or log-density; None for a point in a continuous space."""
+        """[B] log-probability or log-density; None for a point in a continuous space, and for text."""
 
     def mode(self) -> Array:
         """[B, *shape] the most likely action."""
@@ -125,7 +126,7 @@ class Point:
         return self.action
 
     def log_prob(self, action: Array) -> Floats | None:
-        if is_continuous(self.space):
+        if is_continuous(self.space) or is_text(self.space):
             return None
         return sum_rows(np.where(action == self.action, 0.0, -np.inf))
 

@@ -19,7 +19,12 @@ T = TypeVar("T")
 
 
 def load(
-    path: str, normalize: str | None = None, outputs: Sequence[str] = (), device: str = "cpu", parts: Sequence[str] = ()
+    path: str,
+    normalize: str | None = None,
+    outputs: Sequence[str] = (),
+    device: str = "cpu",
+    parts: Sequence[str] = (),
+    predicts: bool = False,
 ) -> Any:
     """The policy in a file. `parts` are the files that it refers to, named so that they travel with it."""
     from .loaders.sb3_files import Normalizer
@@ -27,7 +32,7 @@ def load(
     loader = loader_for(path)
     assert loader is not None  # The job has checked that.
     normalizer = None if normalize is None else _read(Normalizer.read, normalize, "VecNormalize statistics")
-    options = LoadOptions(outputs, device, normalizer)
+    options = LoadOptions(outputs, device, normalizer, predicts)
     return _read(lambda path: loader.load(path, options), path, loader.kind)
 
 

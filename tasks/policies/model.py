@@ -1,6 +1,7 @@
 """A user's callable, made safe to call with NumPy arrays from any thread."""
 
 import copy
+import functools
 import inspect
 import itertools
 import threading
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...storage.batch import Ints
 from ...storage.errors import InputError
 from ..batches.nested import map_arrays
 from ..support.process_state import loaded_torch, one_torch_thread
@@ -22,6 +24,8 @@ class Model:
     Attributes:
         bare_logits: Whether its plain [batch, n] output on a Discrete space means logits.
         keeps_state: Whether it remembers its episodes by itself, until its `reset()` is called.
+        takes_seeds: Whether it samples by itself, from the `seeds` that its call takes.
+        most_rows: The most episodes that it can follow at once, if there is a limit.
     """
 
     def __init__(self, function: Any, *, method: str | None = None) -> None:
@@ -37,6 +41,8 @@ class Model:
         self.bare_logits = self.is_module or getattr(function, "bare_logits", False) is True
         self.is_recurrent = hasattr(function, "initial_state")
         self.keeps_state = not self.is_recurrent and _needs_no_argument(getattr(function, "reset", None))
+        self.takes_seeds = _takes_seeds(function.forward if self.is_module and method is None else self._call)
+        self.most_rows: int | None = getattr(function, "most_rows", None)
         self._lock, self._copies = threading.RLock(), dict[str, Model]()
         tensors = itertools.chain(function.parameters(), function.buffers()) if self.is_module else ()
         self._weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
@@ -73,13 +79,13 @@ class Model:
             with one_torch_thread(torch), torch.no_grad():
                 yield
 
-    def __call__(self, obs: Any) -> Any:
+    def __call__(self, obs: Any, seeds: Ints | None = None) -> Any:
         """Call it on a copy of `obs`, so that it cannot change what is stored."""
-        return self._call(self._given(obs))
+        return self._call(self._given(obs), **self._keywords(seeds))
 
-    def step(self, obs: Any, state: Any) -> tuple[Any, Any]:
+    def step(self, obs: Any, state: Any, seeds: Ints | None = None) -> tuple[Any, Any]:
         """A recurrent model's output and next state."""
-        answer = self._call(self._given(obs), state)
+        answer = self._call(self._given(obs), state, **self._keywords(seeds))
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise InputError(f"it has initial_state, so it must return (output, state), not a {type(answer).__name__}.")
         return answer[0], answer[1]
@@ -88,6 +94,9 @@ class Model:
         """A copy of a recurrent model's state for `rows` new episodes."""
         with self.turn():
             return map_arrays(self._state, self.function.initial_state(rows))
+
+    def _keywords(self, seeds: Ints | None) -> dict[str, Any]:
+        return {} if seeds is None else {"seeds": self._given(seeds)}
 
     def _given(self, obs: Any) -> Any:
         if type(obs) is np.ndarray:
@@ -102,10 +111,22 @@ class Model:
         return values.clone() if is_tensor(values) else np.array(values)
 
     def _tensor(self, values: Any) -> Any:
+        if np.asarray(values).dtype.kind == "T":  # No tensor holds text.
+            return values.tolist()
         tensor = loaded_torch().from_numpy(np.array(values, order="C"))
         if self._weight is None:
             return tensor
         return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)
+
+
+def _takes_seeds(function: Any) -> bool:
+    """It must name them: `**kwargs` is not enough, and a `partial` that has bound them has its own."""
+    try:
+        parameter = inspect.signature(function).parameters.get("seeds")
+    except (TypeError, ValueError):
+        return False
+    is_bound = isinstance(function, functools.partial) and "seeds" in function.keywords
+    return parameter is not None and not is_bound
 
 
 def _needs_no_argument(method: Any) -> bool:

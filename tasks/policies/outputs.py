@@ -8,6 +8,7 @@ import numpy as np
 from ...storage.batch import Array, Bools, Floats
 from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, is_continuous, shape_of, show
+from ..batches.spaces import as_text
 from ..support.process_state import loaded_torch
 from ..support.tensors import to_numpy
 from .distributions import Categorical, Choice, Gaussian, Leaf, Normal, Point, Uniform
@@ -224,7 +225,9 @@ class Reader:
 
     def _actions(self, values: Array, rows: int) -> Array:
         hint = " For probabilities or logits, return rollbook.Categorical." if self.kind == "Discrete" else ""
-        values = self._shaped(_numbers(values, "actions"), (rows, *self.shape), "actions", hint)
+        is_like_chunk = values.ndim == 2 + len(self.shape) and values.shape[2:] == self.shape
+        in_chunks = " If it returns several steps' actions, say how many to take in `chunk`." if is_like_chunk else ""
+        values = self._shaped(_numbers(values, "actions"), (rows, *self.shape), "actions", hint + in_chunks)
         if self.continuous:
             valid = np.isfinite(values)
         else:
@@ -232,6 +235,20 @@ class Reader:
         if not valid.all():
             raise InputError(f"it returned the action {values[~valid][0]}, which is not in {show(self.space)}.{hint}")
         return values.astype(self.space["dtype"])
+
+
+class TextReader(Reader):
+    """Reads outputs for a part of the action space that is text."""
+
+    def __init__(self, space: Space) -> None:
+        self.space, self.form = space, "actions"
+
+    def read(self, output: Any, rows: int, allowed: Bools | None = None) -> Leaf:
+        try:
+            texts = as_text(output)
+        except ValueError:
+            raise InputError(f"its actions must be a list of str, but it gave {output!r:.80}.") from None
+        return Point(self._shaped(texts, (rows,), "actions"), self.space)
 
 
 def _total(table: Floats) -> Floats:

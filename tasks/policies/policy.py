@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Bools
+from ...storage.batch import Array, Bools, Ints
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.spaces import Space, bounds, flatten, leaves, show
+from ..batches.spaces import is_text
 from ..batches.views import Views, views_of
 from ..usercode.code import Code, user_traceback
+from .chunks import read_chunk
 from .distributions import ActionDistribution, Choice, Leaf
 from .frames import as_frame, wants_frame
 from .meanings import OutputNames
 from .model import Model
-from .outputs import Form, Reader
+from .outputs import Form, Reader, TextReader
 from .suitability import check_numbering, check_spaces, declared_spaces
 
 
@@ -28,6 +30,8 @@ class PolicySpec:
         action_mask: The column that says which actions are allowed, such as `info.action_mask`.
         device: Where to put a torch module. A policy file's loader is given its own.
         outputs: What a factory's or a live policy's outputs mean, in order. A policy file's loader is told itself.
+        chunk: How many actions to take from each call, if a call gives several.
+        batch_size: The rows of every call, under `pad_batch`. It changes no episode, so the key leaves it out.
     """
 
     code: Code | None = None
@@ -36,11 +40,14 @@ class PolicySpec:
     action_mask: str | None = None
     device: str | None = None
     outputs: tuple[str, ...] = ()
+    chunk: int | None = None
+    batch_size: int | None = None
 
     @property
     def key(self) -> str:
         options: list[Any] = [[self.action_mask, self.device]] if self.action_mask or self.device else []
         options += [{"outputs": self.outputs}] if self.outputs else []
+        options += [{"chunk": self.chunk}] if self.chunk else []
         return content_key(self.code and self.code.key, float(self.epsilon), self.deterministic, *options)
 
     @property
@@ -74,6 +81,9 @@ class Policy:
     Args:
         labels: A stored dataset's label tables; None in a rollout.
         model: The loaded policy, if it is not to be the one that the process shares.
+
+    Attributes:
+        chunk: If it is set, ask for actions with `plan`, and take each step's with `follow`.
     """
 
     def __init__(
@@ -89,15 +99,17 @@ class Policy:
         function = None if self.model is None else self.model.function
         self.action_leaves = leaves(spaces["action"], "action")
         self.views = self._views(function)
+        self.chunk: int | None = spec.chunk or getattr(function, "trained_chunk", None)
+        self.takes_seeds = self.model is not None and self.model.takes_seeds
         self._wants_frame = wants_frame(function) and self.views is None
         self._outputs = OutputNames(spec.outputs) if spec.outputs else None
         bare_logits = self.model is not None and self.model.bare_logits and not spec.outputs
         self.has_q_values = "q_values" in spec.outputs or getattr(function, "greedy", False) is True
         greedy = spec.deterministic or self.has_q_values
         self._readers = {
-            name: Reader(
-                leaf, labels=self.labels.get(name), bare_logits=bare_logits, greedy=greedy, live=labels is None
-            )
+            name: TextReader(leaf)
+            if is_text(leaf)
+            else Reader(leaf, labels=self.labels.get(name), bare_logits=bare_logits, greedy=greedy, live=labels is None)
             for name, leaf in self.action_leaves.items()
         }
 
@@ -105,6 +117,15 @@ class Policy:
     def forms(self) -> list[Form]:
         """What the parts of its latest output were read as."""
         return list(dict.fromkeys(reader.form for reader in self._readers.values()))
+
+    @property
+    def why_not_scorable(self) -> str | None:
+        """Why the chance that it would take a stored action cannot be known."""
+        if self.takes_seeds:
+            return "it takes `seeds` and samples by itself, so the probabilities of its actions are unknown"
+        if self.chunk:
+            return "it acts in chunks, so its action at a step does not follow from that step's observation"
+        return None
 
     def _views(self, function: Any) -> Views | None:
         try:
@@ -125,7 +146,7 @@ class Policy:
         check_spaces(spec.label, declared_spaces(function), given)
         if self.model is None or spec.epsilon:
             for leaf in self.action_leaves.values():
-                if not np.isfinite(bounds(leaf)).all():
+                if is_text(leaf) or not np.isfinite(bounds(leaf)).all():
                     raise InputError(f"{spec.label}: uniform actions need bounds, and {show(leaf)} has none.")
         if spec.action_mask and self.spaces["action"]["type"] != "Discrete":
             raise InputError(f"{spec.label}: action_mask needs a Discrete space, not {show(self.spaces['action'])}.")
@@ -138,23 +159,37 @@ class Policy:
         """Call the policy on a batch of `rows` observations or views. Raises the user's own exceptions."""
         return self.step(inputs, rows, allowed, None)[0]
 
-    def step(self, inputs: Any, rows: int, allowed: Bools | None, state: Any) -> tuple[ActionDistribution, Any]:
+    def step(
+        self, inputs: Any, rows: int, allowed: Bools | None, state: Any, seeds: Ints | None = None
+    ) -> tuple[ActionDistribution, Any]:
         """As `distribution`, with a recurrent policy's state going in and coming out."""
         if self.model is None:
             parts = {name: reader.uniform(rows, allowed) for name, reader in self._readers.items()}
-        else:
-            if self._wants_frame:
-                inputs = as_frame(inputs, self.spaces["obs"], self.labels)
-            with self.model.turn():
-                output, state = (
-                    self.model.step(inputs, state) if self.model.is_recurrent else (self.model(inputs), None)
-                )
-                parts = self._read(output, rows, allowed)
+            return self._with_epsilon(parts, rows, allowed), state
+        with self.model.turn():
+            outputs, state = self._call(self.model, inputs, state, seeds)
+            return self.follow(outputs, rows, allowed), state
+
+    def plan(self, inputs: Any, rows: int, state: Any, seeds: Ints | None) -> tuple[dict[str, Array], Any]:
+        """[rows, chunk, ...] actions for each leaf of the action space, and the next state."""
+        assert self.model is not None
+        assert self.chunk is not None
+        with self.model.turn():
+            outputs, state = self._call(self.model, inputs, state, seeds)
+            spaces = self.action_leaves
+            return {name: read_chunk(outputs[name], spaces[name], rows, self.chunk) for name in spaces}, state
+
+    def follow(self, outputs: Mapping[str, Any], rows: int, allowed: Bools | None) -> ActionDistribution:
+        """The distribution that one step's output for each leaf stands for."""
+        parts = {name: reader.read(outputs[name], rows, allowed) for name, reader in self._readers.items()}
+        return self._with_epsilon(parts, rows, allowed)
+
+    def _with_epsilon(self, parts: dict[str, Leaf], rows: int, allowed: Bools | None) -> ActionDistribution:
         epsilon, only = self.spec.epsilon, parts.get("action")
         if epsilon and isinstance(only, Choice) and self.spaces["action"]["type"] == "Discrete":
             table = (1 - epsilon) * only.table + epsilon * self._readers["action"].even(rows, allowed)
             parts, epsilon = {"action": Choice(table, only.start, only.named)}, 0.0
-        return ActionDistribution(parts, self.action_leaves, rows, epsilon), state
+        return ActionDistribution(parts, self.action_leaves, rows, epsilon)
 
     def failure(self, error: Exception, where: str) -> RollbookError:
         """The error to show for an exception from `distribution`."""
@@ -162,14 +197,17 @@ class Policy:
             return InputError(f"{self.spec.label}, at {where}: {error}")
         return RunError(f"{self.spec.label} failed at {where}.\n{user_traceback(error)}")
 
-    def _read(self, output: Any, rows: int, allowed: Bools | None) -> dict[str, Leaf]:
+    def _call(self, model: Model, inputs: Any, state: Any, seeds: Ints | None) -> tuple[dict[str, Any], Any]:
+        """The model's output for each leaf of the action space, and its next state."""
         space = self.spaces["action"]
+        if self._wants_frame:
+            inputs = as_frame(inputs, self.spaces["obs"], self.labels)
+        output, state = model.step(inputs, state, seeds) if model.is_recurrent else (model(inputs, seeds), None)
         if self._outputs is not None:
             output = self._outputs.read(output)
         try:
             if "action" not in self._readers and not isinstance(output, Mapping | tuple | list):
                 raise TypeError  # An array's rows are not its parts.
-            outputs = dict(flatten(space, "action", output))
+            return dict(flatten(space, "action", output)), state
         except (LookupError, TypeError):
             raise InputError(f"its output must be nested like the action space {show(space)}.") from None
-        return {name: reader.read(outputs[name], rows, allowed) for name, reader in self._readers.items()}

@@ -38,7 +38,7 @@ def columns_to_score(spec: PolicySpec, spaces: Mapping[str, Space], *, final: bo
 def score(
     spec: PolicySpec, batch: Batch, *, final: bool = False, model: Model | None = None, most_rows: int = _BLOCK_ROWS
 ) -> Iterator[tuple[Ints, ActionDistribution]]:
-    """Yield (rows, their distribution) in blocks of bounded size, covering each step row once, in any order.
+    """Yield (rows, their distribution) in blocks of bounded size, covering each step row, in any order.
 
     With `final`, rows are episodes, and the distribution is at the observation after the last step.
     `model` is the loaded policy, if it is not to be the one that the process shares.
@@ -47,12 +47,13 @@ def score(
     policy = Policy(spec, spaces, batch.labels, model=model)
     if policy.model is not None and "obs" not in batch.spaces:
         raise InputError(f"{spec.label} needs observations, and this dataset has none.")
+    check_target(policy)
     policy.check()
     try:
         scorer = _Scorer(policy, batch, final)
     except InputError as error:
         raise InputError(f"{spec.label}: {error}") from None
-    size = min(scorer.size, most_rows)
+    size = spec.batch_size or min(scorer.size, most_rows)
     if policy.model is not None and policy.model.keeps_state:
         for length in np.unique(batch.length):
             alike = np.flatnonzero(batch.length == length)
@@ -62,7 +63,19 @@ def score(
     count = len(batch) if final or scorer.is_recurrent else batch.steps
     for start in range(0, count, size):
         block = np.arange(start, min(start + size, count))
-        yield from scorer.in_order(block) if scorer.is_recurrent else [(block, scorer.alone(block))]
+        if scorer.is_recurrent:
+            yield from scorer.in_order(block)
+        else:
+            block = np.resize(block, spec.batch_size or len(block))
+            yield block, scorer.alone(block)
+
+
+def check_target(policy: Policy) -> None:
+    """Refuse a policy that cannot be scored on stored episodes."""
+    if (reason := policy.why_not_scorable) is not None:
+        raise InputError(
+            f"{policy.spec.label} cannot be an estimate's target: {reason}. Simulate it as a dataset's `policy`."
+        )
 
 
 def _rescaled(batch: Batch) -> bool:
@@ -92,11 +105,12 @@ class _Scorer:
         self.size = max(_BLOCK_BYTES // max(row_bytes, 1), 1)
 
     def alone(self, rows: Ints) -> ActionDistribution:
-        """For consecutive rows, and a policy without state."""
+        """For a policy without state. The rows are consecutive, unless they repeat to fill a padded batch."""
         batch = self.batch
         if self.final:
             return self._answer(rows, batch.length[rows], rows, None)[0]
-        if self.policy.views or self.policy.model is None or any(name.startswith("has.obs") for name in batch.columns):
+        is_plain = self.policy.model is not None and not (self.policy.views or self.policy.spec.batch_size)
+        if not is_plain or any(name.startswith("has.obs") for name in batch.columns):
             return self._answer(batch.owner[rows], batch.time[rows], rows, None)[0]
         obs = map_arrays(itemgetter(slice(rows[0], rows[-1] + 1)), batch.nested("obs"))
         return self._ask(obs, rows, rows, None)[0]

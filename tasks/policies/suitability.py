@@ -7,7 +7,7 @@ import numpy as np
 
 from ...storage.errors import InputError
 from ...storage.spaces import Space, bounds, children, is_continuous, map_leaves, shape_of, show
-from ..batches.spaces import describe
+from ..batches.spaces import describe, is_text
 
 _AS_GOOD_AS_INFINITE = 1e30  # Gym wrote the largest float32 where Gymnasium writes inf.
 
@@ -45,6 +45,8 @@ def _fits(own: Space, given: Space) -> bool:
     if (parts := children(own)) is not None:
         others = dict(children(given) or ())
         return others.keys() == dict(parts).keys() and all(_fits(part, others[key]) for key, part in parts)
+    if is_text(own):
+        return True
     shape = shape_of(given)
     # Stable-Baselines3 records an image's channels first, and moves them there itself.
     if own["dtype"] == given["dtype"] == "uint8" and len(shape) == 3 and shape_of(own) == (shape[2], *shape[:2]):

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from .files import LOADER
+from .loaders.table import CLASSIFIER
 from .outputs import Form
-from .policy import Policy
+from .policy import Policy, PolicySpec
 
 _SAMPLED: dict[Form, str] = {
     "actions": "as the policy returned them",
@@ -25,6 +26,8 @@ def acting_summary(policy: Policy, transform: str | None, *, in_waves: bool) -> 
     """For a policy that has acted. `transform` is None if no action is continuous."""
     spec = policy.spec
     parts = [_choice(policy)]
+    if policy.chunk:
+        parts.append(f"{policy.chunk} from each chunk")
     if spec.epsilon:
         parts.append(f"uniform with probability {spec.epsilon:g}")
     if spec.action_mask:
@@ -38,11 +41,26 @@ def acting_summary(policy: Policy, transform: str | None, *, in_waves: bool) -> 
     return "; ".join(parts)
 
 
+def target_notes(spec: PolicySpec | None) -> list[str]:
+    """What an estimate says about how its target acts, where there is more than one natural way."""
+    code = spec and spec.code
+    if spec is None or code is None or not (isinstance(code.target, str) and code.target == LOADER):
+        return []
+    if Path((code.kwargs or {})["path"].path).suffix.lower() != CLASSIFIER.suffix:
+        return []
+    if spec.deterministic:
+        return ["The target takes the class that its classifier predicts."]
+    return [
+        "The target draws each action by its classifier's probabilities. If you will deploy its `predict`, "
+        "give the target `deterministic: true`."
+    ]
+
+
 def _choice(policy: Policy) -> str:
     if policy.model is None:
         return "the first or middle action" if policy.spec.deterministic else "uniformly at random"
     if policy.forms == ["actions"]:
-        return _SAMPLED["actions"]
+        return "as the policy drew them from its seeds" if policy.takes_seeds else _SAMPLED["actions"]
     if policy.has_q_values:
         return "greedy, by the highest Q-value"
     if policy.spec.deterministic:

@@ -16,7 +16,7 @@ from ..batches.columns import sampling_weights, unit_keys
 from ..batches.segments import MISSING, segment_name, segments_of
 from ..support.heartbeat import heartbeat
 from ..usercode.code import Code, user_traceback
-from .metric import COMBINE, EpisodeValues, Metric, load_function
+from .metric import COMBINE, FAILED, EpisodeValues, Metric, load_function
 from .single_episode import SUMS, Segments, built_in, nan_rows
 
 
@@ -106,11 +106,13 @@ class _Usable:
         is_nan, has = nan_rows(values), batch.columns.get(f"has.{name}")
         sizes, nans, gaps = rows, 0 * rows, 0 * rows
         kept: Any = slice(None)
-        if is_nan is not None or has is not None or within is not None or not batch.finished.all():
+        # An episode that failed is unfinished, and yet counts towards the share of those that failed.
+        counted = np.ones(len(batch), bool) if name == FAILED else batch.finished
+        if is_nan is not None or has is not None or within is not None or not counted.all():
             owner = batch.owner if dimension(name) == "step" else np.repeat(np.arange(len(batch)), rows)
-            kept = batch.finished[owner] & batch.present(name)
+            kept = counted[owner] & batch.present(name)
             if dimension(name) == "step":
-                gaps = rows * batch.finished - np.bincount(owner[kept], minlength=len(batch))
+                gaps = rows * counted - np.bincount(owner[kept], minlength=len(batch))
             if is_nan is not None:
                 nans, kept = np.bincount(owner[kept & is_nan], minlength=len(batch)), kept & ~is_nan
             kept = kept if within is None else kept & within

@@ -89,6 +89,7 @@ COMBINE: dict[str, Callable[[Bools], Any]] = {
     "first_only": lambda flags: flags[0] & ~flags[1:].any(axis=0),
 }
 
+FAILED = "episode.simulator_failed"
 LENGTH = Metric("STATISTIC/length", ("length",), "last")
 RETURN = Metric("PERFORMANCE/return", ("reward",), "sum")
 STANDARD = (
@@ -104,6 +105,7 @@ STANDARD = (
 WHERE_POSSIBLE = (
     Metric("PERFORMANCE/raw_return", ("raw_reward",), "sum"),
     Metric("PERFORMANCE/success", ("info.is_success",), "last", ("mean",)),
+    Metric("STATISTIC/error_rate", (FAILED,), "last", ("mean",)),
 )
 
 

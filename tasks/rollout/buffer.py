@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Ints
+from ...storage.batch import Array, Batch, Ints, root_of
 from ...storage.layout import encode_text
 from ...storage.spaces import Space
 
 _MOST_PIECES = 2048  # A small array costs over 100 bytes, so long episodes join theirs now and then.
 _SMALL_BYTES = 1024
 _LOG_PROB_BITS = 30
+# Their text is not coded: an observation and the next may lie in different columns, whose codes would differ.
+_PARTS_OF_SPACES = ("obs", "final_obs", "action")
 
 
 class Columns:
@@ -101,7 +103,7 @@ class Columns:
                 target[where] = _as_items(np.ascontiguousarray(values, dtype))
                 if partial:
                     present[where] = True
-            if dtype.kind == "T":
+            if dtype.kind == "T" and root_of(name) not in _PARTS_OF_SPACES:
                 column, table = encode_text(column, present)
                 labels |= {} if table is None else {name: table}
             columns |= {name: column, f"has.{name}": present} if partial else {name: column}

@@ -1,7 +1,7 @@
 """Tries a recipe on its first observation, so that a wrong job fails before any work."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,10 +16,13 @@ from ..environments.native import NativeSimulator
 from ..environments.simulator import Simulator
 from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy, PolicySpec
+from ..policies.scoring import check_target
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .recipe import Recipe, is_named
 from .seeding import noise, noise_streams
+
+_RESETS_TO_TRY = 10
 
 
 @dataclass(frozen=True)
@@ -38,21 +41,42 @@ def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec]) -> int:
     for spec in (*recipe.all_policies, *targets):
         spec.load()
         heartbeat()
-    openings = _openings(recipe)
+    openings = _first_openings(recipe)
     for opening in openings:
-        rows = 2 if opening.spaces["action"].get("n") == 3 else 3  # As many as the actions would hide a transpose.
-        slots = np.arange(rows)
-        draw = partial(noise, noise_streams(recipe.seed, slots), 0 * slots)
-        obs = {name: np.repeat(values, rows, axis=0) for name, values in opening.obs.items()}
-        now = TimeStep(slots, 0 * slots, obs, opening.infos * rows, draw, ([opening.where] * rows).__getitem__)
+        for spec in targets:
+            check_target(Policy(spec, opening.spaces))
         for spec in (opening.policy, *targets):
-            Actor(Policy(spec, opening.spaces), rows, recipe.action_transform).act(now)
+            _act_once(recipe, Policy(spec, opening.spaces), opening)
     seen = (leaf for opening in openings for leaf in leaves(opening.spaces["obs"], "obs").values())
     return sum(np.zeros(shape_of(leaf), leaf["dtype"]).nbytes for leaf in seen)
 
 
-def _openings(recipe: Recipe) -> list[_Opening]:
-    seed = int(recipe.reset_seeds(range(1))[0])
+def _act_once(recipe: Recipe, policy: Policy, opening: _Opening) -> None:
+    rows = 2 if opening.spaces["action"].get("n") == 3 else 3  # As many as the actions would hide a transpose.
+    if policy.model is not None:
+        rows = min(rows, policy.model.most_rows or rows, policy.spec.batch_size or rows)
+    slots = np.arange(rows)
+    draw = partial(noise, noise_streams(recipe.seed, slots), 0 * slots)
+    obs = {name: np.repeat(values, rows, axis=0) for name, values in opening.obs.items()}
+    actor = Actor(policy, rows, recipe.action_transform)
+    actor.act(TimeStep(slots, 0 * slots, obs, opening.infos * rows, draw, lambda row: opening.where))
+    actor.forget()
+
+
+def _first_openings(recipe: Recipe) -> list[_Opening]:
+    """Where errors are recorded, one reset may fail. If the first several all do, the job is taken to be wrong."""
+    try:
+        return _openings(recipe, 0)
+    except RunError:
+        tries = min(len(recipe.seeds or ()) or _RESETS_TO_TRY, _RESETS_TO_TRY) if recipe.records_errors else 1
+        for episode in range(1, tries):
+            with suppress(RunError):
+                return _openings(recipe, episode)
+        raise
+
+
+def _openings(recipe: Recipe, episode: int) -> list[_Opening]:
+    seed = int(recipe.reset_seeds(range(episode, episode + 1))[0])
     if recipe.native:
         with closing(NativeSimulator(recipe.environment, 1)) as native:
             native.autoreset_mode()
@@ -70,9 +94,9 @@ def _openings(recipe: Recipe) -> list[_Opening]:
                 f"a policy is given for agent {recipe.policies[0][0]!r}, but {recipe.environment.code.label} is no "
                 "PettingZoo environment. Give one `policy`: random, or a mapping with `factory` or `path`."
             )
-        spaces, seed = simulator.spaces, seed if recipe.seeds else simulator.reset_seed(0, seed)
-        with _first_reset(seed) as where:
-            answer = simulator.env.reset(seed=seed)
+        spaces, seed = simulator.spaces, seed if recipe.seeds else simulator.reset_seed(episode, seed)
+        with _first_reset(seed, episode) as where:
+            answer = recipe.reset(simulator.env, seed)
             if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping | None)):
                 raise InputError(
                     f"{recipe.environment.code.label}: Gymnasium's reset returns (obs, info), and this one does not. "
@@ -85,6 +109,8 @@ def _openings(recipe: Recipe) -> list[_Opening]:
 def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_Opening]:
     if recipe.callbacks is not None:
         raise InputError("`callbacks` follow one agent's episode, and this environment has several. Use its infos.")
+    if recipe.records_errors:
+        raise InputError("`on_error: record` needs an environment with one agent, and this one has several.")
     if possible := [str(agent) for agent in getattr(simulator.env, "possible_agents", ())]:
         for pattern, _ in recipe.policies:
             if not any(is_named(agent, pattern) for agent in possible):
@@ -92,7 +118,7 @@ def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_O
         for agent in possible:
             recipe.policy_of(agent)
     with _first_reset(seed) as where:
-        first, infos = simulator.env.reset(seed=seed)
+        first, infos = recipe.reset(simulator.env, seed)
         spaces = {agent: simulator.agent_spaces(agent) for agent in simulator.env.agents}
         return [
             _Opening(
@@ -107,8 +133,8 @@ def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_O
 
 
 @contextmanager
-def _first_reset(seed: int) -> Iterator[str]:
-    where = f"episode 0 (seed {seed}), step 0"
+def _first_reset(seed: int, episode: int = 0) -> Iterator[str]:
+    where = f"episode {episode} (seed {seed}), step 0"
     try:
         yield where
     except InputError:

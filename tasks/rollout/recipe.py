@@ -1,8 +1,11 @@
 """All that decides a simulated dataset's episodes."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +38,8 @@ class Recipe:
         callbacks: The user's callbacks class or object.
         policies: Pairs of a pattern of agents' names and their policy. With any, `policy` is not used.
         user_key: The job's `key`, unless the key of a live object already counts it.
+        reset_options: Builds the `options` for each reset.
+        records_errors: Whether an episode whose simulator fails is stored as such. Otherwise the run fails.
     """
 
     environment: EnvironmentSpec
@@ -47,6 +52,8 @@ class Recipe:
     callbacks: Code | None = None
     policies: tuple[tuple[str, PolicySpec], ...] = ()
     user_key: str | None = None
+    reset_options: Code | None = None
+    records_errors: bool = False
 
     @property
     def native(self) -> bool:
@@ -61,7 +68,14 @@ class Recipe:
         policy = [(pattern, spec.key) for pattern, spec in self.policies] or self.policy.key
         parts = self.environment.key, policy, self.callbacks and self.callbacks.key
         options = self.seed, self.seeds, vectorization, self.action_transform
-        return content_key(PRODUCER_REVISION, *parts, *options, *([{"key": self.user_key}] if self.user_key else []))
+        # These count only where they are set, so that a job without them keeps the key that it has always had.
+        rare = {
+            "key": self.user_key,
+            "reset_options": self.reset_options and self.reset_options.key,
+            "records_errors": self.records_errors,
+        }
+        given = [{name: value} for name, value in rare.items() if value]
+        return content_key(PRODUCER_REVISION, *parts, *options, *given)
 
     @property
     def all_policies(self) -> list[PolicySpec]:
@@ -90,10 +104,23 @@ class Recipe:
             raise InputError(f"agent {agent!r} has no policy. Name it in `policies`, or give the others one `policy`.")
         return fitting.get(agent) or next(iter(fitting.values()), self.policy)
 
+    @cached_property
+    def options(self) -> Mapping[str, Any] | None:
+        """The `reset_options`, with their paths as this process finds them."""
+        return None if self.reset_options is None else dict(self.reset_options.build())
+
+    def reset(self, env: Any, seed: int) -> Any:
+        return reset_with(env, seed, self.options)
+
     def reset_seeds(self, episodes: range) -> Words:
         if self.seeds is not None:
             return np.array(self.seeds[episodes.start : episodes.stop], dtype=np.uint64)
         return reset_seeds(self.seed, np.arange(episodes.start, episodes.stop))
+
+
+def reset_with(env: Any, seed: int, options: Mapping[str, Any] | None) -> Any:
+    """Some environments take no `options`, and some change those that they are given."""
+    return env.reset(seed=seed) if options is None else env.reset(seed=seed, options=copy.deepcopy(options))
 
 
 def _package_of(code: Code) -> str | None:

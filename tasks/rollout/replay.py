@@ -12,6 +12,7 @@ from ...storage.spaces import Space, leaves, nest, shape_of, show
 from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
 from ..usercode.code import user_traceback
+from .recipe import reset_with
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def replay_episode(
     relative: float = 0.0,
     steps: int | None = None,
     on_state: Callable[[], None] = lambda: None,
+    reset_options: Mapping[str, Any] | None = None,
 ) -> Mismatch | None:
     """Replay a batch of one episode, up to its end or its first difference.
 
@@ -44,12 +46,13 @@ def replay_episode(
         relative: How much further it may be, as a share of the stored one.
         steps: Stop after this many. If given, the simulator must have the time limit that the dataset had.
         on_state: Called after the reset, and after each step.
+        reset_options: Those that the dataset was made with.
     """
     check_same_spaces(simulator.spaces, episode.spaces)
     step = 0
     try:
         with simulator.reporters.running():
-            for step, row, values in _answers(simulator, episode, steps, on_state):
+            for step, row, values in _answers(simulator, episode, steps, on_state, reset_options):
                 for name, value in values.items():
                     if (mismatch := compare(step, name, episode[name][row], value, tolerance, relative)) is not None:
                         return mismatch
@@ -69,11 +72,15 @@ def check_same_spaces(own: Mapping[str, Space], stored: Mapping[str, Space]) -> 
 
 
 def _answers(
-    simulator: Simulator, episode: Batch, steps: int | None, on_state: Callable[[], None]
+    simulator: Simulator,
+    episode: Batch,
+    steps: int | None,
+    on_state: Callable[[], None],
+    options: Mapping[str, Any] | None,
 ) -> Iterator[tuple[int, int, Mapping[str, Any]]]:
     """Each step, a stored row, and what the environment now gives for that row's columns."""
     env, space = simulator.env, episode.spaces["obs"]
-    obs, _ = env.reset(seed=int(episode["seed"][0]))
+    obs, _ = reset_with(env, int(episode["seed"][0]), options)
     on_state()
     for step, action in enumerate(unstack(applied_actions(episode))):
         yield step, step, stack(space, "obs", [obs])
@@ -100,13 +107,14 @@ def applied_actions(episode: Batch, rows: Ints | slice = slice(None)) -> Any:
 
 
 def compare(step: int, name: str, stored: Array, value: Any, tolerance: float, relative: float) -> Mismatch | None:
+    stored = np.asarray(stored, "T" if isinstance(stored, str) else None)
     replayed = np.asarray(value, dtype=stored.dtype).reshape(stored.shape)
     if stored.dtype.kind == "f":
         same = np.isclose(replayed, stored, rtol=relative, atol=tolerance, equal_nan=True)
     else:
         same = replayed == stored
-    if same.all():
+    if np.all(same):
         return None
     place = np.unravel_index(np.argmin(same), stored.shape)
     element = f"[{', '.join(map(str, place))}]" if place else ""
-    return Mismatch(step, name + element, stored[place].item(), replayed[place].item())
+    return Mismatch(step, name + element, stored.item(place), replayed.item(place))

@@ -7,6 +7,7 @@ Under a policy that keeps state of its own, the slots wait for each other instea
 import math
 import time as clock
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Array, Batch, Ints
-from ...storage.errors import InputError, RollbookError, RunError
+from ...storage.errors import InputError, RunError
 from ...storage.layout import Notes
 from ..batches.spaces import stack, unstack
 from ..environments.innermost import same_rewards, wrapper_warnings
@@ -26,6 +27,7 @@ from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import RolloutBuffer
 from .callbacks import EpisodeCallbacks
+from .failures import Failures, one_value, with_filler_unmasked, zeros
 from .loops import Rollout
 from .recipe import Recipe
 from .report_buffer import ReportBuffer
@@ -51,6 +53,9 @@ def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -
 def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
     """More environments make the policy call cheaper a step, but each takes time to build."""
     width = recipe.num_envs or min(MAX_WIDTH, math.ceil(4 * math.sqrt(episodes)))
+    for spec in recipe.all_policies:
+        if (model := spec.load()) is not None:
+            width = min(width, model.most_rows or width, spec.batch_size or width)
     deadline = math.inf if recipe.num_envs else clock.thread_time() + _BUILD_SECONDS
     while len(simulators) < min(width, episodes) and not simulators[0].alone and clock.thread_time() < deadline:
         another = recipe.environment.make()
@@ -61,7 +66,12 @@ def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -
 
 
 class _Loop:
-    """The running episodes are rows of `slots`, `episode`, `time`, `infos` and the columns in `obs`."""
+    """The running episodes are rows of `slots`, `episode`, `time`, `infos` and the columns in `obs`.
+
+    Attributes:
+        failures: None unless they are to be recorded.
+        unborn: The slots whose episode failed in its reset, and has yet to be stored.
+    """
 
     def __init__(self, recipe: Recipe, episodes: range, simulators: list[Simulator]) -> None:
         self.recipe, self.episodes, self.simulators = recipe, episodes, simulators
@@ -83,6 +93,8 @@ class _Loop:
         self.is_wrapped, self.ended_early = first.watcher is not None, False
         self.slots, self.episode, self.time = (np.zeros(0, np.int64) for _ in range(3))
         self.started = 0
+        self.failures = Failures(episodes, self.seeds) if recipe.records_errors else None
+        self.unborn: list[int] = []
         self.obs: dict[str, Array] = {}
         self.infos: list[Any] = []
 
@@ -91,12 +103,20 @@ class _Loop:
             while self.started < len(self.episodes):
                 self._start_wave()
                 while len(self.slots):
-                    self._step()
-        self.buffer.episodes.add("seed", np.arange(len(self.seeds)), np.array(self.seeds, dtype=np.uint64))
+                    if self.unborn:
+                        self._store_unborn()
+                    else:
+                        self._step()
+        self.actor.forget()
+        columns = {"seed": np.array(self.seeds, dtype=np.uint64), **(self.failures.columns if self.failures else {})}
+        for name, values in columns.items():
+            self.buffer.episodes.add(name, np.arange(len(self.seeds)), values)
         batch = self.buffer.finish(self.spaces)
+        batch = with_filler_unmasked(batch) if self.failures else batch
         changed_rewards = self.is_wrapped and not same_rewards(batch["reward"], batch["raw_reward"])
         warnings = wrapper_warnings(changed_rewards=changed_rewards, ended_early=self.ended_early)
         warnings |= {TIME_LIMIT: NO_TIME_LIMIT} if self.hit_default_limit else {}
+        warnings |= self.failures.warnings if self.failures else {}
         notes: Notes = {"skipped": self.buffer.skipped, "warnings": warnings, "acting": {"summary": self.actor.summary}}
         if self.reports:
             batch, notes = self.reports.finish(batch, notes)
@@ -136,15 +156,8 @@ class _Loop:
         actions, columns = self.actor.act(now)
         if self.reports:
             self._tell_time()
-        results: list[Any] = []
         simulators, slots, given = self.simulators, self.slots.tolist(), unstack(actions)
-        self.turn = slots, results
-        try:
-            for slot, action in zip(slots, given, strict=True):
-                results.append(simulators[slot].env.step(action))
-        except (Exception, SystemExit) as error:
-            raise self._failure(error, len(results)) from error
-        self.turn = None
+        results, failed = self._step_each(slots, given)
         obs, columns["reward"], terminated, truncated, infos = self._checked(self._unpack_steps, results)
         if self.is_wrapped:
             columns["raw_reward"] = self._take_raw_rewards(slots)
@@ -155,28 +168,63 @@ class _Loop:
             self.buffer.steps.add_values("info", rows, infos)
         self.actor.observe(now, columns)
         if self.callbacks:
-            for slot, action, result, reward in zip(slots, given, results, columns["reward"].tolist(), strict=True):
-                self.callbacks.step(slot, action, result[0], reward, result[4])
+            for row, reward in enumerate(columns["reward"].tolist()):
+                if row not in failed:
+                    self.callbacks.step(slots[row], given[row], results[row][0], reward, results[row][4])
         self.obs, self.infos, self.time = obs, list(infos), self.time + 1
         at_limit = self.time >= self.limit
-        ended = np.flatnonzero(terminated | truncated | at_limit)
-        if len(ended):
+        is_over = terminated | truncated | at_limit
+        if failed:
+            at_limit[failed], is_over[failed] = False, True
+        if len(ended := np.flatnonzero(is_over)):
             self.hit_default_limit |= not simulators[0].has_own_limit and bool(at_limit.any())
             self._end(ended, terminated[ended], (truncated | at_limit)[ended])
         heartbeat(len(ended), len(rows))
+
+    def _step_each(self, slots: list[int], actions: Sequence[Any]) -> tuple[list[Any], list[int]]:
+        """Each environment's answer, and the rows that failed. Those are given no reward, and stay as they were."""
+        results: list[Any] = []
+        failed, simulators = [], self.simulators
+        self.turn = slots, results
+        for slot, action in zip(slots, actions, strict=True):
+            try:
+                results.append(simulators[slot].env.step(action))
+            except (Exception, SystemExit) as error:
+                failed.append(row := len(results))
+                self._record_or_raise(error, row)
+                info = self.infos[row] if self.time[row] else {}
+                results.append((one_value(self.spaces["obs"], self.obs, row), 0.0, False, False, info))
+                self._take_raw_rewards([slot])
+        self.turn = None
+        return results, failed
+
+    def _store_unborn(self) -> None:
+        """A stored episode has at least one step, so one that never began gets a step of zeros."""
+        rows, self.unborn = np.flatnonzero(np.isin(self.slots, self.unborn)), []
+        columns = zeros(self.spaces["obs"], "obs", len(rows)) | zeros(self.spaces["action"], "action", len(rows))
+        columns |= {name: np.zeros(len(rows)) for name in ["reward", *(["raw_reward"] if self.is_wrapped else [])]}
+        self.buffer.add_step(self.episode[rows], self.time[rows], columns)
+        self._end(rows, np.zeros(len(rows), bool), np.zeros(len(rows), bool))
+        heartbeat(len(rows), len(rows))
+
+    def _has_failed(self, episode: int) -> bool:
+        return self.failures is not None and episode in self.failures
+
+    def _replace(self, slot: int) -> None:
+        """Give a slot a new instance, since one that has failed may be in any state."""
+        if not self.simulators[slot].borrowed:
+            with suppress(Exception):
+                self.simulators[slot].close()
+            self.simulators[slot] = self.recipe.environment.make()
 
     def _end(self, rows: Ints, terminated: Array, truncated: Array) -> None:
         """Close the episodes in `rows`, and give their slots to the next ones while there are any."""
         last = {f"final_{name}": values[rows] for name, values in self.obs.items()}
         for name, values in {"terminated": terminated, "truncated": truncated, **last}.items():
             self.buffer.episodes.add(name, self.episode[rows], values)
-        if self.callbacks or self.reports:
+        if self.callbacks or self.reports or self.failures:
             for slot, episode in zip(self.slots[rows].tolist(), self.episode[rows].tolist(), strict=True):
-                if self.callbacks:
-                    self.callbacks.end(slot, episode)
-                if self.reports:
-                    registry = self.simulators[slot].reporters
-                    self.reports.add(episode, registry, registry.stop_recording())
+                self._announce_end(slot, episode)
         waiting = 0 if self.actor.in_waves else len(self.episodes) - self.started
         refilled, idle = rows[:waiting], rows[waiting:]
         if len(refilled):
@@ -194,20 +242,31 @@ class _Loop:
             self.obs = {name: values[kept] for name, values in self.obs.items()}
             self.infos = [self.infos[row] for row in kept.tolist()]
 
+    def _announce_end(self, slot: int, episode: int) -> None:
+        if self.callbacks and not self._has_failed(episode):
+            self.callbacks.end(slot, episode)
+        if self.reports:
+            registry = self.simulators[slot].reporters
+            self.reports.add(episode, registry, registry.stop_recording())
+        if self._has_failed(episode):
+            self._replace(slot)
+
     def _reset(self, rows: Ints) -> tuple[dict[str, Array], list[Any]]:
         results: list[Any] = []
         slots, episodes = self.slots[rows].tolist(), self.episode[rows].tolist()
         self.turn = slots, results
-        try:
-            for slot, episode in zip(slots, episodes, strict=True):
+        for slot, episode in zip(slots, episodes, strict=True):
+            try:
                 if self.recipe.environment.fresh and episode >= len(self.simulators):
                     self.simulators[slot].close()
                     self.simulators[slot] = self.recipe.environment.make()
                 if self.reports:
                     self.simulators[slot].reporters.reset_episode()
-                results.append(self.simulators[slot].env.reset(seed=self.seeds[episode]))
-        except (Exception, SystemExit) as error:
-            raise self._failure(error, rows[len(results)]) from error
+                results.append(self.recipe.reset(self.simulators[slot].env, self.seeds[episode]))
+            except (Exception, SystemExit) as error:
+                self._record_or_raise(error, rows[len(results)])
+                results.append((one_value(self.spaces["obs"], zeros(self.spaces["obs"], "obs", 1), 0), {}))
+                self.unborn.append(slot)
         self.turn = None
         obs, infos = self._checked(self._unpack_resets, results, rows)
         if any(infos):
@@ -223,7 +282,8 @@ class _Loop:
                 self.simulators[slot].reporters.start_recording()
         if self.callbacks:
             for slot, episode, result in zip(slots, episodes, results, strict=True):
-                self.callbacks.start(slot, episode, *result)
+                if not self._has_failed(episode):
+                    self.callbacks.start(slot, episode, *result)
 
     def _unpack_steps(self, results: Sequence[Any]) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, infos = _transpose(results, "obs, reward, terminated, truncated, info")
@@ -259,10 +319,13 @@ class _Loop:
         episode = self.episode[row]
         return f"episode {self.episodes[episode]} (seed {self.seeds[episode]}), step {self.time[row]}"
 
-    def _failure(self, error: BaseException, row: int) -> RollbookError:
+    def _record_or_raise(self, error: BaseException, row: int) -> None:
         if isinstance(error, InputError):  # Such as two reporters of one name.
-            return InputError(f"at {self._locate(row)}: {error}")
-        return RunError(f"the environment failed at {self._locate(row)}.\n{user_traceback(error)}")
+            raise InputError(f"at {self._locate(row)}: {error}") from error
+        message = f"the environment failed at {self._locate(row)}.\n{user_traceback(error)}"
+        if self.failures is None:
+            raise RunError(message) from error
+        self.failures.add(int(self.episode[row]), message)
 
 
 def _transpose(results: Sequence[Any], expected: str) -> tuple[Sequence[Any], ...]:

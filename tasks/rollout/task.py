@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...storage.errors import RunError
 from ...storage.shard import Entry, describe_shard, read_shard, select_episodes, write_shard
 from ...storage.store import Store
 from ..environments.reporters import MetricRegistry
@@ -108,6 +109,8 @@ def spot_check(
 ) -> dict[str, Finding]:
     """For each side that is not `skipped`, how it no longer gives what is stored, if it does not."""
     sample = Sample.read(store, shards, allowance)
+    if not sample.excerpts:
+        raise RunError("those that were picked for the check had all failed.")
     with _SIMULATING, timed():
         findings = {side: check(recipe, sample) for side, check in SIDES.items() if side not in skipped}
     return {side: finding for side, finding in findings.items() if finding is not None}

@@ -14,11 +14,13 @@ class LoadOptions:
     Attributes:
         outputs: What a bare network returns, in order.
         normalizer: To apply to the observations first.
+        predicts: Take a classifier's `predict`, and not its probabilities.
     """
 
     outputs: Sequence[str] = ()
     device: str = "cpu"
     normalizer: Any = None
+    predicts: bool = False
 
 
 # From a file's path to an ordinary policy.
@@ -30,15 +32,18 @@ class PolicyLoader:
     """One kind of policy file.
 
     Attributes:
+        suffix: Of its name. It is empty for a folder.
         kind: What messages call such a file.
         function: `module:name` of its `Load` in this folder, which is imported only when it is needed.
         takes_outputs: Whether it is a bare network, whose outputs a job may name.
+        takes_normalize: Whether a job may name VecNormalize statistics for it.
     """
 
     suffix: str
     kind: str
     function: str
     takes_outputs: bool = False
+    takes_normalize: bool = True
 
     @property
     def load(self) -> Load:
@@ -46,12 +51,19 @@ class PolicyLoader:
         return function
 
 
+CLASSIFIER = PolicyLoader(".joblib", "a classifier", "classifier:load_classifier", takes_normalize=False)
+LEROBOT = PolicyLoader("", "a LeRobot policy", "lerobot:load_lerobot", takes_normalize=False)
 LOADERS = (
     PolicyLoader(".zip", "a Stable-Baselines3 model", "sb3:load_sb3"),
     PolicyLoader(".onnx", "an ONNX model", "exported:load_onnx", takes_outputs=True),
     PolicyLoader(".pt2", "a torch.export program", "exported:load_torch_export", takes_outputs=True),
+    CLASSIFIER,
+    LEROBOT,
 )
 
 
 def loader_for(path: str | Path) -> PolicyLoader | None:
-    return next((loader for loader in LOADERS if loader.suffix == Path(path).suffix.lower()), None)
+    """For a path that exists."""
+    if Path(path).is_dir():
+        return LEROBOT if Path(path, "config.json").is_file() else None
+    return next((loader for loader in LOADERS if loader.suffix and loader.suffix == Path(path).suffix.lower()), None)

@@ -92,10 +92,10 @@ def _plain_replays(recipe: Recipe, sample: Sample) -> _Replays:
                     return
 
     replay = _replay_agents if has_agents else _replay_one_agent
-    return _Replays([partial(replay, each, episode) for each in sample.excerpts for episode in each.steps], run)
+    return _Replays([partial(replay, recipe, each, episode) for each in sample.excerpts for episode in each.steps], run)
 
 
-def _replay_one_agent(excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
+def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
     batch, steps, watcher = excerpt.groups[""], excerpt.steps[number], simulator.watcher
     episode, raw_rewards = batch.select(batch.index == number), []
 
@@ -105,7 +105,13 @@ def _replay_one_agent(excerpt: Excerpt, number: int, simulator: Simulator) -> st
 
     simulator.reporters.reset_episode()
     mismatch = replay_episode(
-        simulator, episode, tolerance=_ABSOLUTE, relative=_RELATIVE, steps=steps, on_state=on_state
+        simulator,
+        episode,
+        tolerance=_ABSOLUTE,
+        relative=_RELATIVE,
+        steps=steps,
+        on_state=on_state,
+        reset_options=recipe.options,
     )
     if mismatch is not None:
         return f"in episode {number}, {mismatch}"
@@ -125,14 +131,14 @@ def _stored_raw_rewards(batch: Batch) -> Array:
     return batch["raw_reward" if "raw_reward" in batch else "reward"]
 
 
-def _replay_agents(excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
+def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
     stays = {agent: batch.select(batch.index == number) for agent, batch in excerpt.groups.items()}
     stays = {agent: batch for agent, batch in stays.items() if len(batch)}
     rows = {agent: {tick: row for row, tick in enumerate(batch["tick"].tolist())} for agent, batch in stays.items()}
     env, ticks = simulator.env, max(map(max, rows.values())) + 1
     simulator.reporters.reset_episode()
     with simulator.reporters.running():
-        obs, _ = env.reset(seed=int(next(iter(stays.values()))["seed"][0]))
+        obs, _ = recipe.reset(env, int(next(iter(stays.values()))["seed"][0]))
         for tick in range(min(ticks, excerpt.steps[number])):
             present = {str(name): name for name in env.agents}
             acting = {agent: own[tick] for agent, own in rows.items() if tick in own}

@@ -80,10 +80,11 @@ class Sample:
             late = last.taken[-(allowance.episodes - len(early)) :]
         excerpts, spare = [], allowance.steps - _OPENING_STEPS * (len(late) + len(early))
         for shard, episodes in ((last, late), (first, early)):
-            if not episodes:
+            groups, steps = _without_failed(read_episodes(store, shard, episodes)), {}
+            if not groups:
                 continue
-            groups, steps = read_episodes(store, shard, episodes), {}
-            for episode in episodes:  # Each has its opening checked. What is spare goes to whole episodes.
+            for episode in sorted({number for batch in groups.values() for number in batch.index.tolist()}):
+                # Each has its opening checked. What is spare goes to whole episodes.
                 lengths = [batch.length[batch.index == episode].sum() for batch in groups.values()]
                 agents = max(int(np.count_nonzero(lengths)), 1)
                 steps[episode] = _OPENING_STEPS + max(spare, 0) // agents
@@ -106,6 +107,11 @@ def read_episodes(store: Store, shard: StoredShard, episodes: range) -> dict[str
             batch = read_shard(store, entry, columns, slice(start, stop))
             groups[group] = replace(batch, positions=numbers[start:stop])
     return groups
+
+
+def _without_failed(groups: Mapping[str, Batch]) -> dict[str, Batch]:
+    """A simulated episode is unfinished only if its simulator failed."""
+    return {group: batch.select(batch.finished) for group, batch in groups.items() if batch.finished.any()}
 
 
 def beginnings(batch: Batch, steps: Ints) -> Batch:
