@@ -26,7 +26,6 @@ from ...storage.names import members, natural_order
 from ...storage.shard import Entry
 from ...tasks.environments.innermost import REWARDS
 from ...tasks.policies.policy import PolicySpec
-from ...tasks.rollout.recipe import Recipe
 from ...tasks.rollout.spot_check.findings import ENVIRONMENT, POLICY, Finding
 from ...tasks.rollout.spot_check.sample import Allowance, StoredShard
 from ...tasks.rollout.sync_loop import TIME_LIMIT
@@ -35,7 +34,6 @@ from ..engine.graph import Plan, Work
 from ..engine.records import describe
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
-from ..job.resolver import Resolver
 from .check_history import CheckHistory
 from .shard_plan import ShardPlan, check_shard_count, even_size, largest_shard, pilot_size
 
@@ -55,7 +53,7 @@ class Simulation:
 
     def __init__(self, name: str, section: DatasetSection, session: Session, tags: Mapping[str, str]) -> None:
         self.name, self.section, self.session, self.tags = name, section, session, tags
-        self.recipe = _resolve(section, session.resolver, f"datasets.{name}")
+        self.recipe = section.resolve(session.resolver, f"datasets.{name}")
         # Native episodes depend on where shards begin, so each way of cutting them has a plan of its own.
         key = content_key(self.recipe.key, section.episodes_per_shard if self.recipe.native else None)
         self._history = CheckHistory(session.store, key)
@@ -335,24 +333,3 @@ def _as_published(layout: Layout, agent: str, doubts: Mapping[str, str], added: 
         dropped.add("raw_reward")
     columns = {name: column for name, column in layout.columns.items() if name.removeprefix("has.") not in dropped}
     return Layout(columns, layout.spaces, notes)
-
-
-def _resolve(section: DatasetSection, resolver: Resolver, where: str) -> Recipe:
-    assert section.env is not None
-    resolver = resolver.within(where, section.key, section.depends_on, only_live=True)
-    policy = PolicySpec() if section.policy is None else section.policy.resolve(resolver, f"{where}.policy")
-    policies = {agent: own.resolve(resolver, f"{where}.policies.{agent}") for agent, own in section.policies.items()}
-    if policies and section.policy is not None:
-        policies.setdefault("*", policy)
-    return Recipe(
-        section.env.resolve(resolver, f"{where}.env", max_steps=section.max_steps, fresh=section.fresh_env),
-        policy,
-        section.seed,
-        None if section.seeds is None else tuple(section.seeds),
-        section.num_envs,
-        section.vectorization,
-        section.action_transform,
-        None if section.callbacks is None else resolver.code(section.callbacks, None, f"{where}.callbacks"),
-        tuple(policies.items()),
-        resolver.uncounted_key(),
-    )

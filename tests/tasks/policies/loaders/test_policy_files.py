@@ -305,6 +305,7 @@ def test_a_missing_extra_names_its_install_command(folder, monkeypatch, name, mo
     ],
 )
 def test_a_wrong_policy_section_is_explained(folder, policy, message):
+    Path("weights.pt").touch()
     with pytest.raises(rb.InputError, match=message):
         distribution(policy)
 
