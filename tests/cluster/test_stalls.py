@@ -102,6 +102,7 @@ def test_a_timeout_ends_the_simulators_own_processes(host, folder, fault):
 def test_a_task_that_shows_no_progress_is_named_with_its_worker(host, folder):
     job = write_job(folder, {"a": walk(fault="wait")})
     run = host.rollbook("run", job, "--cluster", "local", "--threads", 1, "--json")
+    until(lambda: attempts(folder), 300)
     run.says("waiting for a `rollout` task, which has shown no progress for 20 s. It is on worker tcp://")
     (folder / "go").touch()
     assert run.result()["retries"] == 0

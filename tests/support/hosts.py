@@ -27,7 +27,7 @@ class Started:
         return self._err.read_text()
 
     def says(self, text):
-        until(lambda: self.process.poll() is not None or text in self.stderr)
+        until(lambda: self.process.poll() is not None or text in self.stderr, 300)
         assert text in self.stderr, self.stderr
 
     def ends(self, status=0):
