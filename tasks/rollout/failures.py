@@ -15,7 +15,7 @@ from ..reducers.metric import FAILED
 
 ERROR = "episode.simulator_error"
 FAILED_EPISODES = "failed episodes"
-_LONGEST_ERROR = 4000
+_LONGEST_ERROR, _LONGEST_CAUSE = 4000, 200
 
 
 class Failures:
@@ -24,12 +24,15 @@ class Failures:
     def __init__(self, episodes: range, seeds: Sequence[int]) -> None:
         self._episodes, self._seeds = episodes, seeds
         self._errors: dict[int, str] = {}
+        self._causes: dict[int, str] = {}
 
     def __contains__(self, episode: int) -> bool:
         return episode in self._errors
 
-    def add(self, episode: int, error: str) -> None:
-        self._errors[episode] = error[-_LONGEST_ERROR:].encode(errors="backslashreplace").decode()
+    def add(self, episode: int, error: str, cause: str) -> None:
+        """`cause` is the line of `error` that says the most."""
+        self._errors[episode] = _storable(error[-_LONGEST_ERROR:])
+        self._causes[episode] = _storable(cause[:_LONGEST_CAUSE])
 
     @property
     def columns(self) -> dict[str, Array]:
@@ -44,8 +47,12 @@ class Failures:
         return {
             FAILED_EPISODES: "the simulator failed in some episodes. The means leave those out, so they are biased if "
             "good or bad episodes fail more often. STATISTIC/error_rate is their share. The first is episode "
-            f"{self._episodes[first]} (seed {self._seeds[first]}): {self._errors[first].splitlines()[-1][:200]}"
+            f"{self._episodes[first]} (seed {self._seeds[first]}): {self._causes[first]}"
         }
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def with_filler_unmasked(batch: Batch) -> Batch:

@@ -23,6 +23,7 @@ from ..environments.reporters import MetricRegistry, direct_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
 from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy
+from ..support.attempts import SOME_EPISODE, Attempt, Whereabouts, current_attempt
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import RolloutBuffer
@@ -45,8 +46,18 @@ NO_TIME_LIMIT = (
 
 def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
     """Run `episodes`. `simulators` holds the first instance and gains the others; the caller closes them."""
-    add_simulators(recipe, len(episodes), simulators)
-    batch, notes = _Loop(recipe, episodes, simulators).run()
+    attempt = current_attempt()
+    # A process that dies cannot say which of its episodes was at fault. After that, they run one at a time.
+    one_by_one = attempt.is_last or bool(attempt.lost)
+    if not one_by_one:
+        add_simulators(recipe, len(episodes), simulators)
+        if recipe.records_errors:
+            attempt.announce(Whereabouts(expendable=SOME_EPISODE))
+    try:
+        batch, notes = _Loop(recipe, episodes, simulators, attempt if one_by_one else None).run()
+    finally:
+        if one_by_one or recipe.records_errors:
+            attempt.announce(Whereabouts())
     return {"": simulators[0].amend(batch)}, notes
 
 
@@ -69,12 +80,13 @@ class _Loop:
     """The running episodes are rows of `slots`, `episode`, `time`, `infos` and the columns in `obs`.
 
     Attributes:
+        attempt: Is told of each episode that begins, if they run one at a time.
         failures: None unless they are to be recorded.
         unborn: The slots whose episode failed in its reset, and has yet to be stored.
     """
 
-    def __init__(self, recipe: Recipe, episodes: range, simulators: list[Simulator]) -> None:
-        self.recipe, self.episodes, self.simulators = recipe, episodes, simulators
+    def __init__(self, recipe: Recipe, episodes: range, simulators: list[Simulator], attempt: Attempt | None) -> None:
+        self.recipe, self.episodes, self.simulators, self.attempt = recipe, episodes, simulators, attempt
         first, width = simulators[0], len(simulators)
         self.spaces, self.limit = first.spaces, first.limit or math.inf
         policy = Policy(recipe.policy, self.spaces)
@@ -256,6 +268,9 @@ class _Loop:
         slots, episodes = self.slots[rows].tolist(), self.episode[rows].tolist()
         self.turn = slots, results
         for slot, episode in zip(slots, episodes, strict=True):
+            if self.attempt and not self._announce_attempt(self.attempt, episode):
+                results.append(self._give_up(slot))
+                continue
             try:
                 if self.recipe.environment.fresh and episode >= len(self.simulators):
                     self.simulators[slot].close()
@@ -265,14 +280,28 @@ class _Loop:
                 results.append(self.recipe.reset(self.simulators[slot].env, self.seeds[episode]))
             except (Exception, SystemExit) as error:
                 self._record_or_raise(error, rows[len(results)])
-                results.append((one_value(self.spaces["obs"], zeros(self.spaces["obs"], "obs", 1), 0), {}))
-                self.unborn.append(slot)
+                results.append(self._give_up(slot))
         self.turn = None
         obs, infos = self._checked(self._unpack_resets, results, rows)
         if any(infos):
             self.buffer.episodes.add_values("reset_info", self.episode[rows], infos)
         self._announce_starts(slots, episodes, results)
         return obs, list(infos)
+
+    def _announce_attempt(self, attempt: Attempt, episode: int) -> bool:
+        """Whether to run the episode, which is not so if it has ended an earlier process."""
+        number = self.episodes[episode]
+        if self.failures is not None and number in attempt.lost:
+            self.failures.add(episode, attempt.lost[number], attempt.lost[number].splitlines()[0])
+            return False
+        place = f"episode {number} (seed {self.seeds[episode]})"
+        attempt.announce(Whereabouts(place, number if self.failures else None))
+        return True
+
+    def _give_up(self, slot: int) -> tuple[Any, Any]:
+        """What stands in for the answer of a reset that failed."""
+        self.unborn.append(slot)
+        return one_value(self.spaces["obs"], zeros(self.spaces["obs"], "obs", 1), 0), {}
 
     def _announce_starts(self, slots: list[int], episodes: list[int], results: Sequence[Any]) -> None:
         if self.is_wrapped:
@@ -325,7 +354,7 @@ class _Loop:
         message = f"the environment failed at {self._locate(row)}.\n{user_traceback(error)}"
         if self.failures is None:
             raise RunError(message) from error
-        self.failures.add(int(self.episode[row]), message)
+        self.failures.add(int(self.episode[row]), message, message.splitlines()[-1])
 
 
 def _transpose(results: Sequence[Any], expected: str) -> tuple[Sequence[Any], ...]:
