@@ -26,7 +26,7 @@ def test_the_schema_accepts_the_documented_jobs_and_refuses_a_typo(schema):
     pages = (page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     texts = [block for page in pages for block in re.findall(r"^```yaml title=[^\n]*\n(.*?)^```", page, re.M | re.S)]
     texts += [path.read_text(encoding="utf-8") for path in ROOT.glob("examples/**/*.yaml")]
-    jobs = [job for job in map(YAML(typ="safe").load, texts) if "datasets" in job]
+    jobs = [job for job in map(YAML(typ="safe", pure=True).load, texts) if "datasets" in job]
     validator = jsonschema.Draft202012Validator(schema)
     assert jobs
     for job in jobs:
@@ -49,4 +49,4 @@ def test_the_starters_commented_parts_are_valid_too(cli, folder, schema):
     (folder / "job.yaml").write_text(re.sub(r"^( *)# (?![A-Z])", r"\1", text, flags=re.M))
     job, _ = load_job("job.yaml")
     assert (len(job.datasets), len(job.metrics), len(job.estimates), len(job.require)) == (3, 2, 1, 1)
-    jsonschema.validate(YAML(typ="safe").load(folder / "job.yaml"), schema)
+    jsonschema.validate(YAML(typ="safe", pure=True).load(folder / "job.yaml"), schema)
