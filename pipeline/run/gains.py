@@ -62,7 +62,7 @@ class Gains:
         sources = Sources(self._session.store.location)
         sources.manifests |= self._manifests  # This run is not yet on record.
         sources.results["datasets"] |= self._entries
-        pair = [Candidate(each, {"": (self._manifests[each],)}) for each in (over, name)]
-        comparer = Comparer(sources, pair, Criterion(found))
-        row = comparer.compare(*pair)["metrics"][found]
+        old, new = (Candidate(each, {"": (self._manifests[each],)}) for each in (over, name))
+        comparer = Comparer(sources, [old, new], Criterion(found))
+        row = comparer.compare(old, new)["metrics"][found]
         return Gain(found, row["difference"], row["interval"], row["a"], comparer.warnings())

@@ -33,6 +33,7 @@ def metric_refusals(
     plans: dict[str, Plan[None]] = {f"stop.{study.name}": study.check(simulations) for study in studies}
     for number, gate in enumerate(job.require):
         named = [name for name in (gate.dataset, gate.gain_over) if gate.dataset and isinstance(name, str)]
+        named += [raced for name, rule in job.confirmations.items() if name in named for raced in rule.datasets]
         own = [each for name, each in simulations.items() if any(belongs(name, n) or belongs(n, name) for n in named)]
         plans[f"require.{number}"] = _check_gate(str(gate.metric), own, metrics)
     _, errors = session.drive(plans)

@@ -11,7 +11,6 @@ from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.keys import content_key
 from ...storage.manifest import Manifest
 from ...storage.names import belongs, family
-from ...tasks.reducers.metric import Metric
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.statistics import stopping
 from ...tasks.statistics.looks import STOPPED, Looks
@@ -48,7 +47,8 @@ class Study:
     ) -> None:
         self.name, self.section, self._metrics, self._session = name, section, metrics, session
         self.candidates = dict(self._find_candidates(producers))
-        self._metric: Metric | None = None
+        self._metric = section.metric
+        self._limits: stopping.Interval | None = None
         self._looks: dict[str, list[dict[str, Any]]] = {}
         self._values: dict[str, Floats] = {}
         for candidate, simulation in self.candidates.items():
@@ -56,7 +56,7 @@ class Study:
 
     def _find_candidates(self, producers: Mapping[str, object]) -> Iterator[tuple[str, Simulation]]:
         """A checkpoint that was refused, or is still being written, is no candidate."""
-        is_waiting, found = bool(self._session.waiting), {}
+        is_waiting, found = bool(self._session.waiting), dict[str, object]()
         for wanted in self.section.datasets:
             own = {name: producer for name, producer in producers.items() if belongs(name, wanted)}
             if not own and (team := next((name for name in producers if belongs(wanted, name)), None)):
@@ -92,7 +92,7 @@ class Study:
         while wanted := rule.wanted():
             values, failures = drive({name: self._values_up_to(name, count) for name, count in wanted.items()})
             errors |= failures
-            rule.limits = self._metric and self._metric.range
+            rule.limits = self._limits
             rule.look(values)
             self._values |= values
             for name, own in values.items():
@@ -131,8 +131,7 @@ class Study:
         metrics = {metric.name: metric for metric in self._metrics.fitting(manifest)}
         if (found := find_name(self.section.metric, metrics)) is None:
             raise InputError(f"stop.{self.name}.metric: {no_such_metric(name, self.section.metric, metrics)}")
-        if self._metric is None or self._metric.range is None:
-            self._metric = metrics[found]
+        self._metric, self._limits = found, self._limits or metrics[found].range
         return (yield from self._metrics.by_episode(manifest, found, count))
 
     def _notes(self, candidate: str) -> dict[str, Any]:
@@ -170,7 +169,7 @@ class Study:
             "until": "best" if section.half_width is None else "half_width",
             "half_width": section.half_width,
             "margin": section.margin,
-            "metric": section.metric if self._metric is None else self._metric.name,
+            "metric": self._metric,
             "better": section.better or "higher",
             "confidence": section.confidence,
             "outcome": rule.outcome,
@@ -188,7 +187,7 @@ class Study:
             return []
         return [
             f"{absent:,} of the {len(self._values[leader]):,} episodes of {leader} have no value of "
-            f"{without_scope(self.section.metric)}. Its mean leaves them out, and it may lead only for that reason."
+            f"{without_scope(self._metric)}. Its mean leaves them out, and it may lead only for that reason."
         ]
 
     def _confirm(self, best: str, finished: Finished) -> Plan[list[Manifest]]:
@@ -202,7 +201,7 @@ class Study:
         manifests = yield from simulation.produce()
         dataset = name + best.removeprefix(winner.name)
         values = yield from self._values_of(dataset, manifests, count)
-        interval = stopping.mean_interval(values, 1 - self.section.confidence, self._metric and self._metric.range)
+        interval = stopping.mean_interval(values, 1 - self.section.confidence, self._limits)
         confirmed = {"dataset": dataset, "episodes": count, "mean": stopping.mean_of(values), "interval": interval}
         finished.entry["confirmed"] = confirmed
         return manifests

@@ -32,6 +32,8 @@ def check_gate_metric(wanted: str, simulation: Simulation, metrics: Metrics) -> 
         return
     if not (found := (yield from _tried(wanted, simulation, known))):
         raise no_such_metric(simulation.name, wanted, _keys(known))
+    if any(manifest.layout.notes.get("callbacks", {}).get("on_train_result") for manifest in found):
+        return  # It may add any name.
     known += _metrics_of(found, metrics)
     reporters = [Metric(key, ()) for manifest in found for key in manifest.layout.notes.get("reporters", {})]
     if _is_given(wanted, known) or any(_is_part(wanted, reporter.name, "_[=.") for reporter in reporters):

@@ -166,7 +166,10 @@ def _one_metric(shard: Work, part: Part, name: str, *_: None) -> dict[str, Any]:
         raise InputError(f"a rule under `stop` needs one finite number an episode, and {name} is not that.")
     if "env_episode" not in part.layout.columns:
         return {"values": values}
-    return {"values": values, "numbers": part.read(["env_episode"])["env_episode"]}
+    numbers = part.read(["env_episode"])["env_episode"]
+    if len(np.unique(numbers)) < len(numbers):
+        raise InputError("this agent leaves and comes back, so its episodes are not independent, as `stop` needs.")
+    return {"values": values, "numbers": numbers}
 
 
 def _summarize(

@@ -173,7 +173,7 @@ def gap_interval(a: Floats, b: Floats, alpha: float, limits: Interval | None) ->
     Each mean is of all the values that its side has, so an episode that only one side lacks changes neither.
     """
     has_a, has_b = ~np.isnan(a), ~np.isnan(b)
-    count = min(np.count_nonzero(has_a), np.count_nonzero(has_b))
+    count = int(min(np.count_nonzero(has_a), np.count_nonzero(has_b)))
     if count < max(min(FIRST_LOOK, len(a)) // 2, 2):
         return _UNKNOWN
     mean_a, mean_b = a[has_a].mean(), b[has_b].mean()

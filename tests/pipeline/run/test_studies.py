@@ -50,7 +50,9 @@ def test_a_race_drops_the_beaten_confirms_the_winner_and_is_reused(folder, cli):
     fresh = result["datasets"]["pick.confirm"]
     assert stop["confirmed"]["interval"] == pytest.approx(fresh["intervals"][f"{RETURN}_mean"])
     assert fresh["counts"]["PERFORMANCE/best"] == 50
-    seeds = [{episode.seed for episode in rb.open_dataset(study["store"], name)} for name in (best, "pick.confirm")]
+    seeds = [
+        {int(episode["seed"]) for episode in rb.open_dataset(study["store"], name)} for name in (best, "pick.confirm")
+    ]
     assert seeds[0].isdisjoint(seeds[1])
 
     racers.STEPS.clear()
@@ -69,14 +71,29 @@ def test_a_race_drops_the_beaten_confirms_the_winner_and_is_reused(folder, cli):
     assert np.ptp(pair["metrics"][RETURN]["interval"]) > 2 * 2.3 * np.std(gaps) / count**0.5
 
 
-def test_stored_episodes_and_a_cluster_change_no_outcome(folder, client):
+def test_stored_episodes_change_no_outcome(folder):
     study = job(folder, {"a": racer(0, 60), "b": racer(0.75, 60)})
     rb.run({key: value for key, value in study.items() if key != "stop"})
     racers.STEPS.clear()
     from_stored = rb.run(study)
     assert not racers.STEPS
     assert from_stored["stop"]["pick"]["episodes"] == played({"a": 0, "b": 0.75}, 60)
-    assert rb.run(study, store=folder / "other", cluster=client)["stop"] == from_stored["stop"]
+
+
+@pytest.mark.cluster
+def test_a_cluster_changes_no_outcome(folder, client):
+    study = job(folder, {"a": racer(0, 60), "b": racer(0.75, 60)})
+    assert rb.run(study, store=folder / "other", cluster=client)["stop"] == rb.run(study)["stop"]
+
+
+def test_recorded_errors_keep_the_pairs_and_are_warned_of(folder):
+    study = job(folder, {"a": racer(0), "b": racer(0.5, breaks=True) | {"on_error": "record"}})
+    with pytest.warns(rb.RollbookWarning):
+        stop = rb.run(study)["stop"]["pick"]
+    seeds = reset_seeds(0, np.arange(stop["episodes"]["b"])).tolist()
+    kept = [payoff(seed, 0.5) for seed in seeds if np.random.default_rng(seed).normal() <= 2]
+    assert stop["candidates"]["b"]["mean"] == pytest.approx(np.mean(kept))
+    assert stop["warnings"][0].startswith(f"{len(seeds) - len(kept)} of the {len(seeds)} episodes of b")
 
 
 def test_a_race_that_was_cut_short_at_its_first_look_goes_on(folder):
