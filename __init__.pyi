@@ -30,6 +30,9 @@ from .storage.errors import RunError as RunError
 from .tasks.batches.views import ViewRequirement as ViewRequirement
 from .tasks.batches.views import get_trajectory_view as get_trajectory_view
 from .tasks.connectors.chain import LearnerConnectorPipeline as LearnerConnectorPipeline
+from .tasks.environments.perturbations import ActionDelay as ActionDelay
+from .tasks.environments.perturbations import ActionNoise as ActionNoise
+from .tasks.environments.perturbations import ObservationNoise as ObservationNoise
 from .tasks.environments.reporters import MetricCore as MetricCore
 from .tasks.environments.reporters import MetricReporter as MetricReporter
 from .tasks.environments.reporters import MetricScope as MetricScope
