@@ -19,8 +19,9 @@ test: .venv/.dev
 test-manual: .venv/.simulators
 	$(BIN)/pytest -q -n auto -m manual tests/test_manual.py
 
-test-simulators: .venv/.simulators
-	$(BIN)/pytest -q -m simulators tests/simulators
+test-simulators: .venv/.simulators .venv-frameworks/.installed
+	$(BIN)/pytest -q -m simulators tests/simulators --ignore tests/simulators/frameworks
+	.venv-frameworks/bin/python -m pytest -q -m simulators tests/simulators/frameworks
 
 # The newest Python resolves newer NumPy, xarray and Zarr, and may have no torch yet.
 test-newest: .venv/.rollbook .venv-newest/.rollbook

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -70,12 +70,33 @@ def reprocess(
 
 
 def evaluate(
-    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, such as CartPole-v1.")],
-    policy: Annotated[str, typer.Argument(metavar="POLICY", help="random, module:factory, or a model file.")],
+    env: Annotated[
+        str,
+        typer.Argument(metavar="ENV", help="A Gymnasium id, such as CartPole-v1. Or, alone, an RL Zoo run's folder."),
+    ],
+    policy: Annotated[
+        str | None, typer.Argument(metavar="[POLICY]", help="random, module:factory, or a model's file or folder.")
+    ] = None,
     episodes: Annotated[int, typer.Option(help="How many episodes to run.")] = 100,
     seed: Annotated[int, typer.Option(help="Decides the episodes.")] = 0,
     max_steps: Annotated[int | None, typer.Option(help="Truncate episodes here.")] = None,
-    deterministic: Annotated[bool, typer.Option("--deterministic", help="Take the most likely action.")] = False,
+    deterministic: Annotated[
+        bool | None,
+        typer.Option(
+            "--deterministic/--stochastic",
+            help="Take the most likely action, or sample. The default is to sample, or an RL Zoo run's own way.",
+            show_default=False,
+        ),
+    ] = None,
+    normalize: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The model's VecNormalize statistics; or auto, or false.")
+    ] = None,
+    frame_stack: Annotated[int | None, typer.Option(help="How many frames its VecFrameStack joined.")] = None,
+    wrapper: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:NAME", help="Wrap the environment. Repeat it for more, innermost first."),
+    ] = None,
+    preset: Annotated[str | None, typer.Option(help="atari: the standard preprocessing, and whole games.")] = None,
     store: Annotated[str | None, typer.Option(metavar="PATH", help="Keep the episodes in this store.")] = None,
     name: Annotated[str, typer.Option(help="The dataset's name.")] = "default",
     cluster: ClusterOption = None,
@@ -83,16 +104,45 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Run one policy in one environment, with no job file."""
-    from ...storage.errors import InputError
     from ..api.common import store_or_temporary
+
+    env_keys = {key: value for key, value in {"wrappers": wrapper, "preset": preset}.items() if value}
+    env_section, policy_section = _zoo_run(env, env_keys) if policy is None else _named(env, policy, env_keys)
+    statistics = False if normalize in ("false", "False") else normalize
+    options = {"deterministic": deterministic, "normalize": statistics, "frame_stack": frame_stack}
+    policy_section |= {key: value for key, value in options.items() if value is not None}
+    dataset = {"env": env_section, "policy": policy_section, "episodes": episodes, "seed": seed, "max_steps": max_steps}
+    execute({"datasets": {name: dataset}}, cli_options(cluster, threads), store_or_temporary(store).location, as_json)
+
+
+def _named(env: str, policy: str, env_keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The `env` and `policy` of a job."""
+    from ...storage.errors import InputError
     from ..job.policies import expand_policy
 
     try:
-        section = expand_policy(policy) | ({"deterministic": True} if deterministic else {})
+        return {"id": env, **env_keys}, expand_policy(policy)
     except ValueError as error:
         raise InputError(f"POLICY: {error}") from None
-    dataset = {"env": env, "policy": section, "episodes": episodes, "seed": seed, "max_steps": max_steps}
-    execute({"datasets": {name: dataset}}, cli_options(cluster, threads), store_or_temporary(store).location, as_json)
+
+
+def _zoo_run(given: str, env_keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """As `_named`, for a run's folder or one of its models."""
+    from ...storage.errors import InputError
+    from ..job.zoo import current_id
+    from ..job.zoo_runs import ZooRun, nearby_run
+
+    path = Path(given).expanduser()
+    if (found := ZooRun.find(path.parent if path.is_file() else path)) is None:
+        fault = (
+            f"is no RL Zoo run, which has args.yml and config.yml.{nearby_run(path)}"
+            if path.exists()
+            else "is no folder."
+        )
+        raise InputError(f"{given} {fault} For any other policy, write: rollbook evaluate ENV POLICY")
+    if env_keys and path.is_file():
+        raise InputError("--wrapper and --preset go with a run's folder, or with ENV and POLICY.")
+    return ({"id": current_id(found), **env_keys} if env_keys else None), {"path": given}
 
 
 COMMANDS: Commands = {"init": init, "run": run, "reprocess": reprocess, "evaluate": evaluate, "schema": schema}

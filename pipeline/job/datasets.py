@@ -117,7 +117,8 @@ class DatasetSection(Gridded, SubsetKeys):
             if extra := sorted(self.model_fields_set - {"source", "key", "depends_on"}):
                 raise ValueError(f"`source` imports a log, so `{extra[0]}` has no meaning beside it.")
             return self
-        required = {"env": self.env, "policy": self.policy or self.policies, "episodes": self.count}
+        may_be_zoo_run = self.policy is not None and self.policy.path is not None
+        required = {"env": self.env or may_be_zoo_run, "policy": self.policy or self.policies, "episodes": self.count}
         if missing := [key for key, value in required.items() if not value]:
             raise ValueError(f"`{missing[0]}` is required, unless `source` names a log.")
         if self.seeds is not None and self.count > len(self.seeds):

@@ -1,10 +1,11 @@
 """`env:`."""
 
 import copy
+import importlib.util
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 # The engines that Gymnasium's own environments leave the physics to.
 _ENGINES = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
 
+ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers:AtariWrapper"
+# By default that wrapper clips rewards, and ends an episode at each lost life.
+WHOLE_GAMES = {"terminal_on_life_loss": False, "clip_reward": False}
+
 
 class WrapperSection(Section):
     factory: Reference = Field(description="`module:name` of what is called with the environment.")
@@ -29,7 +34,7 @@ class WrapperSection(Section):
 
 
 def _expand_wrapper(value: Any) -> Any:
-    return value if isinstance(value, Mapping) else {"factory": value}
+    return value if isinstance(value, Mapping | WrapperSection) else {"factory": value}
 
 
 WrapperField = Annotated[WrapperSection, BeforeValidator(_expand_wrapper, json_schema_input_type=WrapperSection | str)]
@@ -41,6 +46,9 @@ class EnvironmentSection(Section):
     object: SkipJsonSchema[Any] = None
     kwargs: dict[str, Any] = Field({}, description="The environment's arguments.")
     wrappers: list[WrapperField] = Field([], description="Applied in order, innermost first.")
+    preset: Literal["atari"] | None = Field(
+        None, description="`atari`: the standard preprocessing, with whole games and unclipped scores."
+    )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -48,12 +56,48 @@ class EnvironmentSection(Section):
             raise ValueError("an environment needs exactly one of `id` and `factory`.")
         return self
 
+    @model_validator(mode="after")
+    def _preset_fits(self) -> Self:
+        if self.preset is None:
+            return self
+        if self.id is None:
+            raise ValueError("`preset: atari` needs a game's `id`, such as ALE/Pong-v5.")
+        if self.kwargs.get("frameskip", 1) != 1:
+            raise ValueError("`preset: atari` repeats each action for 4 frames itself. Remove `frameskip`.")
+        if any(str(wrapper.factory).endswith(("AtariWrapper", "AtariPreprocessing")) for wrapper in self.wrappers):
+            raise ValueError(
+                "`preset: atari` preprocesses frames, and so does one of the `wrappers`. Keep one of them."
+            )
+        return self
+
+    def _with_atari_preset(self, where: str) -> "EnvironmentSection":
+        """What the preset stands for."""
+        import gymnasium
+
+        for package in ("ale_py", "cv2", "stable_baselines3"):
+            if importlib.util.find_spec(package) is None:
+                require(package, "atari", f"{where}.preset")
+        game = str(self.id).removeprefix("ale_py:")
+        if ":" not in game:
+            require("ale_py", "atari", f"{where}.preset")  # It registers the games.
+            if "AtariEnv" not in str(getattr(gymnasium.registry.get(game), "entry_point", "")):
+                games = [name for name, spec in gymnasium.registry.items() if "AtariEnv" in str(spec.entry_point)]
+                raise InputError(f"{where}: `preset: atari` needs a game, and {game} is none. {suggest(game, games)}")
+        keys = {
+            "id": game if ":" in game else f"ale_py:{game}",
+            "kwargs": {**self.kwargs, "frameskip": 1},
+            "wrappers": [WrapperSection(factory=ATARI_WRAPPER, kwargs=WHOLE_GAMES), *self.wrappers],
+        }
+        return EnvironmentSection.model_validate(keys)
+
     def resolve(
         self, resolver: Resolver, where: str, *, max_steps: int | None, fresh: bool | None
     ) -> "EnvironmentSpec":
         from ...tasks.environments.adapters import adapters_in_use
         from ...tasks.environments.spec import EnvironmentSpec
 
+        if self.preset == "atari":
+            return self._with_atari_preset(where).resolve(resolver, where, max_steps=max_steps, fresh=fresh)
         packages = self._packages(resolver, where)
         if self.id is not None:
             code = self._registered(self.id, resolver, where)

@@ -17,7 +17,9 @@ from ...tasks.policies.meanings import OutputNames
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.usercode.code import Code
 from .base import Count, Reference, Section, Share, Strings
+from .normalization import find_statistics
 from .resolver import REFERENCE, Resolver
+from .zoo_runs import ZooRun
 
 PADDED_ROWS = 32
 
@@ -29,9 +31,10 @@ class PolicySection(Section):
     kwargs: dict[str, Any] = Field({}, description="The factory's arguments.")
     object: SkipJsonSchema[Any] = None
     path: Path | None = Field(None, description=f"A policy file: {_FILE_KINDS}.")
-    normalize: Path | Literal[False] | None = Field(
-        None, description="The VecNormalize file that it was trained with, or false if there was none."
+    normalize: Literal[False, "auto"] | Path | None = Field(
+        None, description="The VecNormalize file that it was trained with; auto to find it, or false if there was none."
     )
+    frame_stack: Count | None = Field(None, description="How many observations its VecFrameStack joined.")
     outputs: Strings = Field(
         [], description="What a bare network returns, in order: logits, probs, q_values, actions, mean, (log_)std."
     )
@@ -58,6 +61,10 @@ class PolicySection(Section):
             raise ValueError("`kwargs` are a factory's arguments, and there is no factory here.")
         if self.chunk and self.factory == "random":
             raise ValueError("`chunk` describes what a policy returns, and the random policy returns nothing.")
+        if self.frame_stack and self.path is None:
+            raise ValueError(
+                "`frame_stack` describes a Stable-Baselines3 file's `path`. A factory's policy has `views`."
+            )
         if self.path is None and self.normalize:
             raise ValueError("`normalize` describes a policy file's `path`.")
         if self.action_mask is not None and not re.fullmatch(r"(info|obs)\..+", self.action_mask):
@@ -76,6 +83,8 @@ class PolicySection(Section):
 
     def resolve(self, resolver: Resolver, where: str, *, rows: int | None = None) -> PolicySpec:
         """`rows` is the batch's size under `pad_batch`, if it is not the default."""
+        if self.path is not None and (run := ZooRun.find(resolver.path(self.path))):
+            return self.from_run(run, names_model=False).resolve(resolver, where, rows=rows)
         code, device, outputs = None, self.device, tuple(self.outputs)
         if self.path is not None:
             code, device, outputs = self._file(self.path, resolver, where), None, ()
@@ -87,6 +96,17 @@ class PolicySection(Section):
         return PolicySpec(
             code, self.epsilon, self.deterministic, self.action_mask, device, outputs, self.chunk, batch_size
         )
+
+    def from_run(self, run: ZooRun, *, names_model: bool) -> "PolicySection":
+        """With all that an RL Zoo run recorded. `path` is the run's folder, or with `names_model` a file in it."""
+        assert self.path is not None
+        given = {key: getattr(self, key) for key in self.model_fields_set if names_model or key != "path"}
+        return self.model_copy(update=run.policy_keys(self.path.parent if names_model else self.path, given))
+
+    def _statistics(self, model: Path, resolver: Resolver, where: str) -> Path | None:
+        if self.normalize == "auto":
+            return find_statistics(model, resolver, where)
+        return _existing_file(Path(self.normalize), resolver, where) if self.normalize else None
 
     def _file(self, given: Path, resolver: Resolver, where: str) -> Code:
         path = resolver.existing(given, f"{where}.path")
@@ -103,7 +123,8 @@ class PolicySection(Section):
                 "was trained with VecNormalize, name that file under `normalize:`; if not, say `normalize: false`."
             )
         options = {
-            "normalize": self.normalize and _existing_file(self.normalize, resolver, f"{where}.normalize"),
+            "normalize": self._statistics(path, resolver, f"{where}.normalize"),
+            "frame_stack": self.frame_stack,
             "outputs": self.outputs,
             "device": self.device != "cpu" and self.device,
             "parts": files.external_parts(path),
@@ -125,6 +146,8 @@ class PolicySection(Section):
             )
         if self.normalize and not loader.takes_normalize:
             raise InputError(f"{where}: `normalize` names VecNormalize statistics, and {loader.kind} takes none.")
+        if self.frame_stack and loader.suffix != ".zip":
+            raise InputError(f"{where}: `frame_stack` describes a Stable-Baselines3 model, and this is {loader.kind}.")
         return loader
 
 

@@ -21,7 +21,7 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, constructor: type[SafeConstructor] = _Constructor) -> Any:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -35,7 +35,7 @@ def read_yaml(path: Path) -> Any:
     try:
         _check_expanded_size(data, path)
         reader = YAML(typ="safe", pure=True)
-        reader.Constructor = _Constructor
+        reader.Constructor = constructor
         return reader.load(data)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"

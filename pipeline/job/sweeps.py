@@ -16,6 +16,7 @@ from .base import validate
 from .datasets import DatasetSection
 from .grid import PLACEHOLDER, as_text, fill, strings
 from .resolver import PATH_ARGUMENT, Resolver
+from .zoo import with_zoo_run
 
 _MAX_LABEL = 40
 
@@ -51,8 +52,9 @@ def expand_sweep(
             raise InputError(f"datasets.{name}.tags: {clash[0]!r} is a grid key or a capture, and so a tag already.")
         path = _policy_path(member.section)
         if not (path and resolver.path(path).exists()) or is_settled(resolver.path(path)):
+            section = with_zoo_run(_member_name(name, member.labels), member.section, resolver)
             own_tags = {key: scrub(as_text(tag)) for key, tag in member.section.tags.items()}
-            expanded[_member_name(name, member.labels)] = (member.section, {**member.labels, **own_tags})
+            expanded[_member_name(name, member.labels)] = (section, {**member.labels, **own_tags})
     return expanded
 
 

@@ -3,13 +3,15 @@
 import sys
 from collections.abc import Container
 
-from . import atari, highway, metadrive
+from . import atari, batched, highway, metadrive
 from .simulator import Adapter
 
 ADAPTERS = (
     metadrive.ADAPTER,
     highway.ADAPTER,
     atari.ADAPTER,
+    batched.ENVPOOL,
+    batched.GYMNAX,
     Adapter("pettingzoo", "pettingzoo", time_limit=lambda core: getattr(core, "max_cycles", None)),
 )
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from .simulator import Adapter, NativeForm
 
-_LARGEST_SEED = 2**31 - 2**16  # Each slot's seed is the next one up, and must fit a C int.
 _DIFFERENCES = (
     "Atari's native form is not quite the plain game. By default it gives stacks of four grey 84 by 84 frames, and "
     "starts each game with up to 30 idle steps and FIRE. Its scores are the game's own only with reward_clipping and "
@@ -27,12 +26,11 @@ def _time_limit(core: Any) -> int | None:
 
 ADAPTER = Adapter(
     "ale_py",
-    None,
+    "atari",
     time_limit=_time_limit,
     native=NativeForm(
         matches=lambda core: _is_a(core, "ale_py.vector_env", "AtariVectorEnv"),
         defaults={"reward_clipping": False},
-        largest_seed=_LARGEST_SEED,
         differences=_DIFFERENCES,
     ),
 )

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from ...storage.batch import Array
+from ..support.tensors import to_numpy
 
 REWARDS, ENDINGS = "wrapped rewards", "wrapped endings"
 _CHANGED_REWARDS = (
@@ -39,8 +40,12 @@ class StepWatcher:
         answer = self._step(*args, **kwargs)
         try:
             _, reward, terminated, truncated, _ = answer
-            self._reward = self._reward + (np.asarray(reward, np.float64) if self._is_vector else _number(reward))
-            self.ended = np.logical_or(terminated, truncated) if self._is_vector else bool(terminated or truncated)
+            if self._is_vector:
+                self._reward = self._reward + to_numpy(reward).astype(np.float64)
+                self.ended = np.logical_or(to_numpy(terminated), to_numpy(truncated))
+            else:
+                self._reward += _number(reward)
+                self.ended = bool(terminated or truncated)
         except (TypeError, ValueError, RuntimeError):  # A wrapper is there to mend it, as for several objectives.
             self._reward, self.ended = np.nan, True
         return answer

@@ -17,15 +17,16 @@ def make_by_id(code: Code, overrides: Mapping[str, Any]) -> Any:
         return code.build(disable_env_checker=True, **overrides)
     module, _, name = reference.partition(":")
     replace(code, target=f"{module}:__name__", kwargs=None).build()  # Importing it registers its environments.
-    parallel = getattr(sys.modules.get("pettingzoo"), "parallel_registry", {})
-    if name in parallel:
-        return replace(code, target="pettingzoo:make").build("parallel", id=name, **overrides)
+    parallel, turns = (getattr(sys.modules.get("pettingzoo"), f"{api}_registry", {}) for api in ("parallel", "aec"))
+    if name in parallel or name in turns:
+        api = "parallel" if name in parallel else "aec"
+        return replace(code, target="pettingzoo:make").build(api, id=name, **overrides)
     try:
         return code.build(disable_env_checker=True, **overrides)
     except InputError as error:
         if not isinstance(error.__cause__, gymnasium.error.UnregisteredEnv):
             raise
-    known = {**gymnasium.registry, **parallel}
+    known = {**gymnasium.registry, **parallel, **turns}
     its_own = [key for key, spec in known.items() if _maker(spec.entry_point).startswith(module.partition(".")[0])]
     raise InputError(f"{code.label}: {module} registers no environment {name!r}. {suggest(name, its_own or known)}")
 

@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...storage.batch import Batch
+from gymnasium.vector import AutoresetMode
+
+from ...storage.batch import Batch, Bools
 from ...storage.spaces import Space
 from ..batches.spaces import describe
 from ..usercode.code import Code
@@ -53,8 +55,21 @@ class Simulator:
 
     @property
     def has_agents(self) -> bool:
-        """Whether it follows PettingZoo's parallel API, where spaces are functions of an agent."""
+        """Whether it follows one of PettingZoo's APIs, where spaces are functions of an agent."""
         return callable(self.env.action_space)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether its agents move one at a time, as in PettingZoo's AEC API."""
+        return hasattr(self.env, "agent_iter")
+
+    def first_to_act(self, answer: Any) -> dict[Any, tuple[Any, Mapping[str, Any]]]:
+        """The agents that act first, each with its observation and info. `answer` is what `reset` just returned."""
+        if self.takes_turns:
+            obs, *_, info = self.env.last()
+            return {self.env.agent_selection: (obs, info or {})}
+        obs, infos = answer
+        return {agent: (obs[agent], infos.get(agent) or {}) for agent in self.env.agents}
 
     @property
     def spaces(self) -> dict[str, Space]:
@@ -108,14 +123,18 @@ class NativeForm:
     Attributes:
         matches: Whether an innermost vector environment is one of them.
         defaults: Arguments that make an id score as its plain form does.
-        largest_seed: Seeds must be below this.
         differences: How it still differs from the plain form.
+        seeded_when_made: Whether it takes its seed from its factory, and none from `reset`.
+        autoreset_mode: When it resets a slot, if it does not say so itself.
+        step_info: A step's info in Gymnasium's form, from its own and from which slots have ended.
     """
 
     matches: Callable[[Any], bool]
-    defaults: Mapping[str, Any]
-    largest_seed: int
-    differences: str
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    differences: str | None = None
+    seeded_when_made: bool = False
+    autoreset_mode: AutoresetMode | None = None
+    step_info: Callable[[Mapping[str, Any], Bools], Mapping[str, Any]] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,29 @@
 """An environment as a job declares it, from which a worker makes instances."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import gymnasium
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from ...storage.errors import InputError
+from ...storage.errors import InputError, RunError
 from ...storage.keys import content_key
 from ..usercode.code import Code
 from .adapters import ADAPTERS, adapters_in_use
 from .innermost import layers_of, watch
+from .interfaces import check_single
 from .registries import make_by_id
 from .reporters import MetricRegistry
 from .simulator import DEFAULT_MAX_STEPS, Simulator
 
 _STANDARD_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+_ONE_INSTANCE = (
+    "The same code has built an environment in this process before, so the simulator may allow only one at a time. "
+    "Then set `num_envs: 1` on the dataset, and have the environment's close() release the simulator. If it can "
+    "start only once in a process, build it yourself and pass that instance to rollbook.rollout."
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class EnvironmentSpec:
     fresh: bool | None = None
     registered: bool = False
     packages: frozenset[str] = frozenset()
+    _built_in: set[int] = field(default_factory=set, compare=False, repr=False)  # The ids of processes.
 
     @property
     def key(self) -> str:
@@ -78,27 +85,24 @@ class EnvironmentSpec:
             code = self.code
             for adapter in adapters_in_use(self.packages):
                 code = exits.enter_context(adapter.building(code))
-            env = make_by_id(code, overrides) if self.registered else code.build(**overrides)
+            env = self._build(code, overrides)
             for wrapper in self.wrappers:
                 env = wrapper.build(env)
-            self._check_interface(env)
+            check_single(env, (self.wrappers or [self.code])[-1].label)
             simulator = self._limited(env, reporters)
             for adapter in ADAPTERS:
                 simulator = adapter.adapt(simulator)
             return simulator
 
-    def _check_interface(self, env: Any) -> None:
-        label, kind = (self.wrappers or [self.code])[-1].label, type(env).__name__
-        needed = ("reset", "step", "observation_space", "action_space")
-        if missing := [name for name in needed if not hasattr(env, name)]:
-            raise InputError(f"{label} gave a {kind}, which has no {missing[0]}.")
-        if hasattr(env, "agent_iter"):
-            raise InputError(
-                f"{label} gave a {kind}, whose agents take turns. Rollbook runs PettingZoo's parallel API: "
-                "name the module's parallel_env, or add the wrapper pettingzoo.utils:aec_to_parallel."
-            )
-        if isinstance(env, gymnasium.vector.VectorEnv):
-            raise InputError(f"{label} gave a vector environment. Give a single one, or set vectorization: native.")
+    def _build(self, code: Code, overrides: dict[str, Any]) -> Any:
+        try:
+            env = make_by_id(code, overrides) if self.registered else code.build(**overrides)
+        except RunError as error:
+            if os.getpid() not in self._built_in:
+                raise
+            raise InputError(f"{error}\n{_ONE_INSTANCE}") from error
+        self._built_in.add(os.getpid())
+        return env
 
     def _limited(self, env: Any, reporters: MetricRegistry) -> Simulator:
         # The rollout counts steps for all environments at once, so these cost time and add nothing.

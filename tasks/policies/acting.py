@@ -195,7 +195,7 @@ class Actor:
 
     def _allowed(self, now: TimeStep) -> Bools | None:
         mask = self._policy.spec.action_mask
-        return live_mask(mask, self._policy.spaces["action"]["n"], now.obs, now.infos) if mask else None
+        return live_mask(mask, self._policy.spaces["action"], now.obs, now.infos) if mask else None
 
     def _sample(self, distribution: ActionDistribution, now: TimeStep) -> dict[str, Array]:
         actions = distribution.sample(now.noise(distribution.noise_size))

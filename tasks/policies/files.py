@@ -25,6 +25,7 @@ def load(
     device: str = "cpu",
     parts: Sequence[str] = (),
     predicts: bool = False,
+    frame_stack: int | None = None,
 ) -> Any:
     """The policy in a file. `parts` are the files that it refers to, named so that they travel with it."""
     from .loaders.sb3_files import Normalizer
@@ -32,7 +33,7 @@ def load(
     loader = loader_for(path)
     assert loader is not None  # The job has checked that.
     normalizer = None if normalize is None else _read(Normalizer.read, normalize, "VecNormalize statistics")
-    options = LoadOptions(outputs, device, normalizer, predicts)
+    options = LoadOptions(outputs, device, normalizer, predicts, frame_stack)
     return _read(lambda path: loader.load(path, options), path, loader.kind)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...storage.batch import Ints
 from ...storage.errors import InputError
+from ...storage.spaces import Space
 from ..batches.nested import map_arrays
 from ..support.process_state import loaded_torch, one_torch_thread
 from ..support.tensors import is_tensor, to_numpy, torch_device
@@ -57,6 +58,15 @@ class Model:
         """Have a model that keeps state forget it."""
         with self.turn():
             self.function.reset()
+
+    def for_observations(self, space: Space) -> "Model":
+        """This model, or the form of it that its loader offers for such observations."""
+        fit = getattr(self.function, "for_observations", None)
+        if fit is None or (function := fit(space)) is self.function:
+            return self
+        fitted = Model(function)
+        fitted._lock = self._lock  # They share one network.
+        return fitted
 
     def on(self, device: str) -> "Model":
         """This model on a device. It is copied there once."""

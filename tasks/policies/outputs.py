@@ -48,7 +48,7 @@ class Reader:
             self.n = int(self.sizes.max())
 
     def read(self, output: Any, rows: int, allowed: Bools | None = None) -> Leaf:
-        """The distribution that `output` stands for. `allowed` is a Discrete space's [rows, n] mask."""
+        """The distribution that `output` stands for. `allowed` is a [rows, *shape, n] action mask."""
         if not isinstance(output, Categorical | Gaussian | np.ndarray):
             output = self._unwrap(output, rows)
         if isinstance(output, Categorical):
@@ -71,9 +71,14 @@ class Reader:
             names = np.union1d(chosen, self.labels).tolist()
             return self._labelled(Categorical(probs=chosen[:, None] == np.array(names)), names, rows, allowed)
         actions = self._actions(output, rows)
-        if allowed is not None and not (legal := allowed[np.arange(rows), actions - self.start]).all():
-            raise InputError(f"it returned the action {actions[~legal][0]}, which the action mask forbids.")
+        if allowed is not None:
+            self._check_allowed(actions, allowed)
         return self._certain(actions)
+
+    def _check_allowed(self, actions: Array, allowed: Bools) -> None:
+        legal = np.take_along_axis(allowed, (actions - self.start)[..., None], axis=-1)[..., 0]
+        if not legal.all():
+            raise InputError(f"it returned the action {actions[~legal][0]}, which the action mask forbids.")
 
     def _as_labels(self, numbers: Array, rows: int) -> Array:
         """Numbers in the form that the labels have: whole ones exactly, and decimals to the policy's own precision."""
@@ -86,15 +91,15 @@ class Reader:
 
     def uniform(self, rows: int, allowed: Bools | None = None) -> Leaf:
         """The distribution of the `random` policy."""
-        if self.kind != "Discrete":
+        if self.kind != "Discrete" and allowed is None:
             return self._settled(Uniform(self.space, rows))
         return self._settled(Choice(self.even(rows, allowed), self.start))
 
     def even(self, rows: int, allowed: Bools | None) -> Floats:
-        """[n, rows] the same probability for each allowed action of a Discrete space."""
+        """[n, rows, *shape] the same probability for each allowed action."""
         if allowed is None:
             return np.full((self.n, rows), 1 / self.n)
-        return np.ascontiguousarray(allowed.T / allowed.sum(axis=1))
+        return np.ascontiguousarray(np.moveaxis(allowed, -1, 0) / allowed.sum(axis=-1))
 
     def _settled(self, leaf: Leaf) -> Leaf:
         return self._certain(leaf.mode()) if self.greedy else leaf
@@ -174,7 +179,7 @@ class Reader:
         table = np.array(given.T if given.ndim == 2 else np.moveaxis(given, -1, 0), dtype=np.float64, order="C")
         if is_logits:
             if allowed is not None:
-                table[~allowed.T] = -np.inf
+                table[~np.moveaxis(allowed, -1, 0)] = -np.inf
             with np.errstate(invalid="ignore"):
                 table -= table.max(axis=0)
             np.exp(table, out=table)
@@ -183,7 +188,7 @@ class Reader:
         if not valid.all():
             raise InputError(_fault(given[np.unravel_index(np.argmin(valid), valid.shape)], what))
         if allowed is not None and not is_logits:
-            table *= allowed.T
+            table *= np.moveaxis(allowed, -1, 0)
             if not (total := _total(table)).all():
                 raise InputError("it gives no probability to any action that the action mask allows.")
         table /= total

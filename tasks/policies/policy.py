@@ -16,6 +16,7 @@ from ..usercode.code import Code, user_traceback
 from .chunks import read_chunk
 from .distributions import ActionDistribution, Choice, Leaf
 from .frames import as_frame, wants_frame
+from .masks import check_maskable
 from .meanings import OutputNames
 from .model import Model
 from .outputs import Form, Reader, TextReader
@@ -96,6 +97,11 @@ class Policy:
     ) -> None:
         self.spec, self.spaces, self.labels = spec, spaces, labels or {}
         self.model = model or spec.load()
+        if self.model is not None and "obs" in spaces:
+            try:
+                self.model = self.model.for_observations(spaces["obs"])
+            except InputError as error:
+                raise InputError(f"{spec.label}: {error}") from None
         function = None if self.model is None else self.model.function
         self.action_leaves = leaves(spaces["action"], "action")
         self.views = self._views(function)
@@ -148,8 +154,8 @@ class Policy:
             for leaf in self.action_leaves.values():
                 if is_text(leaf) or not np.isfinite(bounds(leaf)).all():
                     raise InputError(f"{spec.label}: uniform actions need bounds, and {show(leaf)} has none.")
-        if spec.action_mask and self.spaces["action"]["type"] != "Discrete":
-            raise InputError(f"{spec.label}: action_mask needs a Discrete space, not {show(self.spaces['action'])}.")
+        if spec.action_mask:
+            check_maskable(spec.label, self.spaces["action"], spec.epsilon)
         if getattr(function, "needs_mask", False) is True and not spec.action_mask:
             raise InputError(
                 f"{spec.label} was trained with action masks. Name them, as in `action_mask: info.action_mask`."

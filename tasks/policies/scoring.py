@@ -96,7 +96,7 @@ class _Scorer:
         self.is_recurrent = policy.model is not None and policy.model.is_recurrent
         self.views = {} if policy.model is None else policy.views or _PLAIN
         mask, n = policy.spec.action_mask, policy.spaces["action"].get("n", 0)
-        self.allowed = stored_mask(mask, n, batch, final=final) if mask else None
+        self.allowed = stored_mask(mask, policy.spaces["action"], batch, final=final) if mask else None
         row_bytes = 8 * n + sum(
             self.batch[name][:1].nbytes * len(view.offsets)
             for key, view in self.views.items()

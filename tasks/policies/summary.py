@@ -36,6 +36,8 @@ def acting_summary(policy: Policy, transform: str | None, *, in_waves: bool) -> 
         parts.append(_TRANSFORMS[transform])
     if statistics := _statistics(policy):
         parts.append(f"observations normalized with {statistics}")
+    if (frames := getattr(policy.model and policy.model.function, "stacked_frames", 1)) > 1:
+        parts.append(f"the last {frames} observations stacked, as VecFrameStack does")
     if in_waves:
         parts.append("reset() called before each wave of episodes")
     return "; ".join(parts)

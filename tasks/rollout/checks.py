@@ -118,14 +118,14 @@ def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_O
         for agent in possible:
             recipe.policy_of(agent)
     with _first_reset(seed) as where:
-        first, infos = recipe.reset(simulator.env, seed)
-        spaces = {agent: simulator.agent_spaces(agent) for agent in simulator.env.agents}
+        first = simulator.first_to_act(recipe.reset(simulator.env, seed))
+        spaces = {agent: simulator.agent_spaces(agent) for agent in first}
         return [
             _Opening(
                 recipe.policy_of(str(agent)),
                 own,
-                stack(own["obs"], "obs", [first[agent]]),
-                [infos.get(agent) or {}],
+                stack(own["obs"], "obs", [first[agent][0]]),
+                [first[agent][1]],
                 f"{where}, agent {agent}",
             )
             for agent, own in spaces.items()

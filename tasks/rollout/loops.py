@@ -39,6 +39,7 @@ class RolloutLoop:
 
 # The first that suits is taken.
 LOOPS = (
+    RolloutLoop("sync", "turn_loop:run_turns", lambda simulators: simulators[0].takes_turns),
     RolloutLoop("sync", "multi_agent_loop:run_agents", lambda simulators: simulators[0].has_agents),
     RolloutLoop("sync", "sync_loop:run_episodes"),
     RolloutLoop("native", "vector_loop:run_native"),

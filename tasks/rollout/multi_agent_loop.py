@@ -42,7 +42,7 @@ class _Life:
 
 
 @dataclass
-class _World:
+class World:
     """One environment's running episode, numbered within the shard.
 
     Attributes:
@@ -74,10 +74,12 @@ class _Agent:
 def run_agents(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
     """Each agent's share of `episodes`. `simulators` holds the first instance and gains the others."""
     add_simulators(recipe, len(episodes), simulators)
-    return _AgentLoop(recipe, episodes, simulators).run()
+    return AgentLoop(recipe, episodes, simulators).run()
 
 
-class _AgentLoop:
+class AgentLoop:
+    """On each tick, every agent that is there acts. `_open` and `_tick` are what a game of turns does otherwise."""
+
     def __init__(self, recipe: Recipe, episodes: range, simulators: list[Simulator]) -> None:
         self.recipe, self.episodes, self.simulators = recipe, episodes, simulators
         self.seeds: list[int] = recipe.reset_seeds(episodes).tolist()
@@ -104,8 +106,8 @@ class _AgentLoop:
             notes |= {topic: {**facts, **notes.get(topic, {})} for topic, facts in own.items()}
         return groups, notes
 
-    def _begin(self, slot: int, episode: int) -> _World:
-        world = _World(slot, episode)
+    def _begin(self, slot: int, episode: int) -> World:
+        world = World(slot, episode)
         with self._blaming(world):
             if self.fresh and episode >= len(self.simulators):
                 self.simulators[slot].close()
@@ -113,15 +115,18 @@ class _AgentLoop:
             env, reporters = self.simulators[slot].env, self.simulators[slot].reporters
             reporters.reset_episode()
             with reporters.running():
-                obs, infos = env.reset(seed=self.seeds[episode])
+                answer = self.recipe.reset(env, self.seeds[episode])
             reporters.start_recording()
             if not env.agents:
                 raise ValueError("env.agents is empty after reset")
-            for name in env.agents:
-                self._join(world, name, obs[name], infos.get(name) or {})
+            self._open(world, answer)
         return world
 
-    def _join(self, world: _World, name: Any, obs: Any, info: Mapping[str, Any]) -> None:
+    def _open(self, world: World, answer: Any) -> None:
+        for name, (obs, info) in self.simulators[world.slot].first_to_act(answer).items():
+            self._join(world, name, obs, info)
+
+    def _join(self, world: World, name: Any, obs: Any, info: Mapping[str, Any]) -> None:
         if name not in self.agents:
             if len(self.agents) == MAX_AGENTS:
                 raise InputError(f"the environment has over {MAX_AGENTS:,} agents' names, which is the limit.")
@@ -137,8 +142,8 @@ class _AgentLoop:
         if info:
             agent.buffer.episodes.add_values("reset_info", np.array([life.number]), [info])
 
-    def _tick(self, worlds: Sequence[_World]) -> None:
-        present: dict[Any, list[_World]] = {}
+    def _tick(self, worlds: Sequence[World]) -> None:
+        present: dict[Any, list[World]] = {}
         for world in worlds:
             world.actions = dict.fromkeys(world.lives)
             for name in world.lives:
@@ -156,7 +161,7 @@ class _AgentLoop:
             with self._blaming(world):
                 self._advance(world)
 
-    def _act(self, name: Any, worlds: Sequence[_World]) -> tuple[TimeStep, dict[str, Any]]:
+    def _act(self, name: Any, worlds: Sequence[World]) -> tuple[TimeStep, dict[str, Any]]:
         """Choose an agent's action in each of `worlds`. Gives what it saw, and the columns to store."""
         agent, lives = self.agents[name], [world.lives[name] for world in worlds]
         try:
@@ -180,7 +185,7 @@ class _AgentLoop:
             world.actions[name] = action
         return now, columns | {"tick": ticks}
 
-    def _record(self, name: Any, worlds: Sequence[_World], now: TimeStep, columns: dict[str, Any]) -> None:
+    def _record(self, name: Any, worlds: Sequence[World], now: TimeStep, columns: dict[str, Any]) -> None:
         agent, rewards, infos = self.agents[name], np.empty(len(worlds)), []
         for row, world in enumerate(worlds):
             with self._blaming(world, name):
@@ -195,7 +200,7 @@ class _AgentLoop:
             agent.buffer.steps.add_values("info", rows, infos)
         agent.actor.observe(now, columns)
 
-    def _advance(self, world: _World) -> None:
+    def _advance(self, world: World) -> None:
         """End the agents that this tick ended, and admit those that it brought."""
         simulator = self.simulators[world.slot]
         obs, rewards, terminations, truncations, infos = world.answer
@@ -206,7 +211,9 @@ class _AgentLoop:
         active = dict.fromkeys(() if at_limit else staying)
         for name in [name for name in world.lives if name not in active]:
             terminated = bool(terminations.get(name))
-            self._leave(world, name, terminated, bool(truncations.get(name)) or at_limit or not terminated)
+            self._leave(
+                world, name, obs.get(name), terminated, bool(truncations.get(name)) or at_limit or not terminated
+            )
         world.tick += 1
         for name in active:
             if (life := world.lives.get(name)) is None:
@@ -218,15 +225,20 @@ class _AgentLoop:
                 "the environment rewarded agents on ticks when they did not act, before they joined or after they "
                 "left. Those rewards belong to no step, so they are not stored or counted in returns."
             )
-        if not active:  # Reporters belong to the environment, so every agent's episode gets all that they said.
-            record = simulator.reporters.stop_recording()
-            for agent, number, first_tick in world.stays:
-                agent.reports.add(number, simulator.reporters, record, first_step=first_tick)
+        if not active:
+            self._share_reports(world)
 
-    def _leave(self, world: _World, name: Any, terminated: bool, truncated: bool) -> None:
+    def _share_reports(self, world: World) -> None:
+        """Reporters belong to the environment, so every agent's episode gets all that they said."""
+        reporters = self.simulators[world.slot].reporters
+        record = reporters.stop_recording()
+        for agent, number, first_tick in world.stays:
+            agent.reports.add(number, reporters, record, first_step=first_tick)
+
+    def _leave(self, world: World, name: Any, last: Any, terminated: bool, truncated: bool) -> None:
         agent, row = self.agents[name], np.array([world.lives.pop(name).number])
         columns = {"terminated": np.array([terminated]), "truncated": np.array([truncated])}
-        if (last := world.answer[0].get(name)) is not None:
+        if last is not None:
             columns |= stack(agent.spaces["obs"], "final_obs", [last])
         for column, values in columns.items():
             agent.buffer.episodes.add(column, row, values)
@@ -245,12 +257,12 @@ class _AgentLoop:
             batch = replace(batch.select(np.argsort(joined, kind="stable")), positions=None)
         return batch, notes
 
-    def _locate(self, world: _World, name: Any = None) -> str:
+    def _locate(self, world: World, name: Any = None) -> str:
         where = f"episode {self.episodes[world.episode]} (seed {self.seeds[world.episode]}), tick {world.tick}"
         return where if name is None else f"{where}, agent {name}"
 
     @contextmanager
-    def _blaming(self, world: _World, name: Any = None) -> Iterator[None]:
+    def _blaming(self, world: World, name: Any = None) -> Iterator[None]:
         try:
             yield
         except RollbookError:

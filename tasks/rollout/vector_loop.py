@@ -48,8 +48,8 @@ def native_seed(recipe: Recipe, episode: int) -> int:
 def run_native(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
     """Run `episodes` in one vector environment of its own, so `simulators` is empty."""
     why = "vectorization: native cannot tell which episode a report is from. Remove it, or put the values in info."
-    width = native_width(recipe, episodes)
-    with unheard_reports(why) as warnings, closing(NativeSimulator(recipe.environment, width)) as simulator:
+    width, seed = native_width(recipe, episodes), native_seed(recipe, episodes.start)
+    with unheard_reports(why) as warnings, closing(NativeSimulator(recipe.environment, width, seed)) as simulator:
         batch, notes = _NativeLoop(recipe, episodes, simulator).run()
         # Building the plain form takes time, and one shard's warning is the whole dataset's.
         if episodes.start == 0 and (differences := simulator.differences()):
@@ -62,7 +62,7 @@ class _NativeLoop:
 
     def __init__(self, recipe: Recipe, episodes: range, simulator: NativeSimulator) -> None:
         self.recipe, self.episodes, self.simulator, self.spaces = recipe, episodes, simulator, simulator.spaces
-        self.env = env = simulator.env
+        env = simulator.env
         self.mode, self.ended_early = simulator.autoreset_mode(), False
         self.actor = Actor(Policy(recipe.policy, self.spaces), env.num_envs, recipe.action_transform)
         self.has_limit = bool(recipe.environment.max_steps or simulator.has_own_limit)
@@ -80,7 +80,7 @@ class _NativeLoop:
                 self._step(live)
             else:  # The start of a wave, or every slot was cut off at max_steps and may never reset itself.
                 self.seed = native_seed(self.recipe, self.episodes[self.started])
-                obs, info = self._call(self.simulator.reset, self.seed)
+                obs, info = self._call(self.simulator.restart, self.seed)
                 self.obs, self.resetting = self._columns(obs), np.zeros_like(self.resetting)
                 self._begin(~self.resetting, info)
         batch = self.buffer.finish(self.spaces)
@@ -100,7 +100,7 @@ class _NativeLoop:
             # Other slots repeat some valid action.
             self.actions.setdefault(name, np.repeat(values[:1], len(self.episode), axis=0))[live] = values
         actions = nest(self.spaces["action"], "action", {name: values.copy() for name, values in self.actions.items()})
-        after, reward, terminated, truncated, info = self._call(self.env.step, actions)
+        after, reward, terminated, truncated, info = self._call(self.simulator.step, actions)
         self.obs, done = self._columns(after), np.logical_or(terminated, truncated)
         columns["reward"] = np.asarray(reward)[live].astype(np.float64)
         if (raw_rewards := self.simulator.take_raw_rewards()) is not None:
@@ -120,7 +120,7 @@ class _NativeLoop:
             _record(self.buffer.steps, "info", last_info, live[over], rows[over])
             _record(self.buffer.steps, "info", info, live[~over], rows[~over])
             if over.any():
-                for name, values in stack(self.spaces["obs"], "obs", [last_obs[slot] for slot in live[over]]).items():
+                for name, values in self._final_columns(last_obs, live[over]).items():
                     final[name][done[ended]] = values
         else:
             _record(self.buffer.steps, "info", info, live, rows)
@@ -141,7 +141,7 @@ class _NativeLoop:
         if self.mode == AutoresetMode.NEXT_STEP:
             fresh, self.resetting = self.resetting, done
         elif self.mode == AutoresetMode.DISABLED and done.any():
-            obs, info = self._call(self.env.reset, options={"reset_mask": done})
+            obs, info = self._call(self.simulator.env.reset_slots, done)
             self.obs = self._columns(obs)
             self.simulator.take_raw_rewards()
         if not self.actor.in_waves:
@@ -157,6 +157,15 @@ class _NativeLoop:
         spaces = leaves(self.spaces["obs"], "obs")
         parts = flatten(self.spaces["obs"], "obs", obs)
         return {name: self._call(cast, spaces[name], name, np.asarray(values)) for name, values in parts}
+
+    def _final_columns(self, final_obs: Any, slots: Ints) -> dict[str, Array]:
+        """`final_obs` has an observation for each slot that ended, or is a whole batch as `obs` is."""
+        is_whole_batch = isinstance(final_obs, Mapping) or (
+            isinstance(final_obs, tuple) and self.spaces["obs"]["type"] == "Tuple"
+        )
+        if is_whole_batch:
+            return {name: values[slots] for name, values in self._columns(final_obs).items()}
+        return stack(self.spaces["obs"], "obs", [final_obs[slot] for slot in slots])
 
     def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         try:

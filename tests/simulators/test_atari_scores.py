@@ -58,3 +58,50 @@ def test_a_games_own_limit_is_respected(folder):
     data = rb.rollout(env, lambda obs: np.zeros(len(obs), int), episodes=1, store="runs")  # The ball is never served.
     notes = load_manifest(Store.at("runs"), "default").layout.notes
     assert (data.steps, notes["limits"], notes["warnings"]) == (10_050, {"max_steps": 10_050}, {})
+
+
+@pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
+def test_the_preset_gives_a_stacked_model_the_whole_game_scores_of_evaluate_policy(folder):
+    import ale_py
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    gym.register_envs(ale_py)
+    game = "SpaceInvadersNoFrameskip-v4"
+    env = VecFrameStack(make_atari_env(game, wrapper_kwargs={"terminal_on_life_loss": False}), 4)
+    model = PPO("CnnPolicy", env, n_steps=64, seed=0, policy_kwargs={"features_extractor_kwargs": {"features_dim": 16}})
+    with torch.no_grad():  # Centered on the opening frames, so that its actions vary with what it sees.
+        for _ in range(40):
+            obs = env.step([1])[0] if _ else env.reset()
+        model.policy.action_net.bias -= model.policy.get_distribution(
+            model.policy.obs_to_tensor(obs)[0]
+        ).distribution.logits[0]
+    model.save("model.zip")
+
+    policy = {"path": "model.zip", "deterministic": True}
+    batch = rb.rollout({"id": game, "preset": "atari"}, policy, episodes=2, num_envs=1).load()
+    assert len(np.unique(batch["action"])) > 2
+    expected = []
+    for seed in batch["seed"].tolist():
+        env.seed(seed)
+        expected += evaluate_policy(model, env, n_eval_episodes=1, return_episode_rewards=True)[0]
+    assert np.add.reduceat(batch["reward"], batch.first_row).tolist() == expected
+    assert min(expected) > 30  # Clipped rewards, or one life, would give less.
+
+
+def test_the_preset_skips_frames_once_and_refuses_what_contradicts_it(folder):
+    batch, warnings = collect({"id": "ALE/SpaceInvaders-v5", "preset": "atari"}, episodes=1, max_steps=20)
+    assert (batch["obs"].shape, warnings) == ((20, 84, 84, 1), {})
+    assert set(np.diff(batch["info.episode_frame_number"])) == {4}
+    for env, message in [
+        ({"id": GAME, "kwargs": {"frameskip": 4}}, "Remove `frameskip`"),
+        ({"id": GAME, "wrappers": [WRAPPER]}, "Keep one"),
+        ({"id": "CartPole-v1"}, "needs a game"),
+    ]:
+        with pytest.raises(rb.InputError, match=message):
+            collect(env | {"preset": "atari"}, episodes=1)
+    with pytest.raises(rb.InputError, match="Remove `vectorization: native`"):
+        collect({"id": GAME, "preset": "atari"}, episodes=1, vectorization="native")

@@ -1,5 +1,6 @@
 """A Stable-Baselines3 policy as one of ours. Its kind follows from the parts that it has."""
 
+import copy
 from typing import Any
 
 import cloudpickle
@@ -9,14 +10,20 @@ import torch.distributions as td
 from gymnasium import spaces
 
 from ....storage.errors import InputError
+from ....storage.spaces import Space, bounds, is_continuous, leaves
+from ...batches.spaces import rebuild
 from ...support.tensors import torch_device
 from ..distributions import Categorical
+from .frame_stack import FrameStack, parts_of, shows_stacking, stacked_frames, with_bounds_end_to_end
 from .sb3_files import Normalizer, read_policy
 from .table import LoadOptions
 
+# What PettingZoo's board games observe. Its tutorials train a model on the first part alone.
+_GAME_PARTS = {"observation", "action_mask"}
+
 
 def load_sb3(path: str, options: LoadOptions) -> "Sb3Policy":
-    return wrap(read_policy(path).to(torch_device(options.device)), options.normalizer)
+    return wrap(read_policy(path).to(torch_device(options.device)), options.normalizer, options.frame_stack)
 
 
 def adapt(model: Any) -> "Sb3Policy":
@@ -27,10 +34,12 @@ def adapt(model: Any) -> "Sb3Policy":
     return wrap(policy, None if wrapper is None else Normalizer(wrapper))
 
 
-def wrap(policy: Any, normalizer: Normalizer | None) -> "Sb3Policy":
+def wrap(policy: Any, normalizer: Normalizer | None, frames: int | None = None) -> "Sb3Policy":
+    """`frames` is how many observations VecFrameStack joined, or None if the spaces are to tell."""
     if not hasattr(policy, "obs_to_tensor"):
         raise InputError(f"a {type(policy).__name__} is not a Stable-Baselines3 algorithm or policy.")
-    return (Recurrent if hasattr(policy, "lstm_actor") else Sb3Policy)(policy, normalizer)
+    has_memory = hasattr(policy, "lstm_actor") or (frames or 1) > 1
+    return (WithMemory if has_memory else Sb3Policy)(policy, normalizer, frames)
 
 
 def _from_zero(space: Any) -> Any:
@@ -42,13 +51,22 @@ def _from_zero(space: Any) -> Any:
     return space
 
 
+def _is_array_space(leaf: Space) -> bool:
+    """Whether Gymnasium has such an array space. A log's whole numbers have no bounds, which it needs."""
+    return leaf["type"] in ("Box", "MultiBinary") and (is_continuous(leaf) or bool(np.isfinite(bounds(leaf)).all()))
+
+
 class Sb3Policy:
     """Gives the distribution that `predict` samples from, before any clipping. A Q-network is greedy."""
 
-    def __init__(self, policy: Any, normalizer: Normalizer | None) -> None:
+    def __init__(self, policy: Any, normalizer: Normalizer | None, frames: int | None) -> None:
         policy.set_training_mode(False)
         self._policy, self._normalizer = policy, normalizer
-        self.observation_space, self.action_space = policy.observation_space, _from_zero(policy.action_space)
+        self.stacked_frames, self._is_told_frames = frames or 1, frames is not None
+        self._stack = FrameStack(policy.observation_space, frames) if frames and frames > 1 else None
+        self._part: str | None = None
+        self.observation_space = self._stack.frame_space if self._stack else policy.observation_space
+        self.action_space = _from_zero(policy.action_space)
         self.ignores_start, self.is_normalized = self.action_space is not policy.action_space, normalizer is not None
         self.greedy = hasattr(policy, "q_net") or hasattr(policy, "quantile_net")
         self.needs_mask = any(kind.__name__.startswith("Maskable") for kind in type(policy).__mro__)
@@ -56,11 +74,38 @@ class Sb3Policy:
             self.observation_space = None  # VecNormalize rewrote the bounds, and checks the shapes itself.
 
     def _has_images(self) -> bool:
-        parts = getattr(self.observation_space, "spaces", {None: self.observation_space})
-        return any(len(part.shape) == 3 for part in parts.values())
+        return any(len(part.shape) == 3 for part in parts_of(self.observation_space).values())
+
+    def for_observations(self, space: Space) -> "Sb3Policy":
+        """This model as it must be called on an environment's observations, if it was trained on a form of them."""
+        if self._part is not None or not all(map(_is_array_space, leaves(space, "obs").values())):
+            return self
+        own, given = self._policy.observation_space, rebuild(space)
+        if isinstance(given, spaces.Dict) and given.keys() == _GAME_PARTS and not isinstance(own, spaces.Dict):
+            fitted = copy.copy(self.for_observations(space["spaces"]["observation"]))
+            fitted._part = "observation"
+            if fitted.observation_space is not None:
+                fitted.observation_space = spaces.Dict({**given, "observation": fitted.observation_space})
+            return fitted
+        if not self._is_told_frames and (frames := stacked_frames(own, given)) > 1:
+            if not shows_stacking(own, frames):
+                raise InputError(
+                    f"it was made for the observation space {own}, which is {frames} times the size of this one, "
+                    f"{given}. If it was trained under VecFrameStack, give the policy `frame_stack: {frames}`. "
+                    "Otherwise the environment needs the `wrappers` that the policy was trained with."
+                )
+            return wrap(self._policy, self._normalizer, frames)
+        if self._stack is None and (reordered := with_bounds_end_to_end(own, given)) is not own:
+            fitted = copy.copy(self)
+            fitted.observation_space = reordered
+            return fitted
+        return self
 
     def __call__(self, obs: Any, *state: Any) -> Any:
-        policy, inputs = self._policy, self._tensors(obs)
+        return self._answer(self._normalized(self._own_part(obs)))
+
+    def _answer(self, obs: Any) -> Any:
+        policy, inputs = self._policy, self._policy.obs_to_tensor(obs)[0]
         if hasattr(policy, "q_net"):
             return Categorical(logits=policy.q_net(inputs))
         if hasattr(policy, "quantile_net"):
@@ -73,8 +118,11 @@ class Sb3Policy:
         actions = policy._predict(inputs, deterministic=True).cpu().numpy().reshape(-1, *self.action_space.shape)
         return policy.unscale_action(actions) if policy.squash_output else actions
 
-    def _tensors(self, obs: Any) -> Any:
-        return self._policy.obs_to_tensor(obs if self._normalizer is None else self._normalizer(obs))[0]
+    def _own_part(self, obs: Any) -> Any:
+        return obs if self._part is None else obs[self._part]
+
+    def _normalized(self, obs: Any) -> Any:
+        return obs if self._normalizer is None else self._normalizer(obs)
 
     def _distribution(self, given: Any) -> Any:
         inner = given.distributions if hasattr(given, "distributions") else given.distribution
@@ -92,13 +140,34 @@ class Sb3Policy:
         return td.TransformedDistribution(normal, [td.TanhTransform(), stretch], validate_args=False)
 
 
-class Recurrent(Sb3Policy):
-    def initial_state(self, batch_size: int) -> tuple[Any, Any]:
-        layers, _, size = self._policy.lstm_hidden_state_shape
-        zeros = torch.zeros(layers, batch_size, size, device=self._policy.device)
-        return zeros, zeros
+class WithMemory(Sb3Policy):
+    """A model with an LSTM, with stacked frames, or with both."""
 
-    def __call__(self, obs: Any, *state: Any) -> Any:
-        starts = torch.zeros(state[0][0].shape[1], device=self._policy.device)
-        given, following = self._policy.get_distribution(self._tensors(obs), state[0], starts)
-        return self._distribution(given), following
+    def initial_state(self, batch_size: int) -> dict[str, Any]:
+        state: dict[str, Any] = {"frames": self._stack.initial_state(batch_size)} if self._stack else {}
+        if hasattr(self._policy, "lstm_actor"):
+            layers, _, size = self._policy.lstm_hidden_state_shape
+            zeros = torch.zeros(layers, batch_size, size, device=self._policy.device)
+            state["lstm"] = zeros, zeros
+        return state
+
+    def __call__(self, obs: Any, *given: Any) -> Any:
+        obs, state = self._own_part(obs), dict(given[0])
+        if self._stack is None:
+            obs = self._normalized(obs)
+        elif self._has_statistics_of_one_frame(obs):
+            obs, state["frames"] = self._stack(self._normalized(obs), state["frames"])
+        else:
+            obs, state["frames"] = self._stack(obs, state["frames"])
+            obs = self._normalized(obs)
+        if "lstm" not in state:
+            return self._answer(obs), state
+        inputs = self._policy.obs_to_tensor(obs)[0]
+        starts = torch.zeros(state["lstm"][0].shape[1], device=self._policy.device)
+        distribution, state["lstm"] = self._policy.get_distribution(inputs, state["lstm"], starts)
+        return self._distribution(distribution), state
+
+    def _has_statistics_of_one_frame(self, obs: Any) -> bool:
+        """RL Zoo normalizes and then stacks. Others do the reverse, and their statistics have a whole stack's shape."""
+        shapes = {key: part.shape[1:] for key, part in parts_of(obs).items()}
+        return self._normalizer is None or self._normalizer.shapes.items() <= shapes.items()

@@ -78,6 +78,8 @@ def read_policy(path: str) -> Any:
         options["use_sde"] = True
     if "mlp_extractor" in " ".join(weights):
         options, weights = _unshared(options, weights)
+    if kind.__name__.startswith("ARS"):  # Before sb3-contrib 1.7, a linear policy's one layer had no number.
+        weights = {re.sub(r"^action_net\.(?=weight|bias)", "action_net.0.", key): item for key, item in weights.items()}
     shown = _space(item("observation_space")), _space(item("action_space"))
     with torch.random.fork_rng(devices=[]):
         policy = kind(*shown, **options) if kind.__name__.startswith("ARS") else kind(*shown, lambda _: 0.0, **options)

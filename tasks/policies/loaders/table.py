@@ -15,12 +15,14 @@ class LoadOptions:
         outputs: What a bare network returns, in order.
         normalizer: To apply to the observations first.
         predicts: Take a classifier's `predict`, and not its probabilities.
+        frame_stack: How many observations to join, as VecFrameStack does; None to tell from the spaces.
     """
 
     outputs: Sequence[str] = ()
     device: str = "cpu"
     normalizer: Any = None
     predicts: bool = False
+    frame_stack: int | None = None
 
 
 # From a file's path to an ordinary policy.

@@ -23,6 +23,7 @@ from ..sync_loop import TIME_LIMIT
 from ..vector_loop import native_seed, native_width
 from .findings import Finding
 from .sample import Excerpt, Sample, read_episodes
+from .turns import replay_turns
 
 _ABSOLUTE, _RELATIVE = 1e-9, 1e-6
 _EPISODES_TO_DIAGNOSE = 4
@@ -138,7 +139,11 @@ def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Sim
     env, ticks = simulator.env, max(map(max, rows.values())) + 1
     simulator.reporters.reset_episode()
     with simulator.reporters.running():
-        obs, _ = recipe.reset(env, int(next(iter(stays.values()))["seed"][0]))
+        answer = recipe.reset(env, int(next(iter(stays.values()))["seed"][0]))
+        if simulator.takes_turns:
+            difference = replay_turns(env, stays, excerpt.steps[number] * len(stays), _ABSOLUTE, _RELATIVE)
+            return difference and f"in episode {number}, {difference}"
+        obs, _ = answer
         for tick in range(min(ticks, excerpt.steps[number])):
             present = {str(name): name for name in env.agents}
             acting = {agent: own[tick] for agent, own in rows.items() if tick in own}

@@ -160,7 +160,6 @@ def test_a_failure_names_the_episode_and_tick():
         (Relay, {"factroy": "toys:linear"}, {}, "Did you mean 'factory'"),
         (Relay, "random", {"callbacks": dict}, "callbacks"),
         (Counter, {"first": "random"}, {}, "no PettingZoo environment"),
-        ({"factory": Relay, "wrappers": ["pettingzoo.utils:parallel_to_aec"]}, "random", {}, "parallel_env"),
     ],
 )
 def test_a_wrong_job_is_refused_by_name(env, policy, options, message):
