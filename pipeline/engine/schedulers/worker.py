@@ -11,6 +11,7 @@ from distributed.worker import thread_state
 
 from ....storage.errors import InputError, RollbookError, RunError
 from ....tasks.environments.adapters import adapters_in_use
+from ....tasks.support.attempts import Attempt, Whereabouts, attempting
 from ....tasks.support.heartbeat import listening
 from ....tasks.support.process_state import mark_task_thread
 from ....tasks.support.timeout import guarded_by
@@ -41,9 +42,11 @@ def run_task(
     mark_task_thread()
     worker = get_worker()
     slot, timeout = WorkerSlot(worker, context.status_key), context.needs.timeout
-    crashes = slot.crashes(key)
-    hang = f", or hung past the timeout of {timeout:g} s" if timeout else ""
-    slot.mark_started(key, label, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
+    earlier_attempts, last_words = slot.crashes(key), _LastWords(slot, key, label, timeout)
+    crashes = [task.crash_message for task in earlier_attempts if task.expendable is None]
+    lost = {task.expendable: task.crash_message for task in earlier_attempts if task.expendable is not None}
+    attempt = Attempt(0 < len(crashes) == context.needs.retries, lost, last_words.move_to)
+    last_words.move_to(Whereabouts())
     try:
         try:
             check_worker(context.preflight)
@@ -55,9 +58,10 @@ def run_task(
         with ExitStack() as exits:
             heartbeats = _Heartbeats(slot, worker.state.tasks.get(thread_state.key))
             if timeout is not None:
-                heartbeats.watchdog = Watchdog(timeout, lambda message: slot.mark_started(key, label, message))
+                heartbeats.watchdog = Watchdog(timeout, last_words.say)
                 exits.enter_context(guarded_by(heartbeats.watchdog.watching))
             exits.enter_context(listening(heartbeats))
+            exits.enter_context(attempting(attempt))
             done = perform(work, *inputs, retries=context.needs.retries, crashes=crashes)
     except Stopped:
         raise RunError("stopped, since the task is no longer wanted.") from None
@@ -78,6 +82,24 @@ def _stop_profiler(worker: Any) -> None:
     """It can outlive a frame that it samples, and some engines abort if another thread frees a frame's locks."""
     if (sampling := worker.periodic_callbacks.get("profile")) is not None:
         worker.loop.add_callback(sampling.stop)
+
+
+class _LastWords:
+    """Keeps on the scheduler what is to be said if this attempt never ends."""
+
+    def __init__(self, slot: WorkerSlot, key: str, label: str, timeout: float | None) -> None:
+        self._slot, self._key, self._label = slot, key, label
+        hang = f", or hung past the timeout of {timeout:g} s" if timeout else ""
+        self._by_default = f"a task's worker process died: it crashed, was killed or ran out of memory{hang}."
+        self._whereabouts = Whereabouts()
+
+    def move_to(self, whereabouts: Whereabouts) -> None:
+        self._whereabouts = whereabouts
+        self.say(self._by_default)
+
+    def say(self, message: str) -> None:
+        place, expendable = self._whereabouts
+        self._slot.mark_started(self._key, self._label, f"in {place}, {message}" if place else message, expendable)
 
 
 class _Heartbeats:

@@ -1,0 +1,47 @@
+"""Simulators that end or hang their process in some episodes."""
+
+import numpy as np
+import pytest
+
+import rollbook as rb
+
+pytestmark = pytest.mark.cluster
+
+DYING = """
+import os, time
+import gymnasium
+
+class Dying(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.seed = seed
+        return 0, {}
+
+    def step(self, action):
+        if self.seed in (13, 17):
+            os._exit(1)
+        if self.seed == 15:
+            time.sleep(600)
+        return 0, self.seed, True, False, {}
+"""
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_crashes_and_hangs_are_recorded_and_use_up_no_retry(write):
+    write("dying.py", DYING)
+    dataset = {"env": {"factory": "dying:Dying"}, "policy": "random", "seeds": list(range(10, 20))}
+    job = {"datasets": {"it": dataset | {"on_error": "record", "episodes_per_shard": 10}}, "timeout": 10, "retries": 0}
+    metrics = rb.run(job | {"store": "runs"}, threads=1)["datasets"]["it"]["metrics"]
+    assert metrics["STATISTIC/error_rate_mean"] == pytest.approx(0.3)
+    assert metrics["PERFORMANCE/return_mean"] == pytest.approx(np.mean([10, 11, 12, 14, 16, 18, 19]))
+    errors = rb.open_dataset("runs", "it").labels["episode.simulator_error"][1:]
+    assert errors[0].startswith("in episode 3 (seed 13), a task's worker process died")
+    assert errors[1].startswith("in episode 5 (seed 15), the simulator hung")
+
+
+def test_without_the_option_a_crash_names_its_episode_and_seed(write):
+    write("dying.py", DYING)
+    dataset = {"env": {"factory": "dying:Dying"}, "policy": "random", "seeds": [11, 12, 13], "episodes_per_shard": 3}
+    with pytest.raises(rb.RunError, match=r"in episode 2 \(seed 13\), a task's worker process died"):
+        rb.run({"store": "runs", "datasets": {"it": dataset}, "retries": 1}, cluster="local", threads=1)
