@@ -78,4 +78,4 @@ bench: .venv/.simulators
 .venv-seaweedfs/bin/weed:
 	micromamba create --quiet --yes --prefix $(abspath .venv-seaweedfs) --override-channels --channel conda-forge seaweedfs
 
-include tests/simulators/install.mk
+include tests/simulators/install.mk tests/simulators/lerobot.mk
