@@ -2,7 +2,7 @@
 
     python benchmarks/accuracy.py --runs 200 --network-runs 40
 
-A run collects a fresh dataset and calls `rollbook.estimate` with its defaults.
+A run collects a fresh dataset and calls `rollbook.estimate` with its defaults. Every task is Markov, and says so.
 """
 
 import argparse
@@ -26,6 +26,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 import known_tasks
 
 ESTIMATORS = ("tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr")
+FIRST_SEED = 1000  # Lower ones were used to choose thresholds.
 
 
 @dataclass(frozen=True)
@@ -145,8 +146,8 @@ def measure(case: Case, runs: int) -> np.ndarray:
     slack, found = max(case.slack, 1e-3 * abs(case.truth) * (case.task in ("Cliff", "Taxi"))), []
     for seed in range(runs):
         with tempfile.TemporaryDirectory() as store:
-            data = known_tasks.stored(case.collect(seed), store)
-            entries = rb.estimate(data, case.target, gamma=case.gamma, seed=seed).to_dict()
+            data = known_tasks.stored(case.collect(FIRST_SEED + seed), store)
+            entries = rb.estimate(data, case.target, gamma=case.gamma, seed=seed, assume=["markov"]).to_dict()
         for entry in (entries[name] for name in ESTIMATORS):
             low, high = entry["interval"] or (np.nan, np.nan)
             error = np.nan if entry["v_target"] is None else entry["v_target"] - case.truth

@@ -10,7 +10,8 @@ from harness import HEADER
 
 NAMES = (
     *("rollouts", "peer_rollouts", "metrics", "connectors", "estimates", "peer_estimates"),
-    *("imports", "reports", "startup", "scheduling", "growth", "faults", "stopping"),
+    *("decisions", "imports", "growing_log", "reports", "startup", "spot_checks", "stopping", "scheduling"),
+    *("stores", "growth", "faults"),
 )
 
 # As the peers get. Idle BLAS threads spin, and would be charged to whichever side had woken them.
