@@ -9,7 +9,7 @@ import numpy as np
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 import hard_logs
 
-FIRST_SEED = 100_000  # The tests use the low ones.
+FIRST_SEED = 200_000  # Lower ones are for the tests, and for choosing thresholds.
 HEADER = "| Log | Runs | Answered | Recommended misses | Worst estimator misses |\n|---|---|---|---|---|"
 
 
@@ -48,6 +48,21 @@ def winner_of_twenty(runs):
     print(f"\nThe best of 20 equal targets, {runs} runs: its own interval holds {own:.1%}, its joint one {joint:.1%}.")
 
 
+def twelve_segments(runs):
+    """Each segment has the whole log's value."""
+
+    def make(rng):
+        log = hard_logs.bandit(rng, 6000, hard_logs.lognormal)
+        return log.changed(region=rng.choice(12, 6000, p=np.arange(2, 14) / 90)).given(by="region")
+
+    held = []
+    for log in logs(make, runs):
+        entries = [answer["estimates"][answer["details"]["recommended"] or "sndr"] for answer in log.answers()]
+        held.append([not any(misses(e, log.truth, kind) for e in entries) for kind in ("interval", "joint_interval")])
+    own, joint = np.mean(held, axis=0)
+    print(f"\n12 segments, {runs} runs: their own intervals all hold in {own:.1%}, their joint ones in {joint:.1%}.")
+
+
 def daily_gate(runs, days=60, rows=200):
     """A gate that the value is at least what it is. A look is needed only where the value is well above that."""
     passed = []
@@ -77,5 +92,6 @@ if __name__ == "__main__":
     study("Hard logs", hard_logs.HARD, count)
     study("Logs that no threshold was chosen on", hard_logs.UNTUNED, count)
     winner_of_twenty(count // 2)
+    twelve_segments(count)
     daily_gate(2 * count)
     study("With a network as the Q-model", hard_logs.WITH_NETWORKS, count // 5)

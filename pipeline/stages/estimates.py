@@ -150,8 +150,9 @@ def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequen
             f"The target does not name its actions, so they were taken to be {assumed_order}, in that order. "
             "To be sure, give Categorical its labels=, or list them under the log's action_space."
         )
-    if manifest.unfinished:
-        yield f"{manifest.unfinished:,} unfinished episodes are left out, which favors short ones."
+    told = manifest.layout.notes.get("import", {})
+    if cut_off := manifest.unfinished - told.get("waiting", 0):  # Those that wait for a reward are of any length.
+        yield f"{cut_off:,} unfinished episodes are left out, which favors short ones."
     if not details["segment"] and details["episodes"] < manifest.episodes - manifest.unfinished:
         yield "The connectors left out episodes. If they chose by outcome, every estimate is biased."
     if details["behavior"] == "estimated":
@@ -160,12 +161,12 @@ def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequen
             "stored observations, and the intervals leave out the error of that model."
         )
     if diagnostics := details["diagnostics"]:
+        if diagnostics["outside_support"] is None and "behavior" not in told:
+            yield "Whether the behavior can take every action of the target's could not be checked."
         yield from _notes_on_weights(diagnostics, details)
 
 
 def _notes_on_weights(diagnostics: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[str]:
-    if diagnostics["outside_support"] is None:
-        yield "Whether the behavior can take every action of the target's could not be checked."
     gap = max(diagnostics["outside_support"] or 0, diagnostics["thin_support"] or 0)
     if details["range"] and details["recommended"] and gap > 1e-4:
         yield f"The data lacks {gap:.1%} of what the target does. The intervals allow for any return there."

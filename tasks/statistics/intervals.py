@@ -13,7 +13,7 @@ Reach: TypeAlias = tuple[Any, Any]  # Below the estimate, and above it.
 
 # A sample understates its own skew, most of all when it lacks the tail. So the first Cornish-Fisher term is
 # multiplied by this, which was chosen by simulation.
-SKEW_ALLOWANCE = 2.5
+SKEW_ALLOWANCE = 3.0
 POWER = 0.8
 _TIGHTEST_AT = 800  # The number of episodes at which an anytime interval is least wider than a fixed one.
 
