@@ -7,7 +7,7 @@ from scipy import stats
 def leaning(interval, influences, confidence=0.95):
     """Move out the end toward the long tail. The squares of `influences` add up to the variance."""
     z = stats.norm.ppf((1 + confidence) / 2)
-    lean = 2.5 * np.sum(influences**3) / np.sum(influences**2) * (2 * z**2 + 1) / 6
+    lean = 3 * np.sum(influences**3) / np.sum(influences**2) * (2 * z**2 + 1) / 6
     return [interval[0] + min(lean, 0), interval[1] + max(lean, 0)]
 
 
