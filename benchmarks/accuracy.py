@@ -23,6 +23,7 @@ from rollbook.storage.spaces import box
 from rollbook.testing import CliffPolicy
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+import hard_logs as hard_logs
 import known_tasks
 
 ESTIMATORS = ("tis", "pdis", "sntis", "snpdis", "dm", "dr", "sndr")

@@ -4,10 +4,11 @@ import tempfile
 from functools import partial
 
 import numpy as np
-from accuracy import known_tasks, pole_episodes, pole_policy
+from accuracy import hard_logs, known_tasks, pole_episodes, pole_policy
 from harness import Row, cpu_seconds, race, report
 
 import rollbook as rb
+from rollbook.storage.spaces import box, discrete
 
 NEAR_AND_FAR = ((2.0, 74.88, 0.05), (4.0, 94.90, 0.10))  # Gain, the mean of its rollouts, and the error allowed.
 
@@ -35,7 +36,7 @@ def weighting_row(store):
     weigh(data)  # Imports are not the work.
     ratios, note = race(partial(weigh, data), partial(read_and_score, data))
     work = "Four importance-sampling estimators with intervals, from disk"
-    return Row(work, "only reading and scoring", ratios, at_least=0.333, note=f"steps: {note}")
+    return Row(work, "only reading and scoring", ratios, at_least=0.6, note=f"steps: {note}")
 
 
 def bandit_row(store):
@@ -56,10 +57,33 @@ def network_rows(store):
         yield Row("Its error", "the on-policy value", (error,), at_most=allowed, note=f"{result['dm']['v_target']:.2f}")
 
 
+def image_log(steps=20, episodes=200):
+    """A walk on a line of ten places, seen as a bright patch in a noisy picture. Returns it with a target's value."""
+    rng = np.random.default_rng(0)
+    log = hard_logs.ladder(rng, 0.65, episodes, steps)
+    pictures = rng.integers(60, size=(len(log.rows), 32, 32, 3), dtype=np.uint8)
+    for place in range(10):
+        pictures[log.rows["obs"] == place, 14:18, 3 * place : 3 * place + 4] += 180
+    columns = {"obs": pictures, "log_prob": np.log(log.rows["prob"].to_numpy())}
+    columns |= {name: log.rows[name].to_numpy() for name in ("action", "reward")}
+    columns |= {"length": np.full(episodes, steps), "terminated": np.zeros(episodes, bool)}
+    spaces = {"obs": box((32, 32, 3), np.uint8, 0, 255), "action": discrete(2)}
+    return rb.Batch(columns | {"truncated": ~columns["terminated"]}, spaces=spaces), log.truth
+
+
+def image_row(store):
+    batch, truth = image_log()
+    data = known_tasks.stored(batch, store)
+    result, seconds = timed(data, lambda obs: rb.Categorical(probs=np.tile([0.35, 0.65], (len(obs), 1))), gamma=1)
+    note = f"dm {result['dm']['v_target']:.2f} and sndr {result['sndr']['v_target']:.2f}, for {truth:.2f}"
+    return Row("All seven on 4,000 steps of 32x32 images", "one CPU second", (seconds,), at_most=15, note=note)
+
+
 def rows():
     with tempfile.TemporaryDirectory() as store:
         yield weighting_row(store)
         yield bandit_row(store)
+        yield image_row(store)
         yield from network_rows(store)
 
 

@@ -18,6 +18,7 @@ from ..inputs import Values
 from ..scores import Scores, columns_for_scores, score_target
 from ..spec import EstimateSpec, QModel, Source, Target, Unsupported
 from . import regressor
+from .components import is_image
 from .counts import count
 from .fqe import fit_network, network_function
 from .lstd import fit_linear, linear_function
@@ -92,7 +93,10 @@ def fit_q(shards: Iterable[Shard], target: Target, spec: EstimateSpec) -> Fit | 
             return regressor.fit_regressor(sample, example, seen[0], spec, settings.regressor)
         sample = draw_sample(everything, spec.seed)
         sample = with_time_limit(sample, seen[0], spec)
-        return fit_linear(sample, seen[0], spec) if kind == "linear" else fit_network(sample, seen[0], spec, settings)
+        if kind == "linear":
+            return fit_linear(sample, seen[0], spec)
+        of_images = "obs" in example.spaces and is_image(example.spaces["obs"])
+        return fit_network(sample, seen[0], spec, settings, of_images=of_images)
     except Unsupported as reason:
         return str(reason)
 

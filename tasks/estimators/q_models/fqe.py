@@ -13,6 +13,7 @@ from ....storage.batch import Array, Ints
 from ...support.heartbeat import heartbeat
 from ..episode_stats import EpisodeStats
 from ..spec import EstimateSpec, QModel
+from .components import Components
 from .minibatches import Minibatches, Sampler
 from .mlp import Perceptrons, new_pair
 from .pair import Pair
@@ -26,7 +27,10 @@ _BACKUPS, _RIDGE, _ROWS_A_WEIGHT = 5, 0.1, 8
 
 
 @np.errstate(all="ignore")  # A fit that blows up is reported as not converged.
-def fit_network(sample: Sample, stats: EpisodeStats, spec: EstimateSpec, settings: QModel) -> Fit:
+def fit_network(sample: Sample, stats: EpisodeStats, spec: EstimateSpec, settings: QModel, *, of_images: bool) -> Fit:
+    components = Components.of(sample["state"], spec.seed) if of_images and settings.module is None else None
+    if components is not None:
+        sample = sample | {name: components(sample[name]) for name in ("state", "next")}
     sampler = Sampler(sample, stats, spec)
     trainer = _Trainer(sampler, settings, spec.seed)
     updates = settings.n_iters or round(np.clip(5 * trainer.updates_for_one_pass, _FEWEST_UPDATES, _MOST_UPDATES))
@@ -51,6 +55,7 @@ def fit_network(sample: Sample, stats: EpisodeStats, spec: EstimateSpec, setting
     }
     weights = {
         "scaling": sampler.scaling.to_tree(),
+        "components": components and vars(components),
         "sizes": sampler.sizes,
         "pair": trainer.online.save(),
         "scale": sampler.scale,
@@ -139,9 +144,10 @@ def _train(pair: Pair, data: Minibatches, td_targets: Array, rate: float) -> flo
 
 def network_function(weights: dict[str, Any], settings: QModel) -> QFunction:
     scaling, pair = Scaling(**weights["scaling"]), new_pair(settings, weights["sizes"]).load(weights["pair"])
+    reduced = Components(**weights["components"]) if weights.get("components") else np.asarray
 
     def q(data: Transitions, rows: Ints, model: int, actions: Array | None) -> Array:
-        inputs = scaling.states(data.features(rows), data.time[rows])
+        inputs = scaling.states(reduced(data.features(rows)), data.time[rows])
         inputs = inputs if actions is None else scaling.with_actions(inputs, actions)
         inputs = inputs.reshape(1, -1, inputs.shape[-1])
         halves = (0, 1) if model == WHOLE else (model,)
