@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
+from ...storage.manifest import Manifest
 from ..report.answers import Comparison, Replay, Report
 from ..report.candidates import Roles, resolve_candidate, select
 from ..report.comparison import Comparer, Criterion, full_metric_name
-from ..report.sources import RETURN, Sources
+from ..report.sources import RETURN, Sources, entrants
+from ..report.wording import unlike_checkpoints
 
 
 def compare(
@@ -43,6 +45,7 @@ def compare(
     answer = Comparer(
         sources, candidates, Criterion(name, better, confidence, bounds or {}, _unit_column(unit, sources))
     ).compare_all()
+    sources.warnings += filter(None, [unlike_checkpoints(candidates)])
     return Comparison(_warned(answer, sources))
 
 
@@ -50,7 +53,11 @@ def report(
     store: str | Path,
     *datasets: str,
     output: str | Path = "report.html",
+    figures: str | Path | None = None,
+    figure_format: str = "svg",
     tensorboard: str | Path | None = None,
+    mlflow: str | None = None,
+    wandb: str | None = None,
     metric: str = RETURN,
     better: str | None = None,
     confidence: float = 0.95,
@@ -62,27 +69,66 @@ def report(
     """Write one page that works offline, on the named datasets or on all. Returns what it shows.
 
     Args:
+        figures: Also write each chart to this folder.
+        figure_format: "svg" or "pdf".
         tensorboard: Also write event files below this folder.
+        mlflow: Also write the metrics to this tracking URI, such as "sqlite:///mlflow.db".
+        wandb: Also write the metrics to this Weights & Biases project.
         metric: With the arguments after it, as for `compare`.
     """
+    from ..report import trackers
     from ..report.content import gather
     from ..report.events import write_events
+    from ..report.figures import write_figures
     from ..report.page import write_page
+    from ..report.points import tracked_runs
+
+    if figure_format not in ("svg", "pdf"):
+        raise InputError(f"the figures' format must be svg or pdf, but it is {figure_format!r}.")
+    sources, roles = Sources(store), Roles(step, unit, task)
+    manifests = _named(datasets, sources)
+    is_tracked = any(tracker is not None for tracker in (tensorboard, mlflow, wandb))
+    runs, location = tracked_runs(sources, manifests, roles) if is_tracked else [], sources.store.location
+    criterion = Criterion(metric, better, confidence, bounds or {}, _unit_column(unit, sources))
+    content = _warned(gather(sources, manifests, datasets, criterion, roles), sources)
+    charts = write_page(content, Path(output).expanduser())
+    written = {
+        "output": str(output),
+        "figures": [] if figures is None else write_figures(charts, Path(figures).expanduser(), figure_format),
+        "tensorboard": [] if tensorboard is None else write_events(runs, Path(tensorboard).expanduser()),
+        "mlflow": [] if mlflow is None else trackers.write_mlflow(runs, mlflow, location),
+        "wandb": [] if wandb is None else trackers.write_wandb(runs, wandb, location),
+    }
+    return Report(content | written)
+
+
+def table(
+    store: str | Path,
+    *datasets: str,
+    rows: str,
+    columns: str | None,
+    metric: str,
+    better: str | None,
+    confidence: float,
+    unit: str | None,
+    step: str | None,
+    task: str | None,
+) -> dict[str, Any]:
+    """The means and intervals that `rollbook table` prints."""
+    from ..report.history import failures
+    from ..report.pivot import default_columns, pivot
 
     sources, roles = Sources(store), Roles(step, unit, task)
-    named = {manifest.name: manifest for name in datasets for manifest in select(name, sources.manifests)}
-    manifests = list((named or sources.manifests).values())
-    events = [] if tensorboard is None else write_events(sources, manifests, Path(tensorboard).expanduser(), roles)
-    content = gather(
-        sources,
-        manifests,
-        datasets,
-        Criterion(metric, better, confidence, bounds or {}, _unit_column(unit, sources)),
-        roles,
-    )
-    content = _warned(content, sources) | {"output": str(output), "tensorboard": events}
-    write_page(content, Path(output).expanduser())
-    return Report(content)
+    manifests = entrants(_named(datasets, sources), datasets)
+    name = full_metric_name(metric, sources, manifests)
+    criterion = Criterion(name, better, confidence, unit=_unit_column(unit, sources))
+    answer = pivot(sources, manifests, [rows], columns or default_columns(manifests, rows, roles), criterion, roles)
+    for failure in failures(sources, [manifest.name for manifest in manifests]):
+        if failure["older"]:
+            sources.warnings.append(
+                f"The latest run failed, so these are from before it: {', '.join(failure['older'])}."
+            )
+    return _warned(answer, sources)
 
 
 def replay(
@@ -126,6 +172,12 @@ def replay(
         episodes = criterion.ranked(sources.values(manifest)[criterion.metric])[:worst].tolist()
     path = None if video is None else Path(video).expanduser()
     return Replay(replays.replay_episodes(sources, manifest, spec, episodes, tolerance=tolerance, video=path))
+
+
+def _named(datasets: Sequence[str], sources: Sources) -> list[Manifest]:
+    """What the names stand for, or with no names all that the store holds."""
+    named = {manifest.name: manifest for name in datasets for manifest in select(name, sources.manifests)}
+    return list((named or sources.manifests).values())
 
 
 def _unit_column(unit: str | None, sources: Sources) -> str | None:

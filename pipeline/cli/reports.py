@@ -1,4 +1,4 @@
-"""`compare`, `report` and `replay`."""
+"""`compare`, `report`, `table` and `replay`."""
 
 import warnings
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...storage.errors import InputError, RollbookWarning
+from ...storage.errors import InputError, RollbookWarning, suggest
 from .common import Commands, JsonOption, StoreArgument, emit, say, stdout_to_stderr
 
 MetricOption = Annotated[str, typer.Option(metavar="NAME", help="The metric that decides.")]
@@ -48,7 +48,11 @@ def report(
     store: StoreArgument,
     datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = "report.html",
+    figures: Annotated[str | None, typer.Option(metavar="FOLDER", help="Also write each chart here.")] = None,
+    figure_format: Annotated[str, typer.Option(metavar="svg|pdf", help="The format of those charts.")] = "svg",
     tensorboard: Annotated[str | None, typer.Option(metavar="FOLDER", help="Also write event files here.")] = None,
+    mlflow: Annotated[str | None, typer.Option(metavar="URI", help="Also write the metrics to MLflow.")] = None,
+    wandb: Annotated[str | None, typer.Option(metavar="PROJECT", help="Also write the metrics to W&B.")] = None,
     metric: MetricOption = "return",
     better: BetterOption = None,
     confidence: ConfidenceOption = 0.95,
@@ -62,9 +66,41 @@ def report(
     from ..api import reports
     from ..report.terminal import show_report
 
+    outputs = {name: context.params[name] for name in ("figures", "figure_format", "tensorboard", "mlflow", "wandb")}
     with _warnings_said():
-        answer = reports.report(store, *datasets or (), output=output, tensorboard=tensorboard, **_question(context))
+        answer = reports.report(store, *datasets or (), output=output, **outputs, **_question(context))
     emit(answer.to_dict(), as_json, show_report)
+
+
+def table(
+    store: StoreArgument,
+    datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
+    rows: Annotated[str, typer.Option(metavar="TAG", help="A tag, `dataset` or `environment`.")] = "dataset",
+    columns: Annotated[str | None, typer.Option(metavar="TAG", help="Likewise; the task by default.")] = None,
+    format: Annotated[str, typer.Option(metavar="markdown|csv|latex", help="How to write it.")] = "markdown",
+    metric: Annotated[str, typer.Option(metavar="NAME", help="The metric to show.")] = "return",
+    better: BetterOption = None,
+    confidence: ConfidenceOption = 0.95,
+    unit: UnitOption = None,
+    step: StepOption = None,
+    task: TaskOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print means with their intervals as a table for a paper, with the best marked."""
+    from ..api import reports
+    from ..report.table_formats import FORMATS
+
+    if format not in FORMATS:
+        raise InputError(f"--format: there is no format {format!r}. {suggest(format, FORMATS)}")
+    question: dict[str, Any] = {"metric": metric, "better": better, "confidence": confidence}
+    with _warnings_said():
+        answer = reports.table(
+            store, *datasets or (), rows=rows, columns=columns, unit=unit, step=step, task=task, **question
+        )
+    if as_json:
+        emit(answer, as_json, str)
+    else:
+        print(FORMATS[format](answer), end="")
 
 
 def replay(
@@ -123,4 +159,4 @@ def _warnings_said() -> Iterator[None]:
         say(f"warning: {warning.message}")
 
 
-COMMANDS: Commands = {"compare": compare, "report": report, "replay": replay}
+COMMANDS: Commands = {"compare": compare, "report": report, "table": table, "replay": replay}

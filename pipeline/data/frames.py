@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -64,26 +65,59 @@ def columns_frame(layout: Layout) -> pandas.DataFrame:
 
 def metrics_frame(datasets: Mapping[str, Any]) -> pandas.DataFrame:
     """A row for each dataset: its tags, which are numbers where they can be, its size and its metrics."""
-    rows = [{"dataset": name, **_tags(entry), **_sizes(entry), **entry["metrics"]} for name, entry in datasets.items()]
+    rows = [{"dataset": name, **_tags(entry), **_sizes(entry), **_metrics(entry)} for name, entry in datasets.items()]
     return records_frame(rows, ["dataset"])
+
+
+def _metrics(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """A mean is followed by the ends of its interval, as `..._mean_low` and `..._mean_high`."""
+    row = {}
+    for key, value in entry["metrics"].items():
+        row[key] = value
+        if key in entry["intervals"]:
+            row[f"{key}_low"], row[f"{key}_high"] = entry["intervals"][key] or (None, None)
+    return row
 
 
 def _tags(entry: Mapping[str, Any]) -> dict[str, Any]:
     tags = {f"tag.{key}" if key in ("dataset", "episodes", "steps") else key: v for key, v in entry["tags"].items()}
-    return {key: int(value) if value.isdecimal() else value for key, value in tags.items()}
+    return {key: _as_number(value) for key, value in tags.items()}
+
+
+def _as_number(text: str) -> str | float:
+    if re.fullmatch(r"-?\d+", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?\d*\.?\d+(e[+-]?\d{1,2})?", text) else text
 
 
 def _sizes(entry: Mapping[str, Any]) -> dict[str, int]:
     return {"episodes": entry["episodes"], "steps": entry["steps"]}
 
 
-def estimates_frame(estimates: Mapping[str, Any]) -> pandas.DataFrame:
-    rows = [
-        {"estimate": name, "estimator": estimator, **_with_ends(row), "reasons": " ".join(row["reasons"])}
-        for name, estimators in estimates.items()
-        for estimator, row in estimators.items()
-    ]
+def estimates_frame(result: Mapping[str, Any]) -> pandas.DataFrame:
+    """A row for each estimate and estimator, with its dataset's tags and its segment's labels."""
+    rows = []
+    for name, estimators in result["estimates"].items():
+        about = result.get("estimate_details", {}).get(name, {})
+        dataset = result.get("datasets", {}).get(about.get("dataset"))
+        labels = (_tags(dataset) if dataset else {}) | about.get("segment", {})
+        for estimator, entry in estimators.items():
+            row = {"estimate": name, "estimator": estimator, **_with_ends(entry), "reasons": " ".join(entry["reasons"])}
+            row |= _gains(entry) | {key: about[key] for key in ("target", "guardrail") if about.get(key)}
+            rows.append(row | {f"tag.{key}" if key in row else key: label for key, label in labels.items()})
     return records_frame(rows, ["estimate", "estimator"])
+
+
+def _gains(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """The other intervals' ends, such as `delta_low`, and the gain over a baseline as plain columns."""
+    over = {f"over_baseline_{key}": value for key, value in entry.get("over_baseline", {}).items()}
+    columns = {}
+    for key, value in {**entry, **over}.items():
+        if key.endswith("_interval"):
+            columns[key.replace("interval", "low")], columns[key.replace("interval", "high")] = value or (None, None)
+        elif key in over:
+            columns[key] = value
+    return columns
 
 
 def comparison_frame(comparisons: Iterable[Mapping[str, Any]]) -> pandas.DataFrame:

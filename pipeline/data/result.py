@@ -62,7 +62,7 @@ class Result(Answer):
 
         if table not in ("metrics", "estimates"):
             raise InputError(f'a result has the tables "metrics" and "estimates", and no {table!r}.')
-        return metrics_frame(self._data["datasets"]) if table == "metrics" else estimates_frame(self._data["estimates"])
+        return metrics_frame(self._data["datasets"]) if table == "metrics" else estimates_frame(self._data)
 
     def _shown(self) -> "RenderableType":
         from ..display.results import show_result
@@ -95,7 +95,7 @@ class Estimates(Answer):
         """A row for each estimator."""
         from .frames import estimates_frame
 
-        return estimates_frame({"target": self._data}).droplevel("estimate")
+        return estimates_frame({"estimates": {"target": self._data}}).droplevel("estimate")
 
     def _shown(self) -> "RenderableType":
         from ..display.results import show_result

@@ -30,6 +30,11 @@ def without_twins(entries: Mapping[str, Any], details: Mapping[str, Any]) -> dic
     return {name: entry for name, entry in entries.items() if not (is_one_step and _TWINS.get(name) in entries)}
 
 
+def joint(entry: Mapping[str, Any], interval: str) -> Any:
+    """The form of an interval that holds for all targets and segments together. The first release had none."""
+    return entry.get(f"joint_{interval}", entry.get(interval))
+
+
 def assumptions(details: Mapping[str, Any]) -> str | None:
     """One sentence, or None if nothing is assumed."""
     if not (parts := [_ASSUMPTIONS.get(name, name) for name in details.get("assumes", ())]):

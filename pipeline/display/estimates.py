@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 
 from .estimate_words import about_behavior_model, assumptions, estimator_name, rounded_count, source, without_twins
-from .text import counted, number, plain, span, table
+from .text import counted, number, plain, span, table, with_interval
 
 _MOST_SEGMENTS = 40
 
@@ -46,7 +46,7 @@ def _digits(entry: Mapping[str, Any]) -> int:
 
 def _value(entry: Mapping[str, Any], interval: str = "interval") -> tuple[str, str]:
     """A result from the first release has no joint intervals."""
-    return number(entry["v_target"], _digits(entry)), span(entry.get(interval, entry["interval"]), _digits(entry))
+    return with_interval(entry["v_target"], entry.get(interval, entry["interval"]), _digits(entry))
 
 
 def _level(details: Mapping[str, Any], *, joint: bool = False) -> str:
@@ -60,7 +60,8 @@ def _show_estimate(name: str, entries: Mapping[str, Any], details: Mapping[str, 
     shown, best = without_twins(entries, details), details.get("recommended")
     over_baseline = [f"gain over {details['baseline']}"] if _has_baseline(entries) else []
     rows = table(["estimator", "verdict"], ["value", _level(details), "gain over behavior", *over_baseline])
-    for estimator in sorted(shown, key=lambda other: other != best):
+    with_values = [estimator for estimator, entry in shown.items() if entry["v_target"] is not None]
+    for estimator in sorted(with_values, key=lambda other: other != best):
         entry = shown[estimator]
         trusted = entry["verdict"] == "trusted"
         verdict = plain(entry["verdict"] + (", biased" if entry.get("biased") else ""), "green" if trusted else "red")
@@ -68,7 +69,8 @@ def _show_estimate(name: str, entries: Mapping[str, Any], details: Mapping[str, 
         figures += [_over_baseline(entry, "interval")] if over_baseline else []
         cells = (plain(text, "" if trusted else "dim") for text in figures)
         rows.add_row(plain(estimator_name(estimator, details)), verdict, *cells)
-    yield rows
+    if with_values:
+        yield rows
     remarks = [(reason, each) for each, entry in shown.items() for reason in entry["reasons"]]
     skipped = without_twins(details.get("skipped", {}), details)
     remarks += [(f"skipped, as {reason}", each) for each, reason in skipped.items()]

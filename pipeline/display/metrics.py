@@ -8,10 +8,11 @@ import numpy as np
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 
-from .text import as_sentence, counted, number, plain, table
+from .text import as_sentence, counted, interval_digits, number, plain, table
 
 _COLUMNS = ("std", "min", "max")
 _FORMS = ((False, 4, _COLUMNS), (True, 4, _COLUMNS), (True, 4, _COLUMNS[1:]), (True, 3, _COLUMNS[1:]), (True, 4, ()))
+_ENDINGS = ("STATISTIC/termination_rate", "STATISTIC/truncation_rate")
 _MOST_ELEMENTS = 8
 _MOST_MEMBERS = 12
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -26,13 +27,23 @@ def show_dataset(name: str, dataset: Mapping[str, Any]) -> Iterator[RenderableTy
     if headline := dataset.get("headline"):
         yield plain(", ".join(f"{short} {number(value, 3)}" for short, value in headline.items()), "bold")
     values, families = _by_series(dataset), _families(dataset)
-    yield _Fitted(dataset, values, families)
+    families = {metric: members for metric, members in families.items() if not says_nothing(metric, dataset)}
+    if families:
+        yield _Fitted(dataset, values, families)
     for series in (series for metric, members in families.items() for series in (metric, *members[:_MOST_MEMBERS])):
         if others := [f"{how} {_shown(v)}" for how, v in values[series].items() if how not in ("mean", *_COLUMNS)]:
             yield plain(f"{series}: {', '.join(others)}")
     added = values[""] | {key: dataset[key] for key in dataset.get("added", ())}
     yield from (plain(f"{key}: {_shown(value)}") for key, value in added.items())
     yield from (plain(f"Warning: {warning}", "yellow") for warning in dataset.get("warnings", ()))
+
+
+def says_nothing(metric: str, dataset: Mapping[str, Any]) -> bool:
+    """Whether it is a standard metric that one step an episode fixes, or a way of ending that never happened."""
+    is_ending = metric in _ENDINGS
+    if dataset["steps"] == dataset["episodes"]:
+        return is_ending or metric == "STATISTIC/length"
+    return is_ending and dataset["metrics"].get(f"{metric}_mean") == 0
 
 
 @dataclass(frozen=True)
@@ -103,6 +114,8 @@ def _count(dataset: Mapping[str, Any], series: str, metric: str) -> str:
 def _rows(label: str, cells: list[Any], digits: int) -> Iterator[list[str]]:
     """One row, or for a vector one for each element. `cells` has the mean, its two bounds, then the rest."""
     if not any(isinstance(cell, list) for cell in cells):
+        if all(isinstance(cell, int | float) for cell in cells[:3]):
+            digits = interval_digits(cells[0], cells[1:3], digits)
         mean, low, high, *others = ("" if cell == "" else _shown(cell, digits) for cell in cells)
         yield [label, mean, low and f"{low} to {high}", *others]
         return

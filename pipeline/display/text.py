@@ -8,6 +8,8 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
+from .fitted_table import FittedTable
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -40,6 +42,20 @@ def span(interval: Sequence[float] | None, digits: int = 4) -> str:
     return f"{number(interval[0], digits)} to {number(interval[1], digits)}"
 
 
+def interval_digits(value: float | None, interval: Sequence[float] | None, digits: int = 4) -> int:
+    """Enough digits to tell a value and the ends of its interval apart, unless only rounding errors do."""
+    if value is None or interval is None or None in interval:
+        return digits
+    most = len({number(each, 9) for each in (value, *interval)})
+    return next((d for d in range(digits, 10) if len({number(each, d) for each in (value, *interval)}) == most), digits)
+
+
+def with_interval(value: float | None, interval: Sequence[float] | None, digits: int = 4) -> tuple[str, str]:
+    """A value and its interval, rounded alike, so that the one never seems to lie outside the other."""
+    digits = interval_digits(value, interval, digits)
+    return number(value, digits), span(interval, digits)
+
+
 def as_sentence(text: str) -> str:
     return re.sub(r"(?<![.?!])$", ".", text[:1].upper() + text[1:])
 
@@ -49,8 +65,8 @@ def counted(count: int, unit: str) -> str:
 
 
 def table(left: list[str], right: list[str]) -> Table:
-    """An empty table in the house style: text columns, then number columns. Nothing is cut off."""
-    made = Table(box=None, header_style="bold", pad_edge=False)
+    """An empty table in the house style: text columns, then number columns. No word is cut or broken."""
+    made = FittedTable(box=None, header_style="bold", pad_edge=False)
     for header in left + right:
         made.add_column(plain(header), justify="left" if header in left else "right", overflow="fold")
     return made

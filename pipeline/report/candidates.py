@@ -1,8 +1,9 @@
 """What a name stands for in a comparison: one policy, or a method with its training runs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
@@ -37,11 +38,15 @@ class Candidate:
 
     Attributes:
         tasks: For each task, the last checkpoint of each training run. A policy has one of each.
+        checkpoints: The steps of those checkpoints, if they have any.
+        is_pinned: Whether its name says which checkpoint it is.
     """
 
     name: str
     tasks: Mapping[str, tuple[Manifest, ...]]
     warnings: tuple[str, ...] = ()
+    checkpoints: tuple[float, ...] = ()
+    is_pinned: bool = False
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -79,27 +84,69 @@ def sweep_tags(manifest: Manifest) -> dict[str, str]:
     return {key: value for key, value in manifest.tags.items() if f",{key}={value}," in member}
 
 
-def step_number(manifest: Manifest, tag: str | None) -> int | None:
-    """A checkpoint's step, from text such as 20000, 2e4 or 20k."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)([kKmM]?)", manifest.tags.get(tag or "", ""))
-    return round(float(match[1]) * {"": 1, "k": 1e3, "m": 1e6}[match[2].lower()]) if match else None
+def step_number(manifest: Manifest, tag: str | None) -> float | None:
+    """A checkpoint's step, from text such as 20000, 2e4, 20k or 0.5. A whole one is an `int`."""
+    if not (match := re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)([kKmM]?)", manifest.tags.get(tag or "", ""))):
+        return None
+    step = Decimal(match[1]) * {"": 1, "k": 10**3, "m": 10**6}[match[2].lower()]
+    return int(step) if step == int(step) else float(step)
+
+
+def agent_of(manifest: Manifest) -> str:
+    return "/".join(manifest.name.split("/")[2 if sweep_tags(manifest) else 1 :])
+
+
+def _name_without(manifest: Manifest, tags: Collection[str | None]) -> str:
+    parts = [f"{key}={value}" for key, value in sweep_tags(manifest).items() if key not in tags]
+    return "/".join(filter(None, [family(manifest.name), ",".join(parts), agent_of(manifest)]))
+
+
+def contender(manifest: Manifest, roles: Roles, apart: Collection[str] | None = None) -> str:
+    """The name of the policy or method that a dataset is a checkpoint, run or task of.
+
+    `apart` has the tags that are shown elsewhere. By default that is the task.
+    """
+    found = roles.of(manifest.tags)
+    step = None if step_number(manifest, found.step) is None else found.step
+    return _name_without(manifest, [found.unit, step, *([found.task] if apart is None else apart)])
+
+
+def curve_name(manifest: Manifest, roles: Roles) -> str:
+    """The name that the checkpoints of a method share."""
+    return _without_step(contender(manifest, roles), manifest, roles)
+
+
+def _without_step(name: str, manifest: Manifest, roles: Roles) -> str:
+    """Where the step is under `tags`, a `*` takes its place in the name, or else the place of the last number."""
+    step, swept = roles.of(manifest.tags).step, sweep_tags(manifest)
+    if step is None or step in swept:
+        return name
+    root, slash, member = name.partition("/")
+    own = list(re.finditer(rf"(?<![\d.]){re.escape(manifest.tags[step])}(?!\.?\d)", root))
+    if numbers := own or list(re.finditer(r"\d+", root)):
+        root = f"{root[: numbers[-1].start()]}*{root[numbers[-1].end() :]}"
+    others = [f"{key}={tag}" for key, tag in manifest.tags.items() if key != step and key not in swept]
+    return " ".join([root + slash + member, *others])
 
 
 def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[Manifest]]:
     """Members that differ only in their step, in order of step, under their name without it."""
-    runs: dict[str, list[tuple[int, Manifest]]] = {}
+    runs: dict[str, list[tuple[float, Manifest]]] = {}
     for manifest in members:
         tag, name = roles.of(manifest.tags).step, manifest.name
-        if (step := step_number(manifest, tag)) is not None and tag in sweep_tags(manifest):
-            kept = ",".join(f"{key}={value}" for key, value in sweep_tags(manifest).items() if key != tag)
-            name = "/".join(filter(None, [family(manifest.name), kept, *name.split("/")[2:]]))
+        if (step := step_number(manifest, tag)) is not None:
+            name = _without_step(_name_without(manifest, [tag]), manifest, roles)
         runs.setdefault(name, []).append((step or 0, manifest))
     return {name: [manifest for _, manifest in sorted(run, key=lambda pair: pair[0])] for name, run in runs.items()}
 
 
 def resolve_candidate(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> Candidate:
+    return candidate_of(name, select(name, manifests), roles)
+
+
+def candidate_of(name: str, members: Sequence[Manifest], roles: Roles) -> Candidate:
     """Each run counts with its last checkpoint: picking its best would reward the noise."""
-    members, warnings = select(name, manifests), []
+    warnings = []
     numbered = [m for m in members if step_number(m, roles.of(m.tags).step) is not None]
     if 0 < len(numbered) < len(members):
         odd = next(manifest.name for manifest in members if manifest not in numbered)
@@ -121,4 +168,10 @@ def resolve_candidate(name: str, manifests: Mapping[str, Manifest], roles: Roles
         warnings.append(f"{name}: its runs end at different checkpoints ({', '.join(sorted(steps)[:6])}).")
     if len(last) == 1 and found.unit and f"{found.unit}=" not in name:
         warnings.append(f"{name} has one training seed, so this is about that one policy, and not about its method.")
-    return Candidate(name, {task: tuple(runs.values()) for task, runs in sorted(tasks.items())}, tuple(warnings))
+    return Candidate(
+        name,
+        {task: tuple(runs.values()) for task, runs in sorted(tasks.items())},
+        tuple(warnings),
+        checkpoints=tuple(sorted({step for m in last if (step := step_number(m, found.step)) is not None})),
+        is_pinned=f"{found.step}=" in name or name == last[0].name,
+    )

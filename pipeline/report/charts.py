@@ -1,181 +1,171 @@
-"""The report's charts, as Plotly figures in JSON. Each tells series apart by more than color."""
+"""The four kinds of chart, as values. The page and `--figures` each draw them in their own way."""
 
-import html
 import math
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
-import numpy as np
+from ..display.text import number
 
-from ..display.text import counted, number, printable, span
-from .wording import percent
-
-Figure: TypeAlias = dict[str, Any]
-
-_INK, _MUTED, _GRID, _BLUE, _ORANGE = "#1c2430", "#5b6675", "#e7eaef", "#1f63a8", "#b8520f"
-_COLORS = (_BLUE, _ORANGE, "#14795c", "#8a4a9c", "#5b6675", "#a3315a", "#7a6a00")
-_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+# Each of these stands out from white and from the dark theme's ground alike.
+COLORS = ("#3580cf", "#cf6a1f", "#23966f", "#a263b8", "#7d8896", "#cf5079", "#948300")
+_DASHES = ((), (6, 3), (2, 2), (6, 2, 2, 2), (11, 3))
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down")
-_LEGEND = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"}
-_MAX_LABEL = 44
 
 
-def label(text: object) -> str:
-    """A name as Plotly must be given it, since it reads some HTML in all text. A long one loses its middle."""
-    shown = printable(text)
-    if len(shown) > _MAX_LABEL:
-        shown = f"{shown[: _MAX_LABEL // 2]}…{shown[1 - _MAX_LABEL // 2 :]}"
-    return html.escape(shown, quote=False)
+@dataclass(frozen=True)
+class Style:
+    """Series differ by more than color. The three lists differ in length, so 210 series pass before one repeats."""
+
+    color: str
+    dashes: tuple[int, ...]
+    symbol: str
+
+    @staticmethod
+    def numbered(place: int) -> "Style":
+        return Style(COLORS[place % len(COLORS)], _DASHES[place % len(_DASHES)], _SYMBOLS[place % len(_SYMBOLS)])
 
 
-def _figure(data: list[Any], height: int, x: Mapping[str, Any], y: Mapping[str, Any], **layout: Any) -> Figure:
-    axis = {"fixedrange": True, "automargin": True, "zeroline": False, "gridcolor": _GRID, "exponentformat": "SI"}
-    common = {
-        "height": height,
-        "margin": {"l": 8, "r": 16, "t": 8, "b": 8},
-        "font": {"family": "system-ui, sans-serif", "size": 12, "color": _MUTED},
-        "xaxis": {**axis, **x},
-        "yaxis": {**axis, **y},
-        "showlegend": False,
-        "hovermode": "closest",
-    }
-    return {"data": data, "layout": common | layout}
+@dataclass(frozen=True)
+class Dot:
+    """A value with its interval. A doubted one is drawn hollow, and its `remark` says why."""
+
+    name: str
+    value: float | None
+    interval: Sequence[float] | None
+    text: str
+    ends: str
+    remark: str = ""
+    doubted: bool = False
 
 
-def _title(text: str) -> dict[str, Any]:
-    return {"title": {"text": label(text), "standoff": 8, "font": {"size": 12}}}
+@dataclass(frozen=True)
+class Dots:
+    """A row for each dot, along one axis. `mark` is a dashed line, with its name."""
+
+    title: str
+    axis: str
+    dots: Sequence[Dot]
+    mark: tuple[str, float] | None = None
+    is_share: bool = False
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """They fit the trusted intervals, which one wild estimate would squeeze to a point."""
+        fitted = [dot for dot in self.dots if not dot.doubted]
+        seen = [x for dot in fitted for x in (dot.value, *(dot.interval or ())) if x is not None]
+        seen = seen or [dot.value for dot in self.dots if dot.value is not None] or [0.0]
+        seen += [self.mark[1]] if self.mark else []
+        if self.is_share:  # From zero, and up to 100% unless that would hide a rare outcome.
+            top = min(1.5 * max(seen), 1) or 1
+            return -0.03 * top, 1.03 * top
+        spread, size = max(seen) - min(seen), max(map(abs, seen))
+        room = 0.12 * spread if spread > 1e-7 * size else 0.1 * size or 1
+        return min(seen) - room, max(seen) + room
+
+    @cached_property
+    def ticks(self) -> dict[float, str]:
+        """Up to five round numbers, or three if they are long."""
+        low, high = self.limits
+        for most in (5, 3):
+            power = 10 ** math.floor(math.log10((high - low) / most))
+            step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if (high - low) / (power * factor) < most)
+            places = [count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
+            ticks = {x: f"{100 * x:g}%" if self.is_share else number(x, 9) for x in places}
+            if all(len(text) <= 6 for text in ticks.values()):
+                break
+        return ticks
+
+    def percent(self, x: float) -> float:
+        """How far along the axis a value is. One that is off the chart is put at its edge."""
+        low, high = self.limits
+        return round(100 * min(max((x - low) / (high - low), 0), 1), 2)
 
 
-def _upright(x: float) -> dict[str, Any]:
-    line = {"color": _MUTED, "width": 1.5, "dash": "dash"}
-    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
+@dataclass(frozen=True)
+class Line:
+    """`y` may hold None, which leaves a gap. `notes` say more about each point."""
+
+    name: str
+    style: Style
+    x: Sequence[float]
+    y: Sequence[float | None]
+    intervals: Sequence[Sequence[float] | None] | None = None
+    notes: Sequence[str] = ()
+
+    @property
+    def ends(self) -> tuple[list[Any], list[Any]]:
+        """The low ends and the high ends. A point with no interval is its own."""
+        pairs = [interval or (y, y) for y, interval in zip(self.y, self.intervals or (), strict=True)]
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
 
-def intervals(rows: Mapping[str, Mapping[str, Any]], title: str = "", *, shares: bool = False) -> Figure:
-    """A dot and a bar for each row's `value` and `interval`. Names sit above them, so that phones lose no width."""
-    data, names = [], []
-    for place, (name, row) in enumerate(rows.items()):
-        value, doubted = row["value"], row.get("doubted", False)
-        color, shown = _MUTED if doubted else _BLUE, percent(value) if shares else number(value)
-        ends = [end for end in row["interval"] or () if end is not None]
-        line = {"color": color, "width": 2 if doubted else 3, "dash": "dot" if doubted else "solid"}
-        data.append({"x": ends, "y": [place] * 2, "mode": "lines", "line": line, "hoverinfo": "skip"})
-        marker = {"color": "white" if doubted else color, "size": 9, "line": {"color": color, "width": 1.5}}
-        bounds = " to ".join(map(percent, ends)) if shares else span(row["interval"])
-        hover = {"hovertext": f"{shown} ({bounds})", "hoverinfo": "text"}
-        data.append({"x": [value], "y": [place], "mode": "markers", "marker": marker, "name": label(name), **hover})
-        text = label(name) + row.get("remark", f"  <b>{shown}</b>")
-        at = {"xref": "paper", "x": 0, "xanchor": "left", "y": place, "yshift": 16, "showarrow": False}
-        names.append(
-            {"text": text, "font": {"size": 13, "color": color if doubted else _INK}, "bgcolor": "white", **at}
-        )
-    x = _title(title)
-    if shares:  # From zero, and up to 100% unless that would hide a rare outcome.
-        top = min(1.5 * max(max(row["interval"] or [1]) for row in rows.values()), 1)
-        x |= {"range": [-0.03 * top, 1.03 * top], "tickformat": ".3~%", "nticks": 6}
-    y = {"range": [len(rows) - 0.6, -0.65], "showticklabels": False, "tickvals": list(range(len(rows)))}
-    return _figure(data, 44 * len(rows) + (56 if title else 36), x, y, annotations=names)
+@dataclass(frozen=True)
+class Lines:
+    """Lines on one pair of axes.
+
+    Attributes:
+        markers: On "all" points, on each line's "last", or on "none".
+        whiskers: Whether intervals are drawn as bars, and not as a band.
+        is_stepped: Whether a value holds until the next point.
+        level: The height of a dashed line.
+    """
+
+    title: str
+    x_axis: str
+    y_axis: str
+    lines: Sequence[Line]
+    markers: str = "all"
+    whiskers: bool = False
+    is_stepped: bool = False
+    is_share: bool = False
+    level: float | None = None
+    ticks: Mapping[float, str] = field(default_factory=dict)
+    height: int = 280
 
 
-def estimates(estimators: Mapping[str, Mapping[str, Any]]) -> Figure:
-    """The axis fits the behavior value and the trusted intervals, which a wild estimate would squeeze to a point."""
-    rows = {}
-    for name, found in estimators.items():
-        doubted = found["verdict"] != "trusted"
-        remark = " (unreliable)" if doubted else ""
-        rows[name] = {"value": found["v_target"], "interval": found["interval"], "doubted": doubted, "remark": remark}
-    figure = intervals(rows, "value of the target policy")
-    behavior = next((found["v_behavior"] for found in estimators.values() if found["v_behavior"] is not None), None)
-    if behavior is not None:
-        layout = figure["layout"]
-        note = {"x": behavior, "yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False}
-        layout["annotations"].append({"text": f"behavior {number(behavior)}", **note})
-        layout |= {"shapes": [_upright(behavior)], "margin": layout["margin"] | {"t": 24}}
-        trusted = [end for row in rows.values() if not row["doubted"] for end in row["interval"] or ()]
-        seen = [behavior, *(trusted or [row["value"] for row in rows.values() if row["value"] is not None])]
-        if room := 0.3 * (max(seen) - min(seen)):
-            layout["xaxis"]["range"] = [min(seen) - room, max(seen) + room]
-    return figure
+@dataclass(frozen=True)
+class Bars:
+    """Shares of episodes, with a dashed line at `mark`. The bins in `open_bins` also hold all that lies beyond."""
+
+    title: str
+    axis: str
+    edges: Sequence[float]
+    counts: Sequence[int]
+    mark: float
+    limits: tuple[float, float]
+    notes: Sequence[str]
+    ticks: Mapping[float, str] = field(default_factory=dict)
+    open_bins: Sequence[int] = ()
+    height: int = 170
+
+    @property
+    def shares(self) -> list[float]:
+        return [count / (sum(self.counts) or 1) for count in self.counts]
 
 
-def histogram(edges: Sequence[float], counts: Sequence[int], title: str, mark: float) -> Figure:
-    """Shares of episodes, with a dashed line at `mark`."""
-    bounds, total = np.array(edges), sum(counts) or 1
-    bars = {
-        "type": "bar",
-        "x": ((bounds[1:] + bounds[:-1]) / 2).tolist(),
-        "y": [count / total for count in counts],
-        "width": (0.92 * np.diff(bounds)).tolist(),
-        "marker": {"color": _BLUE},
-        "hovertext": [f"{span(edges[k : k + 2])}: {counted(count, 'episode')}" for k, count in enumerate(counts)],
-        "hoverinfo": "text",
-    }
-    x = _title(title) | {"showgrid": False, "range": [edges[0], edges[-1]]}
-    return _figure([bars], 170, x, {"tickformat": ".3~%", "nticks": 5, "ticksuffix": " "}, shapes=[_upright(mark)])
+@dataclass(frozen=True)
+class Cell:
+    value: float
+    text: str
+    ends: str = ""
 
 
-def weights(log_edges: Sequence[float], counts: Sequence[int]) -> Figure:
-    """On a logarithmic axis that spans the weights seen, and 1."""
-    figure = histogram(log_edges, counts, "an episode's weight, where it is not 0", 0)
-    seen = [log_edges[place + candidate] for place, count in enumerate(counts) if count for candidate in (0, 1)]
-    low, high = math.floor(min([-1, *seen])), math.ceil(max([1, *seen]))
-    powers = [power for power in range(low, high + 1) if power % math.ceil((high - low) / 5) == 0]
-    ticks = {"tickvals": powers, "ticktext": [f"{10.0**power:g}" for power in powers]}
-    figure["layout"]["xaxis"] |= {"range": [low - 0.1, high + 0.1], **ticks}
-    figure["data"][0]["hovertext"] = [counted(count, "episode") for count in counts]
-    return figure
+@dataclass(frozen=True)
+class HeatMap:
+    """A table whose higher values are shaded more strongly."""
+
+    title: str
+    row_axis: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    cells: Mapping[tuple[str, str], Cell]
+
+    def shade(self, cell: Cell) -> float:
+        """From 0 to 1."""
+        values = [each.value for each in self.cells.values()]
+        return round((cell.value - min(values)) / (max(values) - min(values) or 1), 3)
 
 
-def _lines(series: Mapping[str, Mapping[str, Any]], x_title: str, y_title: str, shape: str, mode: str) -> Figure:
-    """Each series has `x`, `y`, and `low` and `high` for a band."""
-    data = []
-    for (name, own), color, dash, symbol in zip(series.items(), cycle(_COLORS), cycle(_DASHES), cycle(_SYMBOLS)):
-        line, group = {"color": color, "dash": dash, "shape": shape}, {"legendgroup": label(name)}
-        edge = {"x": own["x"], "mode": "lines", "line": {"width": 0, "shape": shape}, "hoverinfo": "skip", **group}
-        data.append({**edge, "y": own["low"], "showlegend": False})
-        data.append({**edge, "y": own["high"], "showlegend": False, "fill": "tonexty", "fillcolor": f"{color}22"})
-        drawn = {"x": own["x"], "y": own["y"], "mode": mode, "line": line, "marker": {"symbol": symbol, "size": 7}}
-        data.append({**drawn, **group, "name": label(name), "hovertext": own.get("notes", "")})
-    return _figure(data, 320, _title(x_title), _title(y_title), showlegend=True, legend=_LEGEND)
-
-
-def curve(series: Mapping[str, Sequence[Mapping[str, Any]]], title: str) -> Figure:
-    def columns(points: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        low, high = zip(*(point["interval"] or [point["value"]] * 2 for point in points), strict=True)
-        notes = [f"{span(point['interval'])}, {counted(point['runs'], 'run')}" for point in points]
-        x, y = [point["step"] for point in points], [point["value"] for point in points]
-        return {"x": x, "y": y, "low": low, "high": high, "notes": notes}
-
-    return _lines({name: columns(own) for name, own in series.items()}, "checkpoint", title, "linear", "lines+markers")
-
-
-def profiles(candidates: Mapping[str, Mapping[str, Any]], title: str) -> Figure:
-    def columns(profile: Mapping[str, Any]) -> dict[str, Any]:
-        low, high = profile["band"] or [profile["share_above"]] * 2
-        return {"x": profile["thresholds"], "y": profile["share_above"], "low": low, "high": high}
-
-    series = {name: columns(candidate["profile"]) for name, candidate in candidates.items() if "profile" in candidate}
-    figure = _lines(series, title, "share of runs above it", "hv", "lines")
-    figure["layout"]["yaxis"]["tickformat"] = ".0%"
-    return figure
-
-
-def traces(episodes: Sequence[Mapping[str, Any]], signal: str) -> Figure:
-    """The low episodes are dashed. Each line ends in a marker of its own, so that one step shows too."""
-    data = []
-    for episode, symbol in zip(episodes, cycle(_SYMBOLS)):
-        trace, color = episode["traces"][signal], _ORANGE if episode["is_low"] else _BLUE
-        ends = {"selectedpoints": [len(trace["step"]) - 1], "unselected": {"marker": {"opacity": 0}}}
-        data.append(
-            {
-                "x": trace["step"],
-                "y": trace["value"],
-                "name": f"{episode['episode']} ({episode['end']})",
-                "mode": "lines+markers",
-                "line": {"color": color, "width": 1.5, "dash": "dash" if episode["is_low"] else "solid"},
-                "marker": {"symbol": symbol, "size": 9},
-                **ends,
-            }
-        )
-    return _figure(data, 320, _title("step"), _title(signal), showlegend=True, legend=_LEGEND)
+Chart: TypeAlias = Dots | Lines | Bars | HeatMap

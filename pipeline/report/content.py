@@ -1,6 +1,6 @@
 """All that a report shows, as JSON. Its size depends on the datasets and metrics, never on the episodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import Any
@@ -9,19 +9,23 @@ import numpy as np
 
 from ...storage.batch import Floats
 from ...storage.manifest import Manifest
+from ...storage.names import members
 from ...tasks.statistics.comparison import mean_interval
 from ...tasks.support.strict_json import strict_json
 from ..engine.records import now
-from .candidates import Candidate, Roles, step_number
+from .candidates import Candidate, Roles
 from .comparison import Criterion, full_metric_name
+from .curves import curves
 from .episodes import extreme_episodes
-from .findings import contests, curve_name, estimate_findings, ranking
-from .sources import RETURN, Sources, environment
+from .estimate_findings import estimate_findings
+from .findings import contests, races, ranking
+from .history import failures
+from .pivot import grid_finding, grids
+from .sources import RETURN, Sources, entrants, environment, origin
 from .wording import short
 
 MAX_DETAILED = 12
 MAX_RATES = 12
-MAX_CURVES = 12
 MAX_BINS = 40
 
 
@@ -29,36 +33,40 @@ def gather(
     sources: Sources, manifests: Sequence[Manifest], names: Sequence[str], criterion: Criterion, roles: Roles
 ) -> dict[str, Any]:
     """`names` are those that the user gave, if any, and `manifests` all that the report covers."""
-    groups = contests(manifests, names, roles)
+    groups = contests(entrants(manifests, names), names, roles)
     last = [manifest for group in groups for candidate in group for manifest in candidate.manifests]
     criterion = replace(criterion, metric=full_metric_name(criterion.metric, sources, last))
-    findings, warnings = _rankings(sources, groups, criterion)
-    covered = {manifest.name for manifest in manifests}
+    rankings, warnings = _rankings(sources, groups, criterion)
+    covered = {manifest.name: manifest for manifest in manifests}
     details = {
         n: about for n, about in sources.results.get("estimate_details", {}).items() if about["dataset"] in covered
     }
     estimates = {name: sources.results["estimates"][name] for name in details}
-    # A dataset's own mean says less than what was estimated from it, so it comes after.
-    findings += estimate_findings(estimates, details)
-    findings.sort(key=lambda finding: "comparison" in finding and not finding["comparison"]["comparisons"])
-    in_turn = chain.from_iterable(zip_longest(*(candidate.manifests for group in groups for candidate in group)))
-    chosen = [manifest.name for manifest in in_turn if manifest][:MAX_DETAILED]
-    detailed = [manifest for manifest in last if manifest.name in chosen]
-    measured = [manifest for manifest in detailed if criterion.metric in sources.values(manifest)]
+    layouts = dict(grids(sources, manifests, criterion, roles))
+    findings = _in_order(list(races(sources, covered)), rankings, list(estimate_findings(estimates, details)), layouts)
+    failed = failures(sources, covered)
+    older = {name for failure in failed for name in failure["older"]}
+    findings = [finding | {"older": not older.isdisjoint(finding["datasets"])} for finding in findings]
     runs = list({run["id"]: run for m in manifests if (run := sources.runs.get(m.name))}.values())
-    for run in runs:
-        warnings += [*run["result"].get("warnings", ()), *(f"{k}: {v}" for k, v in run["result"]["errors"].items())]
+    checks = [check for run in runs for check in _checks(sources, run, covered, older)]
+    detailed = [covered[name] for name in _most_telling(rankings, checks, [manifest.name for manifest in last])]
+    measured = [manifest for manifest in detailed if criterion.metric in sources.values(manifest)]
+    warnings += [warning for run in runs for warning in run["result"].get("warnings", ())]
+    warnings += [f"{where}: {error}" for failure in failed for where, error in failure["errors"].items()]
     content = {
         "store": sources.label,
         "written": now(),
         "metric": criterion.metric,
+        "failures": failed,
         "findings": findings,
-        "require": [check for run in runs for check in sources.checks(run, covered)],
-        "datasets": {manifest.name: _dataset(sources, manifest) for manifest in manifests},
+        "require": checks,
+        "datasets": {m.name: _dataset(sources, m, is_older=m.name in older) for m in manifests},
         "detailed": [manifest.name for manifest in detailed],
+        "left_out": [manifest.name for manifest in last if manifest not in detailed],
         "distributions": dict(_distributions(sources, measured, criterion.metric)),
         "rates": _rates(sources, detailed),
-        "curves": _curves(sources, manifests, criterion.metric, roles),
+        "curves": curves(sources, entrants(manifests, names), criterion.metric, roles),
+        "grids": layouts,
         "estimates": estimates,
         "estimate_details": details,
         "extremes": {manifest.name: extreme_episodes(sources, manifest, criterion) for manifest in measured},
@@ -66,6 +74,42 @@ def gather(
         "warnings": warnings,
     }
     return dict(strict_json(content))
+
+
+def _in_order(
+    raced: list[dict[str, Any]],
+    rankings: list[dict[str, Any]],
+    estimated: list[dict[str, Any]],
+    layouts: Mapping[str, Any],
+) -> list[dict[str, Any]]:
+    """A dataset's own mean says the least, so it comes last."""
+    compared = [finding for finding in rankings if finding["comparison"]["comparisons"]]
+    alone = [finding for finding in rankings if not finding["comparison"]["comparisons"]]
+    ranked = [name for finding in compared for name in finding["datasets"]]
+    spreads = [grid_finding(name, grid) for name, grid in layouts.items() if not members(ranked, name)]
+    # A comparison assumes a number of episodes fixed in advance, so a race's own verdict takes its place.
+    in_races = [set(finding["datasets"]) for finding in raced]
+    compared = [finding for finding in compared if not any(set(finding["datasets"]) <= own for own in in_races)]
+    return [*raced, *compared, *estimated, *spreads, *alone]
+
+
+def _checks(
+    sources: Sources, run: Mapping[str, Any], covered: Collection[str], older: Collection[str]
+) -> Iterator[dict[str, Any]]:
+    for dataset, check in sources.checks(run, covered):
+        yield {**check, "dataset": dataset, "older": dataset in older}
+
+
+def _most_telling(rankings: Sequence[Any], checks: Sequence[Any], last: Sequence[str]) -> list[str]:
+    """The datasets to show in detail: each ranking's leader, those that fail a check, then the rest by rank."""
+
+    def in_turn(lists: Iterable[Iterable[str]]) -> list[str]:
+        return [name for name in chain.from_iterable(zip_longest(*lists)) if name]
+
+    by_rank = [in_turn(side["datasets"] for side in own["comparison"]["sides"].values()) for own in rankings]
+    leaders = [names[0] for names in by_rank[: MAX_DETAILED // 2]]
+    failing = [check["dataset"] for check in checks if not check["passed"] and check["dataset"]]
+    return list(dict.fromkeys([*leaders, *failing, *in_turn(by_rank), *last]))[:MAX_DETAILED]
 
 
 def _rankings(
@@ -81,7 +125,7 @@ def _rankings(
     return findings, warnings
 
 
-def _dataset(sources: Sources, manifest: Manifest) -> dict[str, Any]:
+def _dataset(sources: Sources, manifest: Manifest, *, is_older: bool) -> dict[str, Any]:
     summary = sources.summary(manifest)
     counts = {name: summary["counts"][name] for name in sources.series(manifest)}
     left_out = summary.get("counts", {}).keys() - counts.keys()
@@ -89,7 +133,9 @@ def _dataset(sources: Sources, manifest: Manifest) -> dict[str, Any]:
     for part in ("metrics", "intervals"):
         results[part] = {key: v for key, v in summary.get(part, {}).items() if key.rpartition("_")[0] not in left_out}
     run = sources.runs.get(manifest.name, {}).get("id")
-    return manifest.counts() | results | {"environment": environment(manifest), "run": run}
+    about = {"environment": environment(manifest), "origin": origin(manifest), "run": run, "older": is_older}
+    about |= {"acting": summary.get("acting"), "warnings": summary.get("warnings", list(manifest.layout.warnings))}
+    return manifest.counts() | results | about
 
 
 def _distributions(sources: Sources, manifests: Sequence[Manifest], metric: str) -> Iterator[tuple[str, Any]]:
@@ -123,34 +169,14 @@ def _rates(sources: Sources, manifests: Sequence[Manifest]) -> dict[str, dict[st
             continue
         varies = len({bool(end) for own in values.values() for end in (own.min(), own.max())}) > 1
         if varies or metric.endswith("_rate"):
-            rates[metric] = {
-                name: {"value": own.mean(), "interval": mean_interval(own, 0.05), "episodes": len(own)}
-                for name, own in values.items()
-            }
+            rates[metric] = {name: _rate(sources, name, metric, own) for name, own in values.items()}
     standard_last = sorted(rates, key=lambda metric: metric.startswith("STATISTIC/"))
     return {metric: rates[metric] for metric in standard_last[:MAX_RATES]}
 
 
-def _curves(sources: Sources, manifests: Sequence[Manifest], first: str, roles: Roles) -> dict[str, Any]:
-    """{metric: {environment: {name: points}}}, for what has two or more checkpoints."""
-    series: dict[tuple[str, str], dict[int, list[Mapping[str, Any]]]] = {}
-    for manifest in manifests:
-        step, summary = step_number(manifest, roles.of(manifest.tags).step), sources.summary(manifest)
-        if step is not None and summary:
-            where = environment(manifest), curve_name(manifest, roles)
-            series.setdefault(where, {}).setdefault(step, []).append(summary)
-    curves: dict[str, Any] = {first: {}}
-    for (place, name), steps in series.items():
-        for metric in next(iter(steps.values()))[0]["counts"] if len(steps) > 1 else ():
-            if points := [point for step in sorted(steps) if (point := _point(step, steps[step], f"{metric}_mean"))]:
-                curves.setdefault(metric, {}).setdefault(place, {})[name] = points
-    return {metric: places for metric, places in list(curves.items())[:MAX_CURVES] if places}
-
-
-def _point(step: int, runs: Sequence[Mapping[str, Any]], key: str) -> dict[str, Any] | None:
-    """Several runs give an interval over training seeds, and a single run its own over episodes."""
-    if not (usable := [run for run in runs if isinstance(run["metrics"].get(key), int | float)]):
-        return None
-    means = np.array([run["metrics"][key] for run in usable], dtype=np.float64)
-    interval = mean_interval(means, 0.05) if len(usable) > 1 else usable[0]["intervals"].get(key)
-    return {"step": step, "value": means.mean(), "interval": interval, "runs": len(usable)}
+def _rate(sources: Sources, name: str, metric: str, values: Floats) -> dict[str, Any]:
+    """The result's own mean and interval come first, since they allow for units and sampling weights."""
+    summary, key = sources.summary(sources.manifests[name]), f"{metric}_mean"
+    if key in summary.get("metrics", ()):
+        return {"value": summary["metrics"][key], "interval": summary["intervals"].get(key), "episodes": len(values)}
+    return {"value": values.mean(), "interval": mean_interval(values, 0.05), "episodes": len(values)}

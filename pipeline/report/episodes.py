@@ -28,14 +28,16 @@ def extreme_episodes(sources: Sources, manifest: Manifest, criterion: Criterion)
     worst, best = ("worst", "best") if criterion.direction(criterion.metric) else ("lowest", "highest")
     low = order[: min(EACH_END, len(order) // 2)]
     high = order[max(len(order) - EACH_END, len(low)) :]
-    ends = dict.fromkeys(high[::-1], best if low else "only")
-    ends |= dict.fromkeys(reversed(low), worst)
+    ends = dict.fromkeys(low, worst) | dict.fromkeys(high, best if low else "only")
     columns, episodes = _traced_columns(manifest, sources.definitions(manifest)), []
+    named = [name for name in ("episode.id", "action") if name in manifest.layout.columns and name not in columns]
     for episode, end in ends.items():
-        batch = sources.episode(manifest, episode, [*columns, "seed"])
+        batch = sources.episode(manifest, episode, [*columns, "seed", *named])
         episodes.append(
             {
                 "episode": episode,
+                "id": _first(batch, "episode.id"),
+                "action": _first(batch, "action") if batch.steps == 1 else None,
                 "end": end,
                 "is_low": episode in low,
                 "value": values[episode],
@@ -48,7 +50,15 @@ def extreme_episodes(sources: Sources, manifest: Manifest, criterion: Criterion)
     signals = _signals([episode["traces"] for episode in episodes])
     for about in episodes:
         about["traces"] = {signal: about["traces"][signal] for signal in signals}
-    return {"episodes": episodes, "signals": signals, "replay": _replay_command(sources, manifest, order[0])}
+    return {"episodes": episodes, "signals": signals, **_replay(sources, manifest, order[0])}
+
+
+def _first(batch: Batch, column: str) -> str | None:
+    """The column's first value as the log wrote it, if it is a single one."""
+    if column not in batch or batch[column].ndim > 1 or not batch.present(column)[0]:
+        return None
+    value = batch[column][0]
+    return batch.labels[column][value] if column in batch.labels else str(value)
 
 
 def _signals(traces: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -58,11 +68,20 @@ def _signals(traces: Sequence[Mapping[str, Any]]) -> list[str]:
     return sorted(traces[0], key=lambda signal: (signal in flat, signal in dull))[:MAX_SIGNALS]
 
 
-def _replay_command(sources: Sources, manifest: Manifest, episode: int) -> str | None:
+def _replay(sources: Sources, manifest: Manifest, episode: int) -> dict[str, str | None]:
+    """What runs an episode again, and what the reader must fill in first."""
     if replay_obstacle(manifest):
-        return None
-    job = [] if is_self_contained(manifest) else ["--job", "JOB"]
-    return shlex.join(["rollbook", "replay", sources.label, manifest.name, "--episode", str(episode), *job])
+        return {"replay": None, "replay_note": None}
+    command = shlex.join(["rollbook", "replay", sources.label, manifest.name, "--episode", str(episode)])
+    if is_self_contained(manifest):
+        return {"replay": command, "replay_note": None}
+    return {
+        "replay": f"{command} --job JOB",
+        "replay_note": (
+            "Replace JOB with the path of the job file that made this dataset, since a store never says what code "
+            "to run. If Python made it, call rb.replay with env= the environment."
+        ),
+    }
 
 
 def _traced_columns(manifest: Manifest, metrics: Mapping[str, Any]) -> list[str]:

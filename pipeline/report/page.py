@@ -3,8 +3,9 @@
 import base64
 import hashlib
 import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -14,22 +15,35 @@ from markupsafe import Markup
 
 from ...storage.errors import InputError
 from ...storage.outputs import replacing
-from ..display.text import counted, number, printable, span
-from . import charts
-from .wording import percent, short, signed
+from ..display import estimate_words
+from ..display.metrics import says_nothing
+from ..display.text import counted, number, printable, span, with_interval
+from . import estimate_views, views
+from .charts import Chart
+from .estimate_findings import estimate_contests
+from .plotly_figures import plotly_figure
+from .wording import percent, short, signed_with_interval
 
 _SCOPES = ("PERFORMANCE", "SAFETY", "STATISTIC", "DEBUG")
 
 
-def write_page(content: Mapping[str, Any], path: Path) -> None:
+def write_page(content: Mapping[str, Any], path: Path) -> list[Chart]:
+    """Returns the charts that the page has."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a report's name must end in .html.")
-    page = render(content)
+    charts: list[Chart] = []
+    page = _templates(charts).get_template("page.html").render(content, **_scripts(), **_arranged(content))
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return charts
 
 
-def render(content: Mapping[str, Any]) -> str:
+def _templates(charts: list[Chart]) -> jinja2.Environment:
+    def keep(chart: Chart) -> str:
+        """Add it to `charts`, and name its kind."""
+        charts.append(chart)
+        return type(chart).__name__
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(str(__package__)),
         autoescape=True,
@@ -38,26 +52,56 @@ def render(content: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {f.__name__: f for f in (number, counted, percent, short, signed, span, summary)}
-    templates.filters |= {"grouped": "{:,}".format, "indented": indented, "breakable": breakable}
-    templates.globals["charts"] = charts
-    own = resources.files(__package__) / "templates"
+    filters = number, counted, percent, short, span, summary, indented, breakable, side_by_side, plotly_figure
+    templates.filters |= {each.__name__: each for each in filters} | {"grouped": "{:,}".format}
+    templates.globals |= {"views": views, "estimate_views": estimate_views, "words": estimate_words}
+    templates.globals |= {each.__name__: each for each in (keep, with_interval, signed_with_interval)}
+    return templates
+
+
+def _scripts() -> dict[str, list[str]]:
+    """The page's policy lets only these two scripts run, and lets nothing reach the network."""
     library = resources.files("plotly") / "package_data" / "plotly.min.js"
-    scripts = [file.read_text(encoding="utf-8") for file in (library, own / "page.js")]
-    # The page's policy lets only these two scripts run, and lets nothing reach the network.
+    own = resources.files(__package__) / "templates" / "page.js"
+    scripts = [file.read_text(encoding="utf-8") for file in (library, own)]
     hashes = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
+    return {"scripts": scripts, "hashes": hashes}
+
+
+def _arranged(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Parts of the content, as the page's sections take them."""
     shown = {name: content["datasets"][name] for name in content["detailed"]}
-    page = templates.get_template("page.html")
-    return page.render(content, scripts=scripts, hashes=hashes, shown=shown, scopes=_by_scope(shown))
+    said = {warning for finding in content["findings"] for warning in finding["warnings"]}
+    said |= {f"{where}: {error}" for failure in content["failures"] for where, error in failure["errors"].items()}
+    return {
+        "shown": shown,
+        "scopes": _by_scope(shown),
+        "styles": views.styles(content),
+        "trends": list(views.metric_trends(shown)),
+        "telling_rates": {metric: rows for metric, rows in content["rates"].items() if _is_telling(metric, shown)},
+        "estimate_contests": estimate_contests(content["estimate_details"]),
+        "segments": estimate_views.segments(content["estimates"], content["estimate_details"]),
+        "other_warnings": [warning for warning in content["warnings"] if warning not in said],
+    }
+
+
+def _is_telling(metric: str, datasets: Mapping[str, Any]) -> bool:
+    return any(f"{metric}_mean" in own["metrics"] and not says_nothing(metric, own) for own in datasets.values())
 
 
 def _by_scope(datasets: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The metrics that any of the datasets has."""
+    """The metrics that say something about any of the datasets."""
     scopes: dict[str, list[str]] = {scope: [] for scope in _SCOPES}
     for metric in dict.fromkeys(metric for dataset in datasets.values() for metric in dataset["counts"]):
-        if any(f"{metric}_mean" in dataset["metrics"] for dataset in datasets.values()):
+        if _is_telling(metric, datasets):
             scopes.setdefault(metric.partition("/")[0], []).append(metric)
     return {scope: metrics for scope, metrics in scopes.items() if metrics}
+
+
+def side_by_side(columns: Sequence[str], most: int) -> list[Sequence[str]]:
+    """Columns split evenly among tables that each fit a sheet of paper."""
+    size = math.ceil(len(columns) / math.ceil(len(columns) / most))
+    return [columns[start : start + size] for start in range(0, len(columns), size)]
 
 
 def summary(value: Any) -> str:

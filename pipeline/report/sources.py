@@ -3,7 +3,7 @@
 import datetime
 import json
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -61,18 +61,21 @@ class Sources:
                     found.setdefault(name, run)
         return found
 
-    def checks(self, run: Mapping[str, Any], covered: Container[str]) -> Iterator[Mapping[str, Any]]:
-        """A run's `require:` outcomes, without those on results that were since replaced."""
+    def checks(self, run: Mapping[str, Any], covered: Container[str]) -> Iterator[tuple[str | None, Any]]:
+        """A run's `require:` outcomes, each after its dataset, without those on results that were since replaced."""
         result = run["result"]
         for check in result["require"]:
-            owner = check["check"].partition(": ")[0]
+            owners = (
+                name for name in (*result["estimates"], *result["datasets"]) if check["check"].startswith(f"{name}: ")
+            )
+            owner = next(owners, None)
             on_estimate = owner in result["estimates"]
             dataset = result["estimate_details"][owner]["dataset"] if on_estimate else owner
             replaced = on_estimate and self.results["estimates"].get(owner) != result["estimates"][owner]
-            if dataset not in result["datasets"] or (
-                dataset in covered and self.runs.get(dataset) is run and not replaced
-            ):
-                yield check
+            if dataset not in result["datasets"]:
+                yield None, check
+            elif dataset in covered and self.runs.get(dataset) is run and not replaced:
+                yield dataset, check
 
     def left_behind(self, manifest: Manifest) -> bool:
         """Whether its sweep has since run without it, as when its checkpoint was deleted."""
@@ -148,6 +151,21 @@ class Sources:
         known = self.definitions(manifest)
         return known.get(series) or known.get(re.split(r"[\[=]", series)[0]) or {}
 
+    def within_range(
+        self, interval: Sequence[float] | None, manifests: Sequence[Manifest], metric: str
+    ) -> list[float] | None:
+        """An interval over training seeds, cut to the metric's declared range, or to 0 and 1 if it is a rate."""
+        if interval is None:
+            return None
+        limits = self.definition(manifests[0], metric).get("range")
+        reaches_past = min(interval) < 0 < max(interval) or min(interval) < 1 < max(interval)
+        if limits is None and reaches_past and all(self._is_rate(manifest, metric) for manifest in manifests):
+            limits = 0, 1
+        return list(interval if limits is None else np.clip(interval, *limits).tolist())
+
+    def _is_rate(self, manifest: Manifest, metric: str) -> bool:
+        return metric in self.values(manifest) and bool(np.isin(self.present(manifest, metric), (0, 1)).all())
+
     def doubts(self, manifest: Manifest) -> list[str]:
         """The dataset's warnings, with its name."""
         own = self.summary(manifest).get("warnings", manifest.layout.warnings)
@@ -193,8 +211,25 @@ class Sources:
         return self._seeds[manifest.name]
 
 
+def entrants(manifests: Iterable[Manifest], named: Container[str]) -> list[Manifest]:
+    """Without the fresh episodes of a race's winner, which are no rival of their own, unless they are named."""
+    return [each for each in manifests if "confirms" not in each.layout.notes or each.name in named]
+
+
 def is_native(manifest: Manifest) -> bool:
     return manifest.recipe.get("vectorization") == "native"
+
+
+def origin(manifest: Manifest) -> str:
+    """As `environment`, with a log described in its own words."""
+    if subset := manifest.recipe.get("subset"):
+        return f"a subset of {subset['of']}"
+    if "env" in manifest.recipe:
+        return environment(manifest)
+    kind = "a log of one-step episodes" if manifest.steps == manifest.episodes else "a log"
+    if not (actions := manifest.layout.labels.get("action")):
+        return kind
+    return f"{kind}, with " + (f"{len(actions):,} actions" if actions[6:] else f"the actions {', '.join(actions)}")
 
 
 def environment(manifest: Manifest) -> str:

@@ -1,10 +1,10 @@
 """A comparison's outcome in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..display.estimate_words import rounded_count
-from ..display.text import counted, number, span
+from ..display.text import counted, number, with_interval
 from .candidates import Candidate
 
 TOO_CLOSE = "too close to call"
@@ -12,6 +12,25 @@ TOO_CLOSE = "too close to call"
 
 def signed(value: float | None) -> str:
     return ("+" if value and value > 0 else "") + number(value)
+
+
+def signed_with_interval(value: float | None, interval: Sequence[float] | None) -> tuple[str, str]:
+    shown, ends = with_interval(value, interval)
+    return ("+" if value and value > 0 else "") + shown, ends
+
+
+def tie(leader: str, tied: Sequence[str]) -> str:
+    names = [leader, *tied] if len(tied) < 3 else [leader, f"{len(tied)} others"]
+    return f"{', '.join(names[:-1])} and {names[-1]} are {TOO_CLOSE}"
+
+
+def unlike_checkpoints(candidates: Sequence[Candidate]) -> str | None:
+    """A warning, if sweeps were trained for different lengths. Checkpoints that were asked for by name need none."""
+    trained = [candidate for candidate in candidates if candidate.checkpoints and not candidate.is_pinned]
+    if len({candidate.checkpoints for candidate in trained}) < 2:
+        return None
+    each = "; ".join(f"{own.name} at {' or '.join(f'{step:,}' for step in own.checkpoints)}" for own in trained)
+    return f"Different checkpoints were compared: {each}. A difference may be due to the length of training."
 
 
 def percent(share: float | None) -> str:
@@ -35,16 +54,17 @@ def sentence(a: Candidate, b: Candidate, metric: str, row: Mapping[str, Any], co
         basis = f"{counted(count_b, b.unit)} against {counted(count_a, a.unit)}"
     else:
         basis = counted(count_a, f"paired {unit}") if row["paired"] else f"{counted(count_a, unit)} each"
-    tie = f"{b.name} and {a.name} are {TOO_CLOSE}"
+    close = tie(b.name, [a.name])
     if row["interval"] is None:
-        return f"{tie}: {basis} cannot give an interval, which takes at least 2 {unit}s each."
+        return f"{close}: {basis} cannot give an interval, which takes at least 2 {unit}s each."
     what = f"mean {short(metric)}"
     if len(a.tasks) > 1:
         what, basis = f"scaled {short(metric)} (interquartile mean over {len(a.tasks)} tasks)", f"{basis} a task"
-    evidence = f"{what} {signed(row['difference'])} ({confidence * 100:g}% interval {span(row['interval'])}; {basis})"
+    difference, ends = signed_with_interval(row["difference"], row["interval"])
+    evidence = f"{what} {difference} ({confidence * 100:g}% interval {ends}; {basis})"
     if row["verdict"] != TOO_CLOSE:
         return f"{b.name} is {row['verdict']} than {a.name}: {evidence}."
     if row["more_needed"] is None:
-        return f"{tie}: {evidence}. There is no sign of a difference."
+        return f"{close}: {evidence}. There is no sign of a difference."
     more = counted(rounded_count(row["more_needed"]), f"more {unit}")
-    return f"{tie}: {evidence}. About {more} each would settle it, if the difference is this large."
+    return f"{close}: {evidence}. About {more} each would settle it, if the difference is this large."
