@@ -40,10 +40,10 @@ def show_dataset(name: str, dataset: Mapping[str, Any]) -> Iterator[RenderableTy
 
 def says_nothing(metric: str, dataset: Mapping[str, Any]) -> bool:
     """Whether it is a standard metric that one step an episode fixes, or a way of ending that never happened."""
-    is_ending = metric in _ENDINGS
-    if dataset["steps"] == dataset["episodes"]:
-        return is_ending or metric == "STATISTIC/length"
-    return is_ending and dataset["metrics"].get(f"{metric}_mean") == 0
+    is_one_step, mean = dataset["steps"] == dataset["episodes"], dataset["metrics"].get(f"{metric}_mean")
+    if metric in _ENDINGS:
+        return bool(mean == 0 or (is_one_step and mean == 1))
+    return bool(is_one_step and metric == "STATISTIC/length")
 
 
 @dataclass(frozen=True)

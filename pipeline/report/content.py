@@ -87,6 +87,8 @@ def _in_order(
     alone = [finding for finding in rankings if not finding["comparison"]["comparisons"]]
     ranked = [name for finding in compared for name in finding["datasets"]]
     spreads = [grid_finding(name, grid) for name, grid in layouts.items() if not members(ranked, name)]
+    in_grids = {name for finding in spreads for name in finding["datasets"]}
+    alone = [finding for finding in alone if not in_grids.issuperset(finding["datasets"])]
     # A comparison assumes a number of episodes fixed in advance, so a race's own verdict takes its place.
     in_races = [set(finding["datasets"]) for finding in raced]
     compared = [finding for finding in compared if not any(set(finding["datasets"]) <= own for own in in_races)]
@@ -106,10 +108,12 @@ def _most_telling(rankings: Sequence[Any], checks: Sequence[Any], last: Sequence
     def in_turn(lists: Iterable[Iterable[str]]) -> list[str]:
         return [name for name in chain.from_iterable(zip_longest(*lists)) if name]
 
-    by_rank = [in_turn(side["datasets"] for side in own["comparison"]["sides"].values()) for own in rankings]
+    compared = [finding["comparison"]["sides"] for finding in rankings if finding["comparison"]["comparisons"]]
+    by_rank = [in_turn(side["datasets"] for side in sides.values()) for sides in compared]
     leaders = [names[0] for names in by_rank[: MAX_DETAILED // 2]]
     failing = [check["dataset"] for check in checks if not check["passed"] and check["dataset"]]
-    return list(dict.fromkeys([*leaders, *failing, *in_turn(by_rank), *last]))[:MAX_DETAILED]
+    alone = in_turn(finding["datasets"] for finding in rankings if not finding["comparison"]["comparisons"])
+    return list(dict.fromkeys([*leaders, *failing, *in_turn(by_rank), *alone, *last]))[:MAX_DETAILED]
 
 
 def _rankings(

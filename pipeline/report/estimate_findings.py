@@ -100,8 +100,9 @@ def _evidence(name: str, entry: Mapping[str, Any], estimator: str, about: Mappin
     value, ends = with_interval(entry["v_target"], joint(entry, "interval"))
     gain, gain_ends = signed_with_interval(entry["v_delta"], joint(entry, "delta_interval"))
     kind = "discounted value" if about["gamma"] < 1 and not about.get("one_step") else "value"
+    level = f"{about['confidence'] * 100:g}%" + (" joint" if joint(entry, "interval") != entry["interval"] else "")
     yield (
-        f"The {kind} of {name} is {value} ({about['confidence'] * 100:g}% interval {ends}) against "
+        f"The {kind} of {name} is {value} ({level} interval {ends}) against "
         f"{number(entry['v_behavior'])}, a difference of {gain} ({gain_ends}). "
         f"The estimator is {estimator_name(estimator, about)}, which is trusted here."
     )

@@ -44,10 +44,10 @@ def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criter
         value, ends = with_interval(about["value"], about["interval"])
         statistic = "an interquartile mean scaled" if answer["bounds"] else "a mean"
         headline = f"{leader} has {statistic} {short(criterion.metric)} of {value}"
-        interval = f", its {criterion.confidence * 100:g}% interval is {ends}"
-        lines = [
-            f"From {counted(about['units'], about['unit'])}{interval if about['interval'] else ' there is no interval'}."
-        ]
+        interval = (
+            f"its {criterion.confidence * 100:g}% interval is {ends}" if about["interval"] else "there is no interval"
+        )
+        lines = [f"From {counted(about['units'], about['unit'])}, {interval}."]
     else:
         headline = _headline(order, criterion)
         lines = [pair["sentence"] for pair in answer["comparisons"]]

@@ -111,7 +111,7 @@ def summary(value: Any) -> str:
 
 def breakable(name: str) -> Markup:
     """A name that may wrap between its parts."""
-    return Markup("<wbr>").join(re.split(r"(?<=[/,\[])", printable(name)))
+    return Markup("<wbr>").join(re.split(r"(?<=[/,\[_])", printable(name)))
 
 
 def indented(value: Any, most: int = 20_000) -> str:

@@ -7,7 +7,7 @@ from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...tasks.batches.segments import label_order
-from ..display.text import number
+from ..display.text import span
 from .candidates import Candidate, Roles, candidate_of, contender, sweep_tags
 from .comparison import Criterion
 from .sources import Sources, environment, origin
@@ -140,12 +140,12 @@ def grids(
 
 def grid_finding(name: str, grid: Mapping[str, Any]) -> dict[str, Any]:
     def where(cell: Mapping[str, Any]) -> str:
-        column = f", {grid['columns_by']} {cell['column']}" if grid["columns_by"] else ""
-        return f"{grid['rows_by']} {cell['row']}{column}"
+        column = f", {grid['columns_by']}={cell['column']}" if grid["columns_by"] else ""
+        return f"{grid['rows_by']}={cell['row']}{column}"
 
     low, high = (pick(grid["cells"], key=lambda cell: cell["value"]) for pick in (min, max))
     return {
-        "headline": f"The mean {short(grid['metric'])} of {name} runs from {number(low['value'])} to {number(high['value'])}",
+        "headline": f"The mean {short(grid['metric'])} of {name} runs from {span([low['value'], high['value']])}",
         "about": f"A grid of {len(grid['cells'])} cells",
         "lines": [f"It is lowest at {where(low)}, and highest at {where(high)}."],
         "grid": name,

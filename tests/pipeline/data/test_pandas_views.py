@@ -40,6 +40,11 @@ def test_results_become_tables(run):
     assert result.to_pandas()[key].to_dict() == {
         name: entry["metrics"][key] for name, entry in result["datasets"].items()
     }
+    assert (
+        result.to_pandas().loc["a", [f"{key}_low", f"{key}_high"]].tolist() == result["datasets"]["a"]["intervals"][key]
+    )
+    gain = result.to_pandas("estimates").loc[("e", "pdis"), ["delta_low", "delta_high"]].tolist()
+    assert gain == result["estimates"]["e"]["pdis"]["delta_interval"]
     interval = result["estimates"]["e"]["pdis"]["interval"]
     assert result.to_pandas("estimates").loc[("e", "pdis"), ["low", "high"]].tolist() == interval
     assert (

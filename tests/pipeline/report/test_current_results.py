@@ -60,3 +60,42 @@ def test_a_difference_over_shared_episodes_gives_their_means(folder):
     assert pair["sentence"].endswith("On those shared episodes, short has 4 and long 2.")
     with pytest.raises(TypeError, match="to_pandas"):
         rb.open_dataset("runs", "long")["reward"]
+
+
+def test_a_refused_job_is_a_failure_until_it_runs_again(folder, cli):
+    job = {"store": "runs", "datasets": {"a": lottery(0.5, episodes=4)}}
+    rb.run(job)
+    with pytest.raises(rb.InputError):
+        rb.run(job | {"datasets": {"a": lottery(0.5, policy="contests:gone")}})
+    rb.run(job | {"datasets": {"b": lottery(0.5, episodes=4)}})
+    [failure] = rb.report("runs")["failures"]
+    assert (failure["older"], "gone" in str(failure["errors"])) == (["a"], True)
+    assert "these are from before it: a." in cli("table", "runs").stderr
+    assert rb.report("runs", "b")["failures"] == []
+    rb.run(job)
+    assert rb.report("runs")["failures"] == []
+
+
+def test_datasets_tagged_with_a_step_form_one_curve(folder):
+    tags = {f"eval-{step}-v2": {"step": step} for step in (200, 100, 1000)}
+    result = rb.run({"store": "runs", "datasets": {n: lottery(0.5, episodes=4, tags=own) for n, own in tags.items()}})
+    [curves] = rb.report("runs")["curves"]["PERFORMANCE/return"].values()
+    assert {name: [point["step"] for point in own] for name, own in curves.items()} == {"eval-*-v2": [100, 200, 1000]}
+    assert result.to_pandas()["step"].tolist() == [200, 100, 1000]
+
+
+def test_compare_says_when_methods_trained_for_different_lengths(folder):
+    for name in ("a/seed=0,step=1M", "a/seed=1,step=1M", "a/seed=0,step=50k", "a/seed=1,step=50k", "b/seed=0,step=50k"):
+        put("runs", name, [len(name), 1.0])
+    assert "a at 1,000,000; b at 50,000" in " ".join(rb.compare("runs", "a", "b")["warnings"])
+    assert "Different checkpoints" not in " ".join(rb.compare("runs", "a/step=50k", "b")["warnings"])
+
+
+def test_a_subset_is_not_ranked_against_its_parent(folder):
+    datasets = {"a": lottery(0.5), "calm": {"subset": "a", "where": {"info.crash": False}}}
+    rb.run({"store": "runs", "datasets": datasets})
+    findings = rb.report("runs")["findings"]
+    assert [(finding["datasets"], "subset of a" in finding["about"]) for finding in findings] == [
+        (["a"], False),
+        (["calm"], True),
+    ]

@@ -1,48 +1,21 @@
 import json
-import shutil
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from browsing import PHONE, faults_of_layout, plotted, visiting
 from contests import HOSTILE, lottery, put
-from playwright.sync_api import sync_playwright
 
 import rollbook as rb
 from rollbook.pipeline.report.episodes import MAX_POINTS, thinned
 
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
-ALL_DRAWN = "[...document.querySelectorAll('.chart')].every(c => !c.checkVisibility() || c.querySelector('.main-svg'))"
-
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture
 def opened(browser, folder):
-    """Opens report.html. Any console message, error, dialog or request then fails the test."""
-    page, faults, address = browser.new_page(), [], (folder / "report.html").as_uri()
-    page.set_default_timeout(120_000)
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda fault: faults.append(fault))
-    page.on("request", lambda request: request.url == address or faults.append(request))
-
-    def opened():
-        page.goto(address)
-        page.wait_for_function(f"() => {ALL_DRAWN}")
-        return page
-
-    yield opened
-    page.close()
-    assert not faults
+    with ExitStack() as pages:
+        yield lambda: pages.enter_context(visiting(browser, folder / "report.html"))
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +38,15 @@ def ran(tmp_path_factory):
     return store, rb.run(job, store=store).to_dict()
 
 
-def plotted(page, selector):
-    """The series of a chart, once it is drawn."""
-    return page.locator(f"{selector} .js-plotly-plot:visible").first.evaluate("plot => plot.data")
+def drawn(page, selector):
+    """The interval and the value of a chart's first row, read off its axis as a reader would."""
+    chart = page.locator(f"{selector} .dots").first
+    ticks = chart.locator(".axis span").all()
+    places = [tick.bounding_box()["x"] + tick.bounding_box()["width"] / 2 for tick in ticks]
+    scale = np.poly1d(np.polyfit(places, [float(tick.inner_text().rstrip("%")) for tick in ticks], 1))
+    bar, dot = (chart.locator(mark).first.bounding_box() for mark in (".bar", ".dot"))
+    read = scale([bar["x"], bar["x"] + bar["width"], dot["x"] + dot["width"] / 2])
+    return pytest.approx(read.tolist(), abs=1.5 * scale[1])
 
 
 def test_the_page_shows_what_the_json_says(ran, cli, opened):
@@ -90,28 +69,27 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
     for estimator, estimate in result["estimates"]["near"].items():
         shown = page.inner_text(f"[data-estimate=near][data-estimator={estimator}]")
         assert float(shown) == pytest.approx(estimate["v_target"], rel=1e-3)
-    assert plotted(page, "#estimates")[0]["x"] == result["estimates"]["near"]["pdis"]["interval"]
+    pdis = result["estimates"]["near"]["pdis"]
+    assert [*pdis["interval"], pdis["v_target"]] == drawn(page, "#estimates")
 
     high = result["datasets"]["high"]
-    bar, dot = plotted(page, "#answer")[:2]
-    assert bar["x"] == pytest.approx(high["intervals"]["PERFORMANCE/return_mean"])
-    assert dot["x"] == pytest.approx([high["metrics"]["PERFORMANCE/return_mean"]])
-    assert plotted(page, "#rates")[2]["x"] == pytest.approx(high["intervals"]["SAFETY/crash_rate_mean"])
+    for where, key, factor in (("#answer", "PERFORMANCE/return_mean", 1), ("#rates", "SAFETY/crash_rate_mean", 100)):
+        assert [factor * each for each in (*high["intervals"][key], high["metrics"][key])] == drawn(page, where)
 
     returns = np.array([episode["reward"].sum() for episode in rb.open_dataset(store, "low")])
     counts = np.histogram(returns, content["distributions"]["low"]["edges"])[0]
     assert plotted(page, "#distributions")[0]["y"] == pytest.approx(counts / 400, abs=1 / 399)
     assert page.locator("#distributions .chart").first.locator(".bars .point").count() == len(counts)
     ends = [line["y"][-1] for line in plotted(page, "#episodes")]
-    assert ends == pytest.approx(np.sort(returns)[[-1, -2, -3, 2, 1, 0]], rel=1e-5)
+    assert ends == pytest.approx(np.sort(returns)[[0, 1, 2, -3, -2, -1]], rel=1e-5)
 
     assert result["estimates"]["far"]["tis"]["reasons"][0] in page.inner_text("#estimates")
     page.locator("#episodes select:visible").last.select_option("obs[1]")
     assert plotted(page, "#episodes")[0]["y"] == [0, 1, 2, 3, 4]
     assert HOSTILE.replace("\x1b", "\\x1b") in page.inner_text("#metrics")
 
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
+    page.set_viewport_size(PHONE)
+    assert faults_of_layout(page) == []
 
 
 def test_odd_stores_render_and_names_stay_text(opened):
@@ -127,7 +105,7 @@ def test_odd_stores_render_and_names_stay_text(opened):
     rb.report("runs")
     page = opened()
     assert page.inner_text("h1") == f"{name}, plain and ppo are too close to call"
-    assert page.locator("#answer .annotation-text").first.text_content().startswith(name)
+    assert page.locator("#answer .dots .name").first.text_content() == name
     assert page.locator("main a:not(nav a), main b, main img").count() == 0
     assert "open has no finished episode" in page.inner_text(".warnings")
     curve = plotted(page, "#curves")[2]

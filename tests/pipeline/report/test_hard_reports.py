@@ -1,0 +1,190 @@
+"""Studies on which a report could mislead, in a browser at 390 px and in print."""
+
+import re
+import shlex
+
+import hard_reports
+import pytest
+from browsing import PHONE, faults_of_layout, plotted, printed, rows, visiting
+from hard_reports import LONG
+
+import rollbook as rb
+
+pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+
+WINNER, TWIN = LONG.format("batchnorm"), LONG.format("dropout")
+
+
+def study(make):
+    """A fixture with the page open on a phone. It also has the study's `folder`, and what `make` returned."""
+
+    @pytest.fixture(scope="module")
+    def opened(browser, tmp_path_factory):
+        folder = tmp_path_factory.mktemp(make.__name__)
+        made = make(folder)
+        rb.report(folder / "runs", output=folder / "report.html")
+        with visiting(browser, folder / "report.html", viewport=PHONE) as page:
+            page.folder, page.made = folder, made
+            yield page
+
+    return opened
+
+
+broken, crowded, shop, swept = map(
+    study, (hard_reports.broken, hard_reports.crowded, hard_reports.shop, hard_reports.swept)
+)
+
+
+def is_on_first_screen(page, selector):
+    return page.locator(selector).first.bounding_box()["y"] < PHONE["height"] / 2
+
+
+def test_a_failure_comes_first_and_older_results_are_marked(broken):
+    assert broken.inner_text("h1") == "The latest run failed"
+    assert "OSError: no <weights>" in broken.inner_text(".alarm")
+    assert is_on_first_screen(broken, ".alarm pre")
+    assert "✓ passed" not in broken.inner_text("main")
+    assert "older: passed before the latest run" in broken.inner_text("#passed-checks")
+    for section in ("answer", "metrics", "distributions", "rates", "estimates", "episodes"):
+        assert "older result" in broken.inner_html(f"#{section}")
+
+
+def test_unreliable_estimates_and_tiny_weights_cannot_be_misread(broken, shop):
+    look = "value => ['fontStyle', 'color', 'textDecorationLine'].map(key => getComputedStyle(value)[key])"
+    doubted, trusted = (page.locator("[data-estimate]").first.evaluate(look) for page in (broken, shop))
+    assert all(one != other for one, other in zip(doubted, trusted, strict=True))
+    assert all(row.endswith("unreliable") for row in rows(broken, "#estimates"))
+    # Each of the 60-step episodes took an action that the target all but never does, many times over.
+    long = sum(episode.steps == 60 for episode in rb.open_dataset(broken.folder / "runs", "walker"))
+    count = re.search(r"open bin. It holds (\d+) episodes below 3e-08", broken.inner_text(".open-bin"))[1]
+    assert long <= int(count) < 30
+    assert shop.locator(".open-bin").count() == 0
+
+
+def test_the_worst_episode_is_first_and_fills_a_chart(broken):
+    assert "(worst)" in broken.locator("#episodes tbody th").first.inner_text()
+    [line] = plotted(broken, "#episodes")
+    assert line["y"] == [1, 2, 3]
+    assert broken.locator("#episodes .js-plotly-plot").first.evaluate("plot => plot.layout.xaxis.range[1]") < 3
+
+
+def test_the_replay_command_says_what_to_fill_in(broken, cli):
+    assert "Replace JOB with the path of the job file" in broken.inner_text(".replay")
+    words = shlex.split(broken.inner_text(".replay code"))
+    replayed = cli(*(broken.folder / "job.yaml" if word == "JOB" else word for word in words[1:]))
+    assert (replayed.returncode, "all 3 steps match" in replayed.stdout) == (0, True)
+
+
+def test_five_targets_make_one_ranking_best_first(shop):
+    assert shop.inner_text("h1") == "By estimate, model is the best of the 5 targets ranked"
+    assert shop.locator(".finding", has_text="By estimate").count() == 1
+    names, values = zip(*((row.split()[0], float(row.split()[1])) for row in rows(shop, "#answer")), strict=True)
+    log = shop.made
+    assert (names[0], names[-1], len(names)) == ("model", "all_none", 5)
+    assert values == tuple(sorted(values, reverse=True))
+    assert values[0] == pytest.approx(log["reward"][log["action"] == log["plan"]].mean(), rel=1e-3)
+    assert "joint interval" in shop.inner_text("#answer figcaption")
+    assert "This assumes that the logged probabilities are true" in shop.inner_text(".finding")
+    assert shop.locator(".estimate h3").first.inner_text() == "launch/model"
+
+
+def test_a_one_step_log_is_shown_in_its_own_words(shop):
+    log, text = shop.made, shop.inner_text("main")
+    assert not re.search(r"gamma|Discrete|\btis\b|termination_rate", text)
+    assert "SNIPS" in text
+    assert shop.locator("#episodes .chart").count() == 0
+    worst = log.loc[log["reward"].idxmin()]
+    first = shop.locator("#episodes tbody tr").first.locator("th, td").all_inner_texts()
+    assert first[:2] == [f"{worst['episode']} (worst)", worst["action"]]
+    table = [row.split("\t") for row in shop.locator(".actions table").first.locator("tr").all_inner_texts()]
+    assert table[0][:3] == ["action", "shop (logged)", "model"]
+    assert {row[0] for row in table[1:]} == set(hard_reports.ARMS)
+    for action, logged, model, *_ in table[1:]:
+        expected = [100 * (log[column] == action).mean() for column in ("action", "plan")]
+        assert [float(share.rstrip("%")) for share in (logged, model)] == pytest.approx(expected, abs=0.06)
+
+
+def test_gains_by_segment_and_trends_by_week(shop):
+    log = shop.made.assign(week=shop.made["time"].dt.to_period("W"))
+    means = log[log["country"] == "US"].groupby(["action", "week"])["reward"].mean()
+    france, states = plotted(shop, "#estimates")
+    assert (states["name"], states["y"]) == ("country=US", pytest.approx((means["sms"] - means["email"]).tolist()))
+    assert france["y"] == pytest.approx([0, 0, 0])
+    assert f"country=US, week=2026-11-09 +{states['y'][1]:.4g}" in " ".join(rows(shop, ".estimate"))
+    assert plotted(shop, "#trends")[0]["y"] == pytest.approx(log.groupby("week")["reward"].mean().tolist())
+
+
+def test_leaders_and_failures_come_first_and_the_rest_are_named(crowded):
+    assert is_on_first_screen(crowded, "#failed-checks")
+    assert WINNER in crowded.inner_text("#failed-checks")
+    assert crowded.locator("[data-dataset]").first.get_attribute("data-dataset") == WINNER
+    for section in ("distributions", "episodes"):
+        assert crowded.locator(f"#{section} h3").first.text_content() == WINNER
+    assert "Left out: policy0, policy1, smoke." in crowded.inner_text("#left-out")
+    assert rows(crowded, "#answer")[-1] == "smoke 500 not ranked: one episode"
+    assert "off the chart" in crowded.locator("#answer .row.doubted").inner_text()
+
+
+def test_values_are_whole_and_lie_within_their_rounded_intervals(crowded):
+    first, second, third, *_ = rows(crowded, "#answer")
+    assert (first.split()[:2], third.split()[0]) == ([WINNER, "89.45"], TWIN)
+    _, value, low, _, high = second.split()
+    assert float(low) < float(value) < float(high) < float(low) + 0.001
+
+
+def test_checkpoints_are_neither_rounded_nor_hidden(swept):
+    [curve] = [line for line in plotted(swept, "#curves") if line.get("name") == TWIN]
+    assert (curve["x"], curve["y"]) == ([0.5, 1, 1.5, 2], pytest.approx([0.6, 1.1, 1.6, 2.1]))
+    assert all(note.endswith("3 runs") for note in curve["hovertext"])
+    assert swept.inner_text("h1").endswith("at different checkpoints")
+    assert f"{TWIN} at 2; {WINNER} at 40." in swept.inner_text(".finding .caution")
+
+
+def test_a_method_has_one_style_and_a_rates_band_stays_in_range(swept):
+    def series(where):
+        figures = swept.eval_on_selector_all(f"{where} script", "all => all.map(one => JSON.parse(one.textContent))")
+        return [line for figure in figures for line in figure["data"]]
+
+    lines = [line for line in series("#curves") + series("#answer") if "name" in line]
+    styles = {(line["name"], line["line"]["color"], line["line"]["dash"]) for line in lines}
+    assert len(lines) > 6
+    assert len(styles) == len({style[1:] for style in styles}) == 3
+    assert {TWIN, WINNER} <= set(swept.locator("#curves .legend .name:visible").all_inner_texts())
+    heights = [y for line in series("#curves .panel:has(h3:text('success_rate'))") for y in line["y"]]
+    assert (min(heights) >= 0, max(heights)) == (True, 1)
+
+
+def test_a_grid_is_a_heat_map(swept):
+    assert swept.locator("#grids th").all_inner_texts() == ["g", "wind=0", "wind=1", "5", "10", "20"]
+    assert swept.locator("#grids .value").all_inner_texts() == ["-5", "-6", "-10", "-11", "-20", "-21"]
+    colors = swept.eval_on_selector_all("#grids td", "all => all.map(one => getComputedStyle(one).backgroundColor)")
+    strengths = [float(color.rstrip(")").split()[-1]) for color in colors]
+    assert strengths == sorted(set(strengths), reverse=True)
+
+
+def test_the_dark_theme_is_dark_and_its_text_light(swept):
+    def brightness(selector, key):
+        color = swept.locator(selector).first.evaluate(f"one => getComputedStyle(one).{key}")
+        return sum(map(int, re.findall(r"\d+", color)[:3])) / 765
+
+    swept.emulate_media(color_scheme="dark")
+    assert brightness(".card", "backgroundColor") < 0.2
+    assert min(brightness("h1", "color"), brightness("#curves .xtick text", "fill")) > 0.6
+    swept.emulate_media(color_scheme="light")
+    assert brightness(".card", "backgroundColor") == 1
+
+
+@pytest.mark.parametrize("name", ["broken", "crowded", "shop", "swept"])
+def test_nothing_is_cut_on_a_phone_and_all_of_it_prints(name, request):
+    page = request.getfixturevalue(name)
+    assert faults_of_layout(page) == []
+    text, faults = printed(page, page.folder / "report.pdf")
+    assert faults == []
+    wanted = page.locator("h1, h2, h4, .value, .line, [data-metric], .replay code").all_text_contents()
+    titles = page.eval_on_selector_all(".chart script", "all => all.map(one => JSON.parse(one.textContent).layout)")
+    wanted += [layout["xaxis"]["title"]["text"] for layout in titles]
+    # A page may end within a paragraph, and then a table's header or the next column comes between its lines.
+    words = [word for each in wanted for word in re.findall(r"[\w.]+", each)]
+    assert {word for word in set(words) if text.count(word) < words.count(word)} == set()
+    assert page.locator(".chart .main-svg:first-child").count() == len(titles)
+    assert page.locator("#answer details[open]").count() == 0

@@ -1,0 +1,129 @@
+"""Studies on which a report could mislead. Each function fills a store in the folder that it is given."""
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+from contests import lottery, put
+
+import rollbook as rb
+
+LONG = "resnet50-with-a-very-long-name-{}-and-an-equally-long-tail-v2"
+ARMS = ["email", "none", "sms", "push", "<b>call</b>"]
+
+
+def spread(mean, count=20, scale=1.0):
+    """Returns with exactly this mean."""
+    return mean + scale * np.linspace(-1, 1, count)
+
+
+def measured(store, *names, **sections):
+    return rb.reprocess({"datasets": {name: lottery(0) for name in names}, **sections}, store=store)
+
+
+def crowded(folder):
+    """15 datasets. The last wins and fails a check, and one of a single episode scores higher still."""
+    returns = {f"policy{number}": spread(50 + number) for number in range(11)}
+    returns |= {LONG.format("dropout"): spread(70), "exact": spread(80.123456, scale=0.001), "smoke": [500.0]}
+    returns[LONG.format("batchnorm")] = spread(89.45)
+    for name, own in returns.items():
+        put(folder / "runs", name, own)
+    gates = [
+        {"dataset": name, "metric": "PERFORMANCE/return_mean", "at_most": 85} for name in returns if name != "smoke"
+    ]
+    measured(folder / "runs", *returns, require=gates)
+
+
+def swept(folder):
+    """Two methods with near names and unequal training, on a second task too, and a grid."""
+    short, long = LONG.format("dropout"), LONG.format("batchnorm")
+    for name, steps, task in ((short, (0.5, 1.0, 1.5, 2.0), "A"), (long, (1.0, 40.0), "A"), ("solo", (1, 2), "B")):
+        for seed in range(3):
+            for step in steps:
+                ended = np.arange(20) < (20, 19, 12)[seed]
+                returns, recipe = spread(step + seed / 10), {"env": {"id": f"{task}-v0"}}
+                columns = {"terminated": ended, "truncated": ~ended}
+                put(folder / "runs", f"{name}/seed={seed},step={step}", returns, recipe=recipe, **columns)
+    for g in (20, 5, 10):
+        for wind in (0, 1):
+            recipe = {"env": {"id": "C-v0", "kwargs": {"g": g, "wind": wind}}}
+            put(folder / "runs", f"robust/g={g},wind={wind}", spread(-g - wind), recipe=recipe)
+    metrics = {"success_rate": {"of": "terminated", "single_episode": "last"}}
+    measured(folder / "runs", short, long, "solo", "robust", metrics=metrics)
+
+
+def shop(folder):
+    """A one-step log with five targets, of which the last is the best. Its gain is in the US alone."""
+    rng, count = np.random.default_rng(0), 6000
+    country, arm = rng.choice(["US", "FR"], count), rng.choice(ARMS, count)
+    plan = np.where(country == "US", "sms", "email")
+    log = {
+        "episode": [f"order-{number:04}" for number in rng.permutation(count)],
+        "time": (pd.Timestamp("2026-11-02") + pd.to_timedelta(rng.random(count) * 21, unit="D")).floor("s"),
+        "country": country,
+        "action": arm,
+        "reward": rng.normal(1 + 2.0 * (arm == plan) - (arm == "none")),
+        "plan": plan,
+        "prob": 0.2,
+    }
+    pd.DataFrame(log).to_csv(folder / "shop.csv", index=False)
+    targets = {f"all_{arm}": {"action": arm} for arm in ("none", "push", "email", "sms")}
+    launch = {"dataset": "shop", "targets": targets | {"model": {"action_column": "plan"}}, "baseline": "all_email"}
+    job = {
+        "datasets": {
+            "shop": {"source": {"path": str(folder / "shop.csv"), "columns": {"obs": "country", "time": "time"}}}
+        },
+        "metrics": {"sales": {"of": "reward", "by": {"time": "week"}}},
+        "estimates": {
+            "launch": launch | {"by": ["country", {"time": "week"}], "estimators": ["tis", "pdis", "snpdis"]}
+        },
+    }
+    rb.run(job, store=folder / "runs")
+    return pd.DataFrame(log)
+
+
+class Tightrope(gymnasium.Env):
+    """A step pays 1. One episode in five falls after three steps, and the rest last sixty."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 3 if self.np_random.random() < 0.2 else 60
+        return 0, {}
+
+    def step(self, action):
+        self.left -= 1
+        return 0, 1.0, self.left == 0, False, {}
+
+
+WALKER = """\
+import numpy as np
+import rollbook as rb
+
+def make():
+    return act
+
+def act(obs):
+    return rb.Categorical(probs=np.full((len(obs), 2), 0.5))
+"""
+
+JOB = """\
+store: runs
+datasets:
+  walker: {env: {factory: "hard_reports:Tightrope"}, policy: "walker:make", episodes: 30}
+estimates:
+  far: {dataset: walker, target: {factory: "contests:coin", kwargs: {p: 0.001}}, estimators: [tis, snpdis]}
+require:
+  - {dataset: walker, metric: PERFORMANCE/return_mean, at_least: 10}
+"""
+
+
+def broken(folder):
+    """A job passes its gate. Then its policy is broken, and it runs again."""
+    (folder / "job.yaml").write_text(JOB)
+    (folder / "walker.py").write_text(WALKER)
+    assert rb.run(folder / "job.yaml").passed
+    (folder / "walker.py").write_text(WALKER.replace("return rb.", "raise OSError('no <weights>')  # "))
+    with pytest.raises(rb.RollbookError):
+        rb.run(folder / "job.yaml")
