@@ -30,7 +30,8 @@ _FAULTS_OF_LAYOUT = """() => {
             faults.push('broken: ' + text.data);
     }
     const boxes = shown('.main-svg:first-child, .dots, table').map(e => e.getBoundingClientRect());
-    const overlap = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
+    const overlap = (a, b) =>
+        a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
     boxes.forEach((a, place) => boxes.slice(0, place).some(b => overlap(a, b)) && faults.push('overlap at ' + a.top));
     return faults;
 }"""

@@ -55,7 +55,7 @@ def test_unreliable_estimates_and_tiny_weights_cannot_be_misread(broken, shop):
     assert all(one != other for one, other in zip(doubted, trusted, strict=True))
     assert all(row.endswith("unreliable") for row in rows(broken, "#estimates"))
     # Each of the 60-step episodes took an action that the target all but never does, many times over.
-    long = sum(episode.steps == 60 for episode in rb.open_dataset(broken.folder / "runs", "walker"))
+    long = sum(len(episode["reward"]) == 60 for episode in rb.open_dataset(broken.folder / "runs", "walker"))
     count = re.search(r"open bin. It holds (\d+) episodes below 3e-08", broken.inner_text(".open-bin"))[1]
     assert long <= int(count) < 30
     assert shop.locator(".open-bin").count() == 0

@@ -15,7 +15,7 @@ import rollbook as rb
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
 
 MEANS = {"ppo": {"hop": 10, "walk": 1}, "sac": {"hop": 10.1, "walk": 5}, "td3": {"hop": 3, "walk": 2}}
-SEEDS = (-0.3, 0.1, 0.2)
+SEEDS = (-0.3, 0, 0.3)
 NASTY = "=1+1|*a*_b_ <i>$x$ [y](z) `c` &amp; \\"
 
 

@@ -76,8 +76,8 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
     for where, key, factor in (("#answer", "PERFORMANCE/return_mean", 1), ("#rates", "SAFETY/crash_rate_mean", 100)):
         assert [factor * each for each in (*high["intervals"][key], high["metrics"][key])] == drawn(page, where)
 
-    returns = np.array([episode["reward"].sum() for episode in rb.open_dataset(store, "low")])
-    counts = np.histogram(returns, content["distributions"]["low"]["edges"])[0]
+    returns = np.array([episode["reward"].sum() for episode in rb.open_dataset(store, "high")])
+    counts = np.histogram(returns, content["distributions"]["high"]["edges"])[0]
     assert plotted(page, "#distributions")[0]["y"] == pytest.approx(counts / 400, abs=1 / 399)
     assert page.locator("#distributions .chart").first.locator(".bars .point").count() == len(counts)
     ends = [line["y"][-1] for line in plotted(page, "#episodes")]
