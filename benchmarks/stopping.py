@@ -138,8 +138,15 @@ def precision(rng):
         )
 
 
+def skew(rng):
+    """The case whose error rate is nearest to 5%, with five times the studies."""
+    draw, _ = EQUALS[name := "lognormal against a constant"]
+    splits = [BEATEN in race(draw(rng))[0].status.values() for _ in range(5 * STUDIES)]
+    yield share(f"Equal policies split: {name}", splits, at_most=0.05)
+
+
 def rows():
-    for number, part in enumerate((errors, beside_step, twenty, confirming, precision)):
+    for number, part in enumerate((errors, beside_step, twenty, confirming, precision, skew)):
         if part.__name__ in sys.argv[3:] or not sys.argv[3:]:
             yield from part(np.random.default_rng([SEED, number]))
 

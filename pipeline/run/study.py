@@ -11,6 +11,7 @@ from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.keys import content_key
 from ...storage.manifest import Manifest
 from ...storage.names import belongs, family
+from ...tasks.reducers.metric import RETURN
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.statistics import stopping
 from ...tasks.statistics.looks import STOPPED, Looks
@@ -164,6 +165,8 @@ class Study:
             about = {"status": rule.status.get(name, stopping.FAILED), "beaten_by": rule.beaten_by.get(name)}
             candidates[name] = about | {"mean": last["mean"], "interval": last["interval"], "looks": looks}
         is_rate = all(np.isin(own[~np.isnan(own)], (0, 1)).all() for own in self._values.values())
+        # A return that has always been 0 may yet be a rare loss.
+        is_rate &= self._metric != RETURN.name or any(np.nansum(own) for own in self._values.values())
         raised = (text for name in published for text in self.candidates[name].notes.get("warnings", {}).values())
         return {
             "until": "best" if section.half_width is None else "half_width",

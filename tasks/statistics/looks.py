@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Looks:
     most: int
     anytime: bool = False
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, ...]:
         """The number of episodes at each look."""
         counts, count = [], FIRST_LOOK

@@ -23,7 +23,7 @@ class Dice(gymnasium.Env):
 
     def step(self, action):
         STEPS.append(self.start)
-        if self.breaks and self.luck > 2:
+        if self.breaks and self.luck > 1:
             raise RuntimeError("the simulator broke")
         reward = payoff(self.start, float(action[0]))
         if self.reporter:

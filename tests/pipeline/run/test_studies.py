@@ -80,18 +80,17 @@ def test_stored_episodes_change_no_outcome(folder):
     assert from_stored["stop"]["pick"]["episodes"] == played({"a": 0, "b": 0.75}, 60)
 
 
-@pytest.mark.cluster
 def test_a_cluster_changes_no_outcome(folder, client):
-    study = job(folder, {"a": racer(0, 60), "b": racer(0.75, 60)})
+    study = job(folder, {"a": racer(0, 26), "b": racer(0.125, 26)})
     assert rb.run(study, store=folder / "other", cluster=client)["stop"] == rb.run(study)["stop"]
 
 
 def test_recorded_errors_keep_the_pairs_and_are_warned_of(folder):
-    study = job(folder, {"a": racer(0), "b": racer(0.5, breaks=True) | {"on_error": "record"}})
+    study = job(folder, {"a": racer(0), "b": racer(2, breaks=True) | {"on_error": "record"}})
     with pytest.warns(rb.RollbookWarning):
         stop = rb.run(study)["stop"]["pick"]
     seeds = reset_seeds(0, np.arange(stop["episodes"]["b"])).tolist()
-    kept = [payoff(seed, 0.5) for seed in seeds if np.random.default_rng(seed).normal() <= 2]
+    kept = [payoff(seed, 2) for seed in seeds if np.random.default_rng(seed).normal() <= 1]
     assert stop["candidates"]["b"]["mean"] == pytest.approx(np.mean(kept))
     assert stop["warnings"][0].startswith(f"{len(seeds) - len(kept)} of the {len(seeds)} episodes of b")
 
