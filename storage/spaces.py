@@ -6,6 +6,7 @@ A space is one of:
     {"type": "Discrete", "n": ..., "start": ..., "dtype": ...}
     {"type": "MultiDiscrete", "nvec": [...], "start": [...], "shape": [...], "dtype": ...}
     {"type": "MultiBinary", "shape": [...], "dtype": ...}
+    {"type": "Text", "dtype": "T"}, with min_length, max_length and charset if they are known
     {"type": "Dict", "spaces": {name: space}}
     {"type": "Tuple", "spaces": [space]}
 
@@ -67,6 +68,11 @@ def is_continuous(leaf: Space) -> bool:
     return np.dtype(leaf["dtype"]).kind == "f"
 
 
+def is_text(leaf: Space) -> bool:
+    """Whether values are strings, which have no bounds."""
+    return bool(leaf["type"] == "Text")
+
+
 def children(space: Space) -> list[tuple[Any, Space]] | None:
     """The (key, space) pairs of a Dict or Tuple; None for a leaf."""
     if space["type"] == "Dict":
@@ -115,4 +121,6 @@ def show(space: Space) -> str:
         return f"Discrete({space['n']}{start})"
     if space["type"] == "MultiDiscrete":
         return f"MultiDiscrete({space['nvec']})"
+    if is_text(space):
+        return "Text"
     return f"{space['type']}({shape_of(space)}, {space['dtype']})"

@@ -10,13 +10,9 @@ from gymnasium import spaces as gym
 from ...storage import spaces
 from ...storage.batch import Array
 from ...storage.errors import InputError
-from ...storage.spaces import Space
+from ...storage.spaces import Space, is_text
 
 _TEXT: dict[str, Any] = {"type": "Text", "dtype": "T"}  # NumPy's code for strings of any length.
-
-
-def is_text(leaf: Space) -> bool:
-    return bool(leaf["type"] == "Text")
 
 
 def as_text(values: Any) -> Array:

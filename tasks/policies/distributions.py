@@ -13,8 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...storage.batch import Array, Floats
-from ...storage.spaces import Space, bounds, is_continuous, shape_of
-from ..batches.spaces import is_text
+from ...storage.spaces import Space, bounds, is_continuous, is_text, shape_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,7 @@ import numpy as np
 from ...storage.batch import Array, Bools, Ints
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.keys import content_key
-from ...storage.spaces import Space, bounds, flatten, leaves, show
-from ..batches.spaces import is_text
+from ...storage.spaces import Space, bounds, flatten, is_text, leaves, show
 from ..batches.views import Views, views_of
 from ..usercode.code import Code, user_traceback
 from .chunks import read_chunk

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...storage.errors import InputError
-from ...storage.spaces import Space, bounds, children, is_continuous, map_leaves, shape_of, show
-from ..batches.spaces import describe, is_text
+from ...storage.spaces import Space, bounds, children, is_continuous, is_text, map_leaves, shape_of, show
+from ..batches.spaces import describe
 
 _AS_GOOD_AS_INFINITE = 1e30  # Gym wrote the largest float32 where Gymnasium writes inf.
 

@@ -45,8 +45,7 @@ def acting_summary(policy: Policy, transform: str | None, *, in_waves: bool) -> 
 
 def target_notes(spec: PolicySpec | None) -> list[str]:
     """What an estimate says about how its target acts, where there is more than one natural way."""
-    code = spec and spec.code
-    if spec is None or code is None or not (isinstance(code.target, str) and code.target == LOADER):
+    if spec is None or (code := spec.code) is None or not (isinstance(code.target, str) and code.target == LOADER):
         return []
     if Path((code.kwargs or {})["path"].path).suffix.lower() != CLASSIFIER.suffix:
         return []

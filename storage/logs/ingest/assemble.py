@@ -183,6 +183,8 @@ class Assembler:
 
     def _fits(self, space: Space, root: str, names: Mapping[str, object]) -> bool:
         declared = leaves(space, root)
+        if any(leaf["type"] == "Text" for leaf in declared.values()):  # A log's text becomes labels.
+            return False
         return declared.keys() == names.keys() and all(
             self._columns[n].shape[1:] == shape_of(declared[n]) for n in names
         )

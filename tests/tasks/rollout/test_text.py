@@ -63,6 +63,12 @@ def test_text_reaches_the_policy_the_environment_and_the_store_unchanged():
     assert data.to_pandas()["action"].tolist()[:3] == TEXTS[:3]
 
 
+def test_exported_text_can_be_imported_again(folder):
+    data = rb.rollout(Echo, echo, seeds=[1, 2], episodes_per_shard=2)
+    again = rb.import_logs(rb.export(data, "echo.parquet")).to_pandas()
+    assert again["action"].tolist() == again["obs.said"].tolist() == [*TEXTS[1:4], *TEXTS[2:5]]
+
+
 def test_text_has_views_and_chunks():
     class Late:
         views = {"last": rb.ViewRequirement("obs.said", -1)}

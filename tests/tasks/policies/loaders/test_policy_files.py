@@ -15,7 +15,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from toys import assert_same_episodes
 
 import rollbook as rb
+from rollbook.pipeline.job.policies import PolicySection
+from rollbook.pipeline.job.resolver import Resolver
 from rollbook.storage.spaces import box, discrete
+from rollbook.storage.store import Store
 from rollbook.tasks.policies.policy import Policy
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -187,7 +190,9 @@ def test_other_spaces_are_refused_with_both_shown(cli):
 def test_loading_happens_once_and_leaves_the_global_generators_alone(folder):
     shutil.copy(GYM_ERA / "sb3-1.6-gym-0.23/ppo.zip", "model.zip")
     before = torch.get_rng_state(), np.random.get_state()[1].copy()
-    assert spec_of("model.zip").load() is spec_of({"path": "model.zip", "epsilon": 0.1}).load()
+    run = Resolver(Path.cwd(), Store.at("runs"))
+    plain, exploring = (PolicySection(path="model.zip", epsilon=share).resolve(run, "policy") for share in (0, 0.1))
+    assert plain.load() is exploring.load()
     assert torch.equal(torch.get_rng_state(), before[0])
     np.testing.assert_array_equal(np.random.get_state()[1], before[1])
 
