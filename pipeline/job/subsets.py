@@ -92,7 +92,7 @@ class SubsetKeys(Section):
     def resolve_subset(self) -> Subset:
         conditions = tuple(section.resolve(name) for name, section in self.where.items())
         asked = self.model_dump(include={"where", "window"}, exclude_unset=True, by_alias=True)
-        return Subset(conditions, self.window and self.window.resolve(), asked)
+        return Subset(conditions, None if self.window is None else self.window.resolve(), asked)
 
 
 class NamedSubset(SubsetKeys):
