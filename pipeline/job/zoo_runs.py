@@ -66,8 +66,9 @@ class ZooRun:
     @staticmethod
     def find(folder: Path) -> "ZooRun | None":
         """None if `folder` is no run's."""
-        found = [file.parent for file in (*folder.glob("args.yml"), *sorted(folder.glob("*/args.yml")))]
-        found = [records for records in found if (records / "config.yml").is_file()]
+        # A model hub keeps the records beside the model. So a folder below that has a model is a run of its own.
+        below = [file.parent for file in sorted(folder.glob("*/args.yml")) if not any(file.parent.glob("*.zip"))]
+        found = [each for each in (folder, *below) if (each / "args.yml").is_file() and (each / "config.yml").is_file()]
         if not found:
             return None
         if len(found) > 1:
@@ -169,7 +170,8 @@ class ZooRun:
 
 def nearby_run(folder: Path) -> str:
     """A sentence that names a run further down in a folder of logs, if there is one."""
-    below = sorted(file.parents[1] for depth in (2, 3) for file in folder.glob("*/" * depth + "args.yml"))
+    records = [file.parent for depth in (1, 2, 3) for file in sorted(folder.glob("*/" * depth + "args.yml"))]
+    below = [each if any(each.glob("*.zip")) else each.parent for each in records]
     return f" One such run is {below[0]}." if below else ""
 
 

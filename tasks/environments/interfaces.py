@@ -1,5 +1,6 @@
 """Tells an environment with another library's interface from one that can run, and says how to convert it."""
 
+import inspect
 from typing import Any
 
 import gymnasium
@@ -40,3 +41,19 @@ def check_single(env: Any, label: str) -> None:
         raise InputError(f"{label} gave a {type(env).__name__}, which has no {missing[0]}.")
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError(f"{label} gave a vector environment. Give a single one, or set vectorization: native.")
+    if not _takes_seed(env.reset):
+        raise InputError(
+            f"{label} gave a {type(env).__name__}, whose reset takes no seed, as in the older Gym. Write "
+            "`def reset(self, *, seed=None, options=None)`, seed its generator there, and return (obs, info). "
+            "Its step must return (obs, reward, terminated, truncated, info). For a gym.Env, shimmy does all that."
+        )
+
+
+def _takes_seed(reset: Any) -> bool:
+    try:
+        inspect.signature(reset, follow_wrapped=False).bind_partial(seed=0)
+    except TypeError:
+        return False
+    except ValueError:  # A compiled method has no signature to read.
+        pass
+    return True

@@ -93,3 +93,16 @@ def test_atari_frames_are_exact_and_never_all_in_memory():
 def test_an_unknown_id_in_a_package_gets_the_nearest_name(typed, meant):
     with pytest.raises(rb.InputError, match=f"Did you mean '{meant}'"):
         rb.rollout(typed, "random", episodes=1)
+
+
+def test_a_parallel_game_played_in_turns_gives_each_agent_the_same_episodes():
+    def chase(obs):
+        return 1 + obs[:, 4:8].argmax(axis=1)
+
+    game = {"id": "mpe2:mpe/simple_spread-v4"}
+    together = rb.rollout(game, chase, episodes=3)
+    in_turns = rb.rollout(game | {"wrappers": ["pettingzoo.utils:parallel_to_aec"]}, chase, episodes=3)
+    for agent, data in together.items():
+        expected, found = data.load(), in_turns[agent].load()
+        for column in ("obs", "action", "reward", "final_obs", "terminated", "truncated"):
+            np.testing.assert_array_equal(found[column], expected[column])

@@ -66,6 +66,17 @@ def test_dm_env_is_named():
         rb.rollout(Suite, "random", episodes=2)
 
 
+def test_a_reset_that_takes_no_seed_is_named():
+    class Old(gym.Env):
+        observation_space = action_space = spaces.Discrete(2)
+
+        def reset(self):
+            return 0
+
+    with pytest.raises(rb.InputError, match=r"def reset\(self, \*, seed=None"):
+        rb.rollout(Old, "random", episodes=2)
+
+
 def test_a_simulator_of_one_instance_is_told_the_line_that_mends_it():
     class Engine(gym.Wrapper):
         is_open = False

@@ -205,6 +205,17 @@ def test_a_retired_id_becomes_the_next_version_and_no_other_changes(folder, old,
     assert current_id(ZooRun.find(write_run(folder, old).parent)) == new
 
 
+def test_a_run_from_a_model_hub_has_its_records_beside_its_model(folder, write):
+    name = "!!python/object/new:huggingface_sb3.naming_schemes.EnvironmentName"
+    write("hub/args.yml", f"algo: ppo\nenv: {name} {{args: [Acrobot-v1], state: {{_gym_id: Acrobot-v1}}}}")
+    write("hub/config.yml", "normalize: true")
+    for file in ("ppo-Acrobot-v1.zip", "vec_normalize.pkl"):
+        write(f"hub/{file}", "")
+    keys = ZooRun.find(folder / "hub").policy_keys(folder / "hub", {})
+    assert (keys["path"], keys["normalize"]) == (folder / "hub/ppo-Acrobot-v1.zip", folder / "hub/vec_normalize.pkl")
+    assert ZooRun.find(folder) is None  # Its records say nothing about a model in the folder above.
+
+
 def test_a_runs_yaml_is_never_run(folder):
     records = write_run(folder, "CartPole-v1")
     (records / "config.yml").write_text("env_kwargs: {size: !!python/object/apply:os.mkdir [ran]}")
