@@ -76,8 +76,13 @@ def test_intervals_are_those_of_leaving_out_each_episode_by_hand():
     returns = np.array([e["r"] @ 0.9 ** np.arange(len(e["r"])) for e in episodes])
     kept = [np.flatnonzero(np.arange(60) != episode) for episode in range(60)]
     without = [by_loops([episodes[i] for i in rows], 0.9) for rows in kept]
-    for name, entry in from_columns(batch_of(episodes), 7, gamma=0.9).items():
+    entries = from_columns(batch_of(episodes), 7, gamma=0.9)
+    for name, entry in entries.items():
         shifts = np.array([terms[name].mean() for terms in without]) - entry["v_target"]
+        twin = entries[f"sn{name}"]["stderr"] if name in ("tis", "pdis") else 0
+        if twin > 1.25 * np.sqrt(59 / 60 * shifts @ shifts):  # It then takes its noisier twin's error.
+            assert entry["stderr"] == pytest.approx(twin)
+            continue
         own = np.array([returns[rows].mean() for rows in kept]) - returns.mean()
         for middle, moves, interval in (("v_target", shifts, "interval"), ("v_delta", shifts - own, "delta_interval")):
             plain = stats.t.interval(0.95, 59, entry[middle], np.sqrt(59 / 60 * moves @ moves))
