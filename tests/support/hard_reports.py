@@ -127,3 +127,10 @@ def broken(folder):
     (folder / "walker.py").write_text(WALKER.replace("return rb.", "raise OSError('no <weights>')  # "))
     with pytest.raises(rb.RollbookError):
         rb.run(folder / "job.yaml")
+
+
+def race(folder):
+    """Three coins, of which the last is the best and the first falls out early."""
+    datasets = {name: lottery(p, episodes=400) for name, p in {"poor": 0.1, "fair": 0.8, "good": 0.9}.items()}
+    rule = {"datasets": list(datasets), "until": "best", "confirm": 20}
+    return rb.run({"datasets": datasets, "stop": {"pick": rule}}, store=folder / "runs")["stop"]["pick"]
