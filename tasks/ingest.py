@@ -164,7 +164,8 @@ def check_rewards(
 ) -> tuple[dict[str, str], float]:
     """The doubts about the join of late rewards, and the time of the last."""
     table = _load_rewards(scratch)
-    return table.check_join([cache.load(scratch, key) for key in claims], settings, log_newest), table.newest
+    doubts = table.check_join([cache.load(scratch, key) for key in claims], settings, log_newest)
+    return doubts, table.newest(log_newest, settings.wait)
 
 
 def _check_unchanged(files: Sequence[File]) -> None:

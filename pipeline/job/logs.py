@@ -197,7 +197,9 @@ class SourceSection(Section):
     action_space: ActionSpaceSection | None = None
     text: Strings = Field([], description="Columns to keep as text, even where they look like numbers.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where the file leaves doubt.")
-    time_format: str | None = Field(None, description="For times that are not ISO 8601, such as %d/%m/%Y.")
+    time_format: str | None = Field(
+        None, description="For times that are not ISO 8601: a pattern such as %d/%m/%Y, `excel` or `seconds`."
+    )
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     skip_bad_episodes: bool = Field(False, description="Leave out episodes with a bad row, and count them.")
     behavior: Annotated[Literal["uniform"] | dict[str, float] | None, BeforeValidator(_behavior)] = Field(

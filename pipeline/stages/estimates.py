@@ -61,8 +61,9 @@ class Estimate:
         spec = yield from load_plugins(self._spec, store)
         bound = bind(spec, self._members, self._request(manifest), layout, one_step=manifest.steps == manifest.episodes)
         connectors = yield from fit_connectors(self._connectors, manifest, store)
-        shards = [(part, Source(part, layout.spaces, connectors)) for part in manifest.steady_parts(store)]
-        asked = derived_key(identity([bound.spec, bound.targets, connectors]))
+        has_waiting = "waiting" in layout.notes.get("import", {})
+        shards = [(part, Source(part, layout.spaces, connectors, has_waiting)) for part in manifest.steady_parts(store)]
+        asked = derived_key(identity([bound.spec, bound.targets, connectors, has_waiting]))
         # A live object with no `key` is never reused, so there is nothing to check.
         reused = (policy for policy in self.policies if policy.code and (self.section.key or policy.code.modules))
         if own := list(filter(runs_own_code, reused)):

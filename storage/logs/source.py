@@ -20,6 +20,7 @@ MAX_ITEM_BYTES = 256 << 20  # One line, cell, row or compressed block.
 MAX_EPISODE_BYTES = 2 << 30
 MAX_EXPANSION = 2000  # Deflate reaches 1,032, so only a file that lacks its data passes this.
 MAX_CHOICES = 100_000
+EXCEL_DAYS, SECONDS = "excel", "seconds"  # The values of `time_format` that are for numbers.
 METADATA_KEY = b"rollbook"  # Where an exported table says what its columns are.
 
 
@@ -69,6 +70,10 @@ class Settings:
     def wait(self) -> float | None:
         """For how many seconds a decision's reward may still come."""
         return None if self.rewards is None else self.rewards.within
+
+    @property
+    def strptime_format(self) -> str | None:
+        return None if self.time_format in (EXCEL_DAYS, SECONDS) else self.time_format
 
     @property
     def late_rewards(self) -> LateRewards:

@@ -11,7 +11,7 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Floats, Ints, dimension, root_of
 from ...storage.errors import InputError, suggest
 from ...storage.layout import SAMPLING_WEIGHT, Layout
-from ...storage.logs.ingest.roles import fold
+from ...storage.logs.ingest.roles import EARNINGS, fold
 from ...storage.spaces import leaves
 from ..statistics.groups import hashed_keys
 
@@ -54,9 +54,15 @@ def _features(layout: Layout) -> Iterator[tuple[str, str]]:
             yield from ((given, f"{column}[{place}]") for place, given in enumerate(leaf.get("names", ())))
 
 
-def follows_action(column: str) -> bool:
+def follows_action(layout: Layout, column: str) -> bool:
     """Whether a column's first value is known to depend on what the policy did."""
-    return root_of(column) in _AFTER_ACTION
+    return root_of(column) in _AFTER_ACTION or any(is_part_of_reward(layout, column, role) for role in EARNINGS)
+
+
+def is_part_of_reward(layout: Layout, column: str, role: str) -> bool:
+    """Whether it is the log's column for one of several roles that add up to the reward."""
+    given = layout.notes.get("import", {}).get("columns", {}).get(role)
+    return given is not None and column in (given, f"info.{given}")
 
 
 def stored_column(name: str) -> str:

@@ -17,6 +17,10 @@ from .columns import decoded, episode_values, find_column, stored_column
 MAX_SEGMENTS = 1000
 MISSING = "(missing)"
 PERIODS = ("hour", "day", "week", "month", "quarter", "year")
+NO_TIME = (
+    "Name the log's column for it with `columns.time`. If that holds dates as numbers, set `time_format` too: "
+    "`excel` for 46327, or '%Y%m%d' for 20261101."
+)
 
 _DAY = 86_400
 _FIRST_MONDAY = 4 * _DAY  # 1970 began on a Thursday.
@@ -44,8 +48,8 @@ class By:
         column = layout.time if self.column is None else find_column(layout, self.column, key, features=True)
         if column is None:
             raise InputError(
-                f"{key}: the dataset has no time. Name the log's column for it with `columns.time`, or choose "
-                f"one here, as in {{time: {self.period}, column: NAME}}."
+                f"{key}: the dataset has no time. {NO_TIME} "
+                f"Or choose another column of times here, as in {{time: {self.period}, column: NAME}}."
             )
         if self.period and column not in layout.times:
             raise InputError(f"{key}: {column} does not hold dates or times, so it has no {self.period}.")

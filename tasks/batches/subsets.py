@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Bools, root_of
+from ...storage.batch import Array, Batch, Bools
 from ...storage.errors import InputError, suggest
 from ...storage.keys import content_key
 from ...storage.layout import Layout, format_time
 from ...storage.manifest import Manifest, Part
 from ...storage.shard import Entry, as_ranges, expand_ranges
 from .columns import decoded, episode_values, find_column, follows_action, stored_column
-from .segments import label
+from .segments import NO_TIME, label
 
 _DAY = 86_400
 # What a recipe says of how the parent's own shards are found, which is not true of a subset.
@@ -209,7 +209,7 @@ class Subset:
 
     def bound(self, parent: Manifest) -> list[Condition]:
         if self.window and parent.layout.time is None:
-            raise InputError(f"window: {parent.name} has no time. Name the log's column for it with `columns.time`.")
+            raise InputError(f"window: {parent.name} has no time. {NO_TIME}")
         return [condition.bound(parent.layout) for condition in self.conditions]
 
     def manifest(
@@ -254,10 +254,10 @@ class Subset:
                 labels = parent.layout.labels.get(condition.column, ())
                 hint = f" {suggest(absent[0], labels)}" if labels else ""
                 yield f"where.{condition.name}", f"no episode's {condition.name} is {' or '.join(absent[:5])}.{hint}"
-            if follows_action(condition.column):
+            if follows_action(parent.layout, condition.column):
                 yield (
                     "chosen by outcome",
-                    f"its episodes are chosen by their {root_of(condition.column)}, which the policy had a part in, "
+                    f"its episodes are chosen by their {condition.name}, which the policy had a part in, "
                     "so they do not show how any policy does.",
                 )
         if untimed := sum(choice["untimed"] for choice in choices):

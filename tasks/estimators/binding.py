@@ -7,7 +7,14 @@ from ...storage.batch import dimension
 from ...storage.errors import InputError
 from ...storage.layout import Layout
 from ...storage.spaces import is_continuous
-from ..batches.columns import find_column, follows_action, likely_unit, sampling_weight_column, short_name
+from ..batches.columns import (
+    find_column,
+    follows_action,
+    is_part_of_reward,
+    likely_unit,
+    sampling_weight_column,
+    short_name,
+)
 from .fixed_actions import check_fixed_action, is_one_number
 from .request import NO_KERNEL, Request
 from .shards import BEHAVIOR, NO_PROBABILITIES
@@ -68,12 +75,17 @@ def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step
     has_density = is_one_number(space) and is_continuous(space) and "log_prob" in layout.columns
     suspect = None if spec.unit else likely_unit(layout)
     splits = tuple(split.bound(layout, "by") for split in spec.by)
-    if late := next((split.name for split in splits if follows_action(str(split.column))), None):
-        raise InputError(f"by: {late} depends on what the policy did. A segment must be known before the first action.")
+    reward = _reward(layout, spec.reward, one_step=one_step)
+    guardrails = {name: _reward(layout, column, one_step=one_step) for name, column in spec.guardrails.items()}
+    for split in splits:
+        if split.column in (reward, *guardrails.values()) or follows_action(layout, str(split.column)):
+            raise InputError(
+                f"by: {split.name} depends on what the policy did. A segment must be known before the first action."
+            )
     return replace(
         spec,
-        reward=_numbers(layout, spec.reward, "reward"),
-        guardrails={name: _numbers(layout, column, "reward") for name, column in spec.guardrails.items()},
+        reward=reward,
+        guardrails=guardrails,
         unit=spec.unit and find_column(layout, spec.unit, "unit", features=True),
         likely_unit=None if suspect is None else (short_name(layout, suspect), suspect),
         sampling_weight=sampling_weight_column(layout),
@@ -84,6 +96,16 @@ def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step
         actions=space["n"] if space["type"] == "Discrete" else 0,
         kernel=has_density and one_step and not (spec.estimate_behavior or spec.bootstrap),
     )
+
+
+def _reward(layout: Layout, name: str, *, one_step: bool) -> str:
+    column = _numbers(layout, name, "reward")
+    if is_part_of_reward(layout, column, "outcome") and not one_step:
+        raise InputError(
+            f"reward: {name} is the log's outcome, which has one value an episode. To value it without the other "
+            "rewards and costs, import the log again as a second dataset, with `outcome` as its only such role."
+        )
+    return column
 
 
 def _bind_model(settings: QModel | None, layout: Layout) -> QModel | None:

@@ -28,16 +28,21 @@ class Readable(Protocol):
 
 @dataclass(frozen=True)
 class Source:
-    """One shard as an estimate sees it: after the connectors, which may leave no episodes."""
+    """One shard as an estimate sees it: after the connectors, which may leave no episodes.
+
+    Attributes:
+        has_waiting: Whether unfinished episodes may still get rewards, so that no model may learn from them.
+    """
 
     episodes: Readable
     spaces: Mapping[str, Space]
     connectors: ConnectorSpec
+    has_waiting: bool = False
 
     def connect(self, columns: Iterable[str | None]) -> Connected:
         batch = self.episodes.read(self.connectors.columns(map(stored_column, filter(None, columns))))
-        if self.connectors and not batch.finished.all():
-            batch = batch.select(batch.finished)  # A piece that cuts them would make them look finished.
+        if (self.connectors or self.has_waiting) and not batch.finished.all():
+            batch = batch.select(batch.finished)  # A piece that cut them would make them look finished.
         return self.connectors.apply(batch)
 
     def read(self, columns: Iterable[str | None]) -> Batch:

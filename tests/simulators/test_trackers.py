@@ -57,7 +57,9 @@ def test_mlflow_reads_back_each_point_once(result, folder, cli):
 
     runs, points = written()
     assert points == written()[1] == [(5, 1), (10, 2)]
-    assert sorted(runs["odd"].data.metrics.values()) == pytest.approx(sorted(result["datasets"]["odd"]["metrics"].values()))
+    assert sorted(runs["odd"].data.metrics.values()) == pytest.approx(
+        sorted(result["datasets"]["odd"]["metrics"].values())
+    )
     assert runs["odd"].data.tags["note"] == HOSTILE[:40]
     train({1.5: 3})
     grown, points = written()

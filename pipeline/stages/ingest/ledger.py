@@ -16,7 +16,7 @@ from .log_files import Seen
 
 # Raised when the same files and settings could give other episodes or doubts. An import of an earlier edition
 # is then read once more, and stands only if it comes out the same.
-EDITION = 2
+EDITION = 3
 
 
 @dataclass

@@ -20,12 +20,15 @@ MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-"
 TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0", "1,0"), ("false", "f", "no", "n", "0", "0.0", "0,0")
 # A comma before three digits may be a decimal mark or may group thousands.
 TWO_READINGS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+EUROS_OF_TWO_READINGS = r"^\D*(€\D*[1-9]\d{0,2}[.,]\d{3}|[1-9]\d{0,2}[.,]\d{3}\D*€)\D*$"
 
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _CURRENCY = "[$€£¥₹]"
 # An accountant's negative number, which is no tuple: (12.50), ($1,234) or (1,234.50).
 _IN_BRACKETS = rf"\((\s*{_CURRENCY}\s*[\d.,]+|[\d.,]+\s*{_CURRENCY}|\d+(\.\d+)?|\d{{1,3}}(,\d{{3}})+\.\d+)\)"
 _ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*$"
+_COMPACT_DATE = r"^(19[7-9]|20[0-4])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?$"
+_FULL_WIDTH_NUMBER = "^[ -@\u3000\uff01-\uff20\uffe1\uffe5]+$"  # Digits and punctuation, in either width.
 _PROBE = 64
 _SPACE = "[ \u00a0\u202f'\u2019]"
 
@@ -39,6 +42,14 @@ def head(cells: Cells, count: int) -> list[str]:
 def trimmed(cells: Cells) -> Cells:
     cells = pc.utf8_trim_whitespace(cells)
     return blank(cells, truth(pc.equal(cells, "")))
+
+
+def narrowed(cells: Cells) -> Cells:
+    """Numbers and dates that were typed in the full-width characters of East Asian keyboards, in ASCII."""
+    if pc.all(pc.string_is_ascii(cells)).as_py() is not False:
+        return cells
+    is_number = matches(cells, _FULL_WIDTH_NUMBER)
+    return pc.if_else(is_number, pc.utf8_normalize(cells, "NFKC"), cells) if is_number.any() else cells
 
 
 def among(cells: Cells, words: Iterable[str]) -> Bools:
@@ -79,7 +90,7 @@ def numbers(cells: Cells, decimal: str | None) -> Cells:
     whole = (pa.int64(), pa.uint64())
     if (read := cast_all(cells, *whole, *([] if decimal == "," else [pa.float64()]))) is not None:
         return no_nan(read)
-    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(narrowed(cells)), "\u2212", "-")
     if matches(cells, rf"{_CURRENCY}|^\(").any():
         cells = _without_currency(cells, decimal)
     percent = truth(pc.ends_with(cells, "%"))
@@ -103,6 +114,8 @@ def _without_currency(cells: Cells, decimal: str | None) -> Cells:
         bare = pc.replace_substring_regex(bare, "^-$", "0")  # How an accounting format shows nothing.
         if decimal is None and sign != "€":
             bare = pc.if_else(matches(bare, r"^\(?[+-]?\d{1,3},\d{3}\)?$"), pc.replace_substring(bare, ",", ""), bare)
+        elif decimal is None:  # Much of Europe writes a thousand euros as €1.000.
+            bare = blank(bare, matches(cells, EUROS_OF_TWO_READINGS))
         cells = pc.if_else(is_priced, bare, cells)
     return pc.replace_substring_regex(cells, r"^\(([\d.,]+)\)$", r"-\1")
 
@@ -134,14 +147,14 @@ def no_nan(cells: Cells) -> Cells:
 
 
 def flags(cells: Cells) -> Cells:
-    coded = cells.dictionary_encode()
+    coded = narrowed(cells).dictionary_encode()
     yes, no = among(coded.dictionary, TRUE), among(coded.dictionary, FALSE)
     return pa.array(yes, mask=~(yes | no)).take(coded.indices)
 
 
 def times(cells: Cells, time_format: str | None) -> Cells:
     """Seconds since 1970, from ISO 8601 or a `strptime` format. A time with no zone counts as UTC."""
-    cells = trimmed(cells)
+    cells = trimmed(narrowed(cells))
     read = None if time_format else cast_all(cells, pa.timestamp("ns", "UTC"), pa.timestamp("ns"))
     if read is None:
         import pandas as pd
@@ -153,8 +166,15 @@ def times(cells: Cells, time_format: str | None) -> Cells:
 
 def are_times(cells: Cells) -> bool:
     """Whether all text is ISO 8601 times, apart from empty cells."""
-    start = cells.drop_null().slice(0, _PROBE)
+    start = narrowed(cells.drop_null().slice(0, _PROBE))
     return bool(matches(start, _ISO_TIME).any()) and not unread(cells, times(cells, None)).any()
+
+
+def are_compact_dates(cells: Cells) -> bool:
+    """Whether all numbers spell dates, as 20261101 and 202611010930 do."""
+    given = cells.drop_null()
+    parts = given.slice(0, _PROBE), given
+    return pa.types.is_integer(cells.type) and all(matches(p.cast(pa.string()), _COMPACT_DATE).all() for p in parts)
 
 
 def is_nested(cells: Cells) -> bool:

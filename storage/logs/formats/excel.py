@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import re
 import tempfile
 import warnings
 import zipfile
@@ -13,7 +14,7 @@ from typing import Any
 from ...errors import InputError, suggest
 from ...extras import require
 from ..ingest.roles import fold, header_names
-from ..source import MAX_ITEM_BYTES, Chunk, LogFile, Settings, check_size
+from ..source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, check_size
 from .csv import TITLE_ROWS, read_delimited
 
 _MAX_CELLS = 200_000_000
@@ -30,7 +31,11 @@ def read_excel(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         with file.path.open("rb") as stream, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")
             workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-            _write_csv(_choose_sheet(workbook.worksheets, settings, file.name), copy)
+            sheet = _choose_sheet(workbook.worksheets, settings, file.name)
+            if _has_stale_formulas(file.path):
+                as_written = openpyxl.load_workbook(stream, read_only=True, keep_links=False)
+                _refuse_formulas(as_written[sheet.title], sheet, file.name)
+            _write_csv(sheet, copy)
         as_text = replace(settings, encoding="utf-8", decimal=".")
         yield from read_delimited(replace(file, path=copy), as_text)
 
@@ -57,6 +62,37 @@ def _choose_sheet(sheets: list[Any], settings: Settings, file: str) -> Any:
             f"{file} has several sheets that could be the log: {', '.join(titles)}. Name one with `sheet`."
         )
     return by_title[titles[0]] if titles else sheets[0]
+
+
+def _has_stale_formulas(path: Path) -> bool:
+    """Whether it has formulas, and its writer asked whoever opens it to compute them."""
+    with zipfile.ZipFile(path) as archive:
+        if not re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")):
+            return False
+        for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+            with archive.open(name) as sheet:
+                tail = b""
+                while block := sheet.read(CHUNK_BYTES):
+                    if re.search(rb"</(\w+:)?f>", tail + block):
+                        return True
+                    tail = block[-32:]
+    return False
+
+
+def _refuse_formulas(as_written: Any, as_saved: Any, file: str) -> None:
+    """A library that writes formulas computes none of them, and leaves nothing or 0 as each one's value."""
+    as_written.reset_dimensions()
+    first = None
+    for written, saved in zip(as_written.iter_rows(), as_saved.iter_rows(values_only=True), strict=True):
+        for cell, value in zip(written, saved, strict=True):
+            if cell.data_type == "f" and value:
+                return
+            first = first or (cell.coordinate if cell.data_type == "f" else None)
+    if first:
+        raise InputError(
+            f"{file}, cell {first}: this formula was never computed, so it has no value. "
+            "Open the workbook in a spreadsheet program, and save it."
+        )
 
 
 def _write_csv(sheet: Any, path: Path) -> None:

@@ -70,6 +70,12 @@ class Assembler:
             )
             self._columns["reward"] = self._columns["reward"].copy()
             self._columns["reward"][episodes.last_row] += outcome
+            if (kept := f"info.{roles['outcome']}") in self._columns:  # Its own column has it once too.
+                self._columns[kept] = np.zeros(episodes.steps)
+                self._columns[kept][episodes.last_row] = outcome
+                self._columns.pop(f"has.{kept}", None)
+                if episodes.steps > len(episodes):
+                    self._columns[f"has.{kept}"] = np.isin(np.arange(episodes.steps), episodes.last_row)
         if "weight" in roles:
             cells = self._take(SAMPLING_WEIGHT) if SAMPLING_WEIGHT in self._schema.columns else nothing
             weight = once_an_episode(cells, episodes, self._faults, roles["weight"], "An episode has one weight.")

@@ -26,11 +26,12 @@ from ..arrow.convert import (
     to_numpy,
     truth,
 )
-from ..source import Cells, Chunk, Faults, Settings
+from ..source import EXCEL_DAYS, SECONDS, Cells, Chunk, Faults, Settings
 from .roles import fold, is_index, is_probs
 
 _EXACT = 2**53  # Floats hold every whole number below this.
 _EPOCH = 10**8  # A step number above this is a time.
+_EXCEL_1970, _EXCEL_2000, _EXCEL_2050 = 25_569, 36_526, 54_789  # Excel counts days from the end of 1899.
 _FLAG_WORDS = ("true", "false", "yes", "no", "t", "f", "y", "n")
 
 
@@ -44,6 +45,7 @@ class Values:
         )
         self._kept_as_text = {fold(name) for name in settings.text}
         self.columns: dict[str, Cells] = {}
+        self.dated: set[str] = set()  # The columns that `order` has read as dates.
         for header, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
             for name, cells in () if is_index(header) else self._spread(header.strip(), column):
                 if name in self.columns:
@@ -57,6 +59,8 @@ class Values:
         return leaf_columns(name, cells)
 
     def _stays_text(self, name: str) -> bool:
+        if name in self.chunk.partitions and parse_text.head(self.columns.get(name, pa.nulls(0)), 1) == ["NA"]:
+            return True  # It is Namibia or North America, since Hive has a word of its own for no value.
         return fold(name) in self._kept_as_text
 
     def _opened(self, name: str, cells: Cells) -> dict[str, Cells]:
@@ -96,6 +100,8 @@ class Values:
             self._refuse(
                 bad & parse_text.matches(parse_text.trimmed(cells), parse_text.TWO_READINGS), name, doubt, fatal=True
             )
+            doubt = "its mark could be a decimal one or group thousands. Say which mark is decimal with `decimal`."
+            self._refuse(bad & parse_text.matches(cells, parse_text.EUROS_OF_TWO_READINGS), name, doubt, fatal=True)
             self._refuse(bad, name, f"expected a number.{advice}", advise_skip=advise_skip)
 
     def numbers(self, name: str, *, advise_skip: bool = True) -> Cells:
@@ -109,6 +115,11 @@ class Values:
 
     def floats(self, name: str, *, advise_skip: bool = True) -> Cells:
         return self.numbers(name, advise_skip=advise_skip).cast(pa.float64(), safe=False)
+
+    def currencies(self, name: str) -> list[str]:
+        """The signs with which a column's first amounts are written."""
+        cells = self.columns[name]
+        return parse_text.currencies(parse_text.narrowed(cells.drop_null().slice(0, 64))) if is_text(cells) else []
 
     def _flags_or_numbers(self, cells: Cells, words: tuple[str, ...] = _FLAG_WORDS) -> Cells:
         first = [cell.strip() for cell in parse_text.head(cells, 1)]
@@ -136,23 +147,52 @@ class Values:
         cells = self._scalars(name)
         if pa.types.is_timestamp(cells.type):
             return seconds(cells)
-        head = cells.drop_null().slice(0, 64)
-        schema = self.settings.time_format
-        is_dated = is_text(cells) and (schema or parse_text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any())
-        if is_dated and not (counts and parse_text.cast_all(head, pa.int64())):
-            read = parse_text.times(cells, schema)
-            advice = "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
-            self._refuse(
-                parse_text.unread(cells, read),
-                name,
-                f"`time_format` is {schema!r}." if schema else advice,
-                advise_skip=False,
-            )
-            return read
+        pattern = self.settings.strptime_format
+        if is_text(cells):
+            head = parse_text.narrowed(cells.drop_null().slice(0, 64))
+            is_dated = pattern or parse_text.matches(head, r"\d[-/:]\w|\d\.\d+\.\d|\pL.* \d").any()
+            if is_dated and not (counts and parse_text.cast_all(head, pa.int64())):
+                return self._dates(name, cells)
         read = as_integers(self.numbers(name))
         if counts and pa.types.is_integer(read.type) and (pc.max(read).as_py() or 0) < _EPOCH:
             return read.cast(pa.int64())
+        if is_empty(read):
+            return read.cast(pa.float64())
+        if pattern and parse_text.are_compact_dates(read):
+            return self._dates(name, read.cast(pa.string()))
+        if self.settings.time_format == EXCEL_DAYS:
+            return self._excel_dates(name, read)
+        if self.settings.time_format != SECONDS and (self.settings.idle or self.settings.wait):
+            self._refuse_dates_as_seconds(name, read)
         return read.cast(pa.float64(), safe=False)
+
+    def _dates(self, name: str, cells: Cells) -> Cells:
+        pattern = self.settings.strptime_format
+        read = parse_text.times(cells, pattern)
+        advice = "that is not an ISO 8601 time. Say how to read it with `time_format`, such as '%d/%m/%Y %H:%M'."
+        expected = f"`time_format` is {pattern!r}." if pattern else advice
+        self._refuse(parse_text.unread(cells, read), name, expected, advise_skip=False)
+        self.dated.add(name)
+        return read
+
+    def _excel_dates(self, name: str, read: Cells) -> Cells:
+        days = to_numpy(read.cast(pa.float64(), safe=False), np.nan)
+        is_no_date = (days < 1) | (days > 2 * _EXCEL_2050)
+        self._refuse(is_no_date, name, "`time_format` is 'excel', which counts days from 1900.", advise_skip=False)
+        self.dated.add(name)
+        return pa.array(((days - _EXCEL_1970) * 86_400).round(3), mask=np.isnan(days))
+
+    def _refuse_dates_as_seconds(self, name: str, read: Cells) -> None:
+        """Any numbers put rows in order, but a length of time between them needs their unit."""
+        least, most = pc.min_max(read).as_py().values()
+        if parse_text.are_compact_dates(read):
+            looks, pattern = "a date in digits", "%Y%m%d%H%M%S"[: len(str(most)) - 2]
+        elif least >= _EXCEL_2000 and most < _EXCEL_2050:
+            looks, pattern = "a date as Excel numbers it", EXCEL_DAYS
+        else:
+            return
+        advice = f"If it is, set `time_format: {pattern!r}`. If it counts seconds, set `time_format: {SECONDS}`."
+        self._refuse(present(read), name, f"that looks like {looks}. {advice}", fatal=True)
 
     def holds_times(self, name: str) -> bool:
         """Whether a column is typed as times, or is all ISO 8601 text."""
@@ -165,7 +205,7 @@ class Values:
         """int64, or text that keeps its spelling. An id never passes through a float."""
         cells = self._scalars(name)
         if is_text(cells) and not _is_counting(cells):
-            cells = parse_text.restored(parse_text.trimmed(cells))
+            cells = parse_text.restored(parse_text.trimmed(parse_text.narrowed(cells)))
             rounded = parse_text.matches(cells, r"^\d[.,]\d+[eE]\+\d+$")
             self._refuse(rounded, name, "an id in this notation has lost digits. Save it as text.", fatal=True)
             cells = pc.replace_substring_regex(cells, r"^(-?\d+)[.,]0$", r"\1")
@@ -255,6 +295,7 @@ def as_integers(cells: Cells) -> Cells:
 
 def _is_padded(cells: Cells) -> bool:
     """Whether there is a code such as 007, which a number would not spell the same way."""
+    cells = parse_text.narrowed(cells)
     doubtful = pc.and_not(pc.starts_with(cells, "0"), pc.or_(pc.starts_with(cells, "0."), pc.equal(cells, "0")))
     return bool(truth(doubtful).any() and parse_text.matches(cells.filter(doubtful), r"^0(\d+|x.*)$").any())
 

@@ -86,9 +86,11 @@ class RowReader:
         if length is not None and "unflagged" in columns:
             columns["terminated"] = columns.pop("unflagged")
         schema = replace(self._schema(chunk, roles, columns, skipped), times=times, doubts=chunk.doubts)
+        signs = {sign: 1.0 for role in EARNINGS if role in roles for sign in values.currencies(roles[role].column)}
+        schema = replace(schema, tally={"currencies": signs} if signs else {})
         for agent, rows, table in _by_agent(whole(pa.table(columns)), values, roles):
             if length is None:
-                yield agent, table, replace(schema, tally=self._tally(table))
+                yield agent, table, replace(schema, tally={**schema.tally, **self._tally(table)})
             else:
                 yield from ((agent, part, schema) for part in totals.spread_over_steps(table, length[rows]))
 

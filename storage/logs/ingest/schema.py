@@ -36,6 +36,7 @@ class LogSchema:
         times: The columns whose every value is a time, and how many of their units make a second.
         doubts: Warnings about the files, each under a name.
         tally: The counts of "actions", and the "sums" and "counts" of features, where the job needs them.
+            Also the "currencies" of the rewards.
     """
 
     origin: str
@@ -121,7 +122,16 @@ def merge_schemas(schemas: Iterable[LogSchema]) -> LogSchema:
     for topic, sums in (pair for schema in given if schema.tally for pair in schema.tally.items()):
         tally.setdefault(topic, Counter()).update(sums)
     totals = {topic: dict(sums) for topic, sums in tally.items()}
+    if len(totals.get("currencies", ())) > 1:
+        check_one_currency({sign: each.origin for each in given for sign in each.tally.get("currencies", ())})
     return replace(merged, first_step=min(schema.first_step for schema in given), newest=newest, tally=totals)
+
+
+def check_one_currency(files: Mapping[str, str]) -> None:
+    """`files` names a file for each sign that amounts were written with."""
+    if len(files) > 1:
+        found = " and ".join(f"{sign} in {file}" for sign, file in files.items())
+        raise InputError(f"the rewards mix currencies: {found}. Convert to one currency.")
 
 
 def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:

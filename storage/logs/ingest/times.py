@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrow import parse_text
-from ..arrow.convert import is_empty, is_text
-from ..source import Cells, Settings, units_per_second
+from ..arrow.convert import is_empty
+from ..source import SECONDS, Cells, Settings, units_per_second
 from .coerce import Values
 from .roles import USUAL, Match, find_column, fold
 from .schema import LogSchema
@@ -30,7 +30,7 @@ def time_columns(
     for name, cells in values.columns.items():
         if name in used or is_empty(cells):
             continue
-        if name in ordering and ordering[name].type == pa.float64() and is_text(cells) and _is_dated(values, cells):
+        if name in ordering and name in values.dated:
             dated[name], units[name] = ordering[name], 1.0
         elif values.holds_times(name):
             units[name] = 1.0
@@ -41,12 +41,6 @@ def time_columns(
     return dated, units
 
 
-def _is_dated(values: Values, cells: Cells) -> bool:
-    """Whether text that gave an order was read as dates, and not as numbers."""
-    head = cells.drop_null().slice(0, 64)
-    return values.settings.time_format is not None or is_empty(parse_text.numbers(head, values.chunk.decimal))
-
-
 def _epoch_unit(values: Values, name: str) -> float | None:
     """The unit of numbers that count from 1970, or None if they are anything else."""
     try:
@@ -55,6 +49,8 @@ def _epoch_unit(values: Values, name: str) -> float | None:
         return None
     if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)) or is_empty(cells):
         return None
+    if parse_text.are_compact_dates(cells) and values.settings.time_format != SECONDS:
+        return None  # 2026110109 is far more likely an hour of 2026 than a second of 2034.
     least, most = pc.min_max(cells).as_py().values()
     unit = units_per_second(most)
     return unit if _PLAUSIBLE[0] <= least / unit and most / unit <= _PLAUSIBLE[1] else None
