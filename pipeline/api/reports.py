@@ -14,6 +14,7 @@ from ..report.candidates import Roles, resolve_candidate, select
 from ..report.comparison import Comparer, Criterion, full_metric_name
 from ..report.sources import RETURN, Sources, entrants
 from ..report.wording import unlike_checkpoints
+from .result_files import store_and_names
 
 
 def compare(
@@ -30,6 +31,7 @@ def compare(
     """Say how each dataset stands to each one named before it.
 
     Args:
+        store: Or a file of results, such as monitor.csv. The datasets are then files too.
         datasets: Two or more names. A sweep's name stands for a method, whose unit is the training seed.
         metric: The one that decides.
         better: "higher" or "lower". Without it, only the return is called better or worse.
@@ -37,6 +39,7 @@ def compare(
         step, task: The sweep's captures for checkpoint and task, if unusually named.
         bounds: For each task, the scores that count as 0 and 1.
     """
+    store, datasets = store_and_names(store, datasets)
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
     sources = Sources(store)
@@ -85,6 +88,7 @@ def report(
 
     if figure_format not in ("svg", "pdf"):
         raise InputError(f"the figures' format must be svg or pdf, but it is {figure_format!r}.")
+    store, datasets = store_and_names(store, datasets)
     sources, roles = Sources(store), Roles(step, unit, task)
     manifests = _named(datasets, sources)
     is_tracked = any(tracker is not None for tracker in (tensorboard, mlflow, wandb))
