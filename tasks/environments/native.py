@@ -9,18 +9,24 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from ...storage.batch import Bools, Floats
+from ...storage.batch import Array, Bools, Floats, Ints
 from ...storage.errors import InputError, RollbookError
 from ...storage.spaces import Space, show
 from ..batches.spaces import describe
 from .adapters import ADAPTERS
 from .arrays import NumpyBoundary
+from .autoreset import TRIAL_SLOTS, Finding, try_autoreset
 from .innermost import watch
 from .interfaces import refuse_foreign
-from .simulator import NativeForm
+from .simulator import DEFAULT_MAX_STEPS, NativeForm
 from .spec import EnvironmentSpec
 
 _SEEDS = 2**31 - 2**16  # Each slot's seed is often the next one up, and must fit a C int.
+_LEAST_TRIAL_STEPS = 1000
+_UNDECLARED: dict[Finding, str] = {
+    "same step": "it seems to reset a slot within the ending step, since its info holds a final observation",
+    "unclear": "a trial did not show that the step after an episode's end only resets the slot",
+}
 
 
 def native_form(spec: EnvironmentSpec) -> NativeForm | None:
@@ -54,6 +60,7 @@ class NativeSimulator:
         if spec.wrappers:
             raise InputError(f"{spec.wrappers[0].label} wraps one environment. Remove `vectorization: native`.")
         self._spec, self._width, self._factory_takes_seed = spec, width, _takes_seed(spec)
+        self._must_not_end = False  # With no known mode, it can run only episodes that `max_steps` ends.
         self._build(seed)
 
     def _build(self, seed: int) -> None:
@@ -86,23 +93,51 @@ class NativeSimulator:
         return {"obs": describe(env.single_observation_space), "action": describe(env.single_action_space)}
 
     @property
+    def action_space(self) -> Any:
+        """Gymnasium's, for one slot."""
+        return self._inner.single_action_space
+
+    @property
     def has_own_limit(self) -> bool:
         return bool(self._form or getattr(getattr(self._inner, "spec", None), "max_episode_steps", None))
 
     def autoreset_mode(self) -> AutoresetMode:
-        """When it resets a slot. Taking one mode for another would drop or invent a step in each episode."""
+        """When it resets a slot. Taking one mode for another would drop or invent a step in each episode.
+
+        Ask before the first reset, since one that does not say is tried out and then built again.
+        """
         metadata = getattr(self._inner, "metadata", {})
         # Environments with no metadata of their own share one dict, into which some of them write.
         declared = None if metadata is VectorEnv.metadata else metadata.get("autoreset_mode")
         declared = declared or getattr(self._core, "autoreset_mode", None) or (self._form and self._form.autoreset_mode)
-        if declared is None:
-            raise InputError(
-                f"{self._spec.code.label} declares no autoreset_mode, so its episodes cannot be told apart. If the "
-                'step after an episode\'s end only resets the slot, give it metadata = {"autoreset_mode": '
-                "gymnasium.vector.AutoresetMode.NEXT_STEP}. If the ending step already returns the next episode's "
-                "first observation, declare SAME_STEP."
-            )
-        return AutoresetMode(declared)
+        if declared is not None:
+            return AutoresetMode(declared)
+        if not (findings := self._spec.autoreset_findings):
+            findings.append(self._try_autoreset())
+        if findings[0] in _UNDECLARED:
+            raise self._undeclared(_UNDECLARED[findings[0]])
+        self._must_not_end = findings[0] == "never ends"
+        return AutoresetMode.NEXT_STEP
+
+    def _try_autoreset(self) -> Finding:
+        """On an instance of its own. This one is closed meanwhile, as a simulator may allow only one."""
+        seed, longest = self._unused_seed or 0, max(self._spec.max_steps or DEFAULT_MAX_STEPS, _LEAST_TRIAL_STEPS)
+        self.close()
+        try:
+            with closing(NativeSimulator(self._spec, TRIAL_SLOTS)) as other:
+                finding = try_autoreset(other, max_steps=2 * longest + 2)
+        except Exception as error:
+            raise self._undeclared(f"a trial with random actions failed with {error!r}") from error
+        self._build(seed)
+        return finding
+
+    def _undeclared(self, reason: str) -> InputError:
+        return InputError(
+            f"{self._spec.code.label} declares no autoreset_mode, and {reason}. If the step after an episode's end "
+            'only resets the slot, give it metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}. '
+            "If the ending step already returns the next episode's first observation, declare SAME_STEP. If it "
+            "resets a slot only when told to, declare DISABLED."
+        )
 
     def reset(self, seed: int) -> Any:
         """Start all slots, so that what follows is decided by `seed`."""
@@ -121,11 +156,24 @@ class NativeSimulator:
         self.take_raw_rewards()
         return answer
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: Any, live: Ints | slice = slice(None)) -> Any:
+        """`live` are the slots whose steps are kept."""
         obs, reward, terminated, truncated, info = self.env.step(actions)
+        reward, terminated, truncated = map(self._one_a_slot, (reward, terminated, truncated))
+        if self._must_not_end and np.logical_or(terminated, truncated)[live].any():
+            raise self._undeclared("a trial could not show it, since no episode ended under random actions")
         if self._form and self._form.step_info:
             info = self._form.step_info(info, np.logical_or(terminated, truncated))
         return obs, reward, terminated, truncated, info
+
+    def _one_a_slot(self, values: Any) -> Array:
+        """Simulators in torch often give a column, which would broadcast against a row."""
+        if np.size(values) != self.env.num_envs:
+            raise InputError(
+                f"{self._spec.code.label}: step must give one reward and one of each flag for each of its "
+                f"{self.env.num_envs} slots, and it gave the shape {np.shape(values)}."
+            )
+        return np.reshape(values, self.env.num_envs)
 
     def take_raw_rewards(self) -> Floats | None:
         """[slot] what the innermost environments have paid since the last call. None if nothing wraps them."""
@@ -133,7 +181,7 @@ class NativeSimulator:
             return np.array([watcher.take_reward() for watcher in self._slot_watchers])
         if self._watcher is None:
             return None
-        return np.broadcast_to(np.asarray(self._watcher.take_reward(), np.float64), self.env.num_envs)
+        return np.broadcast_to(np.ravel(self._watcher.take_reward()).astype(np.float64), self.env.num_envs)
 
     def ended_early(self, terminated: Bools) -> bool:
         """Whether a wrapper has just terminated an episode that the innermost environment has not."""
@@ -141,7 +189,7 @@ class NativeSimulator:
             self._slot_watchers and self.autoreset_mode() != AutoresetMode.SAME_STEP
         ):  # That mode has reset them already.
             return any(not self._slot_watchers[slot].is_over for slot in np.flatnonzero(terminated))
-        return self._watcher is not None and bool((terminated & ~np.asarray(self._watcher.ended)).any())
+        return self._watcher is not None and bool((terminated & ~np.ravel(self._watcher.ended)).any())
 
     def differences(self) -> str | None:
         """How it is known to differ from the plain form of the same id."""

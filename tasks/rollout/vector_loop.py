@@ -100,7 +100,7 @@ class _NativeLoop:
             # Other slots repeat some valid action.
             self.actions.setdefault(name, np.repeat(values[:1], len(self.episode), axis=0))[live] = values
         actions = nest(self.spaces["action"], "action", {name: values.copy() for name, values in self.actions.items()})
-        after, reward, terminated, truncated, info = self._call(self.simulator.step, actions)
+        after, reward, terminated, truncated, info = self._call(self.simulator.step, actions, live)
         self.obs, done = self._columns(after), np.logical_or(terminated, truncated)
         columns["reward"] = np.asarray(reward)[live].astype(np.float64)
         if (raw_rewards := self.simulator.take_raw_rewards()) is not None:
@@ -170,6 +170,8 @@ class _NativeLoop:
     def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return method(*args, **kwargs)
+        except InputError:
+            raise
         except (Exception, SystemExit) as error:
             where = f"episodes {self.episodes[0]} to {self.episodes[-1]} (seed {self.seed})"
             raise RunError(f"the vector environment failed in {where}.\n{user_traceback(error)}") from error

@@ -198,7 +198,7 @@ def _replay_slots(batch: Batch, seed: int, steps: int, simulator: NativeSimulato
     for step in range(steps):
         rows, live = batch.first_row + step, slice(len(batch))
         seen = {name: np.array(values[live]) for name, values in flatten(batch.spaces["obs"], "obs", obs)}
-        obs, reward, *_ = simulator.env.step(applied_actions(batch, rows[slots]))
+        obs, reward, *_ = simulator.step(applied_actions(batch, rows[slots]))
         heartbeat()
         if mismatch := _first_mismatch(step, batch, rows, seen | {"reward": reward[live]}):
             return f"in the first {len(batch)} episodes, {mismatch}"

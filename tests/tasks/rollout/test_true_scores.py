@@ -141,7 +141,9 @@ class OneStep(VectorEnv):
 
 def test_an_autoreset_mode_is_not_guessed(collect, monkeypatch):
     monkeypatch.setitem(VectorEnv.metadata, "autoreset_mode", AutoresetMode.NEXT_STEP)  # As making Atari's does.
-    with pytest.raises(rb.InputError, match="declares no autoreset_mode"):
+    with pytest.raises(
+        rb.InputError, match="declares no autoreset_mode, and it seems to reset a slot within the ending"
+    ):
         collect(OneStep, episodes=40, vectorization="native")
     monkeypatch.setattr(OneStep, "metadata", {"autoreset_mode": AutoresetMode.SAME_STEP})
     batch, notes = collect(OneStep, episodes=40, vectorization="native", max_steps=5)
