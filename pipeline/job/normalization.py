@@ -38,6 +38,11 @@ def find_statistics(model: Path, resolver: Resolver, where: str) -> Path | None:
             f"the checkpoints in {model.parent} have no statistics of their own, so all are given {shared[0].name}. "
             "An early one may score otherwise than it did in training."
         )
+    elif any(other != model and not _has_own_statistics(other, near) for other in model.parent.glob("*.zip")):
+        resolver.warn(
+            f"several models in {model.parent} have no statistics of their own, so each is given {shared[0].name}. "
+            "One that was trained with other statistics gets a false score. If they fit, name them under `normalize`."
+        )
     return shared[0]
 
 
@@ -48,6 +53,10 @@ def _is_within_reach(file: Path, model: Path) -> bool:
 
 def _has_own_model(file: Path) -> bool:
     return any(_words(model) == _words(file) for model in file.parent.glob("*.zip"))
+
+
+def _has_own_statistics(model: Path, files: list[Path]) -> bool:
+    return any(_words(file) == _words(model) for file in files)
 
 
 def _words(file: Path) -> list[str]:

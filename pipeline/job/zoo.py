@@ -44,16 +44,16 @@ def _environment(run: ZooRun, given: EnvironmentSection | None, where: str, reso
     """The job's own `env` wins. The run's wrappers go inside the job's, unless the job lists them too."""
     if given is None:
         given = EnvironmentSection.model_validate({"id": current_id(run)})
-    listed = [wrapper.factory for wrapper in given.wrappers] + ([ATARI_WRAPPER] if given.preset else [])
-    wrappers = [WrapperSection(factory=name, kwargs=kwargs) for name, kwargs in run.wrappers if name not in listed]
+    trained = [(name, kwargs) for name, kwargs in run.wrappers if not (given.preset and name == ATARI_WRAPPER)]
+    wrappers = _merged(trained, given.wrappers)
     if given.id is None:
-        if wrappers:
+        if added := [wrapper for wrapper in wrappers if wrapper not in given.wrappers]:
             resolver.warn(
-                f"{where}: the run was trained under the wrapper {wrappers[0].factory}, which is not added to an "
+                f"{where}: the run was trained under the wrapper {added[0].factory}, which is not added to an "
                 "environment of your own. Unless that applies it already, list it under `wrappers`."
             )
         return given
-    update: dict[str, Any] = {"wrappers": [*wrappers, *given.wrappers]} if wrappers else {}
+    update: dict[str, Any] = {"wrappers": wrappers} if wrappers else {}
     if _task(given.id) == _task(run.env_id):
         update |= {"kwargs": run.env_kwargs | given.kwargs} if run.env_kwargs else {}
         if given.id == current_id(run) and not given.id.endswith(run.env_id):
@@ -62,6 +62,19 @@ def _environment(run: ZooRun, given: EnvironmentSection | None, where: str, reso
                 f"{given.id}, where its score may differ."
             )
     return given.model_copy(update=update)
+
+
+def _merged(trained: list[tuple[str, dict[str, Any]]], listed: list[WrapperSection]) -> list[WrapperSection]:
+    """The job's wrappers, with each of the run's that they lack just outside the one that it wrapped in training."""
+    merged, unmatched, place = list(listed), list(listed), 0
+    for name, kwargs in trained:
+        if own := next((wrapper for wrapper in unmatched if wrapper.factory == name), None):
+            unmatched.remove(own)
+            place = merged.index(own) + 1
+        else:
+            merged.insert(place, WrapperSection(factory=name, kwargs=kwargs))
+            place += 1
+    return merged
 
 
 def current_id(run: ZooRun) -> str:

@@ -16,9 +16,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import rollbook as rb
+from rollbook.pipeline.job.datasets import DatasetSection
 from rollbook.pipeline.job.normalization import find_statistics
 from rollbook.pipeline.job.resolver import Resolver
-from rollbook.pipeline.job.zoo import current_id
+from rollbook.pipeline.job.zoo import current_id, with_zoo_run
 from rollbook.pipeline.job.zoo_runs import ZooRun
 from rollbook.storage.store import Store
 
@@ -186,6 +187,20 @@ def test_a_zoo_run_brings_its_environment_wrappers_statistics_and_stack(folder, 
     assert "rollbook evaluate ENV POLICY" in cli("evaluate", "CartPole-v1").stderr
 
 
+@pytest.mark.parametrize(
+    ("listed", "expected"), [("", "A B C"), ("A", "A B C"), ("B noise", "A B C noise"), ("noise A B C", "noise A B C")]
+)
+def test_a_wrapper_that_the_job_lists_too_keeps_its_place_among_the_runs(folder, write, listed, expected):
+    write_run(folder, "CartPole-v1", env_wrapper=[{f"m.{name}": {"k": 1}} for name in "ABC"])
+    write("run_1/CartPole-v1.zip", "")
+    env = {"id": "CartPole-v1", "wrappers": [f"m:{name}" for name in listed.split()]}
+    dataset = DatasetSection.model_validate({"env": env, "policy": {"path": "run_1"}, "episodes": 1})
+    wrappers = with_zoo_run("d", dataset, Resolver(folder, Store.at(folder / "runs"))).env.wrappers
+    assert [(each.factory, each.kwargs) for each in wrappers] == [
+        (f"m:{name}", {} if name in listed.split() else {"k": 1}) for name in expected.split()
+    ]
+
+
 def test_an_atari_run_scores_whole_games_and_explores_as_enjoy_does(folder):
     wrapper = {"stable_baselines3.common.atari_wrappers.AtariWrapper": {"noop_max": 5, "clip_reward": True}}
     write_run(folder, "ALE/Pong-v5", {"algo": "dqn"}, env_wrapper=[wrapper], frame_stack=4)
@@ -245,3 +260,13 @@ def test_normalize_auto_takes_a_models_own_statistics_and_never_anothers(folder,
             find_statistics(folder / model, resolver, "normalize")
     else:
         assert find_statistics(folder / model, resolver, "normalize") == folder / expected
+
+
+def test_normalize_auto_warns_when_several_models_share_one_file(folder):
+    normalized(make_vec_env("CartPole-v1")).save("vecnormalize.pkl")
+    model, policy = PPO("MlpPolicy", "CartPole-v1", **SMALL), {"path": "seed_1.zip", "normalize": "auto"}
+    model.save("seed_1.zip")
+    rb.rollout("CartPole-v1", policy, episodes=1)
+    model.save("seed_2.zip")
+    with pytest.warns(rb.RollbookWarning, match="each is given vecnormalize.pkl"):
+        rb.rollout("CartPole-v1", policy, episodes=1)
