@@ -34,7 +34,8 @@ def check_numbering(label: str, space: Space) -> None:
         raise InputError(
             f"{label} was trained on an action space with start={space['start']}, which Stable-Baselines3 ignores: it "
             "gave the environment actions numbered from 0. To score it as it was trained, give the environment the "
-            "same action space with no start, and leave its `step` as it is."
+            "same action space with no start, and leave its `step` as it is. If a wrapper added the start to each "
+            "action in training, list that wrapper too."
         )
 
 

@@ -107,6 +107,7 @@ class Diffusion(_Processed):
         # Oldest first, so that a processor which remembers the state is left with the present one.
         steps = [self._inputs(map_arrays(itemgetter(np.s_[:, k]), views["obs"])) for k in range(config.n_obs_steps)]
         conditioning = model._prepare_global_conditioning(self._stacked(steps))
+        noise = noise.to(conditioning)  # It was drawn on the CPU, so that the device does not change it.
         actions = model.conditional_sample(len(seeds), global_cond=conditioning, generator=generators, noise=noise)
         return self._actions(actions[:, config.n_obs_steps - 1 :])  # It predicts from the oldest observation on.
 
