@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from ...storage.errors import suggest
 from ...tasks.estimators.methods.table import ESTIMATORS
@@ -24,6 +24,13 @@ class ColumnTarget(Section):
     )
     action: bool | int | float | str | None = Field(None, description="The one action that it always takes.")
     action_column: str | None = Field(None, description="The action that it would have taken at each step.")
+
+    @field_validator("action", mode="before")
+    @classmethod
+    def _one_value(cls, action: Any) -> Any:
+        if isinstance(action, Mapping | list | tuple):
+            raise ValueError("it must be one label or number. For an action of several parts, write a policy.")
+        return action
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

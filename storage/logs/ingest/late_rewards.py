@@ -121,6 +121,8 @@ class RewardTable:
                 "of the log, and would count for each. Join on a key that names one decision. "
                 "If the key names an episode, name the rewards' column as `columns.outcome`."
             )
+        if not len(self.value):
+            return {"no rewards": f"the table of rewards has no rows, so every decision gets {late.default:g}."}
         doubts = {}
         total = f"of {len(self.value):,} rewards"
         if (strays := int((~has_key).sum())) > 0.05 * len(self.value):
@@ -128,7 +130,7 @@ class RewardTable:
             doubts["stray rewards"] = f"{strays:,} {total} have a {late.key!r} that the log lacks, such as {example!r}."
         if repeats := self._repeats(key_of):
             doubts["repeated rewards"] = f"{repeats:,} {total} repeat another's key, time and value. Each copy counts."
-        if late.within is not None and log_newest is not None and len(self.value):
+        if late.within is not None and log_newest is not None:
             doubts |= dict(_timing_doubts(timing)) | dict(self._coverage_doubts(late, late.within, log_newest))
         return doubts
 
@@ -218,7 +220,8 @@ def _reward_values(values: Values, settings: Settings, names: list[str], file: s
             f"{file}: there is no column {named or 'reward'!r}. Name the one that holds the rewards with "
             f"`columns.{joined_role(settings)}`. {suggest(named or 'reward', names)}"
         )
-    value = to_numpy(values.floats(name), np.nan if settings.missing_reward is None else settings.missing_reward)
+    fill = np.nan if settings.missing_reward is None else settings.missing_reward
+    value = to_numpy(values.floats(name, advise_skip=False), fill)
     cells = values.columns[name]
     values.faults.add(
         ~np.isfinite(value), name, lambda row: f"found {shown(cells, row)}, but expected a finite reward.", fatal=True

@@ -108,6 +108,7 @@ def test_a_reward_that_has_only_a_date_counts_on_the_day_of_its_decision():
         (orders_after(pd.to_timedelta([164, 1] * 20, "h")), OFFERS.assign(time=OFFERS["time"].dt.date), "midnight"),
         (orders_after(0 * DAY).drop(columns="time"), OFFERS, "the rewards have no times"),
         (orders_after(0 * DAY)[:-5], OFFERS, "the rewards stop 5.0 days before"),
+        (orders_after(0 * DAY)[:0], OFFERS, "the table of rewards has no rows"),
     ],
 )
 def test_rewards_that_may_be_miscounted_get_a_warning(orders, offers, doubt):
@@ -121,6 +122,11 @@ def test_one_reward_dated_far_ahead_ends_no_wait(never):
     orders.loc[0, "time"] = never
     with pytest.warns(rb.RollbookWarning, match="1 of the rewards are dated long after"):
         assert returns(joined(orders, "7d")) == [0] + [1] * 32
+
+
+def test_a_bad_cell_among_the_rewards_gets_no_advice_to_skip_episodes():
+    with pytest.raises(rb.InputError, match=r"found 'about 2', but expected a number\.$"):
+        joined(orders_after(DAY).assign(reward="about 2"))
 
 
 def test_a_model_learns_nothing_from_decisions_that_still_wait():
@@ -141,6 +147,8 @@ def test_an_outcome_beside_a_cost_counts_once_and_chooses_no_segment():
     assert summary["PERFORMANCE/sum_mean"] == summary["PERFORMANCE/mean_mean"] == 4
     with pytest.raises(rb.InputError, match="won is the log's outcome"):
         rb.estimate(data, {"action": 0}, reward="won")
+    with pytest.raises(rb.InputError, match="one label or number"):
+        rb.estimate(data, {"action": ["sms", 5]})
     for keys in ({"by": "spent"}, {"by": "churn", "reward": ["reward", "churn"]}):
         with pytest.raises(rb.InputError, match="depends on what the policy did"):
             rb.estimate(data, {"action": 0}, **keys)

@@ -143,7 +143,7 @@ def test_a_truncated_file_is_refused(folder, name):
         imported(folder, SAVED[name][:-20], name)
 
 
-def test_bad_input_exits_2_and_leaves_the_store_as_it_was(folder, cli, write):
+def test_bad_input_exits_2_and_stores_only_its_error(folder, cli, write):
     write("logs/a.csv", CLEAN)
     done = cli("import", "logs/*.csv", "store", "--json")
     assert json.loads(done.stdout)["datasets"]["default"]["episodes"] == 3
@@ -155,7 +155,9 @@ def test_bad_input_exits_2_and_leaves_the_store_as_it_was(folder, cli, write):
     assert (failed.returncode, unmatched.returncode) == (2, 2)
     assert "logs/b.csv, row 2, column 'reward'" in failed.stderr
     assert "nothing matches" in unmatched.stderr
-    assert files_in(folder / "store") == before
+    after = files_in(folder / "store")
+    assert after.items() >= before.items()
+    assert [path.parent.name for path in after.keys() - before.keys()] == ["runs", "runs"]
 
 
 def test_options_settle_what_is_ambiguous(folder):
