@@ -12,6 +12,7 @@ from ...storage.manifest import Manifest
 from ..report.answers import Comparison, Replay, Report
 from ..report.candidates import Roles, resolve_candidate, select
 from ..report.comparison import Comparer, Criterion, full_metric_name
+from ..report.history import older_results
 from ..report.sources import RETURN, Sources, entrants
 from ..report.wording import unlike_checkpoints
 from .result_files import store_and_names
@@ -44,11 +45,13 @@ def compare(
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
     sources = Sources(store)
     candidates = [resolve_candidate(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
-    name = full_metric_name(metric, sources, [manifest for candidate in candidates for manifest in candidate.manifests])
+    manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
+    name = full_metric_name(metric, sources, manifests)
     answer = Comparer(
         sources, candidates, Criterion(name, better, confidence, bounds or {}, _unit_column(unit, sources))
     ).compare_all()
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])
+    sources.warnings += older_results(sources, manifests)
     return Comparison(_warned(answer, sources))
 
 
@@ -119,19 +122,15 @@ def table(
     task: str | None,
 ) -> dict[str, Any]:
     """The means and intervals that `rollbook table` prints."""
-    from ..report.history import failures
     from ..report.pivot import default_columns, pivot
 
     sources, roles = Sources(store), Roles(step, unit, task)
     manifests = entrants(_named(datasets, sources), datasets)
     name = full_metric_name(metric, sources, manifests)
     criterion = Criterion(name, better, confidence, unit=_unit_column(unit, sources))
-    answer = pivot(sources, manifests, [rows], columns or default_columns(manifests, rows, roles), criterion, roles)
-    for failure in failures(sources, [manifest.name for manifest in manifests]):
-        if failure["older"]:
-            sources.warnings.append(
-                f"The latest run failed, so these are from before it: {', '.join(failure['older'])}."
-            )
+    columns = columns or default_columns(manifests, rows, roles)
+    answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
+    sources.warnings += older_results(sources, manifests)
     return _warned(answer, sources)
 
 

@@ -31,10 +31,14 @@ def _headline(stop: Mapping[str, Any]) -> str:
     return "undecided." if best is None else f"undecided. So far {best} has {extreme}, which may be luck."
 
 
+def longest_first(stop: Mapping[str, Any]) -> list[str]:
+    """The leader, then the other candidates by how long they lasted."""
+    return sorted(stop["candidates"], key=lambda name: (name != stop["best"], -stop["episodes"][name]))
+
+
 def _candidates(stop: Mapping[str, Any]) -> RenderableType:
-    """Those that lasted longest come first."""
     rows = table(["dataset", "status"], ["episodes", "mean", f"{stop['confidence'] * 100:g}% interval"])
-    for name in sorted(stop["candidates"], key=lambda name: (name != stop["best"], -stop["episodes"][name])):
+    for name in longest_first(stop):
         about = stop["candidates"][name]
         cells = name, about["status"], f"{stop['episodes'][name]:,}", number(about["mean"]), span(about["interval"])
         rows.add_row(*map(plain, cells))

@@ -11,6 +11,7 @@ from ...storage.batch import Floats
 from ...storage.manifest import Manifest
 from ...storage.names import members
 from ...tasks.statistics.comparison import mean_interval
+from ...tasks.statistics.looks import STOPPED, allowing_for_looks
 from ...tasks.support.strict_json import strict_json
 from ..engine.records import now
 from .candidates import Candidate, Roles
@@ -18,9 +19,10 @@ from .comparison import Criterion, full_metric_name
 from .curves import curves
 from .episodes import extreme_episodes
 from .estimate_findings import estimate_findings
-from .findings import contests, races, ranking
+from .findings import contests, ranking
 from .history import failures
 from .pivot import grid_finding, grids
+from .races import is_for_best, races
 from .sources import RETURN, Sources, entrants, environment, origin
 from .wording import short
 
@@ -42,14 +44,17 @@ def gather(
         n: about for n, about in sources.results.get("estimate_details", {}).items() if about["dataset"] in covered
     }
     estimates = {name: sources.results["estimates"][name] for name in details}
-    layouts = dict(grids(sources, manifests, criterion, roles))
-    findings = _in_order(list(races(sources, covered)), rankings, list(estimate_findings(estimates, details)), layouts)
+    raced = list(races(sources, covered))
+    layouts = _layouts(sources, manifests, raced, criterion, roles)
+    findings = _in_order(raced, rankings, list(estimate_findings(estimates, details)), layouts)
     failed = failures(sources, covered)
     older = {name for failure in failed for name in failure["older"]}
     findings = [finding | {"older": not older.isdisjoint(finding["datasets"])} for finding in findings]
     runs = list({run["id"]: run for m in manifests if (run := sources.runs.get(m.name))}.values())
     checks = [check for run in runs for check in _checks(sources, run, covered, older)]
-    detailed = [covered[name] for name in _most_telling(rankings, checks, [manifest.name for manifest in last])]
+    in_races = [[name for name in _winner_first(each) if name in covered] for each in raced if is_for_best(each)]
+    wanted = list(dict.fromkeys([*chain(*in_races), *(manifest.name for manifest in last)]))
+    detailed = [covered[name] for name in _most_telling(in_races, rankings, checks, wanted)]
     measured = [manifest for manifest in detailed if criterion.metric in sources.values(manifest)]
     warnings += [warning for run in runs for warning in run["result"].get("warnings", ())]
     warnings += [f"{where}: {error}" for failure in failed for where, error in failure["errors"].items()]
@@ -62,7 +67,7 @@ def gather(
         "require": checks,
         "datasets": {m.name: _dataset(sources, m, is_older=m.name in older) for m in manifests},
         "detailed": [manifest.name for manifest in detailed],
-        "left_out": [manifest.name for manifest in last if manifest not in detailed],
+        "left_out": [name for name in wanted if covered[name] not in detailed],
         "distributions": dict(_distributions(sources, measured, criterion.metric)),
         "rates": _rates(sources, detailed),
         "curves": curves(sources, entrants(manifests, names), criterion.metric, roles),
@@ -76,23 +81,48 @@ def gather(
     return dict(strict_json(content))
 
 
+def _layouts(
+    sources: Sources, manifests: Sequence[Manifest], raced: Sequence[Any], criterion: Criterion, roles: Roles
+) -> list[dict[str, Any]]:
+    """A grid that ran under a rule is first shown by that rule's metric."""
+    layouts = []
+    for finding in raced:
+        if (metric := finding["race"]["metric"]) != criterion.metric:
+            own = [manifest for manifest in manifests if manifest.name in finding["datasets"]]
+            layouts += grids(sources, own, replace(criterion, metric=metric, better=None), roles)
+    return [*layouts, *grids(sources, manifests, criterion, roles)]
+
+
+def _winner_first(finding: Mapping[str, Any]) -> list[str]:
+    """A race's datasets, with the winner's fresh episodes beside the winner."""
+    leader, *others = finding["datasets"]
+    confirmed = finding["race"].get("confirmed")
+    return [leader, *([confirmed["dataset"]] if confirmed else []), *others]
+
+
 def _in_order(
     raced: list[dict[str, Any]],
     rankings: list[dict[str, Any]],
     estimated: list[dict[str, Any]],
-    layouts: Mapping[str, Any],
+    layouts: Sequence[Mapping[str, Any]],
 ) -> list[dict[str, Any]]:
     """A dataset's own mean says the least, so it comes last."""
     compared = [finding for finding in rankings if finding["comparison"]["comparisons"]]
     alone = [finding for finding in rankings if not finding["comparison"]["comparisons"]]
     ranked = [name for finding in compared for name in finding["datasets"]]
-    spreads = [grid_finding(name, grid) for name, grid in layouts.items() if not members(ranked, name)]
+    spreads = [grid_finding(grid) for grid in layouts if not members(ranked, grid["sweep"])]
     in_grids = {name for finding in spreads for name in finding["datasets"]}
     alone = [finding for finding in alone if not in_grids.issuperset(finding["datasets"])]
-    # A comparison assumes a number of episodes fixed in advance, so a race's own verdict takes its place.
-    in_races = [set(finding["datasets"]) for finding in raced]
-    compared = [finding for finding in compared if not any(set(finding["datasets"]) <= own for own in in_races)]
-    return [*raced, *compared, *estimated, *spreads, *alone]
+    for_best = [finding for finding in raced if is_for_best(finding)]
+    for_width = [finding for finding in raced if not is_for_best(finding)]
+    compared, alone = ([each for each in own if not _is_raced(each, for_best)] for own in (compared, alone))
+    return [*for_best, *compared, *estimated, *spreads, *for_width, *alone]
+
+
+def _is_raced(ranking: Mapping[str, Any], raced: Sequence[Any]) -> bool:
+    """Whether a race answers the same question. Its verdict then stands alone, since it saw every look."""
+    metric, datasets = ranking["comparison"]["metric"], set(ranking["datasets"])
+    return any(each["race"]["metric"] == metric and datasets <= set(each["datasets"]) for each in raced)
 
 
 def _checks(
@@ -102,14 +132,16 @@ def _checks(
         yield {**check, "dataset": dataset, "older": dataset in older}
 
 
-def _most_telling(rankings: Sequence[Any], checks: Sequence[Any], last: Sequence[str]) -> list[str]:
-    """The datasets to show in detail: each ranking's leader, those that fail a check, then the rest by rank."""
+def _most_telling(
+    in_races: Sequence[list[str]], rankings: Sequence[Any], checks: Sequence[Any], last: Sequence[str]
+) -> list[str]:
+    """The datasets to show in detail: the leaders, those that fail a check, then the rest by rank."""
 
     def in_turn(lists: Iterable[Iterable[str]]) -> list[str]:
         return [name for name in chain.from_iterable(zip_longest(*lists)) if name]
 
     compared = [finding["comparison"]["sides"] for finding in rankings if finding["comparison"]["comparisons"]]
-    by_rank = [in_turn(side["datasets"] for side in sides.values()) for sides in compared]
+    by_rank = [*in_races, *(in_turn(side["datasets"] for side in sides.values()) for sides in compared)]
     leaders = [names[0] for names in by_rank[: MAX_DETAILED // 2]]
     failing = [check["dataset"] for check in checks if not check["passed"] and check["dataset"]]
     alone = in_turn(finding["datasets"] for finding in rankings if not finding["comparison"]["comparisons"])
@@ -139,6 +171,8 @@ def _dataset(sources: Sources, manifest: Manifest, *, is_older: bool) -> dict[st
     run = sources.runs.get(manifest.name, {}).get("id")
     about = {"environment": environment(manifest), "origin": origin(manifest), "run": run, "older": is_older}
     about |= {"acting": summary.get("acting"), "warnings": summary.get("warnings", list(manifest.layout.warnings))}
+    about |= {"is_subset": "subset" in manifest.recipe, "stopped_early": STOPPED in manifest.layout.notes}
+    about["confirms"] = manifest.layout.notes.get("confirms")
     return manifest.counts() | results | about
 
 
@@ -183,4 +217,5 @@ def _rate(sources: Sources, name: str, metric: str, values: Floats) -> dict[str,
     summary, key = sources.summary(sources.manifests[name]), f"{metric}_mean"
     if key in summary.get("metrics", ()):
         return {"value": summary["metrics"][key], "interval": summary["intervals"].get(key), "episodes": len(values)}
-    return {"value": values.mean(), "interval": mean_interval(values, 0.05), "episodes": len(values)}
+    alpha = allowing_for_looks(sources.manifests[name].layout.notes, 0.05)
+    return {"value": values.mean(), "interval": mean_interval(values, alpha), "episodes": len(values)}

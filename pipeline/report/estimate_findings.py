@@ -72,7 +72,8 @@ def _ranking(names: Sequence[str], estimates: Mapping[str, Any], details: Mappin
     lines = [*([] if headline == versus else [f"{versus}."]), *_evidence(leader, best, estimator, about)]
     if unranked := [target for target in targets if target not in ranked]:
         lines.append(f"Not ranked, since their estimates are unreliable: {', '.join(unranked)}.")
-    subject = f"On {_reward(about)}, by estimate" if about.get("guardrail") else "By estimate"
+    names_reward = not tied and len(ranked) > 1
+    subject = f"On {_reward(about)}, by estimate" if about.get("guardrail") and not names_reward else "By estimate"
     return {"headline": f"{subject}, {headline}", "lines": lines, "targets": targets}
 
 

@@ -1,6 +1,7 @@
 """The charts of estimates, made from a report's content."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from ..display.text import counted, number
 from .charts import Bars, Cell, Dot, Dots, HeatMap, Lines
 from .estimate_findings import target_name
 from .views import dot, is_period, trend
-from .wording import percent, signed_with_interval
+from .wording import TOO_CLOSE, percent, signed_with_interval
 
 MAX_SEGMENTS = 40
 MAX_TRENDS = 7
@@ -81,12 +82,14 @@ class Segments:
     Attributes:
         left_out: How many segments `gains` has no room for.
         reasons: A few of the reasons why some segments are unreliable.
+        tally: A sentence that counts the segments by the sign of their gain.
     """
 
     gains: Dots
     trend: Lines | None
     left_out: int
     reasons: list[str]
+    tally: str
 
 
 def segments(estimates: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Segments]:
@@ -117,7 +120,20 @@ def _segments(name: str, parts: Sequence[tuple[Mapping[str, Any], Mapping[str, A
     gains = Dots(f"Gains of {name} by segment", level, shown, ("no gain", 0))
     doubts = (list(entries.values())[-1]["reasons"][0] for entries, about in parts if about["recommended"] is None)
     over_time = _trend(name, axis, [about["segment"] for _, about in parts], dots)
-    return Segments(gains, over_time, len(dots) - len(shown), list(dict.fromkeys(doubts))[:3])
+    return Segments(gains, over_time, len(dots) - len(shown), list(dict.fromkeys(doubts))[:3], _tally(axis, dots))
+
+
+def _tally(axis: str, gains: Sequence[Dot]) -> str:
+    """An overall gain can hide a segment that loses."""
+
+    def sign(gain: Dot) -> str:
+        if gain.doubted or not gain.interval or None in gain.interval:
+            return "not known"
+        return "above 0" if gain.interval[0] > 0 else "below 0" if gain.interval[1] < 0 else TOO_CLOSE
+
+    counts = Counter(map(sign, gains))
+    parts = [f"{word} in {counts[word]:,}" for word in ("above 0", "below 0", TOO_CLOSE, "not known") if counts[word]]
+    return f"Of {counted(len(gains), 'segment')}, its {axis} is {', '.join(parts)}, by joint intervals."
 
 
 def _gain(entries: Mapping[str, Any], about: Mapping[str, Any], has_baseline: bool) -> Dot:
@@ -149,4 +165,8 @@ def _trend(name: str, axis: str, labels: Sequence[Mapping[str, str]], gains: Seq
         if own[period] != MISSING:
             line = ", ".join(f"{key}={value}" for key, value in own.items() if key != period) or name
             series.setdefault(line, {})[own[period]] = gain.value, gain.interval
+    series = {
+        line if any(value is not None for value, _ in own.values()) else f"{line} (unreliable throughout)": own
+        for line, own in series.items()
+    }
     return trend(f"Gains of {name} by {period}", period, axis, series, 0) if 0 < len(series) <= MAX_TRENDS else None

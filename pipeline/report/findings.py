@@ -1,15 +1,13 @@
-"""The answers that lead a report: which policy is best, and how each race ended."""
+"""The answers that lead a report: which policy is best."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...storage.manifest import Manifest
-from ..display.estimate_words import assumptions
 from ..display.text import counted, with_interval
 from .candidates import Candidate, Roles, agent_of, contender, resolve_candidate
 from .comparison import Criterion
-from .history import latest_runs
-from .sources import Sources, environment, origin
+from .sources import Sources, environment, is_simulated, origin
 from .standings import Standings, standings
 from .wording import short, tie, unlike_checkpoints
 
@@ -23,16 +21,11 @@ def contests(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) 
     groups: dict[Any, list[Candidate]] = {}
     for name, its_own in members.items():
         candidate = resolve_candidate(name, its_own, roles)
-        places = [environment(runs[0]) if _is_simulated(runs[0]) else name for runs in candidate.tasks.values()]
+        places = [environment(runs[0]) if is_simulated(runs[0]) else name for runs in candidate.tasks.values()]
         tasks = tuple(candidate.tasks) if len(candidate.tasks) > 1 else ()
         key = (tasks, *(() if names else (*places, agent_of(candidate.manifests[0]))))
         groups.setdefault(key, []).append(candidate)
     return list(groups.values())
-
-
-def _is_simulated(manifest: Manifest) -> bool:
-    """A subset is not a policy of its own."""
-    return "env" in manifest.recipe and "subset" not in manifest.recipe
 
 
 def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> dict[str, Any]:
@@ -47,6 +40,8 @@ def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criter
         interval = (
             f"its {criterion.confidence * 100:g}% interval is {ends}" if about["interval"] else "there is no interval"
         )
+        if about["checkpoints"] and not any(each.is_pinned for each in candidates if each.name == leader):
+            headline += f" at checkpoint {' or '.join(f'{step:,}' for step in about['checkpoints'])}"
         lines = [f"From {counted(about['units'], about['unit'])}, {interval}."]
     else:
         headline = _headline(order, criterion)
@@ -75,35 +70,3 @@ def _headline(order: Standings, criterion: Criterion) -> str:
     if others:
         return f"{leader} is the best of the {len(order.ranked)} compared"
     return f"{leader} is better than {runner_up}"
-
-
-def races(sources: Sources, covered: Collection[str]) -> Iterator[dict[str, Any]]:
-    """Each rule under `stop:` whose datasets are still as it left them."""
-    for run, _ in latest_runs(sources):
-        for name, race in run["result"].get("stop", {}).items():
-            if all(each in covered and sources.runs.get(each, {}).get("id") == run["id"] for each in race["episodes"]):
-                yield _race(name, race)
-
-
-def _race(name: str, race: Mapping[str, Any]) -> dict[str, Any]:
-    best, episodes = race["best"], race["episodes"]
-    headlines = {
-        "decided": f"{best} won the race",
-        "tied": f"{best} leads, and none of the rest is better by more than {race['margin']}",
-        "precise": "The means are as precise as was asked",
-        "undecided": "The episodes ran out before the question was settled",
-    }
-    lines = [f"It took {counted(sum(episodes.values()), 'episode')} in all, of at most {sum(race['most'].values()):,}."]
-    if confirmed := race.get("confirmed"):
-        value, ends = with_interval(confirmed["mean"], confirmed["interval"])
-        lines.append(f"On fresh seeds, {best} scores {value} (interval {ends}). That is the number to quote.")
-    elif race["outcome"] == "decided":
-        lines.append("A winner's own mean is flattered by having been picked. `confirm` measures it on fresh seeds.")
-    return {
-        "headline": headlines[race["outcome"]],
-        "about": f"Stopping rule {name}",
-        "lines": [*lines, *filter(None, [assumptions(race)])],
-        "race": race,
-        "datasets": list(episodes),
-        "warnings": race["warnings"],
-    }

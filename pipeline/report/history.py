@@ -1,8 +1,9 @@
 """The runs that still speak for a store: their failures, and the results that those failures left behind."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from ...storage.manifest import Manifest
 from ...storage.names import family
 from ..engine.records import load_run, run_ids
 from .sources import Sources
@@ -39,3 +40,11 @@ def failures(sources: Sources, covered: Collection[str]) -> list[dict[str, Any]]
                 }
             )
     return found
+
+
+def older_results(sources: Sources, manifests: Iterable[Manifest]) -> list[str]:
+    """A warning for each failed run that should have replaced some of these datasets."""
+    failed = failures(sources, [manifest.name for manifest in manifests])
+    return [
+        f"The latest run failed, so these are from before it: {', '.join(f['older'])}." for f in failed if f["older"]
+    ]

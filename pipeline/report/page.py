@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from ...storage.errors import InputError
 from ...storage.outputs import replacing
+from ...tasks.batches.segments import label_order
 from ..display import estimate_words
 from ..display.metrics import says_nothing
 from ..display.text import counted, number, printable, span, with_interval
@@ -52,7 +53,9 @@ def _templates(charts: list[Chart]) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    filters: tuple[Any, ...]
     filters = number, counted, percent, short, span, summary, indented, breakable, side_by_side, plotly_figure
+    filters += amount, check_warnings
     templates.filters |= {each.__name__: each for each in filters} | {"grouped": "{:,}".format}
     templates.globals |= {"views": views, "estimate_views": estimate_views, "words": estimate_words}
     templates.globals |= {each.__name__: each for each in (keep, with_interval, signed_with_interval)}
@@ -95,7 +98,29 @@ def _by_scope(datasets: Mapping[str, Any]) -> dict[str, list[str]]:
     for metric in dict.fromkeys(metric for dataset in datasets.values() for metric in dataset["counts"]):
         if _is_telling(metric, datasets):
             scopes.setdefault(metric.partition("/")[0], []).append(metric)
-    return {scope: metrics for scope, metrics in scopes.items() if metrics}
+    return {scope: _groups_together(metrics) for scope, metrics in scopes.items() if metrics}
+
+
+def _groups_together(metrics: Sequence[str]) -> list[str]:
+    """Each metric is followed by its groups, in order, whichever dataset has them."""
+    wholes = list(dict.fromkeys(metric.partition("[")[0] for metric in metrics))
+
+    def place(metric: str) -> Any:
+        whole, bracket, group = metric.partition("[")
+        return wholes.index(whole), bracket, label_order(group.removesuffix("]"))
+
+    return sorted(metrics, key=place)
+
+
+def check_warnings(checks: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each once, though every segment of a gate has it."""
+    named = ((check["dataset"], warning) for check in checks for warning in check.get("warnings", ()))
+    return list(dict.fromkeys(f"{name}: {warning}" if name else warning for name, warning in named))
+
+
+def amount(count: float | None) -> str:
+    """A count that need not be whole."""
+    return f"{count:,.0f}" if count is not None and count >= 1000 else number(count)
 
 
 def side_by_side(columns: Sequence[str], most: int) -> list[Sequence[str]]:

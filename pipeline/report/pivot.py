@@ -7,10 +7,10 @@ from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...tasks.batches.segments import label_order
-from ..display.text import span
+from ..display.text import counted, span
 from .candidates import Candidate, Roles, candidate_of, contender, sweep_tags
 from .comparison import Criterion
-from .sources import Sources, environment, origin
+from .sources import Sources, environment, is_simulated, origin
 from .standings import standings
 from .wording import short, unlike_checkpoints
 
@@ -28,13 +28,19 @@ def pivot(
     roles: Roles,
     *,
     mark_best: bool = True,
+    rank_logs: bool = False,
 ) -> dict[str, Any]:
-    """A cell pools its training seeds, and takes each run's last checkpoint, unless those are rows or columns."""
+    """A cell pools its training seeds, and takes each run's last checkpoint, unless those are rows or columns.
+
+    Logs and subsets compete for best only with `rank_logs`, since they may differ in more than their policy.
+    """
     members, warnings = _members(sources, manifests, rows, column, criterion.metric, roles)
     candidates = {place: _candidate(place, own, [*rows, column or ""], roles) for place, own in members.items()}
-    within, contests = _contests(candidates) if mark_best and criterion.direction(criterion.metric) else (None, [])
+    rivals = {place: own for place, own in candidates.items() if rank_logs or is_simulated(own.manifests[0])}
+    within, contests = _contests(rivals) if mark_best and criterion.direction(criterion.metric) else (None, [])
+    competing = {place for contest in contests for place in contest}
     cells = {}
-    for contest in contests or [[place] for place in candidates]:
+    for contest in [*contests, *([place] for place in candidates if place not in competing)]:
         order = standings(sources, [candidates[place] for place in contest], criterion)
         warnings += filter(None, [unlike_checkpoints([candidates[place] for place in contest])])
         warnings += order.comparison["warnings"]
@@ -42,6 +48,7 @@ def pivot(
         for place in contest:
             side = order.comparison["sides"][candidates[place].name]
             cell = {key: side[key] for key in ("value", "interval", "units", "unit", "checkpoints")}
+            cell["stopped_early"] = side.get("stopped_early", False) and not candidates[place].is_method
             cells[place] = cell | {"best": candidates[place].name in best, "datasets": list(side["datasets"])}
     row_labels, column_labels = (list(dict.fromkeys(place[axis] for place in members)) for axis in (0, 1))
     return {
@@ -53,6 +60,7 @@ def pivot(
         "columns": sorted(column_labels, key=label_order),
         "cells": [{"row": row, "column": column, **cell} for (row, column), cell in cells.items()],
         "best_within": within,
+        "at_last_checkpoint": any(len(own) > len(candidates[place].manifests) for place, own in members.items()),
         "warnings": list(dict.fromkeys(warnings)),
     }
 
@@ -119,7 +127,7 @@ def default_columns(manifests: Sequence[Manifest], rows: str, roles: Roles) -> s
 
 def grids(
     sources: Sources, manifests: Sequence[Manifest], criterion: Criterion, roles: Roles
-) -> Iterator[tuple[str, dict[str, Any]]]:
+) -> Iterator[dict[str, Any]]:
     """A layout for each sweep that varies more than the checkpoint and the training seed."""
     sweeps: dict[str, list[Manifest]] = {}
     for manifest in manifests:
@@ -133,22 +141,25 @@ def grids(
         # Names run down the page, where they have room. A sweep over one tag shows its seeds side by side.
         columns = axes.pop() if axes[1:] else (found.unit if found.unit in varying else None)
         try:
-            yield name, pivot(sources, members, axes, columns, criterion, roles, mark_best=False)
+            yield {"sweep": name} | pivot(sources, members, axes, columns, criterion, roles, mark_best=False)
         except InputError as error:  # As when the store also holds members of an earlier, different grid.
             sources.warnings.append(f"{name} has no heat map: {error}")
 
 
-def grid_finding(name: str, grid: Mapping[str, Any]) -> dict[str, Any]:
-    def where(cell: Mapping[str, Any]) -> str:
+def grid_finding(grid: Mapping[str, Any]) -> dict[str, Any]:
+    def where(cell: Mapping[str, Any], equals: int) -> str:
         column = f", {grid['columns_by']}={cell['column']}" if grid["columns_by"] else ""
-        return f"{grid['rows_by']}={cell['row']}{column}"
+        others = f" and in {counted(equals - 1, 'other cell')}" if equals > 1 else ""
+        return f"{grid['rows_by']}={cell['row']}{column}{others}"
 
     low, high = (pick(grid["cells"], key=lambda cell: cell["value"]) for pick in (min, max))
+    lows, highs = (sum(cell["value"] == end["value"] for cell in grid["cells"]) for end in (low, high))
+    ends = span([low["value"], high["value"]])
     return {
-        "headline": f"The mean {short(grid['metric'])} of {name} runs from {span([low['value'], high['value']])}",
+        "headline": f"The mean {short(grid['metric'])} of {grid['sweep']} runs from {ends}",
         "about": f"A grid of {len(grid['cells'])} cells",
-        "lines": [f"It is lowest at {where(low)}, and highest at {where(high)}."],
-        "grid": name,
+        "lines": [f"It is lowest at {where(low, lows)}, and highest at {where(high, highs)}."],
+        "grid": grid["sweep"],
         "datasets": [dataset for cell in grid["cells"] for dataset in cell["datasets"]],
-        "warnings": [],
+        "warnings": grid["warnings"],
     }

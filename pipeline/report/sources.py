@@ -28,6 +28,15 @@ RETURN = "PERFORMANCE/return"
 MAX_GROUPS = 64
 _OF_THE_SAMPLE = ("unit", "likely_unit", "sampling_weight", "range")  # These change no episode's value.
 
+_CONDITIONS = {
+    "is": "is",
+    "not": "is not",
+    "at_least": "is at least",
+    "at_most": "is at most",
+    "from": "is from",
+    "to": "is before",
+}
+
 
 class Sources:
     """The newest version of each dataset, with the last results that were computed from it."""
@@ -216,6 +225,11 @@ def entrants(manifests: Iterable[Manifest], named: Container[str]) -> list[Manif
     return [each for each in manifests if "confirms" not in each.layout.notes or each.name in named]
 
 
+def is_simulated(manifest: Manifest) -> bool:
+    """A subset is not a policy of its own."""
+    return "env" in manifest.recipe and "subset" not in manifest.recipe
+
+
 def is_native(manifest: Manifest) -> bool:
     return manifest.recipe.get("vectorization") == "native"
 
@@ -223,13 +237,25 @@ def is_native(manifest: Manifest) -> bool:
 def origin(manifest: Manifest) -> str:
     """As `environment`, with a log described in its own words."""
     if subset := manifest.recipe.get("subset"):
-        return f"a subset of {subset['of']}"
+        return f"a subset of {subset['of']}, where {'; '.join(_conditions(subset))}"
     if "env" in manifest.recipe:
         return environment(manifest)
     kind = "a log of one-step episodes" if manifest.steps == manifest.episodes else "a log"
     if not (actions := manifest.layout.labels.get("action")):
         return kind
     return f"{kind}, with " + (f"{len(actions):,} actions" if actions[6:] else f"the actions {', '.join(actions)}")
+
+
+def _conditions(subset: Mapping[str, Any]) -> Iterator[str]:
+    for column, condition in subset.get("where", {}).items():
+        for key, value in condition.items():
+            if value is not None:
+                values = " or ".join(map(str, value)) if isinstance(value, list) else value
+                yield f"{column} {_CONDITIONS[key]} {values}"
+    window = subset.get("window") or {}
+    if window.get("last"):
+        yield f"the time is in the last {window['last'] / 86_400:.4g} days"
+    yield from (f"the time {_CONDITIONS[key]} {window[key]}" for key in ("from", "to") if window.get(key))
 
 
 def environment(manifest: Manifest) -> str:

@@ -15,6 +15,7 @@ from .wording import short
 
 Table: TypeAlias = Mapping[str, Any]
 
+_MOST_STEPS = 4
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "#$%&_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*-'"},  # Bare, these join with a neighbor, or with the line break before.
@@ -105,6 +106,12 @@ def _rows(
 def _caption(table: Table) -> str:
     units = " or ".join(sorted({f"{cell['unit']}s" for cell in table["cells"]}))
     caption = f"Mean {short(table['metric'])}, with its {table['confidence'] * 100:g}% interval over {units}."
+    if table["at_last_checkpoint"]:
+        steps = sorted({step for cell in table["cells"] for step in cell["checkpoints"]})
+        which = f" ({', '.join(f'{step:,}' for step in steps)})" if 0 < len(steps) <= _MOST_STEPS else ""
+        caption += f" Each training run counts with its last checkpoint{which}."
+    if any(cell["stopped_early"] for cell in table["cells"]):
+        caption += " Intervals allow for stopping early."
     if within := table["best_within"]:
         caption += f" Bold marks the best of a {within} in one environment, and all that the data cannot tell from it."
     return caption

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import pandas
 
+from ..display.stopping import longest_first
 from ..display.text import counted, span, with_interval
 from .charts import COLORS, Bars, Cell, Dot, Dots, HeatMap, Line, Lines, Style
 from .wording import percent, short
@@ -25,7 +27,7 @@ def styles(content: Mapping[str, Any]) -> dict[str, Style]:
     for finding in content["findings"]:
         sides = finding.get("comparison", {}).get("sides", {})
         names += [name for name, side in sides.items() if "profile" in side]
-        names += finding.get("race", {}).get("candidates", ())
+        names += longest_first(finding["race"]) if "race" in finding else ()
     return {name: Style.numbered(place) for place, name in enumerate(dict.fromkeys(names))}
 
 
@@ -64,7 +66,7 @@ def rate(metric: str, rows: Mapping[str, Any], datasets: Mapping[str, Any]) -> D
 def race_ends(race: Mapping[str, Any]) -> Dots:
     """Where each candidate stopped, and why. Those that ran longest come first."""
     dots = []
-    for name in sorted(race["candidates"], key=lambda name: (name != race["best"], -race["episodes"].get(name, 0))):
+    for name in longest_first(race):
         own = race["candidates"][name]
         status = f"beaten by {own['beaten_by']}" if own["beaten_by"] else own["status"]
         remark = f"{status} · stopped at {counted(race['episodes'].get(name, 0), 'episode')}"
@@ -106,7 +108,7 @@ def profiles(comparison: Mapping[str, Any], styles: Mapping[str, Style]) -> Line
     return Lines("Performance profiles", *axes, lines, markers="none", is_stepped=True, is_share=True)
 
 
-def grid(name: str, table: Mapping[str, Any]) -> HeatMap:
+def grid(table: Mapping[str, Any]) -> HeatMap:
     def heading(column: str) -> str:
         return f"{table['columns_by']}={column}" if table["columns_by"] else column
 
@@ -114,7 +116,7 @@ def grid(name: str, table: Mapping[str, Any]) -> HeatMap:
         (cell["row"], heading(cell["column"])): Cell(cell["value"], *with_interval(cell["value"], cell["interval"]))
         for cell in table["cells"]
     }
-    title = f"Mean {short(table['metric'])} of {name}"
+    title = f"Mean {short(table['metric'])} of {table['sweep']}"
     return HeatMap(title, table["rows_by"], table["rows"], list(map(heading, table["columns"])), cells)
 
 
@@ -134,6 +136,10 @@ def trend(title: str, period: str, axis: str, series: Mapping[str, Mapping[str, 
         for x, text in zip(line.x, sorted(own), strict=True)
     }
     ticks = dict(sorted(named.items())[:: -(-len(named) // _MOST_TICKS)])
+    # Lines are set a little apart, or one's intervals would hide another's.
+    shift = min((later - earlier for earlier, later in pairwise(sorted(named))), default=0) / 4 / len(lines)
+    middle = (len(lines) - 1) / 2
+    lines = [replace(line, x=[x + (place - middle) * shift for x in line.x]) for place, line in enumerate(lines)]
     return Lines(title, period, axis, lines, whiskers=True, level=level, ticks=ticks)
 
 

@@ -95,7 +95,8 @@ def wandb_history(folder):
 def test_wandb_offline_holds_each_point_once(result, folder, command):
     def written():
         done = command("report", "runs", "--wandb", "study")
-        assert (done.returncode, done.stderr.count("\n")) == (0, 1), done.stderr
+        assert done.returncode == 0, done.stderr
+        assert "wandb:" not in done.stderr
         runs = wandb_history(folder)
         return runs, [(row["_step"], round(row[RETURN], 6)) for row in runs["ppo/seed=0"]]
 

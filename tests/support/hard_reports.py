@@ -1,10 +1,12 @@
 """Studies on which a report could mislead. Each function fills a store in the folder that it is given."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from contests import lottery, put
+from contests import coin, lottery, put
 
 import rollbook as rb
 
@@ -129,8 +131,20 @@ def broken(folder):
         rb.run(folder / "job.yaml")
 
 
+def saved_coin(path):
+    return coin(float(Path(path).read_text()))
+
+
 def race(folder):
-    """Three coins, of which the last is the best and the first falls out early."""
-    datasets = {name: lottery(p, episodes=400) for name, p in {"poor": 0.1, "fair": 0.8, "good": 0.9}.items()}
-    rule = {"datasets": list(datasets), "until": "best", "confirm": 20}
-    return rb.run({"datasets": datasets, "stop": {"pick": rule}}, store=folder / "runs")["stop"]["pick"]
+    """Three checkpoints. The middle one is the best, and the last falls out early. Also a subset, with a warning."""
+    for step, p in {1: 0.8, 2: 0.9, 3: 0.1}.items():
+        (folder / f"coin-{step}.txt").write_text(str(p))
+    policy = {"factory": "hard_reports:saved_coin", "kwargs": {"path": str(folder / "coin-{step}.txt")}}
+    datasets = {
+        "coin": lottery(0, policy=policy, episodes=400),
+        "plain": lottery(0.5, episodes=20, max_steps=4),
+        "dry": {"subset": "plain", "where": {"info.weather": ["dry", "foggy"]}},
+    }
+    rule = {"datasets": "coin", "until": "best", "confirm": 20}
+    gates = [{"dataset": "dry", "metric": f"{name}_mean", "at_least": -9} for name in ("return", "length")]
+    return rb.run({"datasets": datasets, "stop": {"pick": rule}, "require": gates}, store=folder / "runs")

@@ -71,6 +71,7 @@ def test_a_refused_job_is_a_failure_until_it_runs_again(folder, cli):
     [failure] = rb.report("runs")["failures"]
     assert (failure["older"], "gone" in str(failure["errors"])) == (["a"], True)
     assert "these are from before it: a." in cli("table", "runs").stderr
+    assert "these are from before it: a." in cli("compare", "runs", "a", "b").stderr
     assert rb.report("runs", "b")["failures"] == []
     rb.run(job)
     assert rb.report("runs")["failures"] == []
@@ -91,7 +92,7 @@ def test_compare_says_when_methods_trained_for_different_lengths(folder):
     assert "Different checkpoints" not in " ".join(rb.compare("runs", "a/step=50k", "b")["warnings"])
 
 
-def test_a_subset_is_not_ranked_against_its_parent(folder):
+def test_a_subset_is_not_ranked_against_its_parent(folder, cli):
     datasets = {"a": lottery(0.5), "calm": {"subset": "a", "where": {"info.crash": False}}}
     rb.run({"store": "runs", "datasets": datasets})
     findings = rb.report("runs")["findings"]
@@ -99,3 +100,19 @@ def test_a_subset_is_not_ranked_against_its_parent(folder):
         (["a"], False),
         (["calm"], True),
     ]
+    assert "**" not in cli("table", "runs").stdout
+
+
+def test_a_rule_for_precision_adds_its_metrics_grid_and_hides_no_ranking(folder):
+    rule = {"datasets": "coin", "metric": "crash", "until": {"half_width": 0.4}}
+    metrics = {"crash": {"of": "info.crash", "single_episode": "any"}}
+    coin = lottery("{p}", grid={"p": [0.1, 0.9]}, episodes=20)
+    result = rb.run({"store": "runs", "datasets": {"coin": coin}, "metrics": metrics, "stop": {"rule": rule}})
+    content = rb.report("runs")
+    assert [finding["headline"] for finding in content["findings"]] == [
+        "coin/p=0.9 is better than coin/p=0.1",
+        "Each mean crash is known to within 0.4",
+    ]
+    crashes, _ = content["grids"]
+    expected = result.to_pandas()["PERFORMANCE/crash_mean"].tolist()
+    assert [cell["value"] for cell in crashes["cells"]] == pytest.approx(expected)

@@ -1,12 +1,15 @@
 """Studies on which a report could mislead, in a browser at 390 px and in print."""
 
+import json
 import re
 import shlex
 
 import hard_reports
+import numpy as np
 import pytest
 from browsing import PHONE, faults_of_layout, plotted, printed, rows, visiting
 from hard_reports import LONG
+from scipy import stats
 
 import rollbook as rb
 
@@ -30,8 +33,8 @@ def study(make):
     return opened
 
 
-broken, crowded, shop, swept = map(
-    study, (hard_reports.broken, hard_reports.crowded, hard_reports.shop, hard_reports.swept)
+broken, crowded, race, shop, swept = map(
+    study, (hard_reports.broken, hard_reports.crowded, hard_reports.race, hard_reports.shop, hard_reports.swept)
 )
 
 
@@ -96,7 +99,7 @@ def test_a_one_step_log_is_shown_in_its_own_words(shop):
     worst = log.loc[log["reward"].idxmin()]
     first = shop.locator("#episodes tbody tr").first.locator("th, td").all_inner_texts()
     assert first[:2] == [f"{worst['episode']} (worst)", worst["action"]]
-    table = [row.split("\t") for row in shop.locator(".actions table").first.locator("tr").all_inner_texts()]
+    table = [row.split("\t") for row in shop.locator(".actions table:visible").first.locator("tr").all_inner_texts()]
     assert table[0][:3] == ["action", "shop (logged)", "model"]
     assert {row[0] for row in table[1:]} == set(hard_reports.ARMS)
     for action, logged, model, *_ in table[1:]:
@@ -111,6 +114,7 @@ def test_gains_by_segment_and_trends_by_week(shop):
     assert (states["name"], states["y"]) == ("country=US", pytest.approx((means["sms"] - means["email"]).tolist()))
     assert france["y"] == pytest.approx([0, 0, 0])
     assert f"country=US, week=2026-11-09 +{states['y'][1]:.4g}" in " ".join(rows(shop, ".estimate"))
+    assert "Of 6 segments, its gain over all_email is above 0 in 3, too close to call in 3" in shop.inner_text(".tally")
     assert plotted(shop, "#trends")[0]["y"] == pytest.approx(log.groupby("week")["reward"].mean().tolist())
 
 
@@ -162,6 +166,58 @@ def test_a_grid_is_a_heat_map(swept):
     assert strengths == sorted(set(strengths), reverse=True)
 
 
+def test_a_wide_heat_map_is_one_table_where_there_is_room(shop):
+    assert shop.locator(".actions table:visible").count() == 2
+    shop.set_viewport_size({"width": 1200, "height": 800})
+    shown = shop.locator(".actions table:visible").count(), shop.locator(".actions thead th:visible").count()
+    shop.set_viewport_size(PHONE)
+    assert shown == (1, 7)
+
+
+def test_a_race_shows_its_winner_and_where_each_candidate_stopped(race):
+    stop = race.made["stop"]["pick"]
+    counts = [stop["episodes"][f"coin/step={step}"] for step in (2, 1, 3)]
+    assert race.inner_text("h1") == "coin/step=2 won the race"
+    assert "coin has a mean" not in race.inner_text("#answer")  # That would be of its last checkpoint, which lost.
+    shown = rows(race, "#answer")
+    assert [(row.split()[0], int(row.split()[-2])) for row in shown] == list(
+        zip(("coin/step=2", "coin/step=1", "coin/step=3"), counts, strict=True)
+    )
+    assert "beaten by coin/step=2" in shown[-1]
+    assert sorted(line["x"][-1] for line in plotted(race, "#answer")) == sorted(counts)
+    fresh = np.mean([episode["reward"].sum() for episode in rb.open_dataset(race.folder / "runs", "pick.confirm")])
+    assert f"On 20 fresh episodes, coin/step=2 scores {fresh:.4g}" in race.inner_text(".finding")
+    assert race.locator("#distributions h3").all_inner_texts()[:2] == ["coin/step=2", "pick.confirm"]
+
+
+def test_a_stopped_dataset_has_wider_intervals_everywhere(race, cli):
+    store, name = race.folder / "runs", "coin/step=3"
+    returns = [episode["reward"].sum() for episode in rb.open_dataset(store, name)]
+    fixed = np.ptp(stats.ttest_1samp(returns, 0).confidence_interval())
+    texts = rows(race, "#answer")[-1], race.inner_text(f"td:has([data-dataset='{name}']) >> nth=0")
+    ends = [list(map(float, re.search(r"(\S+) to (\S+)", text).groups())) for text in texts]
+    ends.append(rb.compare(store, name, "coin/step=2")["sides"][name]["interval"])
+    [cell] = json.loads(cli("table", store, "coin", "--json").stdout)["cells"]
+    assert all(high - low > 1.4 * fixed for low, high in [*ends, cell["interval"]])
+    assert "last checkpoint (3). Intervals allow for stopping early." in cli("table", store, "coin").stdout
+
+
+def test_a_race_does_not_hide_a_ranking_by_another_metric(race):
+    names = [f"coin/step={step}" for step in (1, 2, 3)]
+    content = rb.report(race.folder / "runs", *names, metric="length", output=race.folder / "other.html")
+    assert ["race" in finding for finding in content["findings"]] == [True, False]
+
+
+def test_a_subset_shows_its_conditions_and_its_warning(race):
+    card = race.locator(".finding", has_text="dry has a mean").inner_text()
+    assert "a subset of plain, where info.weather is dry or foggy" in card
+    for text in (card, race.inner_text("#metrics"), race.inner_text("#passed-checks")):
+        assert text.count("is foggy") == 1
+    assert repr(race.made).count("Warning, on the 2 checks above") == 1
+    simulated = sum(own["episodes"] for name, own in race.made["datasets"].items() if name != "dry")
+    assert f"{simulated} episodes" in race.inner_text("header")
+
+
 def test_the_dark_theme_is_dark_and_its_text_light(swept):
     def brightness(selector, key):
         color = swept.locator(selector).first.evaluate(f"one => getComputedStyle(one).{key}")
@@ -174,13 +230,13 @@ def test_the_dark_theme_is_dark_and_its_text_light(swept):
     assert brightness(".card", "backgroundColor") == 1
 
 
-@pytest.mark.parametrize("name", ["broken", "crowded", "shop", "swept"])
+@pytest.mark.parametrize("name", ["broken", "crowded", "race", "shop", "swept"])
 def test_nothing_is_cut_on_a_phone_and_all_of_it_prints(name, request):
     page = request.getfixturevalue(name)
     assert faults_of_layout(page) == []
     text, faults = printed(page, page.folder / "report.pdf")
     assert faults == []
-    wanted = page.locator("h1, h2, h4, .value, .line, [data-metric], .replay code").all_text_contents()
+    wanted = page.locator("h1, h2, h4, .value:not(.roomy *), .line, [data-metric], .replay code").all_text_contents()
     titles = page.eval_on_selector_all(".chart script", "all => all.map(one => JSON.parse(one.textContent).layout)")
     wanted += [layout["xaxis"]["title"]["text"] for layout in titles]
     # A page may end within a paragraph, and then a table's header or the next column comes between its lines.
