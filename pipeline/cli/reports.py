@@ -155,8 +155,8 @@ def _task_bounds(text: str) -> tuple[str, tuple[float, float]]:
 def _warnings_said() -> Iterator[None]:
     with warnings.catch_warnings(record=True, action="always", category=RollbookWarning) as caught:
         yield
-    for warning in caught or ():
-        say(f"warning: {warning.message}")
+    for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
+        say(f"warning: {message}")
 
 
 COMMANDS: Commands = {"compare": compare, "report": report, "table": table, "replay": replay}

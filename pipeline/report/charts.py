@@ -154,18 +154,20 @@ class Cell:
 
 @dataclass(frozen=True)
 class HeatMap:
-    """A table whose higher values are shaded more strongly."""
+    """A table whose higher values are shaded more strongly. Shares are shaded from 0, so near ones look alike."""
 
     title: str
     row_axis: str
     rows: Sequence[str]
     columns: Sequence[str]
     cells: Mapping[tuple[str, str], Cell]
+    is_share: bool = False
 
     def shade(self, cell: Cell) -> float:
         """From 0 to 1."""
         values = [each.value for each in self.cells.values()]
-        return round((cell.value - min(values)) / (max(values) - min(values) or 1), 3)
+        low = 0 if self.is_share else min(values)
+        return round((cell.value - low) / (max(values) - low or 1), 3)
 
 
 Chart: TypeAlias = Dots | Lines | Bars | HeatMap

@@ -72,7 +72,7 @@ def action_shares(names: Sequence[str], details: Mapping[str, Any]) -> HeatMap |
                     cells[str(action), policy] = Cell(share, percent(share))
     actions, policies = (list(dict.fromkeys(place[axis] for place in cells)) for axis in (0, 1))
     title = f"How often each policy takes each action in {details[names[0]]['dataset']}"
-    return HeatMap(title, "action", actions, policies, cells) if cells else None
+    return HeatMap(title, "action", actions, policies, cells, is_share=True) if cells else None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..display.text import printable
 from .charts import COLORS, Bars, Chart, Dots, HeatMap, Lines
 
 _GRAY, _WIDTH = "#5b6675", 6.0
+_LONGEST_STEM = 160  # Bytes. A disk allows about 255 in a name.
 _MARKERS = {"circle": "o", "square": "s", "diamond": "D", "triangle-up": "^", "cross": "P", "triangle-down": "v"}
 _SETTINGS = {
     "text.parse_math": False,  # Names are not formulas.
@@ -36,7 +37,7 @@ def write_figures(charts: Sequence[Chart], folder: Path, suffix: str) -> list[st
     written: list[str] = []
     with matplotlib.rc_context(_SETTINGS):
         for chart in charts:
-            stem = re.sub(r"[\W_]+", "-", chart.title.lower(), flags=re.ASCII)[:120].strip("-")
+            stem = _file_stem(chart.title)
             path, copies = folder / f"{stem}.{suffix}", 1
             while str(path) in written:
                 path = folder / f"{stem}-{(copies := copies + 1)}.{suffix}"
@@ -46,6 +47,12 @@ def write_figures(charts: Sequence[Chart], folder: Path, suffix: str) -> list[st
                 figure.savefig(draft, bbox_inches="tight")
             written.append(str(path))
     return written
+
+
+def _file_stem(title: str) -> str:
+    """Letters of any script are kept, since they may be all that tells two datasets apart."""
+    words = re.sub(r"[\W_]+", "-", title.casefold())
+    return words.encode()[:_LONGEST_STEM].decode(errors="ignore").strip("-")
 
 
 def _wrapped(text: str, width: int = 40) -> str:

@@ -71,13 +71,14 @@ def test_a_table_that_cannot_be_made_is_refused(store, cli, options, message):
 
 def test_names_stay_text_in_markdown_csv_and_svg(cli, folder):
     put("runs", NASTY, spread(9))
-    put("runs", "plain", spread(1))
+    put("runs", "база", spread(1))
     html = MarkdownIt("commonmark").enable("table").render(cli("table", "runs").stdout)
     name, best, *_ = ElementTree.fromstring(f"<p>{html}</p>").iter("td")
     assert (name.text, list(name), best.find("strong").text) == (NASTY, [], "9")
     assert list(csv.reader(io.StringIO(cli("table", "runs", "--format", "csv").stdout)))[1][0] == f"'{NASTY}"
     ranking, *_ = rb.report("runs", figures="figures")["figures"]
     assert NASTY in "".join(ElementTree.parse(ranking).getroot().itertext())
+    assert (folder / "figures" / "histogram-of-база.svg").exists()
 
 
 def test_each_chart_becomes_a_figure(cli, folder):

@@ -83,6 +83,9 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
     ends = [line["y"][-1] for line in plotted(page, "#episodes")]
     assert ends == pytest.approx(np.sort(returns)[[0, 1, 2, -3, -2, -1]], rel=1e-5)
 
+    shades = page.locator(".actions").first.locator("td").evaluate_all("all => all.map(td => td.style.cssText)")
+    assert min(float(shade.strip("-shade: ;")) for shade in shades) == pytest.approx(0.45 / 0.55, abs=0.01)
+
     assert result["estimates"]["far"]["tis"]["reasons"][0] in page.inner_text("#estimates")
     page.locator("#episodes select:visible").last.select_option("obs[1]")
     assert plotted(page, "#episodes")[0]["y"] == [0, 1, 2, 3, 4]
