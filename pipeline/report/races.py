@@ -53,7 +53,9 @@ def _lines(race: Mapping[str, Any]) -> Iterator[str]:
     best = race["best"]
     extreme = f"the {'lowest' if race['better'] == 'lower' else 'highest'} mean {short(race['metric'])}"
     if best:
-        yield f"It has {extreme}." if race["outcome"] != "undecided" else f"{best} has {extreme}, which may be luck."
+        yield f"It has {extreme}." if race["outcome"] == "decided" else f"{best} has {extreme}, which may be luck."
+    if failed := [name for name, own in race["candidates"].items() if own["status"] == "failed"]:
+        yield f"This says nothing of {', '.join(failed)}, which failed."
     if confirmed := race.get("confirmed"):
         value, ends = with_interval(confirmed["mean"], confirmed["interval"])
         fresh = counted(confirmed["episodes"], "fresh episode")

@@ -103,6 +103,15 @@ def test_a_subset_is_not_ranked_against_its_parent(folder, cli):
     assert "**" not in cli("table", "runs").stdout
 
 
+def test_a_race_names_the_candidate_that_failed(folder):
+    broken = lottery("no number", episodes=20)
+    datasets = {"good": lottery(0.9, episodes=20), "poor": lottery(0.1, episodes=20), "broken": broken}
+    with pytest.raises(rb.RollbookError):
+        rb.run({"store": "runs", "datasets": datasets, "stop": {"pick": {"datasets": list(datasets), "until": "best"}}})
+    [finding] = rb.report("runs")["findings"]
+    assert "This says nothing of broken, which failed." in finding["lines"]
+
+
 def test_a_rule_for_precision_adds_its_metrics_grid_and_hides_no_ranking(folder):
     rule = {"datasets": "coin", "metric": "crash", "until": {"half_width": 0.4}}
     metrics = {"crash": {"of": "info.crash", "single_episode": "any"}}
