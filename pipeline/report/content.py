@@ -85,7 +85,7 @@ def _layouts(
     sources: Sources, manifests: Sequence[Manifest], raced: Sequence[Any], criterion: Criterion, roles: Roles
 ) -> list[dict[str, Any]]:
     """A grid that ran under a rule is first shown by that rule's metric."""
-    layouts = []
+    layouts: list[dict[str, Any]] = []
     for finding in raced:
         if (metric := finding["race"]["metric"]) != criterion.metric:
             own = [manifest for manifest in manifests if manifest.name in finding["datasets"]]

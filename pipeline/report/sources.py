@@ -81,7 +81,7 @@ class Sources:
             on_estimate = owner in result["estimates"]
             dataset = result["estimate_details"][owner]["dataset"] if on_estimate else owner
             replaced = on_estimate and self.results["estimates"].get(owner) != result["estimates"][owner]
-            if dataset not in result["datasets"]:
+            if dataset is None or dataset not in result["datasets"]:
                 yield None, check
             elif dataset in covered and self.runs.get(dataset) is run and not replaced:
                 yield dataset, check
