@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import signal
@@ -24,6 +25,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_workers_by_chance(monkeypatch):
+    """Whether local workers pay follows from timings, so only the tests that ask for them get any."""
+    monkeypatch.setattr("rollbook.pipeline.engine.schedulers.local_workers.WORTH_A_WORKER_SECONDS", math.inf)
 
 
 @pytest.fixture

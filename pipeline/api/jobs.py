@@ -30,7 +30,8 @@ def run(
 
     Args:
         job: A job file, or the same keys as a dict, whose paths start from the working folder.
-        cluster: A cluster file, a scheduler's address or a `distributed.Client`. Without it, local threads.
+        cluster: A cluster file, a scheduler's address or a `distributed.Client`. Without it, this machine.
+        threads: With no cluster, use this many threads and start no worker process.
         store: Replaces the job's store.
         force: The names of datasets to simulate again, each as a new version.
 

@@ -26,7 +26,9 @@ ClusterOption = Annotated[
     str | None,
     typer.Option("--cluster", metavar="FILE_OR_ADDRESS", help="Run on a Dask cluster; `local` starts one here."),
 ]
-ThreadsOption = Annotated[int | None, typer.Option("--threads", min=1, help="Local threads; one a core by default.")]
+ThreadsOption = Annotated[
+    int | None, typer.Option("--threads", min=1, help="Use this many threads, and no worker processes.")
+]
 StoreOption = Annotated[str | None, typer.Option("--store", metavar="PATH", help="Use this store, not the job's.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 

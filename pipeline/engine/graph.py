@@ -24,6 +24,31 @@ T = TypeVar("T")
 _FAN_IN = 8
 
 
+class NotPortableError(RollbookError):
+    """A local worker has stored nothing, and the driver must do the work. The message finishes "a worker process"."""
+
+
+@dataclass(frozen=True)
+class Portable:
+    """Says of a rollout that a local worker process may run it, and how to find out whether one should.
+
+    Attributes:
+        family: Names the works that run the same code. What is learned from one holds for them all.
+        call: What a worker calls in place of the work's own.
+        obstacle: Why it must stay in the driver after all, if it must.
+        seconds_each: From its value, the CPU seconds that one episode takes.
+        trial: From its value, a small work that repeats some of it, and fails if anything differs. None if no
+            trial can be made from that value.
+    """
+
+    family: str
+    episodes: int
+    call: Callable[[], Any]
+    obstacle: Callable[[], str | None]
+    seconds_each: Callable[[Any], float]
+    trial: Callable[[Any], "Work | None"]
+
+
 @dataclass(frozen=True, eq=False)
 class Work:
     """One task.
@@ -42,6 +67,7 @@ class Work:
     cache: Store | None = None
     send: Callable[[Any], Any] | None = None
     kind: str | None = None
+    portable: Portable | None = None
 
     @property
     def label(self) -> str:
@@ -75,7 +101,7 @@ class Work:
 
     def alone(self) -> "Work":
         """What travels to a worker: this work without the graph below it."""
-        return replace(self, needs=())
+        return replace(self, needs=(), portable=None)
 
 
 Plan: TypeAlias = Generator[Sequence[Work], list[Any], T]

@@ -29,17 +29,14 @@ T = TypeVar("T")
 
 KINDS = ("rollout", "import", "reduce", "estimate")
 
-_LONG_SECONDS = 60.0
-# A task on a small shard mostly waits for the store's server, so more of them than cores can be under way.
-_REMOTE_THREADS = 8
-
 
 @dataclass(frozen=True)
 class Options:
     """How to run, as opposed to what.
 
     Attributes:
-        cluster: A file or its keys, an address, `local` or a Client; None for threads on this machine.
+        cluster: A file or its keys, an address, `local` or a Client; None for this machine.
+        threads: With no cluster, this many threads and no worker process. None starts workers where they pay.
         progress: Whether to draw a progress bar, and print notes, on stderr.
         reprocess: Use the stored datasets as they are, and load no simulator or behavior policy.
         on_warning: Called once for each distinct warning.
@@ -79,7 +76,6 @@ class Session:
         self.retried: dict[str, tuple[str, ...]] = {}
         self.failed: set[str] = set()
         self._began, self._exits, self._leased = time.time(), ExitStack(), False
-        self._first_step: float | None = None
         self._notes: set[str] = set()
         self.started: Scheduler | None = None
         self._computed: dict[str, dict[str, bool]] = {kind: {} for kind in KINDS}
@@ -95,17 +91,9 @@ class Session:
     @property
     def scheduler(self) -> Scheduler:
         if self.started is None or (self.needs.isolation and isinstance(self.started, Threads)):
-            self.started = start_scheduler(self.store, self._cluster, self._threads(), self.needs, self.note)
+            self.started = start_scheduler(self.store, self._cluster, self.options.threads, self.needs, self.note)
             self._exits.callback(self.started.close)
         return self.started
-
-    def _threads(self) -> int | None:
-        is_on_threads = self._cluster is None and not self.needs.isolation
-        if self.options.threads is None and is_on_threads and self.store.is_remote:
-            from dask.system import CPU_COUNT
-
-            return max(int(CPU_COUNT), _REMOTE_THREADS)
-        return self.options.threads
 
     def note(self, message: str) -> None:
         """Tell whoever is watching something, once, that is no part of the result."""
@@ -191,17 +179,6 @@ class Session:
         counts = {"episodes": episodes, "expected_episodes": progress.expected, "steps": progress.steps}
         return {"kind": "run", "started": self.started_at, "progress": counts}
 
-    def _on_heartbeat(self, episodes: int, steps: int) -> None:
-        self.progress.advance(episodes, steps)
-        if not episodes or not isinstance(self.started, Threads) or self.started.cores == 1:
-            return
-        self._first_step = self._first_step or time.monotonic()
-        spent, done = time.monotonic() - self._first_step, self.progress.episodes
-        if spent > _LONG_SECONDS / 12 and spent * (self.progress.expected - done) > _LONG_SECONDS * done:
-            self.note(
-                f"this simulates on one core; `--cluster local` would use {self.started.cores}, and go on from here."
-            )
-
     def _stage(self, groups: Sequence[Sequence[Work]]) -> list[list[Any] | RollbookError]:
         """Each group's values, or its first failure."""
         # A stored answer spares the whole graph below it.
@@ -210,7 +187,7 @@ class Session:
         outcomes = {key: done for key, done in zip(tops, answers, strict=True) if done}
         pending = [[work for work in group if work.key not in outcomes] for group in groups]
         if any(pending):
-            outcomes |= self.scheduler.execute(pending, self._on_heartbeat, self.needs)
+            outcomes |= self.scheduler.execute(pending, self.progress.advance, self.needs)
             self.store.forget_listings()  # Time has passed, and workers may have written.
         for done in outcomes.values():
             self.retried |= done.retried

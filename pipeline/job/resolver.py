@@ -180,7 +180,7 @@ class Resolver:
                 target = pkgutil.resolve_name(target)  # A worker's `__main__` is not this one.
         code = Code(key, f"{where} ({name})", target, arguments, str(self.folder), modules, needed, versions)
         listings = (*reached.listings, *self.listings)
-        code = replace(code, run=self.run, listings=listings, optional_packages=other_versions)
+        code = replace(code, run=self.run, listings=listings, optional_packages=other_versions, is_live=live)
         if live:
             self._live_codes.append(code)
             return code

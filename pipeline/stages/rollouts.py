@@ -26,16 +26,19 @@ from ...storage.names import members, natural_order
 from ...storage.shard import Entry
 from ...tasks.environments.innermost import REWARDS
 from ...tasks.policies.policy import PolicySpec
+from ...tasks.rollout.costs import Costs
 from ...tasks.rollout.spot_check.findings import ENVIRONMENT, POLICY, Finding
 from ...tasks.rollout.spot_check.sample import Allowance, StoredShard
 from ...tasks.rollout.sync_loop import TIME_LIMIT
 from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard, spot_check
 from ..engine.graph import Plan, Work
 from ..engine.records import describe
+from ..engine.schedulers.threads import Threads
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
 from .check_history import CheckHistory
-from .shard_plan import ShardPlan, check_shard_count, even_size, largest_shard, pilot_size
+from .portability import Portability
+from .shard_plan import ShardCost, ShardPlan, check_shard_count, even_sizes, largest_shard, pilot_size, tapering_sizes
 
 # New episodes are checked for this share of the time that they took. A short job may spend the seconds instead.
 _CHECK_SHARE, _CHECK_SECONDS = 0.01, 0.8
@@ -60,7 +63,8 @@ class Simulation:
         self.is_forced, self.sweep = False, [self]
         self.count, self._may_grow = section.count, False
         self.notes: dict[str, Any] = {}
-        self._observation_bytes, self._needs_check = 0, False
+        self._costs, self._needs_check = Costs(), False
+        self._portability = Portability(session.store, self.recipe, may_replay=section.check)
         self._open_generation()
 
     def _open_generation(self) -> None:
@@ -99,8 +103,8 @@ class Simulation:
         self._needs_check = self.section.check and bool(missing or self._needs_check)
         if missing:
             self.claim_processes()
-            key = content_key("check", self.recipe.key, [target.key for target in targets])
-            [self._observation_bytes] = yield [Work(key, partial(check_recipe, self.recipe, targets))]
+            key = content_key("check", self.recipe.key, self.section.count, [target.key for target in targets])
+            [self._costs] = yield [Work(key, partial(check_recipe, self.recipe, targets, self.section.count))]
             self.session.progress.expect(sum(map(len, missing)))
 
     def claim_processes(self) -> None:
@@ -288,15 +292,32 @@ class Simulation:
         if self.section.episodes_per_shard:
             self.plan.extend(count, self.section.episodes_per_shard)
         if self.plan.end == 0:
-            size = min(pilot_size(self.section.count, self._observation_bytes), count)
+            size = min(pilot_size(self.section.count, self._costs), count)
             self.plan.extend(size, size)
         if self.plan.end < count:
             if (largest := self.plan.largest) is None:
                 [first] = self.plan.ranges(1)
                 [pilot] = yield from self._shards([first])
-                largest = largest_shard(pilot, len(first), timed=not native)
-            simulators = 1 if native else self.session.scheduler.simulators
-            self.plan.extend(count, even_size(max(count - self.plan.end, 1), largest, simulators), largest=largest)
+                largest = largest_shard(pilot, len(first), self._costs, timed=not native)
+            self.plan.extend_by(count, self._sizes(max(count - self.plan.end, 1), largest), largest=largest)
+
+    def _sizes(self, episodes: int, largest: int) -> list[int]:
+        """Shards for this many more episodes, to suit the processes that will make them."""
+        if self.recipe.native:  # Its episodes depend on the shards, so these must not depend on the machine.
+            return even_sizes(episodes, largest, 1)
+        scheduler = self.session.scheduler
+        if isinstance(scheduler, Threads) and (cost := self._latest_cost()):
+            processes = scheduler.workers.processes_for(episodes * cost.cpu_seconds_each)
+            if processes > 1 and not self._portability.obstacle():
+                return tapering_sizes(episodes, largest, processes, cost)
+        return even_sizes(episodes, largest, scheduler.simulators)
+
+    def _latest_cost(self) -> ShardCost | None:
+        """From the last of the planned shards that this run has made."""
+        for episodes in reversed(self.plan.ranges(self.count)):
+            if (made := self._made.get(self.shard_key(episodes))) and made.run_seconds:
+                return ShardCost.of(made, len(episodes), self._costs)
+        return None
 
     def _shards(self, ranges: Sequence[range]) -> Plan[list[Produced]]:
         """Describe each shard from what is known already, or by reading it, or by making it."""
@@ -306,13 +327,18 @@ class Simulation:
         works = [
             Work(content_key("adopt", key), partial(adopt_shard, store, key))
             if key in sizes
-            else Work(key, partial(produce_shard, store, key, self.recipe, episodes), kind="rollout")
+            else self._rollout(key, episodes)
             for key, episodes in zip(keys, ranges, strict=True)
             if key not in self._made
         ]
         values = yield works
         self._made |= zip([key for key in keys if key not in self._made], values, strict=True)
         return [self._made[key] for key in keys]
+
+    def _rollout(self, key: str, episodes: range) -> Work:
+        recipe = replace(self.recipe, full_batch=self._costs.full_batch) if self._costs.full_batch else self.recipe
+        call = partial(produce_shard, self.session.store, key, recipe, episodes)
+        return Work(key, call, kind="rollout", portable=self._portability.of_shard(key, episodes, call, self._costs))
 
 
 def _as_published(layout: Layout, agent: str, doubts: Mapping[str, str], added: Mapping[str, Any]) -> Layout:

@@ -5,16 +5,25 @@ numbered version lists all shard boundaries and only ever appends to the one bef
 """
 
 import math
-from itertools import pairwise
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from ...storage.errors import InputError
 from ...storage.store import Store
+from ...tasks.rollout.costs import FULLEST_BATCH, Costs
 from ...tasks.rollout.task import Produced
 
 MAX_SHARDS = 100_000
 SHARD_BYTES = 64 << 20
 SHARD_SECONDS = 16.0
+
 _SET_UP_SECONDS = 0.1
+_SMALLEST_SHARD_SECONDS = 0.75
+_WORK_OVER_FIXED = 4  # A shard's episodes should take this many times its fixed cost.
+_SLOW_SHARD_FACTOR = 4  # To fill a slow policy's batch, a shard may take this many times `SHARD_BYTES`.
+_LARGEST_PILOT = 128
+_USUAL_STEPS = 1000
 
 
 class ShardPlan:
@@ -36,15 +45,20 @@ class ShardPlan:
         """The planned shards that hold any of the first `episodes`."""
         return [range(start, stop) for start, stop in pairwise([0, *self._stops]) if start < episodes]
 
-    def extend(self, episodes: int, size: int, *, largest: int | None = None) -> None:
-        """Plan up to `episodes`, in shards of `size`. The loser of a race builds on the winner's plan.
+    def extend(self, episodes: int, size: int) -> None:
+        """Plan up to `episodes`, in shards of `size`."""
+        self.extend_by(episodes, _equal_sizes(episodes - self.end, size))
+
+    def extend_by(self, episodes: int, sizes: Sequence[int], *, largest: int | None = None) -> None:
+        """Plan up to `episodes`, in shards of these sizes. The loser of a race builds on the winner's plan.
 
         Args:
             largest: The most episodes that a shard should hold, remembered for later growth.
         """
         while self.end < episodes:
-            check_shard_count(len(self._stops) + math.ceil((episodes - self.end) / size))
-            stops = [*self._stops, *range(self.end + size, episodes, size), episodes]
+            ends = (self.end + taken for taken in accumulate(sizes))
+            stops = [*self._stops, *(end for end in ends if end < episodes), episodes]
+            check_shard_count(len(stops))
             document = {"stops": stops, "largest": largest or self.largest}
             self._store.put_document(f"{self._folder}/{self._version + 1}.json", document)
             self._load()
@@ -55,25 +69,78 @@ def check_shard_count(count: int) -> None:
         raise InputError(f"this needs {count:,} shards, above the limit of {MAX_SHARDS:,}. Raise episodes_per_shard.")
 
 
-def pilot_size(episodes: int, observation_bytes: int) -> int:
-    """Few enough not to keep workers waiting, or to fill memory with images."""
-    return max(min(math.ceil(episodes / 64), 32, (64 << 10) // max(observation_bytes, 1)), 1)
+def pilot_size(episodes: int, costs: Costs) -> int:
+    """Few enough not to keep workers waiting, or to fill memory with images. But a slow policy gets a full batch."""
+    step_bytes = max(costs.observation_bytes, 1)
+    few = min(math.ceil(episodes / 64), 32, (64 << 10) // step_bytes)
+    fitting = _SLOW_SHARD_FACTOR * SHARD_BYTES // (step_bytes * (costs.longest_episode or _USUAL_STEPS))
+    full = min(costs.full_batch, fitting, _LARGEST_PILOT)
+    if full <= few:
+        return max(few, 1)
+    return math.ceil(episodes / math.ceil(episodes / full))  # So that the rest makes whole batches too.
 
 
-def largest_shard(pilot: Produced, episodes: int, *, timed: bool) -> int:
+@dataclass(frozen=True)
+class ShardCost:
+    """A shard's time, in the part that it takes however few its episodes, and the part for each episode."""
+
+    fixed_seconds: float
+    seconds_each: float
+    cpu_seconds_each: float
+
+    @staticmethod
+    def of(shard: Produced, episodes: int, costs: Costs) -> "ShardCost":
+        """From a shard of this many episodes that has just been made."""
+
+        def each(seconds: float, set_up_seconds: float, call_seconds: float) -> float:
+            seconds = max(seconds - set_up_seconds, seconds / 4)
+            # Even if the calls took all the time, episodes beyond the fullest batch need calls of their own.
+            return max((seconds - shard.calls * call_seconds) / episodes, seconds / max(episodes, FULLEST_BATCH))
+
+        cpu_each = each(shard.cpu_seconds, shard.build_seconds, costs.call_cpu_seconds)
+        # On the clock, a quick shard's time may be mostly set-up, or a wait for a busy machine.
+        seconds_each = max(each(shard.run_seconds, _SET_UP_SECONDS, costs.call_seconds), cpu_each)
+        one_batch = shard.calls * costs.call_seconds * min(shard.width / episodes, 1)
+        return ShardCost(one_batch + shard.build_seconds, seconds_each, cpu_each)
+
+
+def largest_shard(pilot: Produced, episodes: int, costs: Costs, *, timed: bool) -> int:
     """The most episodes for a shard, from what a pilot of `episodes` took in memory and time."""
     size = sum(entry.memory_bytes for entry in pilot.entries.values())
     most = SHARD_BYTES * episodes / size
+    most = max(most, min(costs.full_batch, _SLOW_SHARD_FACTOR * most))
     if timed and pilot.run_seconds:
-        seconds = max(SHARD_SECONDS, 10 * pilot.start_seconds)
-        # Part of a quick pilot's time is set-up, which does not grow with a shard.
-        taken = max(pilot.run_seconds - _SET_UP_SECONDS, pilot.run_seconds / 4)
+        cost = ShardCost.of(pilot, episodes, costs)
+        seconds = max(SHARD_SECONDS, 10 * pilot.start_seconds, _WORK_OVER_FIXED * cost.fixed_seconds)
         # A power of two, so that the noise in a timing seldom changes the plan.
-        most = min(most, 2 ** round(math.log2(seconds * episodes / taken)))
+        most = min(most, 2 ** round(math.log2(seconds / cost.seconds_each)))
     return max(int(most), 1)
 
 
-def even_size(episodes: int, largest: int, simulators: int) -> int:
-    """A shard size that gives each simulator the same number of shards: two or more, to even out their ends."""
+def even_sizes(episodes: int, largest: int, simulators: int) -> list[int]:
+    """Equal shards, and the same number for each simulator: two or more, to even out their ends."""
     rounds = max(math.ceil(episodes / largest / simulators), min(simulators, 2))
-    return math.ceil(episodes / (rounds * simulators))
+    return _equal_sizes(episodes, math.ceil(episodes / (rounds * simulators)))
+
+
+def _equal_sizes(episodes: int, size: int) -> list[int]:
+    check_shard_count(count := math.ceil(episodes / size))
+    return [size] * count
+
+
+def tapering_sizes(episodes: int, largest: int, processes: int, cost: ShardCost) -> list[int]:
+    """Shards that shrink, so that processes which start at different times finish together.
+
+    Each round shares half of what is left, until a shard would be too small for its fixed cost.
+    """
+    check_shard_count(math.ceil(episodes / largest))
+    least_seconds = max(_SMALLEST_SHARD_SECONDS, _WORK_OVER_FIXED * cost.fixed_seconds)
+    smallest = math.ceil(least_seconds / cost.seconds_each)
+    sizes: list[int] = []
+    while episodes:
+        share = math.ceil(episodes / processes)
+        size = min(share // 2 if share >= 2 * smallest else share, largest)
+        for _ in range(min(processes, math.ceil(episodes / size))):
+            sizes.append(min(size, episodes))
+            episodes -= sizes[-1]
+    return sizes

@@ -1,8 +1,9 @@
 """Tries a recipe on its first observation, so that a wrong job fails before any work."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..policies.policy import Policy, PolicySpec
 from ..policies.scoring import check_target
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
+from .costs import FULLEST_BATCH, Costs, time_policy
 from .recipe import Recipe, is_named
 from .seeding import noise, noise_streams
 
@@ -34,10 +36,13 @@ class _Opening:
     obs: Mapping[str, Array]
     infos: list[Any]
     where: str
+    longest_episode: int | None = None
+    is_alone: bool = False
+    reset_seconds: float = 0.0
 
 
-def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec]) -> int:
-    """Have each policy and target act once. Returns the bytes that one step observes."""
+def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int) -> Costs:
+    """Have each policy and target act, and time the first policy."""
     for spec in (*recipe.all_policies, *targets):
         spec.load()
         heartbeat()
@@ -46,15 +51,34 @@ def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec]) -> int:
         for spec in targets:
             check_target(Policy(spec, opening.spaces))
         for spec in (opening.policy, *targets):
-            _act_once(recipe, Policy(spec, opening.spaces), opening)
+            policy = Policy(spec, opening.spaces)
+            _act(recipe, policy, opening, _few_rows(policy))
     seen = (leaf for opening in openings for leaf in leaves(opening.spaces["obs"], "obs").values())
-    return sum(np.zeros(shape_of(leaf), leaf["dtype"]).nbytes for leaf in seen)
+    observation_bytes = sum(np.zeros(shape_of(leaf), leaf["dtype"]).nbytes for leaf in seen)
+    if recipe.native or not openings:  # Native episodes depend on the width, so no timing may decide that.
+        return Costs(observation_bytes)
+    opening, policy = openings[0], Policy(openings[0].policy, openings[0].spaces)
+    widest = 1 if opening.is_alone else _most_rows(policy, min(recipe.num_envs or FULLEST_BATCH, episodes))
+    # A reset stands in for the environment's step, which seldom takes longer.
+    costs = time_policy(
+        partial(_act, recipe, policy, opening), _few_rows(policy), widest, opening.reset_seconds, policy.chunk or 1
+    )
+    return replace(costs, observation_bytes=observation_bytes, longest_episode=opening.longest_episode)
 
 
-def _act_once(recipe: Recipe, policy: Policy, opening: _Opening) -> None:
-    rows = 2 if opening.spaces["action"].get("n") == 3 else 3  # As many as the actions would hide a transpose.
-    if policy.model is not None:
-        rows = min(rows, policy.model.most_rows or rows, policy.spec.batch_size or rows)
+def _few_rows(policy: Policy) -> int:
+    """As many as the actions would hide a transpose."""
+    return _most_rows(policy, 2 if policy.spaces["action"].get("n") == 3 else 3)
+
+
+def _most_rows(policy: Policy, rows: int) -> int:
+    if policy.model is None:
+        return rows
+    return min(rows, policy.model.most_rows or rows, policy.spec.batch_size or rows)
+
+
+def _act(recipe: Recipe, policy: Policy, opening: _Opening, rows: int) -> None:
+    heartbeat()
     slots = np.arange(rows)
     draw = partial(noise, noise_streams(recipe.seed, slots), 0 * slots)
     obs = {name: np.repeat(values, rows, axis=0) for name, values in opening.obs.items()}
@@ -96,14 +120,16 @@ def _openings(recipe: Recipe, episode: int) -> list[_Opening]:
             )
         spaces, seed = simulator.spaces, seed if recipe.seeds else simulator.reset_seed(episode, seed)
         with _first_reset(seed, episode) as where:
+            began = time.thread_time()
             answer = recipe.reset(simulator.env, seed)
+            timing = simulator.longest_episode, simulator.alone, time.thread_time() - began
             if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping | None)):
                 raise InputError(
                     f"{recipe.environment.code.label}: Gymnasium's reset returns (obs, info), and this one does not. "
                     "The shimmy package adapts older Gym environments."
                 )
             first, info = answer
-            return [_Opening(recipe.policy, spaces, stack(spaces["obs"], "obs", [first]), [info], where)]
+            return [_Opening(recipe.policy, spaces, stack(spaces["obs"], "obs", [first]), [info], where, *timing)]
 
 
 def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_Opening]:

@@ -40,6 +40,7 @@ class Recipe:
         user_key: The job's `key`, unless the key of a live object already counts it.
         reset_options: Builds the `options` for each reset.
         records_errors: Whether an episode whose simulator fails is stored as such. Otherwise the run fails.
+        full_batch: The rows that a slow policy should be given at once, as measured. The key leaves it out.
     """
 
     environment: EnvironmentSpec
@@ -54,6 +55,7 @@ class Recipe:
     user_key: str | None = None
     reset_options: Code | None = None
     records_errors: bool = False
+    full_batch: int = 0
 
     @property
     def native(self) -> bool:
@@ -84,15 +86,26 @@ class Recipe:
     @property
     def runs_own_code(self) -> bool:
         """Whether it runs code of the user's, which may read things that no key can see."""
-        packages = {self.environment.package, *map(_package_of, self._codes)}
-        return any(code.modules for code in self._codes) or not packages <= _KNOWN_PACKAGES
+        packages = {self.environment.package, *map(_package_of, self.codes)}
+        return any(code.modules for code in self.codes) or not packages <= _KNOWN_PACKAGES
+
+    @property
+    def has_own_environment(self) -> bool:
+        return self.environment.package not in _KNOWN_PACKAGES
+
+    @property
+    def packages(self) -> set[str]:
+        """The top-level modules that its code is known to come from or to import."""
+        named = {self.environment.package, *map(_package_of, self.codes)}
+        imported = {package for code in self.codes for package in (*code.packages, *code.optional_packages)}
+        return {package for package in named if package} | imported | self.environment.packages
 
     @property
     def has_live_objects(self) -> bool:
-        return not all(isinstance(code.target, str) for code in self._codes)
+        return not all(isinstance(code.target, str) for code in self.codes)
 
     @property
-    def _codes(self) -> list[Code]:
+    def codes(self) -> list[Code]:
         policies = (policy.code for policy in self.all_policies)
         codes = (self.environment.code, *self.environment.wrappers, self.callbacks, *policies)
         return [code for code in codes if code is not None]

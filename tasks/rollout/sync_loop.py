@@ -28,13 +28,13 @@ from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import RolloutBuffer
 from .callbacks import EpisodeCallbacks
+from .costs import FULLEST_BATCH
 from .failures import Failures, one_value, with_filler_unmasked, zeros
 from .loops import Rollout
 from .recipe import Recipe
 from .report_buffer import ReportBuffer
 from .seeding import noise, noise_streams
 
-MAX_WIDTH = 256
 _BUILD_SECONDS = 2.0
 
 TIME_LIMIT = "no time limit"
@@ -63,7 +63,7 @@ def run_episodes(recipe: Recipe, episodes: range, simulators: list[Simulator]) -
 
 def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -> None:
     """More environments make the policy call cheaper a step, but each takes time to build."""
-    width = recipe.num_envs or min(MAX_WIDTH, math.ceil(4 * math.sqrt(episodes)))
+    width = recipe.num_envs or _even_width(episodes, max(4 * math.sqrt(episodes), recipe.full_batch))
     for spec in recipe.all_policies:
         if (model := spec.load()) is not None:
             width = min(width, model.most_rows or width, spec.batch_size or width)
@@ -74,6 +74,12 @@ def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -
             return
         simulators.append(another)
         heartbeat()
+
+
+def _even_width(episodes: int, wanted: float) -> int:
+    """A width near `wanted` that divides the episodes evenly. Equally long ones then leave no batch half empty."""
+    rounds = max(int(episodes / wanted), math.ceil(episodes / FULLEST_BATCH))
+    return math.ceil(episodes / rounds)
 
 
 class _Loop:

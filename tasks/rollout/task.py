@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...storage.batch import Batch
 from ...storage.errors import RunError
 from ...storage.shard import Entry, describe_shard, read_shard, select_episodes, write_shard
 from ...storage.store import Store
@@ -18,6 +19,7 @@ from ..support.heartbeat import heartbeat
 from ..support.timeout import timed
 from ..usercode.guard import confirm_files
 from .checks import try_recipe
+from .costs import Costs
 from .loops import Rollout, choose_loop
 from .recipe import Recipe
 from .spot_check.findings import Finding
@@ -36,11 +38,23 @@ _GLOBAL_GENERATOR = (
 
 @dataclass(frozen=True)
 class Produced:
-    """A stored shard's groups, and the seconds that its simulator took to start and to run."""
+    """A stored shard's groups, and what making it took, if this run made it.
+
+    Attributes:
+        start_seconds, run_seconds: For loading the policy and the first environment, and for the rest.
+        cpu_seconds: The share of `run_seconds` for which the loop's own thread was busy.
+        build_seconds: About how much of `cpu_seconds` went to building the other environments.
+        width: How many environments ran side by side; 0 for a native one.
+        calls: About how many steps the batch took, each with one call of the policy.
+    """
 
     entries: Mapping[str, Entry]
     start_seconds: float = 0.0
     run_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    build_seconds: float = 0.0
+    width: int = 0
+    calls: int = 0
 
 
 def produce_shard(store: Store, key: str, recipe: Recipe, episodes: range) -> Produced:
@@ -50,13 +64,24 @@ def produce_shard(store: Store, key: str, recipe: Recipe, episodes: range) -> Pr
         for policy in recipe.all_policies:
             policy.load()
             heartbeat()
+        cpu_loaded = time.thread_time()
         simulators = [] if recipe.native else exits.enter_context(recipe.environment.opened())
         heartbeat()
-        ready = time.perf_counter()
+        ready, cpu_ready = time.perf_counter(), time.thread_time()
         groups, notes = _run(recipe, episodes, simulators)
-        ended = time.perf_counter()
+        ended, cpu_seconds, width = time.perf_counter(), time.thread_time() - cpu_ready, len(simulators)
     confirm_files()
-    return Produced(write_shard(store, key, groups, notes), ready - began, ended - ready)
+    entries = write_shard(store, key, groups, notes)
+    build_seconds = (cpu_ready - cpu_loaded) * max(width - 1, 0)
+    return Produced(
+        entries, ready - began, ended - ready, cpu_seconds, build_seconds, width, _count_calls(groups, width)
+    )
+
+
+def _count_calls(groups: Mapping[str, Batch], width: int) -> int:
+    """As many as the longest episode has steps, or more if each environment ran several episodes."""
+    lengths = [batch.length for batch in groups.values()]
+    return max((int(max(length.max(), length.sum() / width)) for length in lengths), default=0) if width else 0
 
 
 def simulate(recipe: Recipe, episodes: range) -> list[MetricRegistry]:
@@ -98,10 +123,10 @@ def episodes_before(store: Store, entries: Mapping[str, Entry], episodes: range,
     return {group: select_episodes(store, entries[group], ((0, n),)) for group, n in counts.items() if n}
 
 
-def check_recipe(recipe: Recipe, targets: Sequence[PolicySpec] = ()) -> int:
-    """Try the policy, and the targets that will be scored. Returns the bytes that one step observes."""
+def check_recipe(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int) -> Costs:
+    """Try the policy, and the targets that will be scored, before this many episodes are made."""
     with _SIMULATING, timed():
-        return try_recipe(recipe, targets)
+        return try_recipe(recipe, targets, episodes)
 
 
 def spot_check(

@@ -61,6 +61,7 @@ class Code:
         listings: The counted folders and patterns.
         optional_packages: Like `packages`, but a worker may lack them, since the code may never need them.
         own_modules: Of a `fresh` copy, the modules that it has imported for itself.
+        is_live: Whether its target or any of its arguments is an object of the caller's.
     """
 
     key: str
@@ -77,6 +78,7 @@ class Code:
     listings: tuple[Listing, ...] = ()
     optional_packages: Mapping[str, str | None] = field(default_factory=dict)
     own_modules: dict[str, ModuleType] | None = None
+    is_live: bool = False
 
     def build(self, *args: Any, **overrides: Any) -> Any:
         """Import the target and, if it is a factory, call it."""

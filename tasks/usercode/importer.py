@@ -152,6 +152,11 @@ def forget_imports(imported: Collection[str], added_folders: Iterable[str]) -> N
         table.clear()
 
 
+def imported_by_caller(name: str) -> bool:
+    """Whether a module is loaded, and not by Rollbook."""
+    return name in sys.modules and _run_of(name) is None
+
+
 def is_installed(path: str) -> bool:
     return bool(_INSTALLED.intersection(Path(path).parts)) or path.startswith(sysconfig.get_path("stdlib"))
 

@@ -14,7 +14,7 @@ def start_scheduler(
 ) -> Scheduler:
     """`cluster` is what `read_cluster` gives, or None to run on this machine."""
     if cluster is None and not needs.isolation:
-        return Threads(threads, note)
+        return Threads(threads, note, remote_store=store.is_remote)
     from .cluster import Cluster
 
     return Cluster(ClusterFile.local(threads) if cluster is None else cluster, store, note)

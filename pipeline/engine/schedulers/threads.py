@@ -1,4 +1,7 @@
-"""The default: Dask's local scheduler, on threads of the driver's process."""
+"""The default: Dask's local scheduler, on threads of the driver's process.
+
+Unless the job has asked for a number of threads, long simulations also spread to local worker processes.
+"""
 
 import ctypes
 import queue
@@ -6,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,8 +22,12 @@ from ....tasks.support.process_state import mark_task_thread, one_thread_each
 from ..graph import Done, Work, perform
 from . import waiting
 from .base import Cancellations, Needs, Stopped, dask_graph, task_name
+from .local_worker import LocalWorker
+from .local_workers import LocalWorkers
 
 _GRACE_SECONDS = 1.0
+# A task on a small shard mostly waits for the store's server, so more of them than cores can be under way.
+_REMOTE_THREADS = 8
 
 
 class _Daemons:
@@ -97,7 +104,9 @@ class _StallWatch:
 
 
 def _describe_stall(label: str, innermost: FrameType) -> str:
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost))
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost)]
+    if LocalWorker.__module__ in modules:
+        return waiting.stall_message(label, "in a worker process", suggest_timeout=True)
     if any(module.startswith("rollbook.storage.") for module in modules):
         return waiting.stall_message(label, "reading or writing data", suggest_timeout=False)
     code = innermost.f_code
@@ -108,13 +117,17 @@ def _describe_stall(label: str, innermost: FrameType) -> str:
 class Threads:
     simulators = 1  # Simulator loops take turns within a process.
 
-    def __init__(self, threads: int | None, note: waiting.Note = lambda message: None) -> None:
-        from dask.system import CPU_COUNT
+    def __init__(
+        self, threads: int | None, note: waiting.Note = lambda message: None, *, remote_store: bool = False
+    ) -> None:
+        from dask.system import CPU_COUNT  # It heeds CPU affinity and a container's quota.
 
-        self.cores, self._threads, self._note = CPU_COUNT, threads or CPU_COUNT, note
+        self._threads, self._note = threads or max(CPU_COUNT, _REMOTE_THREADS if remote_store else 1), note
+        self.workers = LocalWorkers(CPU_COUNT if threads is None else 1, note)
 
     def describe(self) -> dict[str, Any]:
-        return {"scheduler": "threads", "threads": self._threads}
+        used = {"workers": len(self.workers.used)} if self.workers.used else {}
+        return {"scheduler": "threads", "threads": self._threads, **used}
 
     def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
         from dask.local import get_async
@@ -126,33 +139,44 @@ class Threads:
         pool, lane = _Daemons(self._threads), _Daemons(1)
         stalls = _StallWatch(self._note)
 
-        def attempt(work: Work, *inputs: Done) -> Done:
-            def on_heartbeat(episodes: int, steps: int) -> None:
-                if interrupted.is_set() or not cancellations.is_wanted(work.key):
-                    raise Stopped
-                stalls.beat()
-                listener(episodes, steps)
+        def on_heartbeat(work: Work, episodes: int, steps: int) -> None:
+            if interrupted.is_set() or not cancellations.is_wanted(work.key):
+                raise Stopped
+            stalls.beat()
+            listener(episodes, steps)
 
-            try:
-                with listening(on_heartbeat), stalls.task(work.label):
-                    on_heartbeat(0, 0)
-                    done = perform(work, *inputs, retries=needs.retries)
-            except Stopped:
-                return Done(error=RunError("stopped, since another task failed."))
+        def on_this_thread(work: Work, *inputs: Done) -> Done:
+            with listening(partial(on_heartbeat, work)), stalls.task(work.label):
+                on_heartbeat(work, 0, 0)
+                return noting_failure(work, perform(work, *inputs, retries=needs.retries))
+
+        def simulate(work: Work, *inputs: Done) -> Done:
+            def in_lane() -> Done:
+                done: Done = lane.submit(on_this_thread, work, *inputs).result()
+                return done
+
+            return noting_failure(work, self.workers.run(work, in_lane, in_worker))
+
+        def in_worker(worker: LocalWorker, work: Work) -> Done:
+            with stalls.task(work.label):
+                on_heartbeat(work, 0, 0)
+                return worker.perform(work, needs.retries, partial(on_heartbeat, work))
+
+        def noting_failure(work: Work, done: Done) -> Done:
             if done.error:
                 outcomes[work.key] = done
                 cancellations.fail(work.key)
             return done
 
-        def in_lane(work: Work, *inputs: Done) -> Any:
-            return lane.submit(attempt, work, *inputs).result()
-
-        graph = dask_graph(cancellations.works, lambda work: (in_lane if work.kind == "rollout" else attempt, work))
-        wanted = [task_name(cancellations.works[key]) for key in cancellations.roots]
+        works = cancellations.works
+        graph = dask_graph(works, lambda work: (_attempt, simulate if work.kind == "rollout" else on_this_thread, work))
+        wanted = [task_name(works[key]) for key in cancellations.roots]
+        self.workers.expect(works.values())
+        order = _largest_first(works.values())
         with one_thread_each():
             try:
                 waiting.in_background(lambda: stalls.watch(interrupted))
-                results = get_async(pool.submit, self._threads, graph, wanted, chunksize=1)
+                results = get_async(pool.submit, self._threads, graph, wanted, chunksize=1, callbacks=order)
             finally:
                 interrupted.set()
                 lane.abandon()  # First, since the pool's threads wait for it.
@@ -160,4 +184,21 @@ class Threads:
         return outcomes | {key: done for key, done in zip(cancellations.roots, results, strict=True) if not done.error}
 
     def close(self) -> None:
-        pass
+        self.workers.close()
+
+
+def _attempt(run: Callable[..., Done], work: Work, *inputs: Done) -> Done:
+    try:
+        return run(work, *inputs)
+    except Stopped:
+        return Done(error=RunError("stopped, since another task failed."))
+
+
+def _largest_first(works: Iterable[Work]) -> list[tuple[Any, ...]] | None:
+    """Dask callbacks that keep the small shards for the end, so that all processes finish together."""
+    sizes = {task_name(work): work.portable.episodes for work in works if work.portable}
+
+    def start_state(graph: object, state: dict[str, Any]) -> None:
+        state["ready"].sort(key=lambda name: sizes.get(name, 0))  # Dask takes from the end.
+
+    return [(None, start_state, None, None, None)] if sizes else None

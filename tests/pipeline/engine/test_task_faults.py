@@ -13,7 +13,6 @@ import pytest
 from troubled import attempts, end, is_gone, shards, until, walk, write_job
 
 import rollbook as rb
-from rollbook.pipeline.engine import session as sessions
 from rollbook.pipeline.engine.graph import Work, perform
 from rollbook.pipeline.engine.session import Options, Session
 from rollbook.storage.store import Store
@@ -162,10 +161,3 @@ def test_overlapping_runs_agree_even_on_a_simulator_that_does_not_repeat(cli, fo
     assert all(result["datasets"] == results[0]["datasets"] for result in results)
     assert results[0]["datasets"]["a"]["version"] == 1
     assert cli("verify", "store").returncode == 0
-
-
-def test_a_long_simulation_on_one_core_suggests_a_cluster_once(cli, folder, monkeypatch):
-    monkeypatch.setattr("dask.system.CPU_COUNT", 4)
-    assert "--cluster" not in cli("run", job := write_job(folder)).stderr
-    monkeypatch.setattr(sessions, "_LONG_SECONDS", 1e-9)
-    assert cli("run", job, "--store", "other").stderr.count("`--cluster local` would use 4") == 1

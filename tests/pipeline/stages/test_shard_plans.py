@@ -1,3 +1,6 @@
+import time
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +10,8 @@ import rollbook as rb
 from rollbook.pipeline.stages import shard_plan
 from rollbook.storage.manifest import load_manifest
 from rollbook.storage.store import Store
+from rollbook.tasks.rollout import costs
+from rollbook.tasks.rollout.task import Produced
 
 
 def shards(data):
@@ -30,9 +35,12 @@ def test_default_shards_reach_every_worker(client):
 
 @pytest.mark.parametrize(("episodes", "largest", "simulators"), [(1000, 7, 3), (5, 100, 8), (10**6, 10**4, 1)])
 def test_no_simulator_idles_and_no_shard_is_too_large(episodes, largest, simulators):
-    size = shard_plan.even_size(episodes, largest, simulators)
-    assert size <= largest
-    assert -(-episodes // size) >= min(simulators, episodes)
+    even = shard_plan.even_sizes(episodes, largest, simulators)
+    tapering = shard_plan.tapering_sizes(episodes, largest, simulators, shard_plan.ShardCost(0.1, 0.01, 0.01))
+    for sizes in (even, tapering):
+        assert max(sizes) <= largest
+        assert len(sizes) >= min(simulators, episodes)
+        assert sum(sizes[:-1]) < episodes <= sum(sizes)
 
 
 def test_the_loser_of_a_race_builds_on_the_winners_plan(tmp_path):
@@ -40,3 +48,35 @@ def test_the_loser_of_a_race_builds_on_the_winners_plan(tmp_path):
     winner.extend(10, 4)
     loser.extend(13, 5)
     assert loser.ranges(13) == [range(4), range(4, 8), range(8, 10), range(10, 13)]
+
+
+def test_a_slow_policy_gets_all_its_episodes_in_each_call():
+    batches = []
+
+    def slow(obs):
+        batches.append(len(obs))
+        time.sleep(0.05)
+        return np.zeros(len(obs), int)
+
+    data = rb.rollout("CartPole-v1", slow, episodes=6, max_steps=5, check=False)
+    assert len(shards(data)) == 1
+    assert batches[-5:] == [6] * 5
+
+
+@pytest.mark.parametrize(
+    ("call", "row", "step", "full_batch"),
+    [(0.1, 0.001, 0.003, 100), (0.1, 0, 0, 256), (0.001, 0, 0, 0), (0, 0.01, 0, 0)],
+)
+def test_the_cost_of_a_call_is_told_from_that_of_its_rows(monkeypatch, call, row, step, full_batch):
+    spent = []
+    monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: sum(spent), thread_time=lambda: 0.0))
+    found = costs.time_policy(lambda rows: spent.append(call + rows * row), 3, 256, step, 1)
+    assert found.call_seconds == pytest.approx(call, abs=1e-12)
+    assert found.full_batch == pytest.approx(full_batch, abs=1)
+
+
+def test_a_narrow_pilot_does_not_make_episodes_look_dear_or_free():
+    # Four episodes of 500 steps, at 0.1 ms a call and 0.05 ms a row, after 3 ms of building.
+    pilot = Produced({}, run_seconds=0.153, cpu_seconds=0.153, build_seconds=0.003, width=4, calls=500)
+    cost = shard_plan.ShardCost.of(pilot, 4, costs.Costs(call_seconds=1e-4, call_cpu_seconds=1e-4))
+    assert (cost.fixed_seconds, cost.seconds_each, cost.cpu_seconds_each) == pytest.approx((0.053, 0.025, 0.025))
