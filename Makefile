@@ -45,7 +45,7 @@ docs: .venv/.dev
 	$(BIN)/rollbook schema > docs/job.schema.json
 	$(BIN)/python docs/python_reference.py
 
-bench: .venv/.simulators
+bench: .venv/.simulators .venv-frameworks/.installed .venv-lerobot/.rollbook
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 .venv/.rollbook: pyproject.toml constraints.txt

@@ -17,7 +17,7 @@ WORK, NATIVE = "Recorded rollouts, CartPole, 64x64 MLP", "The same, native envir
 
 def record(found, **options):
     with tempfile.TemporaryDirectory() as store:
-        data = rb.rollout("CartPole-v1", mlp(), episodes=45_000, store=store, **options)
+        data = rb.rollout("CartPole-v1", mlp(), episodes=45_000, store=store, threads=1, **options)
         size = sum(path.stat().st_size for path in Path(store).glob("shards/*"))
     found |= {"length": data.steps / len(data), "bytes": size / data.steps}
     return data.steps

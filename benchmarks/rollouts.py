@@ -17,7 +17,7 @@ import rollbook as rb
 def record(env, policy, episodes, **options):
     """The steps and the episodes."""
     with tempfile.TemporaryDirectory() as store:
-        return rb.rollout(env, policy, episodes=episodes, store=store, **options).steps, episodes
+        return rb.rollout(env, policy, episodes=episodes, store=store, threads=1, **options).steps, episodes
 
 
 def bare(env, act, steps, width, mode="sync", **kwargs):
@@ -83,9 +83,9 @@ def rows():
     if importlib.util.find_spec("ale_py"):
         pong = "ale_py:ALE/Pong-v5"
         frames = partial(bare, pong, lambda obs: np.random.randint(6, size=len(obs)), 8_000, 1)
-        yield compare("Atari frames", partial(record, pong, "random", 8), frames, 0.7, tolerance=0.3)
+        yield compare("Atari frames", partial(record, pong, "random", 8), frames, 0.75, tolerance=0.3)
     else:
-        yield Row("Atari frames", "a bare Gymnasium loop", at_least=0.7, note="ale-py is not installed")
+        yield Row("Atari frames", "a bare Gymnasium loop", at_least=0.75, note="ale-py is not installed")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from harness import HEADER
 NAMES = (
     *("rollouts", "peer_rollouts", "metrics", "connectors", "estimates", "peer_estimates"),
     *("decisions", "imports", "growing_log", "reports", "startup", "spot_checks", "stopping", "scheduling"),
-    *("stores", "growth", "faults"),
+    *("stores", "growth", "faults", "wall_clock"),
 )
 
 # As the peers get. Idle BLAS threads spin, and would be charged to whichever side had woken them.
