@@ -90,7 +90,7 @@ def ppo(smoke):
         )
         theirs, returns = side("evaluate_ppo", path, episodes, min(width, episodes))
     error = statistics.stdev(returns) * math.sqrt(2 / episodes)
-    agree("PPO's return", result["metrics"]["PERFORMANCE/return"], statistics.mean(returns), 5 * error)
+    agree("PPO's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), 5 * error)
     yield speed_row(work, beside, [(ours, theirs)], 1.5, f", {episodes} episodes; the peer has {width} processes")
 
 
@@ -137,7 +137,7 @@ def act(smoke):
     returns = task["metrics"]["sum_rewards"]
     # The seeds are the same, but contacts magnify the rounding that a batch's size brings.
     error = statistics.stdev(returns) / math.sqrt(episodes)
-    agree("ACT's return", result["metrics"]["PERFORMANCE/return"], statistics.mean(returns), error + 1e-4)
+    agree("ACT's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), error + 1e-4)
     best = min(times, key=times.get)
     note = f", {episodes} episodes; the peer steps {best}, and always films ten"
     yield speed_row(work, beside, [(ours, times[best])], 1.5, note)

@@ -12,6 +12,8 @@ pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
 
 HORIZON = 5
 
+TRIAL_CALLS = 5  # Before any episode, a policy is tried once, and timed twice on each of two batches.
+
 
 def plan(obs):
     """[batch, HORIZON] pushes for CartPole, which differ along the chunk."""
@@ -111,7 +113,7 @@ def test_chunks_equal_a_plain_loop(policy, chunk, flips, pad_batch):
 def test_only_rows_that_need_a_chunk_are_sent():
     policy = Watched(plan)
     data = rollout({"object": policy, "chunk": 4}, num_envs=4, check=False)
-    assert sum(policy.sizes[1:]) == sum(-(-len(actions) // 4) for actions in actions_of(data))
+    assert sum(policy.sizes[TRIAL_CALLS:]) == sum(-(-len(actions) // 4) for actions in actions_of(data))
 
 
 @pytest.mark.parametrize(
@@ -151,7 +153,7 @@ def test_each_step_has_a_seed_of_its_own():
         return seeds % 2
 
     data = rollout(policy, check=False)
-    seeds = np.concatenate(seen[1:])
+    seeds = np.concatenate(seen[TRIAL_CALLS:])
     assert len(set(seeds.tolist())) == len(seeds) == data.steps
     assert seeds.min() >= 0
     assert seeds.max() < 2**31
