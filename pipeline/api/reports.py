@@ -165,7 +165,7 @@ def replay(
         raise InputError(f"{dataset} stands for {len(others) + 1} datasets. Name one, such as {manifest.name}.")
     if obstacle := replays.replay_obstacle(manifest):
         raise InputError(f"{manifest.name} cannot replay: {obstacle}")
-    spec = replays.find_environment(sources, manifest, job, env)
+    recipe = replays.find_environment(sources, manifest, job, env)
     if worst is None:
         episodes = np.ravel(np.asarray(episode)).tolist()
     else:
@@ -174,7 +174,7 @@ def replay(
             raise InputError(f"say which end of {criterion.metric} is the worst, with --better higher or lower.")
         episodes = criterion.ranked(sources.values(manifest)[criterion.metric])[:worst].tolist()
     path = None if video is None else Path(video).expanduser()
-    return Replay(replays.replay_episodes(sources, manifest, spec, episodes, tolerance=tolerance, video=path))
+    return Replay(replays.replay_episodes(sources, manifest, recipe, episodes, tolerance=tolerance, video=path))
 
 
 def _named(datasets: Sequence[str], sources: Sources) -> list[Manifest]:

@@ -17,6 +17,7 @@ from .subsets import SubsetKeys
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
+    from ...tasks.usercode.code import Code
 
 MAX_EPISODES = 2**32
 _NATIVE_PADDED_ROWS = 1024
@@ -72,7 +73,6 @@ class DatasetSection(Gridded, SubsetKeys):
         }
         if policies and self.policy is not None:
             policies.setdefault("*", policy)
-        options = self.reset_options and resolver.code("builtins:dict", self.reset_options, f"{where}.reset_options")
         return Recipe(
             self.env.resolve(resolver, f"{where}.env", max_steps=self.max_steps, fresh=self.fresh_env),
             policy,
@@ -84,16 +84,20 @@ class DatasetSection(Gridded, SubsetKeys):
             None if self.callbacks is None else resolver.code(self.callbacks, None, f"{where}.callbacks"),
             tuple(policies.items()),
             resolver.uncounted_key(),
-            reset_options=options or None,
+            reset_options=self.resolve_options(resolver, f"{where}.reset_options"),
             records_errors=self.on_error == "record",
         )
+
+    def resolve_options(self, resolver: Resolver, where: str) -> "Code | None":
+        """What builds the `reset_options`."""
+        return resolver.code("builtins:dict", self.reset_options, where) if self.reset_options else None
 
     @model_validator(mode="before")
     @classmethod
     def _policy_by_agent(cls, data: Any) -> Any:
         """A `policy` whose keys are nothing like a policy's is taken for `policies`."""
         policy = data.get("policy") if isinstance(data, Mapping) and not data.get("policies") else None
-        if not (policy and isinstance(policy, Mapping)):
+        if not (isinstance(policy, Mapping) and policy):
             return data
         if any(get_close_matches(str(key), PolicySection.model_fields, cutoff=0.75) for key in policy):
             return data

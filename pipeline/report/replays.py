@@ -12,6 +12,8 @@ from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...tasks.environments.spec import EnvironmentSpec
+from ...tasks.policies.policy import PolicySpec
+from ...tasks.rollout.recipe import Recipe
 from ...tasks.rollout.replay import replay_episode
 from ...tasks.support.strict_json import strict_json
 from ..job.base import validate
@@ -44,7 +46,13 @@ def is_self_contained(manifest: Manifest) -> bool:
     spec, kwargs = gymnasium.registry.get(str(env.get("id"))), env.get("kwargs", {})
     if spec is None or not isinstance(spec.entry_point, str) or not spec.entry_point.startswith(_BUILT_IN):
         return False
-    return isinstance(kwargs, Mapping) and "xml_file" not in kwargs and _is_plain(list(kwargs.values()))
+    is_plain = isinstance(kwargs, Mapping) and "xml_file" not in kwargs and _is_plain(list(kwargs.values()))
+    return is_plain and _has_plain_options(manifest)
+
+
+def _has_plain_options(manifest: Manifest) -> bool:
+    options = manifest.recipe.get("reset_options") or {}
+    return isinstance(options, Mapping) and _is_plain(list(options.values()))
 
 
 def _is_plain(value: Any) -> bool:
@@ -53,8 +61,11 @@ def _is_plain(value: Any) -> bool:
     return bool(re.fullmatch(r"\w*", value)) if isinstance(value, str) else isinstance(value, int | float | None)
 
 
-def find_environment(sources: Sources, manifest: Manifest, job: Any, env: Any) -> EnvironmentSpec:
-    """The one that the user gives, or their job's, or else the recipe's if that is safe to build."""
+def find_environment(sources: Sources, manifest: Manifest, job: Any, env: Any) -> Recipe:
+    """The one that the user gives, or their job's, or else the stored one if that is safe to build.
+
+    The recipe holds that environment and its `reset_options`, and no policy.
+    """
     folder = Path.cwd()
     if env is None and job is not None:
         checked, folder = load_job(job)
@@ -63,24 +74,27 @@ def find_environment(sources: Sources, manifest: Manifest, job: Any, env: Any) -
         if manifest.name not in sections or sections[manifest.name][0].env is None:
             raise InputError(f"the job simulates no {manifest.name!r}. {suggest(manifest.name, sections or declared)}")
         section = sections[manifest.name][0]
-    elif env is not None or is_self_contained(manifest):
+    elif (env is not None and _has_plain_options(manifest)) or is_self_contained(manifest):
         if env is None:
             stored = manifest.recipe["env"]
             env = {**stored, "kwargs": {k: v for k, v in stored.get("kwargs", {}).items() if k != "render_mode"}}
-        section = validate(DatasetSection, {"env": env, "policy": "random", "episodes": 1})
+        options = manifest.recipe.get("reset_options")
+        section = validate(DatasetSection, {"env": env, "policy": "random", "episodes": 1, "reset_options": options})
     else:
         raise InputError(
             f"the environment of {manifest.name} needs code or files, and Rollbook never loads what a store names. "
             "Give the job that made it: --job JOB."
         )
     assert section.env is not None
-    return section.env.resolve(Resolver(folder, sources.store), "env", max_steps=None, fresh=False)
+    resolver = Resolver(folder, sources.store)
+    spec = section.env.resolve(resolver, "env", max_steps=None, fresh=False)
+    return Recipe(spec, PolicySpec(), reset_options=section.resolve_options(resolver, "reset_options"))
 
 
 def replay_episodes(
     sources: Sources,
     manifest: Manifest,
-    spec: EnvironmentSpec,
+    recipe: Recipe,
     episodes: Sequence[int],
     *,
     tolerance: float,
@@ -89,6 +103,7 @@ def replay_episodes(
     """Replay each in a new instance. With several, each one's video has its number added to the name."""
     if video is not None:
         check_video_path(video)
+    spec = recipe.environment
     overrides = {} if video is None else _drawing_options(spec)
     batches = [sources.episode(manifest, episode) for episode in episodes]
     outcomes = []
@@ -99,7 +114,7 @@ def replay_episodes(
             hooks: dict[str, Any] = (
                 {} if path is None else {"on_state": exits.enter_context(recording(simulator, path))}
             )
-            mismatch = replay_episode(simulator, batch, tolerance=tolerance, **hooks)
+            mismatch = replay_episode(simulator, batch, tolerance=tolerance, reset_options=recipe.options, **hooks)
         about = {"episode": episode, "seed": batch["seed"][0], "steps": batch.steps, "return": batch["reward"].sum()}
         outcomes.append(about | {"first_difference": mismatch and vars(mismatch), "video": path and str(path)})
     matches = not any(outcome["first_difference"] for outcome in outcomes)

@@ -42,7 +42,7 @@ class Model:
         self.bare_logits = self.is_module or getattr(function, "bare_logits", False) is True
         self.is_recurrent = hasattr(function, "initial_state")
         self.keeps_state = not self.is_recurrent and _needs_no_argument(getattr(function, "reset", None))
-        self.takes_seeds = _takes_seeds(function.forward if self.is_module and method is None else self._call)
+        self.takes_seeds = _takes_seeds(_forward(function) if self.is_module and method is None else self._call)
         self.most_rows: int | None = getattr(function, "most_rows", None)
         self._lock, self._copies = threading.RLock(), dict[str, Model]()
         tensors = itertools.chain(function.parameters(), function.buffers()) if self.is_module else ()
@@ -127,6 +127,11 @@ class Model:
         if self._weight is None:
             return tensor
         return tensor.to(self._weight.device, self._weight.dtype if tensor.is_floating_point() else None)
+
+
+def _forward(module: Any) -> Any:
+    """torch.compile wraps a module in one whose `forward` takes any arguments."""
+    return getattr(module, "_orig_mod", module).forward
 
 
 def _takes_seeds(function: Any) -> bool:

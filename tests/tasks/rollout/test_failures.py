@@ -111,3 +111,18 @@ def test_reset_options_take_a_grid():
     options = {"reset_options": {"low": "{lean}", "high": "{lean}"}, "grid": {"lean": [0.0, 0.125]}}
     datasets = rb.rollout("CartPole-v1", "random", episodes=2, **options)
     assert {name: set(data[1]["obs"][0]) for name, data in datasets.items()} == {"lean=0.0": {0}, "lean=0.125": {0.125}}
+
+
+def test_a_replay_and_a_comparison_know_the_reset_options(folder):
+    def leaning(lean, **options):
+        return {"env": "CartPole-v1", "policy": "random", "episodes": 5, "reset_options": {"low": lean, **options}}
+
+    job = {"store": "runs", "datasets": {"a": leaning(0.01), "b": leaning(0.02, notes="some/file")}}
+    rb.run(job)
+    for source in ({}, {"env": "CartPole-v1"}, {"job": job}):
+        assert rb.replay("runs", "a", episode=1, **source)["matches"]
+    assert rb.replay("runs", "b", episode=1, job=job)["matches"]
+    with pytest.raises(rb.InputError, match="never loads what a store names"):
+        rb.replay("runs", "b", episode=1, env="CartPole-v1")
+    with pytest.warns(rb.RollbookWarning, match="reset_options"):
+        rb.compare("runs", "a", "b")
