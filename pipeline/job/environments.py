@@ -64,6 +64,8 @@ class EnvironmentSection(Section):
             raise ValueError("`preset: atari` needs a game's `id`, such as ALE/Pong-v5.")
         if self.kwargs.get("frameskip", 1) != 1:
             raise ValueError("`preset: atari` repeats each action for 4 frames itself. Remove `frameskip`.")
+        if self.kwargs.get("obs_type", "rgb") != "rgb":
+            raise ValueError("`preset: atari` makes its grey frames from colored ones. Remove `obs_type`.")
         if any(str(wrapper.factory).endswith(("AtariWrapper", "AtariPreprocessing")) for wrapper in self.wrappers):
             raise ValueError(
                 "`preset: atari` preprocesses frames, and so does one of the `wrappers`. Keep one of them."

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from ...storage.batch import Array, Bools
-from ...storage.spaces import flatten, nest
+from ...storage.spaces import Space, flatten, nest
 from ..support.heartbeat import heartbeat
 
 Finding: TypeAlias = Literal["next step", "same step", "never ends", "unclear"]
@@ -78,7 +78,8 @@ class _Trial:
     def run(self, max_steps: int) -> None:
         evidence, start = self.evidence, self._reset()
         is_fixed = (start == start[0]).all(axis=0)  # Such as a velocity or a count that is 0 at every start.
-        after, endings, history = np.zeros(self.watched, bool), np.zeros(self.watched, int), []
+        after, endings = np.zeros(self.watched, bool), np.zeros(self.watched, int)
+        history: list[tuple[Bools, Array]] = []  # For each step, the slots that had just ended, and what all saw.
         while len(history) < max_steps and endings.min() < 2:
             obs, reward, done = self._step(np.zeros(self.watched, bool))
             moved = (obs != start[0])[:, is_fixed].any(axis=1)
@@ -120,10 +121,14 @@ class _Trial:
         return self._rows(obs), np.asarray(reward)[: self.watched], np.logical_or(terminated, truncated)[: self.watched]
 
     def _rows(self, obs: Any) -> Array:
-        """[slot, element] a copy of the numbers in the observations."""
-        parts = (np.asarray(values)[: self.watched] for _, values in flatten(self.spaces["obs"], "obs", obs))
-        numbers = [part.reshape(self.watched, -1) for part in parts if part.dtype.kind in "biuf"]
-        return np.concatenate(numbers or [np.zeros((self.watched, 0))], axis=1)
+        return observation_rows(self.spaces["obs"], obs, self.watched)
+
+
+def observation_rows(space: Space, obs: Any, most_slots: int) -> Array:
+    """[slot, element] a copy of the numbers in the first slots' observations."""
+    parts = [np.asarray(values)[:most_slots] for _, values in flatten(space, "obs", obs)]
+    numbers = [part.reshape(len(part), -1) for part in parts if part.dtype.kind in "biuf"]
+    return np.concatenate(numbers or [np.zeros((len(parts[0]), 0))], axis=1)
 
 
 def _checksums(rows: Array) -> Array:

@@ -15,7 +15,7 @@ from ...storage.spaces import Space, show
 from ..batches.spaces import describe
 from .adapters import ADAPTERS
 from .arrays import NumpyBoundary
-from .autoreset import TRIAL_SLOTS, Finding, try_autoreset
+from .autoreset import TRIAL_SLOTS, Finding, observation_rows, try_autoreset
 from .innermost import watch
 from .interfaces import refuse_foreign
 from .simulator import DEFAULT_MAX_STEPS, NativeForm
@@ -23,6 +23,7 @@ from .spec import EnvironmentSpec
 
 _SEEDS = 2**31 - 2**16  # Each slot's seed is often the next one up, and must fit a C int.
 _LEAST_TRIAL_STEPS = 1000
+_MANY_STARTS, _OTHER_SEEDS = 4, (1000, 2000, 3000)  # Enough that random starts do not agree by chance.
 _UNDECLARED: dict[Finding, str] = {
     "same step": "it seems to reset a slot within the ending step, since its info holds a final observation",
     "unclear": "a trial did not show that the step after an episode's end only resets the slot",
@@ -190,6 +191,16 @@ class NativeSimulator:
         ):  # That mode has reset them already.
             return any(not self._slot_watchers[slot].is_over for slot in np.flatnonzero(terminated))
         return self._watcher is not None and bool((terminated & ~np.ravel(self._watcher.ended)).any())
+
+    def ignores_seed(self) -> bool:
+        """Whether its slots have many different starts, and the very same ones from any seed. This resets it."""
+        if self._factory_takes_seed or self.env.num_envs < _MANY_STARTS:
+            return False
+        first = observation_rows(self.spaces["obs"], self.restart(0)[0], TRIAL_SLOTS)
+        others = (observation_rows(self.spaces["obs"], self.restart(seed)[0], TRIAL_SLOTS) for seed in _OTHER_SEEDS)
+        return len({row.tobytes() for row in first}) >= _MANY_STARTS and all(
+            np.array_equal(first, each) for each in others
+        )
 
     def differences(self) -> str | None:
         """How it is known to differ from the plain form of the same id."""

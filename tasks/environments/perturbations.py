@@ -98,7 +98,7 @@ class ActionNoise(_Perturbation):
 
     Args:
         std: For a Box space, the standard deviation of Gaussian noise: one number, or one for each element.
-            The sum is clipped to the bounds.
+            The noise never takes an action further outside the bounds than it was.
         probability: For a Discrete space, the chance that a uniform action takes the chosen one's place.
     """
 
@@ -119,7 +119,9 @@ class ActionNoise(_Perturbation):
     def step(self, action: Any) -> _Step:
         space: Any = self.action_space
         if isinstance(space, spaces.Box):
-            return self.env.step(np.clip(self._with_noise(action, self._std, space), space.low, space.high))
+            # Under `action_transform: none` an action may lie outside already, and a std of 0 must leave it there.
+            low, high = np.minimum(space.low, action), np.maximum(space.high, action)
+            return self.env.step(np.clip(self._with_noise(action, self._std, space), low, high).astype(space.dtype))
         chance, uniform = self._generator.random(), space.start + self._generator.integers(space.n)
         return self.env.step(uniform if chance < self._probability else action)
 
@@ -151,15 +153,21 @@ class ActionDelay(_Perturbation):
 
 def _initial_action(space: Any, given: Any) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _initial_action(part, (given or {}).get(key)) for key, part in space.spaces.items()}
+        given = {} if given is None else given
+        if not (isinstance(given, Mapping) and given.keys() <= space.spaces.keys()):
+            raise InputError(f"ActionDelay: `initial` is {given!r}, but must name parts among {list(space.spaces)}.")
+        return {key: _initial_action(part, given.get(key)) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_initial_action(part, given and given[place]) for place, part in enumerate(space.spaces))
+        given = [None] * len(space) if given is None else given
+        if not (isinstance(given, list | tuple) and len(given) == len(space)):
+            raise InputError(f"ActionDelay: `initial` is {given!r}, but must list {len(space)} parts.")
+        return tuple(map(_initial_action, space.spaces, given))
     if given is None:
         given = np.clip(0, space.low, space.high) if isinstance(space, spaces.Box) else 0
     try:
         action = np.broadcast_to(given, space.shape).astype(space.dtype)[()]
     except (ValueError, TypeError):
         action = None
-    if action is None or not space.contains(action):
+    if action is None or not space.contains(action) or (action.dtype.kind != "f" and np.any(action != given)):
         raise InputError(f"ActionDelay: the first action {given!r} is not in {space}. Give one that is, as `initial`.")
     return action

@@ -33,6 +33,10 @@ from .sync_loop import NO_TIME_LIMIT, TIME_LIMIT
 
 MAX_WIDTH = 8192
 _IDLE = -1
+_IGNORED_SEED = (
+    "the vector environment gives its slots the same starts whatever the seed, so every shard repeats them and the "
+    "intervals may be too narrow. Have `reset` use its seed, or have the factory take `seed` and pass it on."
+)
 
 
 def native_width(recipe: Recipe, episodes: range) -> int:
@@ -54,6 +58,8 @@ def run_native(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> 
         # Building the plain form takes time, and one shard's warning is the whole dataset's.
         if episodes.start == 0 and (differences := simulator.differences()):
             warnings["native form"] = differences
+        if simulator.ignores_seed():
+            warnings["ignored seed"] = _IGNORED_SEED
     return {"": batch}, {**notes, "warnings": {**notes["warnings"], **warnings}}
 
 

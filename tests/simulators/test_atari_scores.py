@@ -99,6 +99,7 @@ def test_the_preset_skips_frames_once_and_refuses_what_contradicts_it(folder):
     for env, message in [
         ({"id": GAME, "kwargs": {"frameskip": 4}}, "Remove `frameskip`"),
         ({"id": GAME, "wrappers": [WRAPPER]}, "Keep one"),
+        ({"id": GAME, "kwargs": {"obs_type": "ram"}}, "Remove `obs_type`"),
         ({"id": "CartPole-v1"}, "needs a game"),
     ]:
         with pytest.raises(rb.InputError, match=message):

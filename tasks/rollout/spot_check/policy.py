@@ -42,6 +42,10 @@ _SHARES_SEEDS = (
     _MIXES_ROWS[0],
     "Give each row a generator of its own, made from that row's seed.",
 )
+_NEVER_RESET = (
+    "the policy keeps state of its own, and with several agents its reset() is never called, so episodes share it",
+    f"Give it `initial_state` and have it return its state, or have it return a `chunk`. {_NO_LOG_PROB}",
+)
 _RELOADS = (
     "the policy acts differently when it is loaded again",
     f"Have its factory load or seed all its weights, and keep nothing from one call to the next. {_NO_LOG_PROB}",
@@ -103,6 +107,8 @@ def check_policies(recipe: Recipe, sample: Sample) -> Finding | None:
         most_rows = min(max(recipe.num_envs or _MOST_ROWS, _FEWEST_ROWS), _MOST_ROWS)
         try:
             finding = _check_policy(model, _steps_of(spec, model, recipe, sample), most_rows)
+            if finding and model.keeps_state and "" not in sample.excerpts[0].groups:
+                finding = Finding(finding.difference, *_NEVER_RESET)
         except InputError as error:  # It would be refused if it were run now.
             finding = Finding(str(error).rstrip("."), *_RELOADS)
         if model.keeps_state:  # A live object is the user's own.

@@ -93,3 +93,17 @@ def test_a_simulator_of_one_instance_is_told_the_line_that_mends_it():
     with pytest.raises(rb.InputError, match=r"(?s)already running.*`num_envs: 1`"):
         rb.rollout(Engine, "random", episodes=4)
     assert len(rb.rollout(Engine, "random", episodes=4, num_envs=1)) == 4
+
+
+def test_a_vector_environment_that_seeds_itself_gets_a_warning():
+    class OwnSeed(gym.vector.VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            return self.env.reset(seed=7)
+
+    with pytest.warns(rb.RollbookWarning, match="same starts whatever the seed"):
+        rb.rollout(
+            lambda num_envs: OwnSeed(gym.make_vec("CartPole-v1", num_envs)),
+            "random",
+            episodes=8,
+            vectorization="native",
+        )

@@ -92,3 +92,21 @@ def test_pixels_stay_pixels_and_unnamed_parts_stay_clean():
 def test_bad_arguments_are_refused(wrapper, kwargs, message):
     with pytest.raises(rb.InputError, match=message):
         wrapper(Echo(), **kwargs)
+
+
+def test_no_noise_leaves_an_action_outside_its_bounds():
+    given = collect({"ActionNoise": {"std": 0}}, lambda obs: obs + 20, action_transform="none")["info.given"]
+    assert (given == 20).all()
+
+
+@pytest.mark.parametrize(
+    ("space", "initial"),
+    [
+        (spaces.Discrete(3), 1.7),
+        (spaces.Dict({"grip": spaces.Discrete(2)}), {"gripper": 1}),
+        (spaces.Tuple([spaces.Discrete(2)] * 2), [1]),
+    ],
+)
+def test_a_first_action_is_never_replaced_by_another(space, initial):
+    with pytest.raises(rb.InputError, match="`initial`"):
+        rb.ActionDelay(Echo(space), 1, initial)

@@ -119,3 +119,18 @@ def test_games_in_which_an_agent_never_moves_are_a_doubt():
 def test_the_spot_check_finds_a_game_that_carries_state():
     with pytest.warns(rb.RollbookWarning, match="carries state"):
         rb.rollout(lambda: Bids(leaks=True), "random", episodes=6, num_envs=1, fresh_env=False)
+
+
+def test_a_policy_that_waits_for_its_reset_is_told_that_agents_have_none():
+    class Counting:
+        moves = 0
+
+        def reset(self):
+            self.moves = 0
+
+        def __call__(self, obs):
+            self.moves += 1
+            return np.array([np.flatnonzero(mask)[self.moves % mask.sum()] for mask in obs["action_mask"]])
+
+    with pytest.warns(rb.RollbookWarning, match=r"with several agents its reset\(\) is never called"):
+        rb.rollout("pettingzoo:classic/tictactoe-v3", Counting(), episodes=6, num_envs=2)
