@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# Many tests start a new Python, which would otherwise compile the package each time.
+unexport PYTHONDONTWRITEBYTECODE
 # For `make test-lowest`: tests that lean on other packages.
 CORE_TESTS := tests/storage/logs/formats/test_array_logs.py tests/storage/logs/formats/test_table_logs.py \
 	tests/storage/test_shards.py tests/storage/test_stored_formats.py tests/tasks/rollout/test_rollouts.py \
@@ -29,7 +31,7 @@ test-newest: .venv/.rollbook .venv-newest/.rollbook
 
 # The lowest versions that pyproject.toml allows. torch is left out, since its builds take gigabytes.
 test-lowest: .venv-lowest/.rollbook
-	PYTHONDONTWRITEBYTECODE= .venv-lowest/bin/python -m pytest -q -n auto --skip-missing $(CORE_TESTS)
+	.venv-lowest/bin/python -m pytest -q -n auto --skip-missing $(CORE_TESTS)
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The tests mostly wait, so many run at once.
 test-cluster: .venv/.dev .venv-seaweedfs/bin/weed

@@ -69,7 +69,7 @@ class Progress:
             from rich import progress
             from rich.console import Console
 
-            columns = progress.BarColumn(), "{task.completed:,} of {task.total:,} episodes", "{task.description}"
+            columns = progress.BarColumn(), "{task.completed:,.0f} of {task.total:,.0f} episodes", "{task.description}"
             left = progress.TimeRemainingColumn(compact=True), "left"
             self._bar = progress.Progress(
                 *columns, *left, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
-from pydantic.json_schema import SkipJsonSchema
+from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 
 from ...storage.errors import InputError, suggest
 from ...tasks.policies import files
@@ -16,7 +16,7 @@ from ...tasks.policies.loaders.table import CLASSIFIER, LOADERS, PolicyLoader, l
 from ...tasks.policies.meanings import OutputNames
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.usercode.code import Code
-from .base import Count, Reference, Section, Share, Strings
+from .base import Count, Section, Share, Strings
 from .normalization import find_statistics
 from .resolver import REFERENCE, Resolver
 from .zoo_runs import ZooRun
@@ -24,10 +24,13 @@ from .zoo_runs import ZooRun
 PADDED_ROWS = 32
 
 _FILE_KINDS = " or ".join(f"{loader.kind} ({loader.suffix or 'a folder'})" for loader in LOADERS)
+PolicyFactory = Annotated[Any, WithJsonSchema({"type": "string", "pattern": r"^([^:]+:[^:]+|random)$"})]
 
 
 class PolicySection(Section):
-    factory: Reference = Field(None, description="`module:name` of a function or class that returns the policy.")
+    factory: PolicyFactory = Field(
+        None, description="`module:name` of a function or class that returns the policy, or `random`."
+    )
     kwargs: dict[str, Any] = Field({}, description="The factory's arguments.")
     object: SkipJsonSchema[Any] = None
     path: Path | None = Field(None, description=f"A policy file: {_FILE_KINDS}.")

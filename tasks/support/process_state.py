@@ -1,10 +1,11 @@
 """The one owner of what a task may change for the whole process, and must not leave changed for its caller.
 
-That is the threads of BLAS and torch, the working folder, the import path and the environment variables.
+That is the threads of BLAS and torch, the working folder, the import path, environment variables and Ctrl-C.
 """
 
 import ctypes
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -135,3 +136,14 @@ def variables_restored(names: Iterable[str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def interrupt_restored() -> Iterator[None]:
+    """Put back what Ctrl-C does."""
+    before = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is not before:
+            signal.signal(signal.SIGINT, before)

@@ -18,7 +18,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 
 from ....storage.errors import InputError, RollbookError, RunError
-from ....tasks.support.process_state import variables_restored
+from ....tasks.support.process_state import interrupt_restored, variables_restored
 from . import batch_queue
 from .cluster_file import ClusterFile
 from .reaper import kill_tree
@@ -169,7 +169,8 @@ def _staff(cluster: Any, spec: ClusterFile, exits: ExitStack) -> Callable[[], st
 
 def load_manager(name: str) -> Any:
     try:
-        manager = pkgutil.resolve_name(name)
+        with interrupt_restored():  # Importing dask-jobqueue makes Ctrl-C exit with status 0, as if all had passed.
+            manager = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         package = name.replace(":", ".").partition(".")[0].replace("_", "-")
         advice = f" Install it with: pip install {package}" if isinstance(error, ImportError) and "-" in package else ""

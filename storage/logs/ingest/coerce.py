@@ -45,6 +45,7 @@ class Values:
         )
         self._kept_as_text = {fold(name) for name in settings.text}
         self.columns: dict[str, Cells] = {}
+        self.doubts = dict(chunk.doubts)
         self.dated: set[str] = set()  # The columns that `order` has read as dates.
         for header, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
             for name, cells in () if is_index(header) else self._spread(header.strip(), column):
@@ -163,7 +164,7 @@ class Values:
         if self.settings.time_format == EXCEL_DAYS:
             return self._excel_dates(name, read)
         if self.settings.time_format != SECONDS and (self.settings.idle or self.settings.wait):
-            self._refuse_dates_as_seconds(name, read)
+            self._check_seconds(name, read)
         return read.cast(pa.float64(), safe=False)
 
     def _dates(self, name: str, cells: Cells) -> Cells:
@@ -182,7 +183,7 @@ class Values:
         self.dated.add(name)
         return pa.array(((days - _EXCEL_1970) * 86_400).round(3), mask=np.isnan(days))
 
-    def _refuse_dates_as_seconds(self, name: str, read: Cells) -> None:
+    def _check_seconds(self, name: str, read: Cells) -> None:
         """Any numbers put rows in order, but a length of time between them needs their unit."""
         least, most = pc.min_max(read).as_py().values()
         if parse_text.are_compact_dates(read):
@@ -192,7 +193,10 @@ class Values:
         else:
             return
         advice = f"If it is, set `time_format: {pattern!r}`. If it counts seconds, set `time_format: {SECONDS}`."
-        self._refuse(present(read), name, f"that looks like {looks}. {advice}", fatal=True)
+        if pattern == EXCEL_DAYS and not self.settings.wait:  # A simulator's clock passes through these numbers too.
+            self.doubts["days as seconds"] = f"{name!r} is read as seconds, but looks like {looks}. {advice}"
+        else:
+            self._refuse(present(read), name, f"that looks like {looks}. {advice}", fatal=True)
 
     def holds_times(self, name: str) -> bool:
         """Whether a column is typed as times, or is all ISO 8601 text."""

@@ -85,7 +85,7 @@ class RowReader:
             columns["bad"] = pa.array(values.faults.bad)
         if length is not None and "unflagged" in columns:
             columns["terminated"] = columns.pop("unflagged")
-        schema = replace(self._schema(chunk, roles, columns, skipped), times=times, doubts=chunk.doubts)
+        schema = replace(self._schema(chunk, roles, columns, skipped), times=times, doubts=values.doubts)
         signs = {sign: 1.0 for role in EARNINGS if role in roles for sign in values.currencies(roles[role].column)}
         schema = replace(schema, tally={"currencies": signs} if signs else {})
         for agent, rows, table in _by_agent(whole(pa.table(columns)), values, roles):

@@ -1,4 +1,5 @@
 import json
+import signal
 import threading
 from contextlib import ExitStack
 from pathlib import Path
@@ -104,9 +105,21 @@ def test_a_batch_systems_dashboard_binds_to_loopback_unless_given_a_host(given, 
     assert connection._on_loopback(Batch, spec) == {"scheduler_options": {"dashboard_address": bound}}
 
 
-def test_a_sites_own_settings_are_kept():
-    from dask_jobqueue import SLURMCluster
+def test_loading_a_manager_leaves_ctrl_c_alone(write, monkeypatch):
+    source = """
+        import signal, sys
+        signal.signal(signal.SIGINT, lambda *_: sys.exit())
+        class Manager:
+            def scale(self, count): ...
+    """
+    monkeypatch.syspath_prepend(write("grabbing.py", source).parent)
+    connection.load_manager("grabbing.Manager")
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
 
+
+def test_a_sites_own_settings_are_kept():
+    manager = connection.load_manager("dask_jobqueue.SLURMCluster")
     site = {
         "jobqueue.slurm.scheduler-options": {"interface": "ib0", "port": 8790, "dashboard_address": "head:80"},
         "jobqueue.slurm.job-script-prologue": ["module load python"],
@@ -115,7 +128,7 @@ def test_a_sites_own_settings_are_kept():
     spec = read_cluster({"class": "a.B", "options": {"scheduler_options": {"port": 1234}}})
     with dask.config.set(site), ExitStack() as exits:
         connection.configure(spec, exits)
-        options = connection._on_loopback(SLURMCluster, spec)
+        options = connection._on_loopback(manager, spec)
         assert dask.config.get("distributed.comm.timeouts.connect") == "90s"
         assert dask.config.get("distributed.worker.daemon") is False
     assert options["scheduler_options"] == {"interface": "ib0", "port": 1234, "dashboard_address": "head:80"}

@@ -30,7 +30,7 @@ def test_the_schema_accepts_the_documented_jobs_and_refuses_a_typo(schema):
     validator = jsonschema.Draft202012Validator(schema)
     assert jobs
     for job in jobs:
-        validator.validate(job)
+        validator.validate(json.loads(json.dumps(job, default=str)))  # To an editor, a date is text.
     assert not validator.is_valid({"datasets": {"a": {"env": "CartPole-v1", "policy": "random", "episods": 3}}})
 
 

@@ -285,7 +285,7 @@ def test_the_table_shows_vectors_and_histograms(tmp_path):
     data = stored(tmp_path, batch_of([{"obs": [np.arange(10) + x]} for x in (0.0, 1.0, 5.0)]))
     text = shown(rb.reduce(data, {"v": {"of": "obs", "multi_episode": ["mean", "max", "histogram"]}}).result)
     lines = [line.split() for line in text.splitlines()]
-    assert ["#3", "5", "-1.572", "to", "13.47", "8"] in lines  # Student's 4.303 standard errors, and 1.9 for the skew.
+    assert ["#3", "5", "-1.572", "to", "13.85", "8"] in lines  # Student's 4.303 standard errors, and 2.28 for skew.
     assert ["2", "more", "in", "--json"] in lines
     assert "PERFORMANCE/v: histogram 0 |" in text
 

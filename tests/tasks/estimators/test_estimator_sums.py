@@ -79,9 +79,9 @@ def test_intervals_are_those_of_leaving_out_each_episode_by_hand():
     entries = from_columns(batch_of(episodes), 7, gamma=0.9)
     for name, entry in entries.items():
         shifts = np.array([terms[name].mean() for terms in without]) - entry["v_target"]
-        twin = entries[f"sn{name}"]["stderr"] if name in ("tis", "pdis") else 0
-        if twin > 1.25 * np.sqrt(59 / 60 * shifts @ shifts):  # It then takes its noisier twin's error.
-            assert entry["stderr"] == pytest.approx(twin)
+        if name == "dm":  # A model that sndr confirms has that one's noise, and the distance between the two.
+            check = entries["sndr"]
+            assert entry["stderr"] == pytest.approx(np.hypot(check["stderr"], entry["v_target"] - check["v_target"]))
             continue
         own = np.array([returns[rows].mean() for rows in kept]) - returns.mean()
         for middle, moves, interval in (("v_target", shifts, "interval"), ("v_delta", shifts - own, "delta_interval")):

@@ -31,9 +31,11 @@ def orders_after(delay):
         ("%Y%m%d%H%M", lambda time: time.dt.strftime("%Y%m%d%H%M").astype(int)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*episodes are unfinished")
 def test_dates_written_as_numbers_are_never_taken_for_seconds(time_format, written):
     log = OFFERS.assign(episode=OFFERS["request"], time=written(OFFERS["time"]), reward=1)
-    with pytest.raises(rb.InputError, match=f"row 2, column 'time'.* set `time_format: '{time_format}'`"):
+    advice = f"'time'.* set `time_format: '{time_format}'`"
+    with pytest.warns(match=advice) if time_format == "excel" else pytest.raises(rb.InputError, match=advice):
         imported(log, end={"idle": "7d"})
     with pytest.raises(rb.InputError, match=r"has no time.*time_format"):
         imported(log).subset(window={"last": "7d"})
@@ -46,6 +48,9 @@ def test_seconds_that_look_like_dates_can_be_declared():
     log = pd.DataFrame({"episode": [1, 2], "time": [45_000, 45_100], "action": 0, "reward": [1, 2]})
     with pytest.warns(rb.RollbookWarning, match="1 of 2 episodes are unfinished"):
         assert returns(imported(log, end={"idle": "60s"}, time_format="seconds")) == [1]
+    with pytest.warns(rb.RollbookWarning) as caught:
+        assert returns(imported(log, end={"idle": "60s"})) == [1]
+    assert any("'time' is read as seconds, but looks like a date" in str(each.message) for each in caught)
 
 
 def test_full_width_digits_are_digits(write):
