@@ -7,13 +7,25 @@ from typing import Any
 
 from ...storage.errors import InputError
 from ...storage.outputs import replacing
+from .grid import PLACEHOLDER
 from .job import Job
 
 SCHEMA_FILE = "job.schema.json"
 
 
 def job_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Job.model_json_schema()}
+    schema = Job.model_json_schema()
+    schema["$defs"]["GridName"] = {"type": "string", "pattern": f"^{PLACEHOLDER.pattern}$"}
+    for section in ("DatasetSection", "EnvironmentSection", "PolicySection"):
+        keys = schema["$defs"][section]["properties"]
+        keys |= {name: _or_grid_name(key) for name, key in keys.items()}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _or_grid_name(key: dict[str, Any]) -> dict[str, Any]:
+    """A grid can fill in a key of any type, as in `max_steps: "{limit}"`."""
+    about = {name: key.pop(name) for name in ("title", "description", "default") if name in key}
+    return about | {"anyOf": [*key.get("anyOf", [key]), {"$ref": "#/$defs/GridName"}]}
 
 
 def write_starter(path: Path) -> None:

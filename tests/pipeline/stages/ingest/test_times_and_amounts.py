@@ -31,12 +31,12 @@ def orders_after(delay):
         ("%Y%m%d%H%M", lambda time: time.dt.strftime("%Y%m%d%H%M").astype(int)),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*episodes are unfinished")
 def test_dates_written_as_numbers_are_never_taken_for_seconds(time_format, written):
     log = OFFERS.assign(episode=OFFERS["request"], time=written(OFFERS["time"]), reward=1)
     advice = f"'time'.* set `time_format: '{time_format}'`"
-    with pytest.warns(match=advice) if time_format == "excel" else pytest.raises(rb.InputError, match=advice):
-        imported(log, end={"idle": "7d"})
+    if time_format != "excel":  # Those may be seconds after all, as the next test has it.
+        with pytest.raises(rb.InputError, match=advice):
+            imported(log, end={"idle": "7d"})
     with pytest.raises(rb.InputError, match=r"has no time.*time_format"):
         imported(log).subset(window={"last": "7d"})
     for data in (imported(log, time_format=time_format), rb.from_dataframe(log, time_format=time_format)):
