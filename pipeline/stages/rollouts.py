@@ -108,7 +108,10 @@ class Simulation:
             self.session.progress.expect(sum(map(len, missing)))
 
     def claim_processes(self) -> None:
-        if self.recipe.environment.one_engine:  # Each process then runs its own, apart from any of the user's.
+        # Only a worker's crash can be recorded. A live object may be unable to travel there, so it stays.
+        records_crashes = self.recipe.records_errors and not self.recipe.has_live_objects
+        # With one engine, each process runs its own, apart from any of the user's.
+        if records_crashes or self.recipe.environment.one_engine:
             self.session.needs = replace(self.session.needs, processes=True)
 
     def _check_stored(self) -> Plan[None]:

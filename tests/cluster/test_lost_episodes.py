@@ -1,5 +1,7 @@
 """Simulators that end or hang their process in some episodes."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -45,3 +47,12 @@ def test_without_the_option_a_crash_names_its_episode_and_seed(write):
     dataset = {"env": {"factory": "dying:Dying"}, "policy": "random", "seeds": [11, 12, 13], "episodes_per_shard": 3}
     with pytest.raises(rb.RunError, match=r"in episode 2 \(seed 13\), a task's worker process died"):
         rb.run({"store": "runs", "datasets": {"it": dataset}, "retries": 1}, cluster="local", threads=1)
+
+
+def test_a_job_that_records_errors_gets_worker_processes_by_itself(write, command):
+    write("dying.py", DYING)
+    dataset = {"env": {"factory": "dying:Dying"}, "policy": "random", "seeds": [11, 12, 13, 14], "on_error": "record"}
+    write("job.yaml", json.dumps({"datasets": {"it": dataset}}))
+    done = command("run", "job.yaml", "--store", "runs", "--threads", 1, "--json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["datasets"]["it"]["metrics"]["STATISTIC/error_rate_mean"] == 0.25
