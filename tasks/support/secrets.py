@@ -3,6 +3,7 @@
 A value is a secret if the job says `{$secret: NAME}`, or if the name beside it says so.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -28,6 +29,8 @@ _KEY_OF_DATA = re.compile(
     r"|group|agent|episode|metric|success|value|policy|model|param|feature|label|cache|filter|rng|prng|random)s?"
 )
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
+# A part of a secret that a library may take out and repeat, such as one line of a key file.
+_TOKEN = re.compile(r"[\w+/.~%-]{8,}")
 _VALUE = r"""(?P<value>'[^'\n]*'|"[^"\n]*"|[^\s;&'"]+)"""
 _NAMED = tuple(
     re.compile(pattern)
@@ -36,12 +39,14 @@ _NAMED = tuple(
         rf"(?<![\w-])--(?P<name>[\w-]{{1,64}}) +(?!-)(?={_VALUE})",  # --token ...
         rf"""['"](?P<name>[\w-]{{1,64}})['"] ?: ?(?=['"\d])(?={_VALUE})""",  # {"token": "..."}
         r"(?<![\w.-])(?P<name>Authorization|Cookie|\w+(-\w+)+): (?=(?P<value>[^\n'\"]+))",  # X-API-Key: ...
+        rf"(?m)^ *(?P<name>[a-z]\w{{,63}}|[A-Z_]{{1,64}}): +(?={_VALUE} *$)",  # A line of YAML, and no exception's.
     )
 )
 _UNNAMED = tuple(
     re.compile(pattern)
     for pattern in (
         r"://(?P<value>[^\s/:@]*:\S{1,512}|[^\s/]+)@",  # A URL's login, whose password may hold a slash.
+        r"(?<![^\s'\"=])(?P<value>[\w.-]{1,64}:[^\s/@]{4,512})@(?:tcp\(|[\w.-]+:\d+\b)",  # me:password@db:5432
         r"://[^\s?]{1,2048}\?(?P<value>[^\s'\"]+)",  # Its query, where signed URLs keep their signature.
         r"\bBearer +(?P<value>[\w.~+/=-]{8,})",
     )
@@ -62,7 +67,7 @@ class Secret:
                 f"{label} needs the environment variable {self.name}, which is empty or not set where its code runs. "
                 "On a cluster, set it for the workers."
             )
-        _remember(value)
+        _remember_whole_and_parts(value)
         return value
 
 
@@ -85,13 +90,13 @@ def hide(value: Any) -> Any:
     if is_secret_reference(value):
         return {"$secret": scrub(str(value["$secret"]))}
     if isinstance(value, Mapping):
-        return {key: hide_named(str(key), item) for key, item in value.items()}
+        return {key: hide_named(_name_of(key, value), item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [hide_named(_name_before(value, position), item) for position, item in enumerate(value)]
     if not isinstance(value, str | PurePath):
         return value
     for start, stop in _spans(text := str(value)):
-        _remember_parts(text[start:stop])
+        _remember_span(text[start:stop])
     return _without_spans(text)
 
 
@@ -100,9 +105,7 @@ def hide_named(name: str, value: Any) -> Any:
     if is_secret_reference(value) or isinstance(value, Secret) or not is_secret_name(name, value):
         return hide(value)
     for text in _leaves(value):
-        _remember(text)
-        if scheme := re.fullmatch(r"(?i:bearer|basic|token) +(\S+)", text):
-            _remember(scheme[1])
+        _remember_whole_and_parts(text)
     return HIDDEN
 
 
@@ -114,6 +117,11 @@ def scrub(text: str) -> str:
         elif secret in text:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
     return _without_spans(text)
+
+
+def _name_of(key: Any, entries: Mapping[Any, Any]) -> str:
+    """What names an entry: its key, or the name in `{name: X-API-Key, value: ...}`."""
+    return str(entries.get("name", key) if key == "value" else key)
 
 
 def _name_before(items: list[Any] | tuple[Any, ...], position: int) -> str:
@@ -149,14 +157,35 @@ def _without_spans(text: str) -> str:
     return "".join([*parts, text[end:]])
 
 
-def _remember_parts(span: str) -> None:
+def _remember_whole_and_parts(secret: str) -> None:
+    """A secret may be a URL, a header, a JSON document or a key file, of which an error repeats only a part."""
+    _remember(secret)
+    _remember_tokens(secret)
+    if scheme := re.fullmatch(r"(?i:bearer|basic|token) +(\S+)", secret):
+        _remember(scheme[1])
+    for start, stop in _spans(secret):
+        _remember_span(secret[start:stop])
+
+
+def _remember_span(span: str) -> None:
     """Remember a span, and what a library would take out of it: a login's password, or a header's token."""
     span = span.strip("'\"")
+    _remember_tokens(span)
     for part in {span, span.partition(":")[2], span.partition(" ")[2]}:
         _remember(part)
         _remember(unquote(part))
 
 
+def _remember_tokens(text: str) -> None:
+    """Only tokens with both letters and digits count, so that a field's name stays readable in messages."""
+    for token in _TOKEN.findall(text.replace("\\n", "\n")):
+        if re.search(r"\d", token) and re.search("[A-Za-z]", token):
+            _remember(token)
+            _remember(unquote(token))
+
+
 def _remember(secret: str) -> None:
     if len(secret := secret.strip()) >= _SHORTEST and secret not in HIDDEN:
-        _known.update((secret, repr(secret)[1:-1], quote(secret, safe=""), quote_plus(secret)))
+        _known.update(
+            (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, safe=""), quote_plus(secret))
+        )

@@ -24,6 +24,10 @@ ARGUMENTS = [
     {"command": f"serve --token {VALUE} --fast"},
     {"config": json.dumps({"token": VALUE})},
     {"url": f"https://me:{VALUE}@host/path"},
+    {"url": f"https://host/path?v=1&sig={VALUE}&mode=r"},
+    {"dsn": f"me:{VALUE}@db:5432/logs"},
+    {"config": f"user: me\npassword: {VALUE}\n"},
+    {"headers": [{"name": "X-API-Key", "value": VALUE}]},
 ]
 
 
@@ -47,7 +51,29 @@ def test_a_password_with_a_slash():
 def test_ordinary_arguments_are_kept():
     plain = {"obs_key": "pixels", "key": "request_id", "max_tokens": 5, "tokenizer": "gpt2", "author": "me"}
     plain |= {"keyboard": True, "url": "http://host:8000/act", "args": ["--seed", "1234"], "path": "lr=0.1/m.zip"}
+    plain |= {"setting": {"name": "gravity", "value": 9.8}, "image": "sim:latest@sha256:1f2e", "text": "goal: reach"}
     assert describe(plain) == plain
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        f"postgres://me:{VALUE}@db/logs",
+        f"https://host/path?v=1&sig={VALUE}&mode=r",
+        f"Bearer {VALUE}",
+        json.dumps({"account_type": "service", "private_key": f"BEGIN\n{VALUE}\nEND"}),
+        f"BEGIN\n{VALUE}\nEND",
+    ],
+)
+def test_a_part_of_a_secret_is_scrubbed(whole, monkeypatch):
+    monkeypatch.setenv("WORD", whole)
+    assert secrets.Secret("WORD").read("policy") == whole
+    assert secrets.scrub(f"account_type refuses {VALUE}") == "account_type refuses (hidden)"
+
+
+def test_a_secret_is_scrubbed_as_json_spells_it():
+    secrets.hide({"password": 'bl\u00e5"b\u00e6r'})
+    assert secrets.scrub(json.dumps(['bl\u00e5"b\u00e6r'])) == '["(hidden)"]'
 
 
 def stored_text(folder):
