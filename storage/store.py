@@ -28,6 +28,11 @@ class Store:
     @staticmethod
     def at(location: str | Path, *, folder: Path | None = None, must_exist: bool = False) -> "Store":
         """Point at a store, relative to `folder`, and check its format. Writes nothing."""
+        if str(location).startswith("s3:/") and "://" not in str(location):
+            raise InputError(
+                f"store: {location} has only one slash after s3:, as a pathlib.Path leaves it. "
+                "Give the URL as a string, such as s3://bucket/prefix. For a folder, give its absolute path."
+            )
         if "://" not in str(location):
             location = ((folder or Path.cwd()) / Path(location).expanduser()).resolve()
         store = Store(str(location).rstrip("/") if "://" in str(location) else str(location))

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.filesize import decimal
 
 from .results import show_result
-from .text import plain, table
+from .text import counted, plain, table
 
 _LISTED = 20
 
@@ -23,7 +23,8 @@ def _verification(report: Mapping[str, Any]) -> Iterator[RenderableType]:
             if names := finding["datasets"]:
                 yield plain(f"{'':<8}of {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}")
     yield plain(
-        f"Checked {report['shards']:,} shards ({decimal(report['bytes'])}) and {report['manifests']:,} manifests."
+        f"Checked {counted(report['shards'], 'shard')} ({decimal(report['bytes'])}) "
+        f"and {counted(report['manifests'], 'manifest')}."
     )
     if report["lost"]:
         yield plain("Older versions that have lost a shard cannot be read. `rollbook prune` removes them.")

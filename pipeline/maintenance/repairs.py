@@ -101,6 +101,6 @@ class Repairs:
         if not lost or earlier.recipe.get("key") != manifest.recipe.get("key"):
             return None
         return (
-            f"{manifest.name}: {len(lost)} repaired shard(s) differ from the lost ones, so this is a new version, "
+            f"{manifest.name}: {len(lost)} of the repaired shards came out differently, so this is a new version, "
             f"{manifest.version}, and version {version} can no longer be read."
         )

@@ -1,3 +1,8 @@
+from pathlib import Path
+
+import pytest
+
+import rollbook as rb
 from rollbook.storage.names import members, natural_order
 
 
@@ -10,3 +15,9 @@ def test_a_name_stands_for_itself_and_its_members_only():
 def test_numbers_in_names_sort_by_value():
     ordered = ["9", "10", "a", "a-2", "a-2-b9", "a-2-b10", "a-010", "a-10", "a-" + "9" * 30, "a-1" + "0" * 30, "b1"]
     assert sorted(set(ordered), key=natural_order) == ordered
+
+
+def test_a_url_that_pathlib_has_spoiled_is_not_taken_for_a_folder(folder):
+    with pytest.raises(rb.InputError, match="only one slash"):
+        rb.rollout("CartPole-v1", "random", episodes=1, store=Path("s3://bucket/runs"))
+    assert not (folder / "s3:").exists()

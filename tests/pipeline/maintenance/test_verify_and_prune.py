@@ -92,7 +92,7 @@ def test_a_repair_that_changes_the_episodes_makes_a_new_version_and_says_so(cli,
     (shard := shards("store")[0]).unlink()
     verify("--repair")
     done = cli("run", write_job(folder, {"a": walk(noisy=True)}, name="only-a.yaml"), "--json")
-    assert "a: 1 repaired shard(s) differ from the lost ones, so this is a new version, 2" in done.stderr
+    assert "a: 1 of the repaired shards came out differently, so this is a new version, 2" in done.stderr
     assert verify() == {"pending": [f"shards/{shard.name}"]}  # b shares the shard.
     result = json.loads(cli("run", job, "--json").stdout)
     assert [dataset["version"] for dataset in result["datasets"].values()] == [2, 2]
