@@ -38,9 +38,11 @@ def python_options(cluster: Any, threads: int | None, *, reprocess: bool = False
 
 
 def session_for(data: Dataset, cluster: Any, threads: int | None) -> tuple[Session, Manifest]:
-    """A session on a dataset's store, once its shards are known to be there."""
+    """A session on a dataset's store, once its shards are known to be there. The dataset's doubts are repeated."""
     store, manifest = unwrap(data)
     check_shards(store, manifest.entries)
+    for doubt in manifest.layout.warnings:
+        warnings.warn(f"{manifest.name}: {doubt}", RollbookWarning, 3)
     return Session(store, Path.cwd(), python_options(cluster, threads)), manifest
 
 

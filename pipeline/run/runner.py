@@ -115,6 +115,7 @@ def _simulations(name: str, dataset: DatasetSection, session: Session) -> dict[s
 
     producers: dict[str, Producer] = {}
     sweep: list[Simulation] = []
+    peers: dict[tuple[str, ...], list[Simulation]] = {}
     for member, (section, tags) in expand_sweep(name, dataset, session.resolver, session.is_settled).items():
         try:
             simulation = Simulation(member, section, session, tags)
@@ -127,6 +128,9 @@ def _simulations(name: str, dataset: DatasetSection, session: Session) -> dict[s
             simulation.is_forced = any(belongs(member, forced) for forced in session.options.force)
             simulation.sweep = sweep
             sweep.append(simulation)
+            setting = (simulation.recipe.environment.key, *(tags[key] for key in dataset.grid or ()))
+            simulation.peers = peers.setdefault(setting, [])
+            simulation.peers.append(simulation)
             producers[member] = simulation
     return producers
 

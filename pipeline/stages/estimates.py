@@ -18,7 +18,7 @@ from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
 from .connectors import fit_connectors
 from .estimation import Estimation, load_plugins
-from .target_check import TargetCheck, runs_own_code
+from .target_check import TargetCheck, needs_check
 
 # The topics of a dataset's warnings that, if they are right, make every estimate wrong.
 _SPOILING_WARNINGS = (
@@ -64,9 +64,7 @@ class Estimate:
         has_waiting = "waiting" in layout.notes.get("import", {})
         shards = [(part, Source(part, layout.spaces, connectors, has_waiting)) for part in manifest.steady_parts(store)]
         asked = derived_key(identity([bound.spec, bound.targets, connectors, has_waiting]))
-        # A live object with no `key` is never reused, so there is nothing to check.
-        reused = (policy for policy in self.policies if policy.code and (self.section.key or policy.code.modules))
-        if own := list(filter(runs_own_code, reused)):
+        if own := [policy for policy in self.policies if needs_check(policy, has_key=bool(self.section.key))]:
             check = TargetCheck(content_key("probe", asked, manifest.name, layout.spaces), own, self.session)
             if self.section.check and not dry_run:
                 asked += yield from check.check([source for _, source in shards], f"estimates.{name}")

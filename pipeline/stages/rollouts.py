@@ -51,7 +51,8 @@ class Simulation:
         count: How many episodes it is to have. A study raises this from look to look.
         notes: What to publish with it, beside its shards' notes.
         is_forced: Whether to simulate it again, whatever is stored.
-        sweep: The members of its sweep, or itself alone. One of them is checked on reuse, for them all.
+        sweep: The members of its sweep, or itself alone.
+        peers: Those of them that differ from it only in their checkpoint. One is checked on reuse, for them all.
     """
 
     def __init__(self, name: str, section: DatasetSection, session: Session, tags: Mapping[str, str]) -> None:
@@ -60,7 +61,7 @@ class Simulation:
         # Native episodes depend on where shards begin, so each way of cutting them has a plan of its own.
         key = content_key(self.recipe.key, section.episodes_per_shard if self.recipe.native else None)
         self._history = CheckHistory(session.store, key)
-        self.is_forced, self.sweep = False, [self]
+        self.is_forced, self.sweep, self.peers = False, [self], [self]
         self.count, self._may_grow = section.count, False
         self.notes: dict[str, Any] = {}
         self._costs, self._needs_check = Costs(), False
@@ -118,7 +119,7 @@ class Simulation:
         """Start afresh if the stored episodes no longer come out."""
         if (self._state.is_checked and not self.recipe.runs_own_code) or not self._has_stored():
             return
-        witness = self.sweep[0]._witness
+        witness = self.peers[0]._witness
         if witness._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
             return
         self.claim_processes()
@@ -139,13 +140,13 @@ class Simulation:
             outcome = "They are reused all the same, as `key` is unchanged. Change `key` to simulate them again."
         else:
             self.start_afresh(reason if witness is self else f"for {witness.name}, {reason}")
-            outcome = f"So {'its whole sweep' if len(self.sweep) > 1 else 'it'} is simulated again, as a new version."
+            outcome = f"So {'every checkpoint' if len(self.peers) > 1 else 'it'} is simulated again, as a new version."
         self.session.warn(f"{witness.name}: {reason}. {outcome}")
 
     @cached_property
     def _witness(self) -> "Simulation":
-        """The member of the sweep that is checked on reuse: the first of those with the fewest doubts."""
-        soundest_first = sorted(self.sweep, key=lambda member: len(member._state.doubts))
+        """The peer that is checked on reuse: the first of those with the fewest doubts."""
+        soundest_first = sorted(self.peers, key=lambda member: len(member._state.doubts))
         return next(member for member in soundest_first if not member.is_forced and member._has_stored())
 
     def _has_stored(self) -> bool:

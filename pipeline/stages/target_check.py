@@ -17,14 +17,16 @@ from ...storage.store import Store
 from ...tasks.estimators import probe
 from ...tasks.estimators.spec import Source
 from ...tasks.policies.policy import PolicySpec
+from ...tasks.rollout.recipe import is_own_code
 from ..engine.graph import Plan, Work
 from ..engine.session import Session
 
 
-def runs_own_code(policy: PolicySpec) -> bool:
-    """Whether it could change with its key unchanged."""
-    code = policy.code
-    return code is not None and (bool(code.modules) or not isinstance(code.target, str))
+def needs_check(policy: PolicySpec, *, has_key: bool) -> bool:
+    """Whether an estimate of it could be reused though it has changed. A live object is reused only under a `key`."""
+    if (code := policy.code) is None or not is_own_code(code):
+        return False
+    return has_key or bool(code.modules) or isinstance(code.target, str)
 
 
 class TargetCheck:

@@ -9,7 +9,7 @@ from gymnasium.wrappers import TimeLimit
 from ...storage.batch import Array
 from ..support.tensors import to_numpy
 
-REWARDS, ENDINGS = "wrapped rewards", "wrapped endings"
+REWARDS, ENDINGS, HIDDEN_ENDINGS = "wrapped rewards", "wrapped endings", "hidden endings"
 _CHANGED_REWARDS = (
     "a wrapper changes the environment's rewards, so `return` is not the environment's own score. That score is "
     "PERFORMANCE/raw_return. Wrappers that clip, scale or normalize rewards are for training: leave them out."
@@ -18,6 +18,10 @@ _EARLY_ENDINGS = (
     "a wrapper ends episodes that the environment has not ended, as one that stops at a lost life does. Returns then "
     "cover only part of a game. Leave that wrapper out, or set terminal_on_life_loss to false."
 )
+_LATE_ENDINGS = (
+    "a wrapper goes on with episodes that the environment has terminated, as one that resets by itself does. Returns "
+    "then include rewards from after the end. Leave that wrapper out."
+)
 
 
 class StepWatcher:
@@ -25,6 +29,7 @@ class StepWatcher:
 
     Attributes:
         ended: Whether the latest inner step ended the episode.
+        terminated: Whether it did so by terminating it.
     """
 
     def __init__(self, env: Any) -> None:
@@ -34,6 +39,7 @@ class StepWatcher:
         self._time_limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
         self._reward: Any = 0.0
         self.ended: Any = False
+        self.terminated: Any = False
         self._core.step = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -42,12 +48,13 @@ class StepWatcher:
             _, reward, terminated, truncated, _ = answer
             if self._is_vector:
                 self._reward = self._reward + to_numpy(reward).astype(np.float64)
-                self.ended = np.logical_or(to_numpy(terminated), to_numpy(truncated))
+                self.terminated = np.array(to_numpy(terminated), bool)
+                self.ended = np.logical_or(self.terminated, to_numpy(truncated))
             else:
                 self._reward += _number(reward)
-                self.ended = bool(terminated or truncated)
+                self.terminated, self.ended = bool(terminated), bool(terminated or truncated)
         except (TypeError, ValueError, RuntimeError):  # A wrapper is there to mend it, as for several objectives.
-            self._reward, self.ended = np.nan, True
+            self._reward, self.terminated, self.ended = np.nan, False, True
         return answer
 
     def take_reward(self) -> Any:
@@ -92,5 +99,7 @@ def same_rewards(rewards: Array, raw_rewards: Array) -> bool:
     return bool((np.isclose(rewards, raw_rewards, rtol=1e-6, atol=1e-9) | np.isnan(raw_rewards)).all())
 
 
-def wrapper_warnings(*, changed_rewards: bool, ended_early: bool) -> dict[str, str]:
-    return ({REWARDS: _CHANGED_REWARDS} if changed_rewards else {}) | ({ENDINGS: _EARLY_ENDINGS} if ended_early else {})
+def wrapper_warnings(*, changed_rewards: bool, ended_early: bool, ended_late: bool) -> dict[str, str]:
+    warnings = {REWARDS: _CHANGED_REWARDS} if changed_rewards else {}
+    warnings |= {ENDINGS: _EARLY_ENDINGS} if ended_early else {}
+    return warnings | ({HIDDEN_ENDINGS: _LATE_ENDINGS} if ended_late else {})

@@ -202,6 +202,12 @@ class NativeSimulator:
             np.array_equal(first, each) for each in others
         )
 
+    def terminated_inside(self) -> Bools:
+        """[slot] whether the innermost environment's latest step terminated its episode."""
+        if self._slot_watchers:
+            return np.array([watcher.terminated for watcher in self._slot_watchers])
+        return np.ravel(self._watcher is not None and self._watcher.terminated)
+
     def differences(self) -> str | None:
         """How it is known to differ from the plain form of the same id."""
         if self._form is not None:

@@ -86,8 +86,7 @@ class Recipe:
     @property
     def runs_own_code(self) -> bool:
         """Whether it runs code of the user's, which may read things that no key can see."""
-        packages = {self.environment.package, *map(_package_of, self.codes)}
-        return any(code.modules for code in self.codes) or not packages <= _KNOWN_PACKAGES
+        return self.has_own_environment or any(map(is_own_code, self.codes))
 
     @property
     def has_own_environment(self) -> bool:
@@ -134,6 +133,11 @@ class Recipe:
 def reset_with(env: Any, seed: int, options: Mapping[str, Any] | None) -> Any:
     """Some environments take no `options`, and some change those that they are given."""
     return env.reset(seed=seed) if options is None else env.reset(seed=seed, options=copy.deepcopy(options))
+
+
+def is_own_code(code: Code) -> bool:
+    """Whether it could change with its key unchanged: the user's modules, a live object, or an unknown package."""
+    return bool(code.modules) or _package_of(code) not in _KNOWN_PACKAGES
 
 
 def _package_of(code: Code) -> str | None:

@@ -108,7 +108,7 @@ class _Loop:
             self.seeds = list(map(first.reset_seed, episodes, self.seeds))
         self.streams = noise_streams(recipe.seed, np.arange(episodes.start, episodes.stop))
         self.buffer, self.hit_default_limit = RolloutBuffer(), False
-        self.is_wrapped, self.ended_early = first.watcher is not None, False
+        self.is_wrapped, self.ended_early, self.ended_late = first.watcher is not None, False, False
         self.slots, self.episode, self.time = (np.zeros(0, np.int64) for _ in range(3))
         self.started = 0
         self.failures = Failures(episodes, self.seeds) if recipe.records_errors else None
@@ -132,7 +132,9 @@ class _Loop:
         batch = self.buffer.finish(self.spaces)
         batch = with_filler_unmasked(batch) if self.failures else batch
         changed_rewards = self.is_wrapped and not same_rewards(batch["reward"], batch["raw_reward"])
-        warnings = wrapper_warnings(changed_rewards=changed_rewards, ended_early=self.ended_early)
+        warnings = wrapper_warnings(
+            changed_rewards=changed_rewards, ended_early=self.ended_early, ended_late=self.ended_late
+        )
         warnings |= {TIME_LIMIT: NO_TIME_LIMIT} if self.hit_default_limit else {}
         warnings |= self.failures.warnings if self.failures else {}
         notes: Notes = {"skipped": self.buffer.skipped, "warnings": warnings, "acting": {"summary": self.actor.summary}}
@@ -181,6 +183,10 @@ class _Loop:
             columns["raw_reward"] = self._take_raw_rewards(slots)
             watchers = (simulators[slot].watcher for slot in self.slots[terminated | truncated].tolist())
             self.ended_early |= any(not watcher.is_over for watcher in watchers if watcher)
+            going_on = ~(terminated | truncated)
+            going_on[failed] = False
+            watchers = (simulators[slot].watcher for slot in self.slots[going_on].tolist())
+            self.ended_late |= any(watcher.terminated for watcher in watchers if watcher)
         rows = self.buffer.add_step(self.episode, self.time, {**self.obs, **columns})
         if any(infos):
             self.buffer.steps.add_values("info", rows, infos)

@@ -69,7 +69,7 @@ class _NativeLoop:
     def __init__(self, recipe: Recipe, episodes: range, simulator: NativeSimulator) -> None:
         self.recipe, self.episodes, self.simulator, self.spaces = recipe, episodes, simulator, simulator.spaces
         env = simulator.env
-        self.mode, self.ended_early = simulator.autoreset_mode(), False
+        self.mode, self.ended_early, self.ended_late = simulator.autoreset_mode(), False, False
         self.actor = Actor(Policy(recipe.policy, self.spaces), env.num_envs, recipe.action_transform)
         self.has_limit = bool(recipe.environment.max_steps or simulator.has_own_limit)
         self.limit = recipe.environment.max_steps or (np.inf if self.has_limit else DEFAULT_MAX_STEPS)
@@ -91,7 +91,9 @@ class _NativeLoop:
                 self._begin(~self.resetting, info)
         batch = self.buffer.finish(self.spaces)
         changed_rewards = "raw_reward" in batch and not same_rewards(batch["reward"], batch["raw_reward"])
-        warnings = wrapper_warnings(changed_rewards=changed_rewards, ended_early=self.ended_early)
+        warnings = wrapper_warnings(
+            changed_rewards=changed_rewards, ended_early=self.ended_early, ended_late=self.ended_late
+        )
         warnings |= {TIME_LIMIT: NO_TIME_LIMIT} if self.hit_limit and not self.has_limit else {}
         return batch, {"skipped": self.buffer.skipped, "warnings": warnings, "acting": {"summary": self.actor.summary}}
 
@@ -112,6 +114,7 @@ class _NativeLoop:
         if (raw_rewards := self.simulator.take_raw_rewards()) is not None:
             columns["raw_reward"] = raw_rewards[live]
             self.ended_early |= self.simulator.ended_early(np.asarray(terminated, bool))
+            self.ended_late |= bool((self.simulator.terminated_inside() & ~done)[live].any())
         rows = self.buffer.add_step(episode, time, {**obs, **columns})
         self.actor.observe(now, columns)
         self.time += 1

@@ -12,7 +12,7 @@ from ....storage.batch import Array, Batch
 from ....storage.errors import InputError
 from ....storage.spaces import flatten
 from ...batches.spaces import stack, unstack
-from ...environments.innermost import ENDINGS, same_rewards
+from ...environments.innermost import ENDINGS, HIDDEN_ENDINGS, same_rewards
 from ...environments.native import NativeSimulator
 from ...environments.reporters import unheard_reports
 from ...environments.simulator import Simulator
@@ -98,11 +98,12 @@ def _plain_replays(recipe: Recipe, sample: Sample) -> _Replays:
 
 def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
     batch, steps, watcher = excerpt.groups[""], excerpt.steps[number], simulator.watcher
-    episode, raw_rewards = batch.select(batch.index == number), []
+    episode, raw_rewards, terminations = batch.select(batch.index == number), [], []
 
     def on_state() -> None:
         heartbeat()
         raw_rewards.append(watcher.take_reward() if watcher else np.nan)
+        terminations.append(watcher is not None and watcher.terminated)
 
     simulator.reporters.reset_episode()
     mismatch = replay_episode(
@@ -122,6 +123,8 @@ def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, simulator: 
     is_ended = episode.steps <= steps and episode["terminated"][0]
     if is_ended and watcher and not watcher.is_over and ENDINGS not in warned:
         return f"a wrapper ends episode {number} before the environment does"
+    if any(terminations[1 : episode.steps]) and HIDDEN_ENDINGS not in warned:
+        return f"a wrapper goes on with episode {number} after the environment has terminated it"
     limit = excerpt.notes.get("limits", {}).get("max_steps")
     if (limit or TIME_LIMIT in warned) and limit != simulator.longest_episode:
         return f"its time limit was {limit or 'unknown'} and is now {simulator.longest_episode or 'unknown'}"

@@ -224,3 +224,28 @@ def test_released_episodes_are_checked_and_keep_their_shards(folder, checks):
     assert checks
     assert not [warning for warning in result["warnings"] if "checked" in warning]
     assert (result["work"]["rollout"]["computed"], result["datasets"]["walks"]["version"]) == (0, 2)
+
+
+def test_each_setting_of_a_grid_is_checked(write):
+    write("mine.py", MINE.format(action=1) + "def load(n):\n    return lambda obs: [len(WEIGHTS[n])] * len(obs)\n")
+    with open("mine.py", "a") as module:
+        module.write("WEIGHTS = [Path(f'{n}.txt').read_text() for n in range(2)]\n")
+    Path("0.txt").write_text("x")
+    Path("1.txt").write_text("x")
+    grid = job(policy={"factory": "mine:load", "kwargs": {"n": "{n}"}}, grid={"n": [0, 1]}, episodes=2)
+    rb.run(grid)
+    Path("1.txt").write_text("xxx")
+    result = rb.run(grid)
+    assert [outcome(result, name) for name in result["datasets"]] == [(1, 1), (3, 2)]
+
+
+def test_a_cached_estimate_of_an_installed_target_is_checked(write, folder, monkeypatch):
+    write("mine.py", MINE.format(action=1))
+    write("site-packages/model_client.py", MINE.format(action="os.environ['ACTION']"))
+    monkeypatch.syspath_prepend(folder / "site-packages")
+    estimate = {"dataset": "a", "target": "model_client:make", "estimators": "pdis", "gamma": 1}
+    values = []
+    for action in "10":
+        monkeypatch.setenv("ACTION", action)
+        values.append(rb.run(job() | {"estimates": {"e": estimate}})["estimates"]["e"]["pdis"]["v_target"])
+    assert values == [1, 0]  # The target is the behavior, and then one that never takes the logged action.

@@ -354,3 +354,36 @@ def test_doubts_are_repeated_when_the_episodes_are_reused(folder):
     first, second = rb.run(job), rb.run(job)
     assert "carries state" in json.dumps(second["warnings"])
     assert (first["warnings"], second["work"]["rollout"]["computed"]) == (second["warnings"], 0)
+
+
+class PlaysAgain(gym.Wrapper):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return self.env.reset()[0] if terminated else obs, reward, False, truncated, info
+
+
+class NeverEnds(gym.vector.VectorWrapper):
+    def step(self, actions):
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        return obs, reward, np.zeros_like(terminated), truncated, info
+
+
+@pytest.mark.parametrize(
+    ("make", "vectorization"),
+    [
+        (lambda: PlaysAgain(Counter()), "sync"),
+        (lambda num_envs: SyncVectorEnv([lambda: PlaysAgain(Counter())] * num_envs), "native"),
+        (lambda num_envs: NeverEnds(SyncVectorEnv([Counter] * num_envs)), "native"),
+    ],
+)
+def test_a_wrapper_that_plays_on_after_the_end_is_named(collect, make, vectorization):
+    batch, notes = collect(make, episodes=2, num_envs=2, max_steps=8, vectorization=vectorization)
+    assert returns(batch).min() > 1 + 2 + 3
+    assert list(notes["warnings"]) == ["hidden endings"]
+
+
+@pytest.mark.parametrize("use", [rb.reduce, partial(rb.estimate, target="random", estimators="pdis")])
+def test_doubts_are_repeated_when_an_opened_dataset_is_used(collect, use):
+    collect(lambda: gym.wrappers.ClipReward(Counter(), 0, 1), episodes=2)
+    with pytest.warns(rb.RollbookWarning, match="default: a wrapper changes the environment's rewards"):
+        use(rb.open_dataset("runs", "default"))
