@@ -50,3 +50,11 @@ def test_the_examples_run(page, folder):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text(encoding="utf-8"))):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_anchors_name_a_heading(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]+\.md)?#([^)]+)\)", BLOCK.sub("", page.read_text(encoding="utf-8"))):
+        text = BLOCK.sub("", (page.parent / (target or page.name)).read_text(encoding="utf-8"))
+        headings = re.findall(r"(?m)^#+ (.*)", text)
+        assert anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
