@@ -37,8 +37,8 @@ class Portable:
         call: What a worker calls in place of the work's own.
         obstacle: Why it must stay in the driver after all, if it must.
         seconds_each: From its value, the CPU seconds that one episode takes.
-        trial: From its value, a small work that repeats some of it, and fails if anything differs. None if no
-            trial can be made from that value.
+        trial: From its value, a small work that repeats some of it, and fails if anything differs. None while
+            it is too early to tell whether a worker may try.
     """
 
     family: str

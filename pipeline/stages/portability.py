@@ -27,6 +27,7 @@ from .shard_plan import ShardCost
 _TRIAL = Allowance(episodes=4, steps=400)
 _NATIVE_TIMING_SECONDS = 0.25  # A native shard that took less was mostly set-up.
 _ADVICE = "`--cluster local` would use every core"
+_ONE_INSTANCE = f"its environment may not allow a second instance. If it does, {_ADVICE}."
 
 
 class Portability:
@@ -37,7 +38,17 @@ class Portability:
         # The checkpoints of a sweep share one trial.
         loaders = [code.token if code.is_live else code.target for code in recipe.codes]
         self._family = content_key(recipe.environment.key, recipe.vectorization, loaders)
-        self.obstacle = cache(self._find_obstacle)
+        self._lasting_obstacle = cache(self._find_obstacle)
+
+    def obstacle(self) -> str | None:
+        """It finishes "this simulates on one core, since". Ask only once the driver has loaded the recipe."""
+        is_past_pilot = len(self._recipe.widths) > 1
+        return _ONE_INSTANCE if is_past_pilot and self._may_be_unique else self._lasting_obstacle()
+
+    @property
+    def _may_be_unique(self) -> bool:
+        """The user's own environment may stand for one robot or one port, until the driver has built two at once."""
+        return self._recipe.has_own_environment and max(self._recipe.widths, default=1) == 1
 
     def of_shard(self, key: str, episodes: range, call: Callable[[], Produced], costs: Costs) -> Portable:
         def seconds_each(made: Produced) -> float:
@@ -48,14 +59,12 @@ class Portability:
         return Portable(self._family, len(episodes), call, self.obstacle, seconds_each, trial)
 
     def _trial(self, key: str, episodes: range, made: Produced) -> Work | None:
-        # The user's own environment may stand for one robot or one port, until two are seen to run side by side.
-        if self._recipe.has_own_environment and made.width < 2:
+        if self._may_be_unique:
             return None
         replay = partial(_replay, self._store, self._recipe, StoredShard(key, episodes, episodes, made.entries))
         return Work(content_key("trial", key), partial(leaving_unchanged, self._recipe.codes, replay))
 
     def _find_obstacle(self) -> str | None:
-        """It finishes "this simulates on one core, since". Ask only once the driver has loaded the recipe."""
         recipe = self._recipe
         if os.name != "posix":
             return f"workers start by themselves only on Linux and macOS. {_ADVICE}."
@@ -64,7 +73,7 @@ class Portability:
         if _uses_gpu(recipe):
             return "it uses a GPU, where each worker process would load a copy of the model."
         if recipe.has_own_environment and (recipe.num_envs == 1 or recipe.native):
-            return f"its environment may not allow a second instance. If it does, {_ADVICE}."
+            return _ONE_INSTANCE
         if recipe.runs_own_code and not self._may_replay:
             return f"`check: false` forbids trying its episodes in a worker process. {_ADVICE}."
         try:

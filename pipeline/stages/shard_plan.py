@@ -131,7 +131,7 @@ def _equal_sizes(episodes: int, size: int) -> list[int]:
 def tapering_sizes(episodes: int, largest: int, processes: int, cost: ShardCost) -> list[int]:
     """Shards that shrink, so that processes which start at different times finish together.
 
-    Each round shares half of what is left, until a shard would be too small for its fixed cost.
+    Each round shares two thirds of what is left, until a shard would be too small for its fixed cost.
     """
     check_shard_count(math.ceil(episodes / largest))
     least_seconds = max(_SMALLEST_SHARD_SECONDS, _WORK_OVER_FIXED * cost.fixed_seconds)
@@ -139,7 +139,7 @@ def tapering_sizes(episodes: int, largest: int, processes: int, cost: ShardCost)
     sizes: list[int] = []
     while episodes:
         share = math.ceil(episodes / processes)
-        size = min(share // 2 if share >= 2 * smallest else share, largest)
+        size = min(2 * share // 3 if share >= 3 * smallest else share, largest)
         for _ in range(min(processes, math.ceil(episodes / size))):
             sizes.append(min(size, episodes))
             episodes -= sizes[-1]

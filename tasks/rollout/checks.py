@@ -25,6 +25,7 @@ from .recipe import Recipe, is_named
 from .seeding import noise, noise_streams
 
 _RESETS_TO_TRY = 10
+_LONGEST_USUAL_STEP_SECONDS = 0.003
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,10 @@ def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int) -> 
         return Costs(observation_bytes)
     opening, policy = openings[0], Policy(openings[0].policy, openings[0].spaces)
     widest = 1 if opening.is_alone else _most_rows(policy, min(recipe.num_envs or FULLEST_BATCH, episodes))
-    # A reset stands in for the environment's step, which seldom takes longer.
-    costs = time_policy(
-        partial(_act, recipe, policy, opening), _few_rows(policy), widest, opening.reset_seconds, policy.chunk or 1
-    )
+    # A reset stands in for the environment's step. But a long one loads a game or a map, which a step does not.
+    step_seconds = min(opening.reset_seconds, _LONGEST_USUAL_STEP_SECONDS)
+    act = partial(_act, recipe, policy, opening)
+    costs = time_policy(act, _few_rows(policy), widest, step_seconds, policy.chunk or 1)
     return replace(costs, observation_bytes=observation_bytes, longest_episode=opening.longest_episode)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -41,6 +41,7 @@ class Recipe:
         reset_options: Builds the `options` for each reset.
         records_errors: Whether an episode whose simulator fails is stored as such. Otherwise the run fails.
         full_batch: The rows that a slow policy should be given at once, as measured. The key leaves it out.
+        widths: How many instances of the environment each shard in this process has been given.
     """
 
     environment: EnvironmentSpec
@@ -56,6 +57,7 @@ class Recipe:
     reset_options: Code | None = None
     records_errors: bool = False
     full_batch: int = 0
+    widths: list[int] = field(default_factory=list, compare=False, repr=False)
 
     @property
     def native(self) -> bool:

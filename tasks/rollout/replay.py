@@ -110,6 +110,8 @@ def compare(step: int, name: str, stored: Array, value: Any, tolerance: float, r
     stored = np.asarray(stored, "T" if isinstance(stored, str) else None)
     replayed = np.asarray(value, dtype=stored.dtype).reshape(stored.shape)
     if stored.dtype.kind == "f":
+        if replayed.tobytes() == stored.tobytes():  # As is usual. `isclose` takes longer than many a simulator's step.
+            return None
         same = np.isclose(replayed, stored, rtol=relative, atol=tolerance, equal_nan=True)
     else:
         same = replayed == stored

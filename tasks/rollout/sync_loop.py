@@ -71,9 +71,10 @@ def add_simulators(recipe: Recipe, episodes: int, simulators: list[Simulator]) -
     while len(simulators) < min(width, episodes) and not simulators[0].alone and clock.thread_time() < deadline:
         another = recipe.environment.make()
         if another.core is simulators[0].core:  # A factory that hands out one instance.
-            return
+            break
         simulators.append(another)
         heartbeat()
+    recipe.widths.append(len(simulators))
 
 
 def _even_width(episodes: int, wanted: float) -> int:

@@ -21,6 +21,7 @@ from .waiting import Note, in_background
 
 # The CPU seconds of simulation that make one more process worth its start.
 WORTH_A_WORKER_SECONDS = 2.0
+_LOOK_AGAIN_SECONDS = 0.25  # A trial may become possible in the middle of the driver's work.
 _SHARD_BYTES = 256 << 20  # What a process holds while it makes and writes a shard.
 
 
@@ -30,14 +31,14 @@ class _Family:
 
     Attributes:
         seconds_each: The CPU seconds of one episode, as the driver last measured them.
-        trial: Repeats a little of what the driver has made. None until the driver has made something fit for that.
+        trial: Gives a work that repeats a little of what the driver has made, once there is one.
         trusted: The workers that have passed the trial.
         obstacle: Why these works stay in the driver, once a worker has shown that they must.
         unstarted: The episodes of its works in this graph that nobody has begun.
     """
 
     seconds_each: float = 0.0
-    trial: Work | None = None
+    trial: Callable[[], Work | None] = lambda: None
     trusted: set[LocalWorker] = field(default_factory=set)
     obstacle: str | None = None
     unstarted: int = 0
@@ -111,7 +112,7 @@ class LocalWorkers:
                     break
                 if worker := self._take_trusted(work):
                     break
-                self._changed.wait()
+                self._changed.wait(_LOOK_AGAIN_SECONDS)
             self._queue.remove(work)
             if work.portable:
                 self._family(work.portable).unstarted -= work.portable.episodes
@@ -125,7 +126,7 @@ class LocalWorkers:
         with self._changed:
             family = self._family(portable)
             family.seconds_each = portable.seconds_each(value)
-            family.trial = family.trial or portable.trial(value)
+            family.trial = partial(portable.trial, value)
 
     def _recruit(self, work: Work) -> None:
         """Start the workers that the waiting works are worth, and try idle ones on this work's family."""
@@ -137,7 +138,7 @@ class LocalWorkers:
             return
         if obstacle := family.obstacle or work.portable.obstacle():
             self._note(f"this simulates on one core, since {obstacle}")
-        elif family.trial is not None:
+        elif (trial := family.trial()) is not None:
             simulating = self._started - len(self._idle) - self._on_trial
             unplaced = len(self._queue) - 1 if self._driver_is_idle else len(self._queue)
             wanted = min(processes - 1, simulating + unplaced)
@@ -146,7 +147,7 @@ class LocalWorkers:
             for worker in [worker for worker in self._idle if worker not in family.trusted]:
                 self._idle.remove(worker)
                 self._on_trial += 1
-                in_background(partial(self._try_out, worker, family, family.trial))
+                in_background(partial(self._try_out, worker, family, trial))
 
     def _start(self, wanted: int) -> None:
         """A worker is taken to need what the driver holds. Half of the free memory is left for others."""

@@ -120,9 +120,10 @@ def episodes(kwargs=None, policy="random", store="store", **options):
     return [[episode[name].tolist() for name in ("obs", "action", "reward")] for episode in data]
 
 
-def test_a_worker_makes_the_episodes_of_one_thread_and_then_ends(notes, folder):
+def test_a_worker_makes_the_episodes_of_one_thread_and_then_ends(notes, folder, monkeypatch):
+    monkeypatch.setattr("rollbook.pipeline.stages.shard_plan._SMALLEST_SHARD_SECONDS", 1e-9)
     children = psutil.Process().children()
-    made = episodes()
+    made = episodes(episodes_per_shard=None)  # So the pilot has one episode, and the plan tapers.
     assert (folder / "go").exists()
     assert not notes
     assert set(psutil.Process().children()) <= set(children)
@@ -162,6 +163,7 @@ def imported_policy(obs):
         ({"policy": imported_policy}, f"your program has imported {__name__} itself"),
         ({"callbacks": rb.DefaultCallbacks}, "its callbacks may keep something"),
         ({"num_envs": 1}, "its environment may not allow a second instance"),
+        ({"episodes_per_shard": 1}, "its environment may not allow a second instance"),
         ({"check": False}, "`check: false` forbids"),
     ],
 )
