@@ -6,12 +6,14 @@ import json
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
-from ...storage.errors import RollbookError
+from ...storage.errors import RollbookError, RollbookWarning
 from .stopping import Terminated, terminable
 
 if TYPE_CHECKING:
@@ -107,3 +109,12 @@ def emit_result(result: "Result", as_json: bool) -> None:
     from ..display.results import show_result
 
     emit(result.to_dict(), as_json, show_result)
+
+
+@contextmanager
+def warnings_said() -> Iterator[None]:
+    """Print what the Python API warns of as the command line's own warnings."""
+    with warnings.catch_warnings(record=True, action="always", category=RollbookWarning) as caught:
+        yield
+    for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
+        say(f"warning: {message}")

@@ -16,6 +16,7 @@ from .common import (
     emit,
     execute,
     stdout_to_stderr,
+    warnings_said,
 )
 
 
@@ -112,7 +113,8 @@ def export(
         {"metrics": checked.metrics, "presets": checked.presets} if checked else {"metrics": metrics}
     )
     target = Path(path).expanduser().absolute()
-    with working_in(str(folder)), stdout_to_stderr():  # A job's functions are found from its own folder.
+    # A job's functions are found from its own folder.
+    with warnings_said(), working_in(str(folder)), stdout_to_stderr():
         written = export(data, target, format=format, overwrite=overwrite, **wanted)
     told = {"path": str(written), "episodes": len(data), "steps": data.steps}
     emit(told, as_json, lambda _: plain(f"Wrote {len(data):,} episodes to {written}"))

@@ -1,14 +1,11 @@
 """`compare`, `report`, `table` and `replay`."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
-from ...storage.errors import InputError, RollbookWarning, suggest
-from .common import Commands, JsonOption, StoreArgument, emit, say, stdout_to_stderr
+from ...storage.errors import InputError, suggest
+from .common import Commands, JsonOption, StoreArgument, emit, stdout_to_stderr, warnings_said
 
 MetricOption = Annotated[str, typer.Option(metavar="NAME", help="The metric that decides.")]
 BetterOption = Annotated[str | None, typer.Option(metavar="higher|lower", help="Which way that metric is better.")]
@@ -38,7 +35,7 @@ def compare(
     from ..api import reports
     from ..report.terminal import show_comparison
 
-    with _warnings_said():
+    with warnings_said():
         answer = reports.compare(store, *datasets, **_question(context))
     emit(answer.to_dict(), as_json, show_comparison)
 
@@ -67,7 +64,7 @@ def report(
     from ..report.terminal import show_report
 
     outputs = {name: context.params[name] for name in ("figures", "figure_format", "tensorboard", "mlflow", "wandb")}
-    with _warnings_said():
+    with warnings_said():
         answer = reports.report(store, *datasets or (), output=output, **outputs, **_question(context))
     emit(answer.to_dict(), as_json, show_report)
 
@@ -93,7 +90,7 @@ def table(
     if format not in FORMATS:
         raise InputError(f"--format: there is no format {format!r}. {suggest(format, FORMATS)}")
     question: dict[str, Any] = {"metric": metric, "better": better, "confidence": confidence}
-    with _warnings_said():
+    with warnings_said():
         answer = reports.table(
             store, *datasets or (), rows=rows, columns=columns, unit=unit, step=step, task=task, **question
         )
@@ -149,14 +146,6 @@ def _task_bounds(text: str) -> tuple[str, tuple[float, float]]:
     except ValueError:
         raise InputError(f"--bounds: {text!r} is not TASK=LOW:HIGH, such as Acrobot-v1=-500:-80.") from None
     return task, (low, high)
-
-
-@contextmanager
-def _warnings_said() -> Iterator[None]:
-    with warnings.catch_warnings(record=True, action="always", category=RollbookWarning) as caught:
-        yield
-    for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
-        say(f"warning: {message}")
 
 
 COMMANDS: Commands = {"compare": compare, "report": report, "table": table, "replay": replay}

@@ -387,3 +387,8 @@ def test_doubts_are_repeated_when_an_opened_dataset_is_used(collect, use):
     collect(lambda: gym.wrappers.ClipReward(Counter(), 0, 1), episodes=2)
     with pytest.warns(rb.RollbookWarning, match="default: a wrapper changes the environment's rewards"):
         use(rb.open_dataset("runs", "default"))
+
+
+def test_an_export_of_metrics_repeats_the_doubts(collect, cli):
+    collect(lambda: gym.wrappers.ClipReward(Counter(), 0, 1), episodes=2)
+    assert "warning: default: a wrapper changes" in cli("export", "runs", "default", "a.csv", "--metrics").stderr
