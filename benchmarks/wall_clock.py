@@ -15,13 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 from harness import Row, report
 from peer import ROOT
 
 import rollbook as rb
 
-SIDE = Path(__file__).with_name("peers") / "wall_clock_side.py"
+SIDE = ROOT / "benchmarks" / "peers" / "wall_clock_side.py"
 ENVIRONMENTS = Path(os.environ.get("ROLLBOOK_ENVIRONMENTS", ROOT))  # Where `make bench` has put them.
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 DEFAULT_THREADS = {name: value for name, value in ONE_THREAD.items() if not name.endswith("_NUM_THREADS")}
@@ -30,7 +29,8 @@ DEFAULT_THREADS = {name: value for name, value in ONE_THREAD.items() if not name
 def timed(*line, env=ONE_THREAD):
     """A command's seconds, start-up included, and what it printed."""
     began = time.perf_counter()
-    done = subprocess.run(list(map(str, line)), capture_output=True, text=True, env=env)
+    with tempfile.TemporaryDirectory() as folder:  # MuJoCo leaves a log in the working folder.
+        done = subprocess.run(list(map(str, line)), capture_output=True, text=True, env=env, cwd=folder)
     if done.returncode:
         raise SystemExit(f"{line} failed:\n{done.stderr[-3000:]}")
     return time.perf_counter() - began, done.stdout
@@ -55,10 +55,9 @@ def agree(what, ours, theirs, tolerance):
         raise SystemExit(f"{what}: {ours} in Rollbook, and {theirs} in its peer")
 
 
-def speed_row(work, beside, pairs, target, note=""):
-    """From pairs of our seconds and theirs."""
-    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-    return Row(work, beside, tuple(b / a for a, b in pairs), target, note=f"{ours:.1f} s and {theirs:.1f} s{note}")
+def speed_row(work, beside, ours, theirs, target, note=""):
+    """From our seconds and theirs. Each side runs once, since a round takes minutes."""
+    return Row(work, beside, (theirs / ours,), target, note=f"{ours:.1f} s and {theirs:.1f} s{note}")
 
 
 def acrobot(smoke):
@@ -70,10 +69,10 @@ def acrobot(smoke):
         return ours, theirs
 
     beside, episodes = "a bare process pool that records nothing", 20 if smoke else 1200
-    pairs = [pair(episodes) for _ in range(1 if smoke else 2)]
-    yield speed_row(f"{episodes:,} Acrobot episodes, wall clock with start-up", beside, pairs, 0.7)
-    episodes = 30 if smoke else int(round(episodes * 60 / min(theirs for _, theirs in pairs), -2))
-    yield speed_row("A job that takes the pool a minute", beside, [pair(episodes)], 0.85, f", {episodes:,} episodes")
+    ours, theirs = pair(episodes)
+    yield speed_row(f"{episodes:,} Acrobot episodes, wall clock with start-up", beside, ours, theirs, 0.7)
+    episodes = 30 if smoke else int(round(episodes * 60 / theirs, -2))
+    yield speed_row("A job that takes the pool a minute", beside, *pair(episodes), 0.85, f", {episodes:,} episodes")
 
 
 def ppo(smoke):
@@ -81,7 +80,7 @@ def ppo(smoke):
     if not all(map(importlib.util.find_spec, ("mujoco", "stable_baselines3"))):
         yield Row(work, beside, at_least=1.5, note="mujoco or stable-baselines3 is not installed")
         return
-    episodes = 8 if smoke else 256
+    episodes = 8 if smoke else 192
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/ppo.zip"
         _, width = side("save_ppo", path)
@@ -91,7 +90,7 @@ def ppo(smoke):
         theirs, returns = side("evaluate_ppo", path, episodes, min(width, episodes))
     error = statistics.stdev(returns) * math.sqrt(2 / episodes)
     agree("PPO's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), 5 * error)
-    yield speed_row(work, beside, [(ours, theirs)], 1.5, f", {episodes} episodes; the peer has {width} processes")
+    yield speed_row(work, beside, ours, theirs, 1.5, f", {episodes} episodes; the peer has {width} processes")
 
 
 def slow_policy(smoke):
@@ -119,7 +118,7 @@ def act(smoke):
     if not python.exists():
         yield Row(work, beside, at_least=1.5, note="LeRobot is not installed")
         return
-    episodes, steps = (2, 10) if smoke else (24, 300)
+    episodes, steps = (2, 10) if smoke else (16, 300)
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/pretrained_model"
         side("save_act", path, python=python)
@@ -140,7 +139,7 @@ def act(smoke):
     agree("ACT's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), error + 1e-4)
     best = min(times, key=times.get)
     note = f", {episodes} episodes; the peer steps {best}, and always films ten"
-    yield speed_row(work, beside, [(ours, times[best])], 1.5, note)
+    yield speed_row(work, beside, ours, times[best], 1.5, note)
 
 
 def gymnax(smoke):
@@ -153,7 +152,7 @@ def gymnax(smoke):
     _, ours = side("gymnax_rollout", episodes, width, python=python, env=DEFAULT_THREADS)
     _, theirs = side("gymnax_scan", ours["steps"], width, python=python, env=DEFAULT_THREADS)
     # Lengths have a standard deviation below their mean.
-    agree("gymnax's episode length", ours["length"], theirs["length"], 5 * ours["length"] / np.sqrt(width))
+    agree("gymnax's episode length", ours["length"], theirs["length"], 5 * ours["length"] / math.sqrt(width))
     note = (
         f"steps: {ours['rate']:,.0f} and {theirs['rate']:,.0f} a second; {theirs['compiled_rate']:,.0f} once compiled"
     )

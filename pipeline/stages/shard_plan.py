@@ -91,17 +91,18 @@ class ShardCost:
     @staticmethod
     def of(shard: Produced, episodes: int, costs: Costs) -> "ShardCost":
         """From a shard of this many episodes that has just been made."""
+        # The first calls, which were timed, are often slower than a loop's. So the shard's own times set a limit.
+        calls = min(shard.calls * costs.call_seconds, shard.run_seconds - shard.cpu_seconds + shard.acting_seconds)
 
-        def each(seconds: float, set_up_seconds: float, call_seconds: float) -> float:
+        def each(seconds: float, set_up_seconds: float, in_calls: float) -> float:
             seconds = max(seconds - set_up_seconds, seconds / 4)
             # Even if the calls took all the time, episodes beyond the fullest batch need calls of their own.
-            return max((seconds - shard.calls * call_seconds) / episodes, seconds / max(episodes, FULLEST_BATCH))
+            return max((seconds - in_calls) / episodes, seconds / max(episodes, FULLEST_BATCH))
 
-        cpu_each = each(shard.cpu_seconds, shard.build_seconds, costs.call_cpu_seconds)
+        cpu_each = each(shard.cpu_seconds, shard.build_seconds, min(calls, shard.acting_seconds))
         # On the clock, a quick shard's time may be mostly set-up, or a wait for a busy machine.
-        seconds_each = max(each(shard.run_seconds, _SET_UP_SECONDS, costs.call_seconds), cpu_each)
-        one_batch = shard.calls * costs.call_seconds * min(shard.width / episodes, 1)
-        return ShardCost(one_batch + shard.build_seconds, seconds_each, cpu_each)
+        seconds_each = max(each(shard.run_seconds, _SET_UP_SECONDS, calls), cpu_each)
+        return ShardCost(calls * min(shard.width / episodes, 1) + shard.build_seconds, seconds_each, cpu_each)
 
 
 def largest_shard(pilot: Produced, episodes: int, costs: Costs, *, timed: bool) -> int:

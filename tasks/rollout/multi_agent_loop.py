@@ -22,6 +22,7 @@ from ..policies.policy import Policy
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import RolloutBuffer
+from .costs import ACTING_CLOCK
 from .loops import Rollout
 from .recipe import Recipe
 from .report_buffer import ReportBuffer
@@ -180,7 +181,7 @@ class AgentLoop:
             partial(noise, agent.streams[[world.episode for world in worlds]], ticks),
             lambda row: self._locate(worlds[row], name),
         )
-        actions, columns = agent.actor.act(now)
+        actions, columns = ACTING_CLOCK.act(agent.actor, now)
         for world, action in zip(worlds, unstack(actions), strict=True):
             world.actions[name] = action
         return now, columns | {"tick": ticks}

@@ -28,7 +28,7 @@ from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import RolloutBuffer
 from .callbacks import EpisodeCallbacks
-from .costs import FULLEST_BATCH
+from .costs import ACTING_CLOCK, FULLEST_BATCH
 from .failures import Failures, one_value, with_filler_unmasked, zeros
 from .loops import Rollout
 from .recipe import Recipe
@@ -174,7 +174,7 @@ class _Loop:
     def _step(self) -> None:
         draw = partial(noise, self.streams[self.episode], self.time)
         now = TimeStep(self.slots, self.time, self.obs, self.infos, draw, self._locate)
-        actions, columns = self.actor.act(now)
+        actions, columns = ACTING_CLOCK.act(self.actor, now)
         if self.reports:
             self._tell_time()
         simulators, slots, given = self.simulators, self.slots.tolist(), unstack(actions)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..support.heartbeat import heartbeat
 from ..support.timeout import timed
 from ..usercode.guard import confirm_files
 from .checks import try_recipe
-from .costs import Costs
+from .costs import ACTING_CLOCK, Costs, timing_full_collections
 from .loops import Rollout, choose_loop
 from .recipe import Recipe
 from .spot_check.findings import Finding
@@ -42,8 +42,9 @@ class Produced:
 
     Attributes:
         start_seconds, run_seconds: For loading the policy and the first environment, and for the rest.
-        cpu_seconds: The share of `run_seconds` for which the loop's own thread was busy.
+        cpu_seconds: The share of `run_seconds` for which the loop's own thread was busy, less full garbage collections.
         build_seconds: About how much of `cpu_seconds` went to building the other environments.
+        acting_seconds: And how much to choosing actions.
         width: How many environments ran side by side; 0 for a native one.
         calls: About how many steps the batch took, each with one call of the policy.
     """
@@ -53,6 +54,7 @@ class Produced:
     run_seconds: float = 0.0
     cpu_seconds: float = 0.0
     build_seconds: float = 0.0
+    acting_seconds: float = 0.0
     width: int = 0
     calls: int = 0
 
@@ -67,15 +69,22 @@ def produce_shard(store: Store, key: str, recipe: Recipe, episodes: range) -> Pr
         cpu_loaded = time.thread_time()
         simulators = [] if recipe.native else exits.enter_context(recipe.environment.opened())
         heartbeat()
-        ready, cpu_ready = time.perf_counter(), time.thread_time()
-        groups, notes = _run(recipe, episodes, simulators)
-        ended, cpu_seconds, width = time.perf_counter(), time.thread_time() - cpu_ready, len(simulators)
+        ready, cpu_ready, acted = time.perf_counter(), time.thread_time(), ACTING_CLOCK.seconds
+        with timing_full_collections() as collections:
+            groups, notes = _run(recipe, episodes, simulators)
+        width = len(simulators)
+        measured = Produced(
+            {},
+            start_seconds=ready - began,
+            run_seconds=time.perf_counter() - ready,
+            cpu_seconds=time.thread_time() - cpu_ready - sum(collections),
+            build_seconds=(cpu_ready - cpu_loaded) * max(width - 1, 0),
+            acting_seconds=ACTING_CLOCK.seconds - acted,
+            width=width,
+            calls=_count_calls(groups, width),
+        )
     confirm_files()
-    entries = write_shard(store, key, groups, notes)
-    build_seconds = (cpu_ready - cpu_loaded) * max(width - 1, 0)
-    return Produced(
-        entries, ready - began, ended - ready, cpu_seconds, build_seconds, width, _count_calls(groups, width)
-    )
+    return replace(measured, entries=write_shard(store, key, groups, notes))
 
 
 def _count_calls(groups: Mapping[str, Batch], width: int) -> int:

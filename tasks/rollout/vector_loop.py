@@ -26,6 +26,7 @@ from ..policies.policy import Policy
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .buffer import Columns, RolloutBuffer
+from .costs import ACTING_CLOCK
 from .loops import Rollout
 from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
@@ -103,7 +104,7 @@ class _NativeLoop:
         now = TimeStep(
             live, time, obs, (), partial(noise, self.streams[episode], time), lambda row: self._locate(live[row])
         )
-        chosen, columns = self.actor.act(now)
+        chosen, columns = ACTING_CLOCK.act(self.actor, now)
         for name, values in flatten(self.spaces["action"], "action", chosen):
             # Other slots repeat some valid action.
             self.actions.setdefault(name, np.repeat(values[:1], len(self.episode), axis=0))[live] = values

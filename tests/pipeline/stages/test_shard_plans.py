@@ -1,3 +1,4 @@
+import gc
 import time
 from types import SimpleNamespace
 
@@ -69,14 +70,28 @@ def test_a_slow_policy_gets_all_its_episodes_in_each_call():
 )
 def test_the_cost_of_a_call_is_told_from_that_of_its_rows(monkeypatch, call, row, step, full_batch):
     spent = []
-    monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: sum(spent), thread_time=lambda: 0.0))
+    monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
     found = costs.time_policy(lambda rows: spent.append(call + rows * row), 3, 256, step, 1)
     assert found.call_seconds == pytest.approx(call, abs=1e-12)
     assert found.full_batch == pytest.approx(full_batch, abs=1)
 
 
-def test_a_narrow_pilot_does_not_make_episodes_look_dear_or_free():
+@pytest.mark.parametrize("timed_call", [1e-4, 1e-3])
+def test_a_narrow_pilot_does_not_make_episodes_look_dear_or_free(timed_call):
     # Four episodes of 500 steps, at 0.1 ms a call and 0.05 ms a row, after 3 ms of building.
-    pilot = Produced({}, run_seconds=0.153, cpu_seconds=0.153, build_seconds=0.003, width=4, calls=500)
-    cost = shard_plan.ShardCost.of(pilot, 4, costs.Costs(call_seconds=1e-4, call_cpu_seconds=1e-4))
+    pilot = Produced(
+        {}, run_seconds=0.153, cpu_seconds=0.153, build_seconds=0.003, acting_seconds=0.05, width=4, calls=500
+    )
+    cost = shard_plan.ShardCost.of(pilot, 4, costs.Costs(call_seconds=timed_call))
     assert (cost.fixed_seconds, cost.seconds_each, cost.cpu_seconds_each) == pytest.approx((0.053, 0.025, 0.025))
+
+
+def test_only_full_garbage_collections_are_timed():
+    callbacks = list(gc.callbacks)
+    gc.collect()  # So that none falls due by itself.
+    with costs.timing_full_collections() as seconds:
+        gc.collect(0)
+        gc.collect()
+    assert len(seconds) == 1
+    assert seconds[0] > 0
+    assert gc.callbacks == callbacks
