@@ -56,7 +56,7 @@ def test_a_slow_policy_gets_all_its_episodes_in_each_call():
 
     def slow(obs):
         batches.append(len(obs))
-        time.sleep(0.05)
+        time.sleep(0.1)
         return np.zeros(len(obs), int)
 
     data = rb.rollout("CartPole-v1", slow, episodes=6, max_steps=5, check=False)
