@@ -2,6 +2,7 @@
 
 import json
 
+import dask.config
 import numpy as np
 import pytest
 
@@ -45,7 +46,8 @@ def test_crashes_and_hangs_are_recorded_and_use_up_no_retry(write):
 def test_without_the_option_a_crash_names_its_episode_and_seed(write):
     write("dying.py", DYING)
     dataset = {"env": {"factory": "dying:Dying"}, "policy": "random", "seeds": [11, 12, 13], "episodes_per_shard": 3}
-    with pytest.raises(rb.RunError, match=r"in episode 2 \(seed 13\), a task's worker process died"):
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"})  # As if a restart were slow.
+    with impatient, pytest.raises(rb.RunError, match=r"in episode 2 \(seed 13\), a task's worker process died"):
         rb.run({"store": "runs", "datasets": {"it": dataset}, "retries": 1}, cluster="local", threads=1)
 
 

@@ -90,12 +90,12 @@ def test_a_frozen_scheduler_ends_a_run_and_does_not_block_sigterm(host, folder):
 @pytest.mark.parametrize("fault", ["hang", "hold the GIL"])
 def test_a_timeout_ends_the_simulators_own_processes(host, folder, fault):
     stock_cluster(host)
-    job = write_job(folder, {"a": walk(fault=fault, child=True)}, timeout="8s", retries=0)
+    job = write_job(folder, {"a": walk(fault=fault, child=True)}, timeout="12s", retries=0)
     run = host.rollbook("run", job, "--cluster", SCHEDULER)
     until(lambda: attempts(folder))
     child = psutil.Process(int((folder / "children").read_text()))
     run.ends(1)
-    assert "timeout of 8 s" in run.stderr
+    assert "timeout of 12 s" in run.stderr
     until(lambda: is_gone(child))
 
 

@@ -137,6 +137,9 @@ def _start(spec: ClusterFile, security: Any, exits: ExitStack, note: Note) -> tu
     manager = load_manager(str(spec.manager))
     options = _on_loopback(manager, spec) | ({"security": security} if security else {})
     exits.enter_context(_driver_left_alone())
+    if issubclass(manager, LocalCluster):
+        # Some time after each death, Dask closes a nanny that has no worker, even one that is starting the next.
+        exits.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "365d"}))
     try:
         cluster = manager(**options)
         exits.push(lambda kind, *_: _close(cluster, note, hurry=kind is not None))

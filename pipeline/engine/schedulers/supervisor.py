@@ -120,7 +120,7 @@ class Supervisor:
                 self._silences[address] = Unchanged()
             return True
         self._note(f"waiting for worker {address}, which has stopped answering.")
-        if graph is not None:
+        if graph is not None and (self._busy[address].done() or silence > limit):
             graph.explain_loss(address, f"worker {address} stopped answering: it froze, or its network was cut.")
         if silence > limit:
             self._drop(address, worker, f"worker {address} has not answered for {limit:g} s")
