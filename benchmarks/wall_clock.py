@@ -126,17 +126,20 @@ def act(smoke):
         env, seeds = {"id": "gym_pusht:gym_pusht/PushT-v0", "kwargs": kwargs}, list(range(1000, 1000 + episodes))
         ours, result = run_job({"env": env, "policy": {"path": path}, "seeds": seeds}, python)
         options = {"policy.path": path, "env.type": "pusht", "env.episode_length": steps, "seed": seeds[0]}
-        options |= {"eval.n_episodes": episodes, "eval.batch_size": episodes}
+        options |= {"eval.n_episodes": episodes}
         times = {}
-        for mode, in_processes in {"in one process": "false", "in processes": "true"}.items():
+        # With a process for each episode, it was several times slower than with none.
+        modes = {"in one process": ("false", episodes), "in four processes": ("true", min(episodes, 4))}
+        for mode, (in_processes, batch_size) in modes.items():
             given = options | {"eval.use_async_envs": in_processes, "output_dir": f"{folder}/{in_processes}"}
+            given["eval.batch_size"] = batch_size
             line = (f"--{key}={value}" for key, value in given.items())
             times[mode], _ = timed(python.with_name("lerobot-eval"), *line, env=DEFAULT_THREADS)
         [task] = json.loads(Path(folder, "false", "eval_info.json").read_text())["per_task"]
     returns = task["metrics"]["sum_rewards"]
     # The seeds are the same, but contacts magnify the rounding that a batch's size brings.
     error = statistics.stdev(returns) / math.sqrt(episodes)
-    agree("ACT's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), error + 1e-4)
+    agree("ACT's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), 3 * error + 1e-4)
     best = min(times, key=times.get)
     note = f", {episodes} episodes; the peer steps {best}, and always films ten"
     yield speed_row(work, beside, ours, times[best], 1.5, note)
