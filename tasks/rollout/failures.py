@@ -32,6 +32,7 @@ class Failures:
     def add(self, episode: int, error: str, cause: str) -> None:
         """`cause` is the line of `error` that says the most."""
         self._errors[episode] = _storable(error[-_LONGEST_ERROR:])
+        cause = cause.removeprefix(f"in episode {self._episodes[episode]} (seed {self._seeds[episode]}), ")
         self._causes[episode] = _storable(cause[:_LONGEST_CAUSE])
 
     @property
