@@ -1,4 +1,7 @@
-"""Runs every benchmark, or those named, each in a process of its own, and prints one table."""
+"""Runs every benchmark of time and memory, or those named, each in a process of its own, and prints one table.
+
+The studies that count errors are run by themselves: accuracy, verdicts, stopping, false_alarms and faults.
+"""
 
 import os
 import platform
@@ -9,9 +12,8 @@ from pathlib import Path
 from harness import HEADER
 
 NAMES = (
-    *("rollouts", "peer_rollouts", "metrics", "connectors", "estimates", "peer_estimates"),
-    *("decisions", "imports", "growing_log", "reports", "startup", "spot_checks", "stopping", "scheduling"),
-    *("stores", "growth", "faults", "wall_clock"),
+    *("wall_clock", "rollouts", "peer_rollouts", "metrics", "connectors", "estimates", "peer_estimates"),
+    *("decisions", "imports", "growing_log", "reports", "startup", "spot_checks", "scheduling", "stores", "growth"),
 )
 
 # As the peers get. Idle BLAS threads spin, and would be charged to whichever side had woken them.
