@@ -10,13 +10,16 @@ CORE_TESTS := tests/storage/logs/formats/test_array_logs.py tests/storage/logs/f
 	tests/pipeline/stages/ingest/test_logs_in_and_out.py tests/pipeline/engine/test_cluster_file.py \
 	tests/pipeline/report/test_unusual_reports.py tests/pipeline/report/test_tensorboard_events.py
 
-.PHONY: demo test test-manual test-simulators test-newest test-lowest test-cluster lint docs bench
+.PHONY: demo test test-slow test-manual test-simulators test-newest test-lowest test-cluster lint docs bench
 
 demo: .venv/.rollbook
 	$(BIN)/rollbook demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -m 'not (slow or simulators or manual or cluster)'
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -q -n auto -m 'slow and not (simulators or manual or cluster)'
 
 test-manual: .venv/.simulators
 	$(BIN)/pytest -q -n auto -m manual tests/test_manual.py

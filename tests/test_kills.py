@@ -2,6 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_six_kills_of_drivers_and_workers_lose_nothing():
     """The script asserts, after each kill, that the store verifies and resumes to the undisturbed episodes."""

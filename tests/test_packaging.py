@@ -7,6 +7,8 @@ import pytest
 
 import rollbook as rb
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parent.parent
 
 

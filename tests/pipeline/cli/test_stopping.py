@@ -7,6 +7,8 @@ import sys
 import pytest
 from troubled import end
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import ctypes, multiprocessing, signal, sys, time
 from rollbook.pipeline.cli import stopping

@@ -20,6 +20,8 @@ from rollbook.storage.manifest import load_manifest, publish_manifest
 from rollbook.storage.objects import LocalObjects
 from rollbook.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def one_round(cli, monkeypatch):

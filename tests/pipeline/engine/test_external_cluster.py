@@ -18,6 +18,8 @@ from rollbook.pipeline.engine.schedulers import submission
 from rollbook.pipeline.engine.schedulers.preflight import core_versions
 from rollbook.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 POLICY = """
 import pathlib
 import numpy as np

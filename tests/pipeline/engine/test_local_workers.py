@@ -19,6 +19,8 @@ from rollbook.pipeline.engine.schedulers.local_worker import ProcessGroup
 from rollbook.pipeline.engine.schedulers.memory import spare_bytes
 from rollbook.pipeline.engine.session import Session
 
+pytestmark = pytest.mark.slow
+
 # After its first shard, the driver waits for the file `go`. So a worker gets work, however slow its start.
 SIMULATOR = """
 import os, pathlib, subprocess, time

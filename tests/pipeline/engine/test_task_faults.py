@@ -17,6 +17,8 @@ from rollbook.pipeline.engine.graph import Work, perform
 from rollbook.pipeline.engine.session import Options, Session
 from rollbook.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["threads", "cluster"])
 def cluster(request):

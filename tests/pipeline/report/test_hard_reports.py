@@ -13,7 +13,7 @@ from scipy import stats
 
 import rollbook as rb
 
-pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
 
 WINNER, TWIN = LONG.format("batchnorm"), LONG.format("dropout")
 

@@ -9,7 +9,7 @@ from contests import HOSTILE, lottery, put
 import rollbook as rb
 from rollbook.pipeline.report.episodes import MAX_POINTS, thinned
 
-pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
 
 
 @pytest.fixture
