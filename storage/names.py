@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import accumulate
 
 
 def belongs(name: str, owner: str) -> bool:
@@ -12,6 +13,11 @@ def belongs(name: str, owner: str) -> bool:
 def members(names: Iterable[str], owner: str) -> list[str]:
     """Those of `names` that `owner` stands for."""
     return [name for name in names if belongs(name, owner)]
+
+
+def owners(name: str) -> list[str]:
+    """All that `name` belongs to, from its family down to itself."""
+    return list(accumulate(name.split("/"), "{}/{}".format))
 
 
 def family(name: str) -> str:

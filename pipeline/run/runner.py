@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ...storage.errors import InputError, RollbookError, RunError, suggest
 from ...storage.manifest import Manifest, dataset_versions
-from ...storage.names import belongs, members
+from ...storage.names import belongs, members, owners
 from ...storage.store import Store
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.support.strict_json import strict_json
@@ -162,7 +162,7 @@ def _run_job(job: Job, session: Session) -> Result:
     estimates = {name: estimate for name, estimate in estimates.items() if _are_settled(estimate.policies, session)}
     made = _produce(job, estimates, metrics, session)
     manifests, errors = made.manifests, made.errors
-    recipes = {member: recipe for name, recipe in made.recipes.items() for member in members(manifests, name)}
+    recipes = {name: made.recipes[owner] for name in manifests for owner in owners(name) if owner in made.recipes}
     subsets, failures = produce_subsets(job.datasets, manifests, session)
     manifests, errors = manifests | subsets, errors | failures
 

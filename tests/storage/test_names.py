@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import rollbook as rb
-from rollbook.storage.names import members, natural_order
+from rollbook.storage.names import belongs, members, natural_order, owners
 
 
 def test_a_name_stands_for_itself_and_its_members_only():
@@ -21,3 +21,8 @@ def test_a_url_that_pathlib_has_spoiled_is_not_taken_for_a_folder(folder):
     with pytest.raises(rb.InputError, match="only one slash"):
         rb.rollout("CartPole-v1", "random", episodes=1, store=Path("s3://bucket/runs"))
     assert not (folder / "s3:").exists()
+
+
+def test_a_name_belongs_to_its_owners_and_to_no_other():
+    candidates = ["a", "a/b", "a/b/c", "a/b/c/d", "a/bc", "ab", "b", "b/c"]
+    assert owners("a/b/c") == [owner for owner in candidates if belongs("a/b/c", owner)] == ["a", "a/b", "a/b/c"]

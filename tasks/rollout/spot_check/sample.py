@@ -111,7 +111,11 @@ def read_episodes(store: Store, shard: StoredShard, episodes: range) -> dict[str
 
 def _without_failed(groups: Mapping[str, Batch]) -> dict[str, Batch]:
     """A simulated episode is unfinished only if its simulator failed."""
-    return {group: batch.select(batch.finished) for group, batch in groups.items() if batch.finished.any()}
+    return {
+        group: batch if batch.finished.all() else batch.select(batch.finished)  # Images are slow to copy.
+        for group, batch in groups.items()
+        if batch.finished.any()
+    }
 
 
 def beginnings(batch: Batch, steps: Ints) -> Batch:
