@@ -53,7 +53,8 @@ def idle_sweep(folder: Path) -> Iterator[Row]:
         return cpu_seconds() - began
 
     small, large = sweep(few), sweep(many)
-    pairs = [(idle(large), idle(small)) for _ in range(3)]
+    # Ten small rounds are as much work as a large one, so they get their share of full garbage collections.
+    pairs = [(idle(large), np.mean([idle(small) for _ in range(many // few)])) for _ in range(5)]
     work = f"A round with nothing new on {many} checkpoints"
     yield Row(work, f"one on {few}, CPU time", tuple(a / b for a, b in pairs), at_most=12)
     yield Row(f"{work}, CPU seconds", "", tuple(a for a, _ in pairs), at_most=3)

@@ -55,9 +55,11 @@ def agree(what, ours, theirs, tolerance):
         raise SystemExit(f"{what}: {ours} in Rollbook, and {theirs} in its peer")
 
 
-def speed_row(work, beside, ours, theirs, target, note=""):
-    """From our seconds and theirs. Each side runs once, since a round takes minutes."""
-    return Row(work, beside, (theirs / ours,), target, note=f"{ours:.1f} s and {theirs:.1f} s{note}")
+def speed_row(work, beside, rounds, target, note=""):
+    """From our seconds and theirs in each round."""
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    ratios = tuple(other / own for own, other in rounds)
+    return Row(work, beside, ratios, target, note=f"{ours:.1f} s and {theirs:.1f} s{note}")
 
 
 def acrobot(smoke):
@@ -69,10 +71,12 @@ def acrobot(smoke):
         return ours, theirs
 
     beside, episodes = "a bare process pool that records nothing", 20 if smoke else 1200
-    ours, theirs = pair(episodes)
-    yield speed_row(f"{episodes:,} Acrobot episodes, wall clock with start-up", beside, ours, theirs, 0.7)
-    episodes = 30 if smoke else int(round(episodes * 60 / theirs, -2))
-    yield speed_row("A job that takes the pool a minute", beside, *pair(episodes), 0.85, f", {episodes:,} episodes")
+    rounds = [pair(episodes) for _ in range(3)]
+    yield speed_row(f"{episodes:,} Acrobot episodes, wall clock with start-up", beside, rounds, 0.7)
+    pool_seconds = statistics.median(theirs for _, theirs in rounds)
+    episodes = 30 if smoke else int(round(episodes * 60 / pool_seconds, -2))
+    rounds = [pair(episodes) for _ in range(3)]
+    yield speed_row("A job that takes the pool a minute", beside, rounds, 0.85, f", {episodes:,} episodes")
 
 
 def ppo(smoke):
@@ -90,7 +94,7 @@ def ppo(smoke):
         theirs, returns = side("evaluate_ppo", path, episodes, min(width, episodes))
     error = statistics.stdev(returns) * math.sqrt(2 / episodes)
     agree("PPO's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), 5 * error)
-    yield speed_row(work, beside, ours, theirs, 1.5, f", {episodes} episodes; the peer has {width} processes")
+    yield speed_row(work, beside, [(ours, theirs)], 1.5, f", {episodes} episodes; the peer has {width} processes")
 
 
 def slow_policy(smoke):
@@ -142,7 +146,7 @@ def act(smoke):
     agree("ACT's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), 3 * error + 1e-4)
     best = min(times, key=times.get)
     note = f", {episodes} episodes; the peer steps {best}, and always films ten"
-    yield speed_row(work, beside, ours, times[best], 1.5, note)
+    yield speed_row(work, beside, [(ours, times[best])], 1.5, note)
 
 
 def gymnax(smoke):
