@@ -11,6 +11,8 @@ from urllib.parse import quote, unquote
 
 from .store import Store
 
+_MANIFEST = re.compile(r"datasets/(.+)/(\d+)\.json")
+
 
 def manifest_folder(name: str) -> str:
     """The usual place of a dataset's versions. Whatever the name, this stays below `datasets/`."""
@@ -25,7 +27,7 @@ def dataset_folder(store: Store, name: str) -> str:
 
 def manifest_at(path: str) -> tuple[str, int] | None:
     """The dataset and the version that a path in a store holds, if it is a manifest's."""
-    match = re.fullmatch(r"datasets/(.+)/(\d+)\.json", path)
+    match = _MANIFEST.fullmatch(path)
     return match and (unquote(match[1]), int(match[2]))
 
 
