@@ -11,6 +11,8 @@ from toys import Counter, assert_same_episodes
 
 import rollbook as rb
 
+pytestmark = pytest.mark.slow
+
 CLUSTER = Path(__file__).resolve().parents[3] / "cluster.yaml"
 
 POLICIES = """

@@ -9,6 +9,8 @@ from known_tasks import TablePolicy, stored
 
 import rollbook as rb
 
+pytestmark = pytest.mark.slow
+
 
 def restated(discount, weight, reward):
     return discount * weight * reward

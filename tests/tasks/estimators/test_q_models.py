@@ -14,6 +14,8 @@ from rollbook.tasks.estimators.q_models.counts import Table
 from rollbook.tasks.support.splitmix import scramble
 from rollbook.testing import CliffPolicy, solve_cliff
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"n_iters": 30, "hidden_sizes": [32], "lr": 0.01}
 
 

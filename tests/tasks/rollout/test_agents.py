@@ -8,6 +8,8 @@ from toys import Counter, assert_same_episodes
 import rollbook as rb
 from rollbook.pipeline.stages import rollouts
 
+pytestmark = pytest.mark.slow
+
 
 def job(episodes, **options):
     team = {"env": {"factory": "relay:Relay"}, "policy": "random", "episodes": episodes, **options}
