@@ -12,7 +12,7 @@ from rollbook.tasks.rollout.seeding import reset_seeds
 from rollbook.tasks.statistics.looks import Looks
 from rollbook.tasks.statistics.stopping import Race
 
-pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::rollbook.RollbookWarning")]
 RETURN = "PERFORMANCE/return"
 
 

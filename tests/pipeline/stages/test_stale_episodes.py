@@ -11,7 +11,7 @@ import pytest
 import rollbook as rb
 from rollbook.pipeline.stages import rollouts
 
-pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
 
 MINE = """
 import json, os, urllib.request
