@@ -11,8 +11,6 @@ from urllib.parse import quote, unquote
 
 from .store import Store
 
-_MANIFEST = re.compile(r"datasets/(.+)/(\d+)\.json")
-
 
 def manifest_folder(name: str) -> str:
     """The usual place of a dataset's versions. Whatever the name, this stays below `datasets/`."""
@@ -27,7 +25,7 @@ def dataset_folder(store: Store, name: str) -> str:
 
 def manifest_at(path: str) -> tuple[str, int] | None:
     """The dataset and the version that a path in a store holds, if it is a manifest's."""
-    match = _MANIFEST.fullmatch(path)
+    match = re.fullmatch(r"datasets/(.+)/(\d+)\.json", path)
     return match and (unquote(match[1]), int(match[2]))
 
 

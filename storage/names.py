@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from itertools import accumulate
 
-_TEXT_THEN_DIGITS = re.compile(r"([^0-9]*)([0-9]*)")
-
 
 def belongs(name: str, owner: str) -> bool:
     """Whether `name` is `owner` itself, or one of its members."""
@@ -29,4 +27,4 @@ def family(name: str) -> str:
 
 def natural_order(name: str) -> list[tuple[str, int, str]]:
     """A sort key that puts `part-2` before `part-10`."""
-    return [(text, int(digits or -1), digits) for text, digits in _TEXT_THEN_DIGITS.findall(name)]
+    return [(text, int(digits or -1), digits) for text, digits in re.findall(r"([^0-9]*)([0-9]*)", name)]

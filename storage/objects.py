@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import attrgetter
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -83,7 +83,7 @@ class LocalObjects:
 
     def create(self, path: str, data: bytes, *, durable: bool = True) -> bool:
         try:
-            return _past_stale_handles(self._create, path, data, durable)
+            return _past_stale_handles(partial(self._create, path, data, durable))
         except OSError as error:
             advice = "Free some space and run again" if error.errno in _FULL else "Run again once that is fixed"
             raise RunError(
@@ -92,7 +92,7 @@ class LocalObjects:
 
     def list(self, folder: str) -> list[Stat]:
         try:
-            return _past_stale_handles(self._list, folder)
+            return _past_stale_handles(partial(self._list, folder))
         except OSError as error:
             raise RunError(f"cannot list {error.filename or self.root / folder}: {error.strerror}.") from error
 
@@ -140,14 +140,12 @@ class LocalObjects:
             return []
         found = []
         for parent, _, names in os.walk(self.root / folder, onerror=_unlistable, followlinks=True):
-            prefix = f"{Path(parent).relative_to(self.root).as_posix()}/".removeprefix("./")
-            for name in sorted(names):
-                try:
-                    stat = _on_file(os.stat, parent + os.sep + name)
-                except FileNotFoundError:  # Another run deleted it meanwhile.
-                    continue
-                found.append(Stat(prefix + name, stat.st_size, stat.st_mtime))
-        return sorted(found, key=attrgetter("path"))
+            prefix = Path(parent).relative_to(self.root).as_posix()
+            for name in names:
+                with suppress(FileNotFoundError):  # Another run deleted it meanwhile.
+                    stat = _on_file(os.stat, os.path.join(parent, name))
+                    found.append(Stat(f"{prefix}/{name}".removeprefix("./"), stat.st_size, stat.st_mtime))
+        return sorted(found, key=lambda stat: stat.path)
 
     def _is_spelled_otherwise(self, folder: str) -> bool:
         """Whether a disk that ignores case takes `folder` for one with another name."""
@@ -162,21 +160,21 @@ class LocalObjects:
         return False
 
 
-def _past_stale_handles(operation: Callable[..., T], *arguments: object) -> T:
+def _past_stale_handles(operation: Callable[[], T]) -> T:
     """NFS fails with ESTALE where another host has deleted or replaced a file. A new try looks its name up again."""
     for _ in range(_STALE_RETRIES):
         try:
-            return operation(*arguments)
+            return operation()
         except OSError as error:
             if error.errno != errno.ESTALE:
                 raise
-    return operation(*arguments)
+    return operation()
 
 
 def _on_file(operation: Callable[[str], T], location: str) -> T:
     """A file whose handle stays stale counts as deleted, but only if its folder no longer lists it."""
     try:
-        return _past_stale_handles(operation, location)
+        return _past_stale_handles(partial(operation, location))
     except OSError as error:
         folder, name = os.path.split(location)
         if error.errno == errno.ESTALE and name not in os.listdir(folder):

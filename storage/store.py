@@ -13,8 +13,6 @@ from .keys import content_key
 from .objects import Listing, LocalObjects, Objects
 from .overlap import overlapped
 
-_NUMBERED = re.compile(r"/(\d+)\.json")
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -113,7 +111,7 @@ class Store:
 
     def versions(self, folder: str) -> list[int]:
         """The numbers of the documents `<folder>/<number>.json`, ascending."""
-        found = (_NUMBERED.fullmatch(stat.path, len(folder)) for stat in self.objects.list(folder))
+        found = (re.fullmatch(r"/(\d+)\.json", stat.path.removeprefix(folder)) for stat in self.objects.list(folder))
         return sorted(int(match[1]) for match in found if match)
 
     def overlap(self, request: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
