@@ -75,10 +75,6 @@ class Remembering:
             self._parsed.pop(_top(path), None)
             self._drop(path)
 
-    def lacks(self, path: str) -> bool:
-        """Whether reading an object takes a request now, and would take none afterwards."""
-        return self._is_open and path not in self._contents
-
     def parsed_listing(self, top: str, parse: Callable[[Listing], T]) -> T:
         """`parse` of a top-level folder's listing, worked out again only when that changes."""
         if not self._is_open or top not in _LISTED_ONCE:

@@ -1,6 +1,6 @@
-"""Tasks on an import's stored shards: merging the small ones, and comparing them with a fresh import's."""
+"""Merges the small shards of a growing import."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +9,10 @@ from ..storage import cache
 from ..storage.batch import Batch, root_of
 from ..storage.keys import content_key
 from ..storage.layout import MAX_LABELS, TEXT, Column, Layout
-from ..storage.manifest import Manifest, Part
+from ..storage.manifest import Part
 from ..storage.shard import Entry, write_shard
 from ..storage.store import Store
 from .ingest import ShardIndex, shard_index
-from .support.heartbeat import heartbeat
 
 MERGED_BYTES = 16 << 20
 _MERGED_AT_ONCE = 8
@@ -53,39 +52,3 @@ def merge_shards(store: Store, entries: Sequence[Entry], layout: Layout) -> Entr
         store, shard_index(key), {"places": np.concatenate([i.sort_keys for i in indexes]), "last_time": last_time}
     )
     return merged
-
-
-def hold_the_same(store: Store, stored: Mapping[str, Manifest], scratch: Store, fresh: Mapping[str, Manifest]) -> bool:
-    """Whether each agent's stored episodes are the fresh ones in some order, and their shards lack no doubt."""
-    if stored.keys() != fresh.keys():
-        return False
-    for agent, old in stored.items():
-        new = fresh[agent]
-        old = replace(old, layout=replace(old.layout, notes={"times": new.layout.notes.get("times", {})}))
-        if old.layout.spaces != new.layout.spaces or not _doubts(new) <= _doubts(old):
-            return False
-        if _fingerprints(store, old) != _fingerprints(scratch, new):
-            return False
-    return True
-
-
-def _doubts(manifest: Manifest) -> set[str]:
-    return {name for entry in manifest.entries for name in entry.layout.notes.get("warnings", {})}
-
-
-def _fingerprints(store: Store, manifest: Manifest) -> dict[str, int]:
-    """For each column, the sum of its values' hashes, which no order of episodes and no coding of text changes."""
-    from pandas.util import hash_array
-
-    layout, sums = manifest.layout, dict[str, int]()
-    for part in manifest.parts(store):
-        heartbeat()
-        batch = part.read()
-        for name in (name for name in batch.columns if not name.startswith("has.")):
-            values = layout.seconds(batch, name) if name in layout.times else batch[name]
-            if name in batch.labels and name not in layout.times:
-                values = np.array(batch.labels[name], object)[batch[name]]
-            values = values[batch.present(name)].ravel()
-            plain = values.astype(object) if values.dtype.kind in "OT" else values.astype(np.float64).round(5)
-            sums[name] = (sums.get(name, 0) + int(hash_array(plain).sum())) % 2**64
-    return sums

@@ -349,7 +349,7 @@ def stitch_shard(
 def publish_shard(scratch: Store, store: Store, entry: Entry) -> Entry:
     """Copy a shard and its index into the store.
 
-    An earlier edition may have stored other episodes under its key. Old versions need those, so it then takes another.
+    An earlier revision may have stored other episodes under its key. Old versions need those, so it then takes another.
     """
     data, key = scratch.objects.get(shard_path(entry.key)), entry.key
     if not store.objects.create(shard_path(key), data) and describe_shard(store, key)[""].digest != entry.digest:
@@ -365,7 +365,7 @@ def publish_indexes(scratch: Store, store: Store, keys: Sequence[str]) -> None:
 
 
 def _publish_index(data: bytes, store: Store, key: str) -> None:
-    """An earlier edition's index gives way."""
+    """An earlier revision's index gives way."""
     path = cache.derived_path(key)
     with suppress(FileNotFoundError):  # Another run is replacing it too.
         if not store.objects.create(path, data, durable=False) and store.objects.get(path) != data:

@@ -42,14 +42,13 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each round.")] = False,
 ) -> None:
     """Run a job again and again, picking up new logs, new checkpoints and edits."""
-    with suppress(KeyboardInterrupt), terminable(by_force=False):
+    with suppress(KeyboardInterrupt), terminable():
         from .background import Request, run_round
 
         period = _seconds(every, "--every")
         quiet = min(period, _SETTLE_SECONDS) if settle is None else _seconds(settle, "--settle", zero=True)
         request = Request(job, cluster, threads, store, as_json, quiet)
-        with terminable():
-            request.check(inputs=False)
+        request.check(inputs=False)
         warned: set[str] = set()
         for number in itertools.count(1):
             due = time.monotonic() + period

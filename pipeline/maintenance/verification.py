@@ -32,7 +32,7 @@ class Use:
 
 
 @dataclass
-class Findings:
+class Faults:
     """Each list holds {"path", "problem", "datasets"}.
 
     Attributes:
@@ -48,7 +48,7 @@ class Findings:
 
 def verify_store(store: Store, *, repair: bool = False) -> dict[str, Any]:
     """Read the whole store but its cache, which mends itself. `ok` is false while a run is still needed."""
-    findings, aside = Findings(), SetAside.read(store)
+    findings, aside = Faults(), SetAside.read(store)
     versions = dataset_versions(store)  # Before the shards are listed: a manifest is published after its shards.
     uses = _uses(store, versions, findings)
     findings.damaged += _damaged_documents(store)
@@ -76,7 +76,7 @@ def _finding(path: str, problem: str, datasets: list[str]) -> dict[str, Any]:
     return {"path": path, "problem": problem, "datasets": datasets}
 
 
-def _uses(store: Store, versions: Mapping[str, list[int]], findings: Findings) -> dict[str, list[Use]]:
+def _uses(store: Store, versions: Mapping[str, list[int]], findings: Faults) -> dict[str, list[Use]]:
     uses: dict[str, list[Use]] = defaultdict(list)
     for name, numbers in versions.items():
         for number in numbers:
@@ -111,7 +111,7 @@ def _digest(store: Store, key: str, size: int) -> str | None:
 
 
 def _judge(
-    store: Store, key: str, uses: list[Use], digest: str | None, size: int, is_aside: bool, findings: Findings
+    store: Store, key: str, uses: list[Use], digest: str | None, size: int, is_aside: bool, findings: Faults
 ) -> None:
     """A repair can give a key new contents, so each version's digest is compared by itself."""
     unmet = [use for use in uses if use.digest != digest]

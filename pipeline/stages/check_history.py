@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from ...storage.keys import content_key
 from ...storage.store import Store
-from ...tasks.rollout.spot_check.sample import Allowance
+from ...tasks.rollout.spot_check.sample import Budget
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,14 @@ class CheckState:
     Attributes:
         reason: Why it took the place of the one before.
         doubts: A sentence for each side that did not repeat when the episodes were new.
-        allowance: How much the last check replayed. Later ones replay the same, so that they are not stricter.
+        budget: How much the last check replayed. Later ones replay the same, so that they are not stricter.
     """
 
     generation: int = 0
     reason: str | None = None
     is_checked: bool = False
     doubts: Mapping[str, str] = field(default_factory=dict)
-    allowance: Allowance = field(default_factory=Allowance)
+    budget: Budget = field(default_factory=Budget)
 
 
 class CheckHistory:
@@ -41,11 +41,12 @@ class CheckHistory:
         self.state = CheckState()
         if self._version:
             saved = self._store.get_document(f"{self._folder}/{self._version}.json")
-            saved["allowance"] = Allowance(**saved["allowance"])
-            self.state = CheckState(**saved)
+            self.state = CheckState(budget=Budget(**saved.pop("allowance")), **saved)
 
     def _save(self, state: CheckState) -> None:
-        self._store.put_document(f"{self._folder}/{self._version + 1}.json", asdict(state))
+        saved = asdict(state)
+        saved["allowance"] = saved.pop("budget")  # As the store's format names it.
+        self._store.put_document(f"{self._folder}/{self._version + 1}.json", saved)
         self._load()
 
     @property
@@ -60,12 +61,12 @@ class CheckHistory:
         while self.state.generation < generation:
             self._save(CheckState(generation, reason))
 
-    def record_check(self, doubts: Mapping[str, str], allowance: Allowance) -> CheckState:
+    def record_check(self, doubts: Mapping[str, str], budget: Budget) -> CheckState:
         """The state of the generation that was checked, which another run may have replaced meanwhile."""
         while True:
             state = self.state
-            checked = replace(state, is_checked=True, doubts={**doubts, **state.doubts}, allowance=allowance)
-            if state.is_checked and (checked.doubts, allowance) == (state.doubts, state.allowance):
+            checked = replace(state, is_checked=True, doubts={**doubts, **state.doubts}, budget=budget)
+            if state.is_checked and (checked.doubts, budget) == (state.doubts, state.budget):
                 return state
             self._save(checked)
             if self.state.generation != state.generation:

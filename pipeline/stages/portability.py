@@ -15,7 +15,7 @@ from ...storage.keys import content_key
 from ...storage.store import Store
 from ...tasks.rollout.costs import Costs
 from ...tasks.rollout.recipe import Recipe
-from ...tasks.rollout.spot_check.sample import Allowance, StoredShard
+from ...tasks.rollout.spot_check.sample import Budget, StoredShard
 from ...tasks.rollout.task import Produced, spot_check
 from ...tasks.support.process_state import loaded_torch
 from ...tasks.support.secrets import scrub
@@ -24,7 +24,7 @@ from ..engine.graph import NotPortableError, Portable, Work
 from .live_objects import Snapshot, leaving_unchanged
 from .shard_plan import ShardCost
 
-_TRIAL = Allowance(episodes=4, steps=400)
+_TRIAL = Budget(episodes=4, steps=400)
 _NATIVE_TIMING_SECONDS = 0.25  # A native shard that took less was mostly set-up.
 _ADVICE = "`--cluster local` would use every core"
 _ONE_INSTANCE = f"its environment may not allow a second instance. If it does, {_ADVICE}."
@@ -87,8 +87,8 @@ class Portability:
 
 def _replay(store: Store, recipe: Recipe, shard: StoredShard) -> None:
     """Runs in a worker."""
-    for side, finding in spot_check(store, recipe, [shard], _TRIAL, ()).items():
-        raise NotPortableError(f"does not repeat what the {side} did in this one: {finding.difference}.")
+    for side, discrepancy in spot_check(store, recipe, [shard], _TRIAL, ()).items():
+        raise NotPortableError(f"does not repeat what the {side} did in this one: {discrepancy.difference}.")
 
 
 def _ties_to_caller(recipe: Recipe, held: set[str]) -> Iterator[str]:

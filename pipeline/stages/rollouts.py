@@ -27,8 +27,8 @@ from ...storage.shard import Entry
 from ...tasks.environments.innermost import REWARDS
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.rollout.costs import Costs
-from ...tasks.rollout.spot_check.findings import ENVIRONMENT, POLICY, Finding
-from ...tasks.rollout.spot_check.sample import Allowance, StoredShard
+from ...tasks.rollout.spot_check.discrepancy import ENVIRONMENT, POLICY, Discrepancy
+from ...tasks.rollout.spot_check.sample import Budget, StoredShard
 from ...tasks.rollout.sync_loop import TIME_LIMIT
 from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard, spot_check
 from ..engine.graph import Plan, Work
@@ -119,32 +119,32 @@ class Simulation:
         """Start afresh if the stored episodes no longer come out."""
         if (self._state.is_checked and not self.recipe.runs_own_code) or not self._has_stored():
             return
-        witness = self.peers[0]._witness
-        if witness._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
+        representative = self.peers[0]._representative
+        if representative._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
             return
         self.claim_processes()
-        work = witness._spot_check(witness._stored(), witness._state.allowance)
-        if (findings := (yield from witness._findings(work))) is None:
+        work = representative._spot_check(representative._stored(), representative._state.budget)
+        if (discrepancies := (yield from representative._discrepancies(work))) is None:
             return
-        if findings:
-            side, finding = next(iter(findings.items()))
-            reason = f"the {side} no longer gives the stored episodes: {finding.difference}"
-            self._act_on_change(witness, reason)
-        elif not self._state.is_checked and (witness is self or self.previous()):
-            self._state = self._history.record_check({}, self._state.allowance)
+        if discrepancies:
+            side, discrepancy = next(iter(discrepancies.items()))
+            reason = f"the {side} no longer gives the stored episodes: {discrepancy.difference}"
+            self._act_on_change(representative, reason)
+        elif not self._state.is_checked and (representative is self or self.previous()):
+            self._state = self._history.record_check({}, self._state.budget)
         else:  # A run that was cut short has left a member that was never checked.
             self._needs_check = not self._state.is_checked
 
-    def _act_on_change(self, witness: "Simulation", reason: str) -> None:
+    def _act_on_change(self, representative: "Simulation", reason: str) -> None:
         if self.section.key and self.recipe.has_live_objects:  # The user has given their word for these.
             outcome = "They are reused all the same, as `key` is unchanged. Change `key` to simulate them again."
         else:
-            self.start_afresh(reason if witness is self else f"for {witness.name}, {reason}")
+            self.start_afresh(reason if representative is self else f"for {representative.name}, {reason}")
             outcome = f"So {'every checkpoint' if len(self.peers) > 1 else 'it'} is simulated again, as a new version."
-        self.session.warn(f"{witness.name}: {reason}. {outcome}")
+        self.session.warn(f"{representative.name}: {reason}. {outcome}")
 
     @cached_property
-    def _witness(self) -> "Simulation":
+    def _representative(self) -> "Simulation":
         """The peer that is checked on reuse: the first of those with the fewest doubts."""
         soundest_first = sorted(self.peers, key=lambda member: len(member._state.doubts))
         return next(member for member in soundest_first if not member.is_forced and member._has_stored())
@@ -172,41 +172,41 @@ class Simulation:
         made = self._made.get(self.shard_key(episodes), Produced({}))
         return any(TIME_LIMIT in entry.layout.notes.get("warnings", {}) for entry in made.entries.values())
 
-    def _spot_check(self, shards: Sequence[StoredShard], allowance: Allowance) -> Work:
+    def _spot_check(self, shards: Sequence[StoredShard], budget: Budget) -> Work:
         """A side that did not repeat before is skipped, as a difference there would say nothing new."""
         skipped = sorted(self._state.doubts)
         taken = [(shard.key, shard.taken.stop) for shard in shards]
-        key = content_key("spot check", self.session.run_id, taken, vars(allowance), skipped)
-        return Work(key, partial(spot_check, self.session.store, self.recipe, shards, allowance, skipped))
+        key = content_key("spot check", self.session.run_id, taken, vars(budget), skipped)
+        return Work(key, partial(spot_check, self.session.store, self.recipe, shards, budget, skipped))
 
-    def _findings(self, work: Work) -> Plan[dict[str, Finding] | None]:
+    def _discrepancies(self, work: Work) -> Plan[dict[str, Discrepancy] | None]:
         """None if the check could not run. The episodes are no worse for that, so the run goes on."""
         try:
-            [findings] = yield [work]
+            [discrepancies] = yield [work]
         except (InputError, RunError) as error:
             lines = [line for line in str(error).splitlines() if not line.startswith("It was tried")]
             cause = lines[0] if len(lines) == 1 else f"{lines[0]} {lines[-1]}"
             self.session.warn(f"{self.name}: its episodes could not be checked, so they may be stale or wrong: {cause}")
             return None
-        return dict(findings)
+        return dict(discrepancies)
 
     def _check_new(self) -> Plan[None]:
         """Record the doubts about episodes that have just been made."""
-        allowance = self._allowance()
-        if (findings := (yield from self._findings(self._spot_check(self._stored(), allowance)))) is not None:
-            doubts = {side: finding.doubt for side, finding in findings.items()}
-            self._state = self._history.record_check(doubts, allowance)
+        budget = self._budget()
+        if (discrepancies := (yield from self._discrepancies(self._spot_check(self._stored(), budget)))) is not None:
+            doubts = {side: discrepancy.doubt for side, discrepancy in discrepancies.items()}
+            self._state = self._history.record_check(doubts, budget)
 
-    def _allowance(self) -> Allowance:
+    def _budget(self) -> Budget:
         """From the speed of the shards that this run has simulated."""
         timed = {key: made for key, made in self._made.items() if made.run_seconds}
         if not timed:
-            return self._state.allowance
+            return self._state.budget
         seconds = sum(made.run_seconds for made in timed.values())
         episodes = sum(len(each) for each in self.plan.ranges(self.count) if self.shard_key(each) in timed)
         steps = sum(entry.steps for made in timed.values() for entry in made.entries.values())
         share = max(_CHECK_SHARE, _CHECK_SECONDS / len(self.sweep) / seconds)
-        return Allowance.within(share * episodes, share * steps)
+        return Budget.within(share * episodes, share * steps)
 
     def produce(self) -> Plan[list[Manifest]]:
         """The dataset, or with several agents one for each, named `name/agent`."""

@@ -11,15 +11,23 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from ...storage import cache
+from ...storage.batch import Batch
 from ...storage.keys import content_key
 from ...storage.store import Store
-from ...tasks.estimators import probe
+from ...tasks.batches.episode_list import cut
+from ...tasks.estimators.scores import require_scorable
 from ...tasks.estimators.spec import Source
 from ...tasks.policies.policy import PolicySpec
+from ...tasks.policies.scoring import columns_to_score
 from ...tasks.rollout.recipe import is_own_code
+from ...tasks.rollout.spot_check.probe import Answers, Probe, first_difference
 from ..engine.graph import Plan, Work
 from ..engine.session import Session
+
+_MOST_STEPS, _STEPS_AN_EPISODE, _MOST_BYTES = 256, 32, 8 << 20
 
 
 def needs_check(policy: PolicySpec, *, has_key: bool) -> bool:
@@ -61,16 +69,38 @@ def _ask(store: Store, key: str, sources: Sequence[Source], policies: Sequence[P
     try:
         steps = cache.load(store, key)
     except KeyError:
-        if (taken := probe.take_probe(sources, policies)) is None:
+        if (taken := _first_steps(sources, policies)) is None:
             return "", "same"
         steps = cache.save(store, key, taken)
-    answers, entries = probe.ask(steps, policies), _entries(store, key)
-    if entries and probe.agree(answers, entries[-1]):
+    batch = Batch(steps["columns"], {name: tuple(table) for name, table in steps["labels"].items()}, steps["spaces"])
+
+    def loaded_afresh() -> list[Probe]:
+        return [Probe(batch, spec, model) for spec in policies if (model := spec.load(fresh=True)) is not None]
+
+    probes, entries = loaded_afresh(), _entries(store, key)
+    answers = [probe.answers() for probe in probes]
+    if entries and not first_difference(probes, entries[-1], answers, allow_ties=False):
         return _digest(entries[-1]), "same"
     cache.save(store, content_key(key, len(entries)), answers)
-    if not probe.agree(answers, probe.ask(steps, policies)):
+    if first_difference(probes, answers, [probe.answers() for probe in loaded_afresh()], allow_ties=False):
         return _digest(answers), "unsteady"
     return _digest(answers), "changed" if entries else "same"
+
+
+def _first_steps(sources: Sequence[Source], policies: Sequence[PolicySpec]) -> dict[str, Any] | None:
+    """Of evenly spaced episodes, in the form that a store keeps. None if there is no episode."""
+    for source in sources:
+        columns = [name for policy in policies for name in columns_to_score(policy, source.spaces, final=True)]
+        if len(batch := source.read(["action", *columns])):
+            for policy in policies:
+                require_scorable(batch, policy)
+            step_bytes = sum(rows.nbytes for rows in batch.columns.values()) // batch.steps
+            steps = min(_MOST_STEPS, max(_MOST_BYTES // step_bytes, 1))
+            length = min(_STEPS_AN_EPISODE, steps, batch.steps // len(batch))
+            some = batch.select(np.unique(np.linspace(0, len(batch) - 1, steps // length).astype(np.int64)))
+            some = cut(some, 0 * some.length, np.minimum(some.length, length))
+            return {"columns": dict(some.columns), "labels": dict(some.labels), "spaces": dict(some.spaces)}
+    return None
 
 
 def _entries(store: Store, key: str) -> list[Any]:
@@ -81,5 +111,5 @@ def _entries(store: Store, key: str) -> list[Any]:
     return entries
 
 
-def _digest(answers: probe.Answers) -> str:
-    return hashlib.sha256(b"".join(values.tobytes() for values in answers.values())).hexdigest()
+def _digest(answers: Sequence[Answers]) -> str:
+    return hashlib.sha256(b"".join(values.tobytes() for own in answers for values in own.values())).hexdigest()

@@ -50,7 +50,7 @@ class Settings:
     time_format: str | None = None
     encoding: str = "utf-8"
     skip_bad_episodes: bool = False
-    # These came after 0.1.0. They are None unless a job sets them, and only then do they count in a key.
+    # These are None unless a job sets them, and only then do they count in a key.
     behavior: str | Mapping[str, float] | None = None
     missing_reward: float | None = None
     missing_obs: str | float | None = None

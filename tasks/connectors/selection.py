@@ -1,7 +1,7 @@
 """Pieces that drop or cut episodes. They come before the pieces that fill the batch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from ...storage.batch import Batch
 from ...storage.errors import InputError
 from ..batches.episode_list import Episodes, cut
-from ..batches.text import with_text
 
 
 @dataclass
@@ -17,7 +16,7 @@ class FilterEpisodes:
     """Keeps the episodes that meet every condition given. Bounds are inclusive.
 
     Args:
-        keep: A function from a `rollbook.Batch` to a boolean for each of its episodes. Text compares as text.
+        keep: A function from a `rollbook.Batch` to a boolean for each of its episodes. It gets text, never codes.
         terminated: Keep only those that did terminate, or only those that did not.
     """
 
@@ -37,7 +36,7 @@ class FilterEpisodes:
         if self.terminated is not None:
             kept &= data["terminated"] == self.terminated
         if self.keep is not None:
-            if (chosen := np.asarray(self.keep(with_text(data)))).shape != kept.shape or chosen.dtype != bool:
+            if (chosen := np.asarray(self.keep(_with_text(data)))).shape != kept.shape or chosen.dtype != bool:
                 raise InputError(
                     f"keep must give a boolean for each of {len(data)} episodes, not {chosen.dtype} {chosen.shape}."
                 )
@@ -58,3 +57,10 @@ class CutEpisodes:
     def __call__(self, *, episodes: Episodes) -> Batch:
         data = episodes.data
         return cut(data, 0 * data.length, np.minimum(data.length, self.max_steps))
+
+
+def _with_text(batch: Batch) -> Batch:
+    """On codes, `column == "US"` would be false in every row, with no error."""
+    coded = {name: labels for name, labels in batch.labels.items() if name in batch}
+    texts = {name: np.array(labels or [""], np.dtypes.StringDType())[batch[name]] for name, labels in coded.items()}
+    return replace(batch, columns={**batch.columns, **texts}, labels={})

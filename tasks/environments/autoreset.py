@@ -16,7 +16,7 @@ from ...storage.batch import Array, Bools
 from ...storage.spaces import Space, flatten, nest
 from ..support.heartbeat import heartbeat
 
-Finding: TypeAlias = Literal["next step", "same step", "never ends", "unclear"]
+Autoreset: TypeAlias = Literal["next step", "same step", "never ends", "unclear"]
 
 TRIAL_SLOTS = 32
 _FALSE_FINDING = 1e-7  # For each sign, the chance that it shows a reset where there is a real step.
@@ -54,7 +54,7 @@ class _Evidence:
         return not sign.after and chance < _FALSE_FINDING
 
 
-def try_autoreset(simulator: Any, *, max_steps: int) -> Finding:
+def try_autoreset(simulator: Any, *, max_steps: int) -> Autoreset:
     """Step a `NativeSimulator` with random actions, for at most `max_steps` from each reset."""
     evidence = _Evidence()
     for seed in range(math.ceil(TRIAL_SLOTS / simulator.env.num_envs)):

@@ -15,7 +15,7 @@ from ...storage.spaces import Space, show
 from ..batches.spaces import describe
 from .adapters import ADAPTERS
 from .arrays import NumpyBoundary
-from .autoreset import TRIAL_SLOTS, Finding, observation_rows, try_autoreset
+from .autoreset import TRIAL_SLOTS, Autoreset, observation_rows, try_autoreset
 from .innermost import watch
 from .interfaces import refuse_foreign
 from .simulator import DEFAULT_MAX_STEPS, NativeForm
@@ -24,7 +24,7 @@ from .spec import EnvironmentSpec
 _SEEDS = 2**31 - 2**16  # Each slot's seed is often the next one up, and must fit a C int.
 _LEAST_TRIAL_STEPS = 1000
 _MANY_STARTS, _OTHER_SEEDS = 4, (1000, 2000, 3000)  # Enough that random starts do not agree by chance.
-_UNDECLARED: dict[Finding, str] = {
+_UNDECLARED: dict[Autoreset, str] = {
     "same step": "it seems to reset a slot within the ending step, since its info holds a final observation",
     "unclear": "a trial did not show that the step after an episode's end only resets the slot",
 }
@@ -113,14 +113,14 @@ class NativeSimulator:
         declared = declared or getattr(self._core, "autoreset_mode", None) or (self._form and self._form.autoreset_mode)
         if declared is not None:
             return AutoresetMode(declared)
-        if not (findings := self._spec.autoreset_findings):
+        if not (findings := self._spec.autoresets_seen):
             findings.append(self._try_autoreset())
         if findings[0] in _UNDECLARED:
             raise self._undeclared(_UNDECLARED[findings[0]])
         self._must_not_end = findings[0] == "never ends"
         return AutoresetMode.NEXT_STEP
 
-    def _try_autoreset(self) -> Finding:
+    def _try_autoreset(self) -> Autoreset:
         """On an instance of its own. This one is closed meanwhile, as a simulator may allow only one."""
         seed, longest = self._unused_seed or 0, max(self._spec.max_steps or DEFAULT_MAX_STEPS, _LEAST_TRIAL_STEPS)
         self.close()

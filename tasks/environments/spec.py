@@ -12,7 +12,7 @@ from ...storage.errors import InputError, RunError
 from ...storage.keys import content_key
 from ..usercode.code import Code
 from .adapters import ADAPTERS, adapters_in_use
-from .autoreset import Finding
+from .autoreset import Autoreset
 from .innermost import layers_of, watch
 from .interfaces import check_single
 from .registries import make_by_id
@@ -36,7 +36,7 @@ class EnvironmentSpec:
         fresh: Whether each episode gets a new instance; None for only if it has several agents.
         registered: Whether `code` is `gymnasium.make`.
         packages: The installed packages that its code is known to import.
-        autoreset_findings: Holds what a trial of its vector form found, once there has been one.
+        autoresets_seen: Holds what a trial of its vector form found, once there has been one.
     """
 
     code: Code
@@ -45,7 +45,7 @@ class EnvironmentSpec:
     fresh: bool | None = None
     registered: bool = False
     packages: frozenset[str] = frozenset()
-    autoreset_findings: list[Finding] = field(default_factory=list, init=False, compare=False, repr=False)
+    autoresets_seen: list[Autoreset] = field(default_factory=list, init=False, compare=False, repr=False)
     _built_in: set[int] = field(default_factory=set, compare=False, repr=False)  # The ids of processes.
 
     @property

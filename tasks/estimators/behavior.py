@@ -12,7 +12,7 @@ from ...storage.spaces import is_continuous, leaves
 from ..support.heartbeat import heartbeat
 from ..usercode.code import Code
 from .episode_stats import stats_of
-from .q_models.counts import Table, count
+from .q_models.counts import KeyedSums, count
 from .q_models.fitting import check_observations, model_columns, suits_a_table, transitions_of
 from .q_models.mlp import new_pair
 from .q_models.sample import Sample, Scaling, draw_sample, sample_steps
@@ -66,7 +66,7 @@ def fit_behavior(sources: Iterable[Source], spec: EstimateSpec) -> dict[str, Any
         return str(reason)
 
 
-def _fit_table(moves: Table, actions: int) -> dict[str, Any]:
+def _fit_table(moves: KeyedSums, actions: int) -> dict[str, Any]:
     states, state = np.unique(moves.keys[:, 1], return_inverse=True)
     steps, sizes = moves.sums[:, 0], moves.sums[:, -1]
     counts = np.zeros((2, len(states) + 1, actions))

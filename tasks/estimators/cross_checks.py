@@ -7,26 +7,26 @@ from typing import TypeAlias
 
 from ..statistics.jackknife import Replicates
 from .checks import CLOSER, MOST_WITHOUT_DATA
-from .estimator import Facts, Finding
+from .estimator import Assessment, Facts
 from .methods.direct_method import is_table, stands_alone, table_doubts
 from .methods.table import ESTIMATORS, PREFERENCE
 
-Findings: TypeAlias = Mapping[str, Finding]
-# Gives the findings that it changes.
-Rule: TypeAlias = Callable[[Findings, Facts], Findings]
+Assessments: TypeAlias = Mapping[str, Assessment]
+# Gives the assessments that it changes.
+Rule: TypeAlias = Callable[[Assessments, Facts], Assessments]
 
 BY_CHANCE = 0.001  # Checks that run on every estimate must almost never fail by chance.
 FEWEST_USABLE = 10  # The effective sample size from which an estimate that is not trusted can still contradict.
 
 
-def weights_must_agree_with_correction(findings: Findings, facts: Facts) -> Findings:
+def weights_must_agree_with_correction(assessments: Assessments, facts: Facts) -> Assessments:
     """With the right probabilities SNPDIS and SNDR estimate one number, however poor the model is.
 
     Wrong ones spoil every weighted estimate, but for those that correct a table which stands alone.
     """
-    if "sndr" not in findings or not (findings["snpdis"].trusted and findings["sndr"].trusted):
+    if "sndr" not in assessments or not (assessments["snpdis"].trusted and assessments["sndr"].trusted):
         return {}
-    plain, corrected = findings["snpdis"].estimate, findings["sndr"].estimate
+    plain, corrected = assessments["snpdis"].estimate, assessments["sndr"].estimate
     tolerance = 0.02 * max(abs(plain.value), abs(corrected.value))
     if not plain.minus(corrected).excludes_zero(BY_CHANCE, tolerance):
         return {}
@@ -39,27 +39,30 @@ def weights_must_agree_with_correction(findings: Findings, facts: Facts) -> Find
     def is_spoiled(needs: frozenset[str]) -> bool:
         return "weights" in needs and not ("q" in needs and stands_alone(facts))
 
-    return {name: found.doubted([reason]) for name, found in findings.items() if is_spoiled(found.estimator.needs)}
+    return {name: found.doubted([reason]) for name, found in assessments.items() if is_spoiled(found.estimator.needs)}
 
 
-def plain_weights_must_allow_for_unpaid_heavy_episodes(findings: Findings, facts: Facts) -> Findings:
+def plain_weights_must_allow_for_unpaid_heavy_episodes(assessments: Assessments, facts: Facts) -> Assessments:
     """A heavy episode with no reward adds nothing to the noise that TIS and PDIS see, though it might have had one.
 
     It does show in their self-normalized twins, so where a twin is clearly noisier, its noise is used.
     """
     changed = {}
     for name, twin in (("tis", "sntis"), ("pdis", "snpdis")):
-        if name in findings and (noise := findings[twin].estimate.stderr) > 1.25 * findings[name].estimate.stderr:
-            own = findings[name].estimate
-            changed[name] = replace(findings[name], estimate=own.widened(math.sqrt(noise**2 - own.stderr**2)))
+        if (
+            name in assessments
+            and (noise := assessments[twin].estimate.stderr) > 1.25 * assessments[name].estimate.stderr
+        ):
+            own = assessments[name].estimate
+            changed[name] = replace(assessments[name], estimate=own.widened(math.sqrt(noise**2 - own.stderr**2)))
     return changed
 
 
-def model_must_stand_alone_or_be_confirmed(findings: Findings, facts: Facts) -> Findings:
+def model_must_stand_alone_or_be_confirmed(assessments: Assessments, facts: Facts) -> Assessments:
     """A table that passes all its checks stands alone. Any other model needs a trusted weighted estimate."""
-    if "dm" not in findings:
+    if "dm" not in assessments:
         return {}
-    direct, check = findings["dm"], findings.get("sndr") or findings.get("kernel")
+    direct, check = assessments["dm"], assessments.get("sndr") or assessments.get("kernel")
     if check is None or not check.trusted:
         doubts = table_doubts(facts) if is_table(facts) else [_unconfirmed(has_weights=check is not None)]
         return {"dm": direct.doubted(doubts)}
@@ -71,23 +74,23 @@ def model_must_stand_alone_or_be_confirmed(findings: Findings, facts: Facts) -> 
     return {"dm": confirmed.doubted(_contradiction(direct.estimate, check, "The model's value", 0.05))}
 
 
-def usable_weights_must_not_contradict_the_model(findings: Findings, facts: Facts) -> Findings:
+def usable_weights_must_not_contradict_the_model(assessments: Assessments, facts: Facts) -> Assessments:
     """Weights that fall short of being trusted can still show that a model is wrong."""
-    weights, check = facts.weights, findings.get("sndr")
-    if weights is None or check is None or check.trusted or not findings["dm"].trusted:
+    weights, check = facts.weights, assessments.get("sndr")
+    if weights is None or check is None or check.trusted or not assessments["dm"].trusted:
         return {}
     if weights.faded["effective_sample_size"] < FEWEST_USABLE or weights.gap > MOST_WITHOUT_DATA:
         return {}
-    direct = findings["dm"]
+    direct = assessments["dm"]
     return {"dm": direct.doubted(_contradiction(direct.estimate, check, "The model's value", 1e-3))}
 
 
-def plugins_must_be_confirmed(findings: Findings, facts: Facts) -> Findings:
+def plugins_must_be_confirmed(assessments: Assessments, facts: Facts) -> Assessments:
     """Nothing is known of a user's estimator but how near it comes to the built-in ones that are trusted."""
-    trusted = [findings[name] for name in PREFERENCE if name in findings and findings[name].trusted]
+    trusted = [assessments[name] for name in PREFERENCE if name in assessments and assessments[name].trusted]
     changed = {}
-    for name in findings.keys() - ESTIMATORS.keys():
-        own = findings[name]
+    for name in assessments.keys() - ESTIMATORS.keys():
+        own = assessments[name]
         if not trusted:
             changed[name] = own.doubted([f"No built-in estimator is trusted here, so nothing confirms {name}."])
             continue
@@ -97,11 +100,11 @@ def plugins_must_be_confirmed(findings: Findings, facts: Facts) -> Findings:
     return changed
 
 
-def added_tails_must_be_small_or_sound(findings: Findings, facts: Facts) -> Findings:
+def added_tails_must_be_small_or_sound(assessments: Assessments, facts: Facts) -> Assessments:
     """No weight corrects the value that is added at a truncation, so there the model must stand alone."""
     if facts.weights is None or not (share := facts.weights.tail_share) > 0:
         return {}
-    direct, is_sound = findings["dm"].estimate, stands_alone(facts)
+    direct, is_sound = assessments["dm"].estimate, stands_alone(facts)
     doubt = share * (direct.stderr if is_sound else abs(direct.value) / 4)
     reason = (
         f"With truncation: bootstrap, {share:.0%} of the discounted future lies past the end of the episodes, "
@@ -110,7 +113,7 @@ def added_tails_must_be_small_or_sound(findings: Findings, facts: Facts) -> Find
     reasons = [reason] if share > 0.05 and not is_sound else []
     return {
         name: replace(found, estimate=found.estimate.widened(doubt)).doubted(reasons)
-        for name, found in findings.items()
+        for name, found in assessments.items()
         if not (name == "dm" and is_sound)
     }
 
@@ -135,7 +138,7 @@ def _bounded_by(estimate: Replicates, check: Replicates) -> Replicates:
     return replace(check, value=estimate.value).widened(abs(estimate.value - check.value))
 
 
-def _contradiction(estimate: Replicates, check: Finding, subject: str, tolerance: float) -> Iterator[str]:
+def _contradiction(estimate: Replicates, check: Assessment, subject: str, tolerance: float) -> Iterator[str]:
     """An estimate that a trusted one shows to be off by more than a share `tolerance`."""
     name, other = check.estimator.name, check.estimate
     if estimate.minus(other).excludes_zero(BY_CHANCE, tolerance * abs(other.value)):

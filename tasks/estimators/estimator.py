@@ -152,7 +152,7 @@ class Estimator:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
     """An estimate, and the reasons not to believe it."""
 
     estimator: Estimator
@@ -163,5 +163,5 @@ class Finding:
     def trusted(self) -> bool:
         return not self.reasons
 
-    def doubted(self, reasons: Iterable[str]) -> "Finding":
+    def doubted(self, reasons: Iterable[str]) -> "Assessment":
         return replace(self, reasons=(*self.reasons, *reasons))

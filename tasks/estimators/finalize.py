@@ -8,14 +8,14 @@ import numpy as np
 
 from ..statistics.clustering import clustering_warning
 from . import markov
-from .allowances import allow_for_bias, allow_for_unseen_tail
 from .checks import COMMON_CHECKS, possible_value
 from .cross_checks import RULES
 from .diagnostics import WeightFacts
-from .estimator import Estimator, Facts, Finding, moments_of
+from .estimator import Assessment, Estimator, Facts, moments_of
 from .q_models.transitions import Fit
 from .spec import EstimateSpec
 from .sums import TargetSums
+from .widening import allow_for_bias, allow_for_unseen_tail
 
 # Stored log-probabilities are rounded, so a target that is the behavior must not seem to differ from it.
 _ROUNDING = 1e-7
@@ -48,22 +48,22 @@ def clustering_of(by_episode: Facts, by_unit: Facts, estimators: Sequence[Estima
     return clustering_warning(float(np.median(ratios)), by_unit.counts, unit)
 
 
-def finalize(facts: Facts, estimators: Sequence[Estimator]) -> dict[str, Finding]:
+def finalize(facts: Facts, estimators: Sequence[Estimator]) -> dict[str, Assessment]:
     """Judge each estimator that could be summed: first by itself, and then against the others."""
-    findings = {estimator.name: _judge(estimator, facts) for estimator in estimators if estimator.name in facts.sums}
+    assessments = {estimator.name: _judge(estimator, facts) for estimator in estimators if estimator.name in facts.sums}
     for rule in RULES:
-        findings |= rule(findings, facts)
+        assessments |= rule(assessments, facts)
     # Last, since a tail that all of them lack is no excuse for disagreeing.
     return {
         name: replace(found, estimate=allow_for_unseen_tail(found.estimate, found.estimator, facts))
-        for name, found in findings.items()
+        for name, found in assessments.items()
     }
 
 
-def _judge(estimator: Estimator, facts: Facts) -> Finding:
+def _judge(estimator: Estimator, facts: Facts) -> Assessment:
     estimate = allow_for_bias(estimator.finalize(facts.sums[estimator.name], facts), estimator, facts)
-    finding = Finding(estimator, estimate.widened(_ROUNDING * estimate.value))
+    assessment = Assessment(estimator, estimate.widened(_ROUNDING * estimate.value))
     for check in (*COMMON_CHECKS, *estimator.checks):
-        finding = finding.doubted(check(facts))
+        assessment = assessment.doubted(check(facts))
     # Where the data is at fault already, an impossible value is only a symptom.
-    return finding.doubted(possible_value(estimate, facts)) if finding.trusted else finding
+    return assessment.doubted(possible_value(estimate, facts)) if assessment.trusted else assessment

@@ -12,43 +12,43 @@ from ...storage.errors import InputError
 from ..batches.segments import label_order
 from ..statistics.intervals import anytime_alpha, units_needed
 from ..statistics.jackknife import Replicates, joint_alpha
-from .allowances import allow_for_unseen_tail
 from .confounding import describe_fit, strength_to_erase
 from .episode_stats import horizon_of
-from .estimator import Facts, Finding, TermSums, mean_of, moments_of
+from .estimator import Assessment, Facts, TermSums, mean_of, moments_of
 from .finalize import clustering_of, finalize, gather_facts
 from .methods.table import PREFERENCE
 from .request import NO_KERNEL, Request, estimators_of
 from .shards import Models, Scope, ShardSums, model_name
 from .spec import EstimateSpec
 from .sums import TargetSums
+from .widening import allow_for_unseen_tail
 
 _ACTIONS_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False)
 class _Judged:
-    """One scope's findings, best first, for the estimators that were asked for."""
+    """One scope's assessments, best first, for the estimators that were asked for."""
 
     sums: TargetSums
     facts: Facts
-    findings: Mapping[str, Finding]
+    assessments: Mapping[str, Assessment]
     confirmed: bool  # Whether an estimate that needs no model is trusted, asked for or not.
     skipped: Mapping[str, str]
 
     @property
     def recommended(self) -> str | None:
-        return next((name for name, finding in self.findings.items() if finding.trusted), None)
+        return next((name for name, assessment in self.assessments.items() if assessment.trusted), None)
 
     @property
     def leading(self) -> str:
         """The recommended estimator, or else the one that would be if all were trusted."""
-        return self.recommended or next(iter(self.findings))
+        return self.recommended or next(iter(self.assessments))
 
     def gain(self, name: str) -> Replicates:
         """Over the behavior."""
         behavior = allow_for_unseen_tail(mean_of(self.sums["behavior"]), None, self.facts)
-        return self.findings[name].estimate.minus(behavior)
+        return self.assessments[name].estimate.minus(behavior)
 
 
 @np.errstate(all="ignore")  # Whatever is not finite gets its verdict.
@@ -93,10 +93,10 @@ def _judge_target(
     order = [name for name in (*PREFERENCE, *(plugin.name for plugin in spec.plugins)) if name in wanted]
 
     def judged(sums: TargetSums, facts: Facts) -> _Judged:
-        findings = finalize(facts, estimators)
-        confirmed = any(finding.trusted and name in ("sndr", "kernel") for name, finding in findings.items())
+        assessments = finalize(facts, estimators)
+        confirmed = any(assessment.trusted and name in ("sndr", "kernel") for name, assessment in assessments.items())
         told = {name: reason for name, reason in skipped.items() if reason != NO_KERNEL}
-        return _Judged(sums, facts, {name: findings[name] for name in order}, confirmed, told)
+        return _Judged(sums, facts, {name: assessments[name] for name in order}, confirmed, told)
 
     yield whole, judged(scopes[whole], overall)
     segments = [scope for scope in scopes if scope.segment and replace(scope, segment=()) == whole]
@@ -115,7 +115,7 @@ class _Family:
         self._judged, self._request = judged, request
         self._alpha = 1 - request.confidence
         gains = (self._over_baseline(scope, own.leading) for scope, own in judged.items())
-        self._joint_value = self._joint(own.findings[own.leading].estimate for own in judged.values())
+        self._joint_value = self._joint(own.assessments[own.leading].estimate for own in judged.values())
         self._joint_delta = self._joint(own.gain(own.leading) for own in judged.values())
         self._joint_over_baseline = self._joint(gain for gain in gains if gain is not None)
 
@@ -127,14 +127,14 @@ class _Family:
     def _level(self, alpha: float, own: _Judged) -> float:
         return anytime_alpha(alpha, own.facts.episodes) if self._request.anytime else alpha
 
-    def _baseline(self, scope: Scope, name: str) -> Finding | None:
+    def _baseline(self, scope: Scope, name: str) -> Assessment | None:
         if self._request.baseline in (None, scope.target):
             return None
-        return self._judged[replace(scope, target=str(self._request.baseline))].findings.get(name)
+        return self._judged[replace(scope, target=str(self._request.baseline))].assessments.get(name)
 
     def _over_baseline(self, scope: Scope, name: str) -> Replicates | None:
         baseline = self._baseline(scope, name)
-        return None if baseline is None else self._judged[scope].findings[name].estimate.minus(baseline.estimate)
+        return None if baseline is None else self._judged[scope].assessments[name].estimate.minus(baseline.estimate)
 
     def answers(self, models: Models) -> Iterator[dict[str, Any]]:
         rivals: dict[tuple[str, ...], dict[str, _Judged]] = {}
@@ -142,7 +142,7 @@ class _Family:
             rivals.setdefault(scope.segment, {})[scope.target] = own
         rankings = {segment: self._rank(targets) for segment, targets in rivals.items() if len(targets) > 1}
         for scope, own in self._judged.items():
-            listed = [each.name for each in self._request.wanted(own.facts.spec) if each.name in own.findings]
+            listed = [each.name for each in self._request.wanted(own.facts.spec) if each.name in own.assessments]
             details = _details(own, models) | {"ranking": rankings.get(scope.segment, {}).get(scope.target)}
             details["sensitivity"] = self._sensitivity(scope)
             about = {"target": scope.target, "guardrail": scope.reward, "segment": scope.segment}
@@ -151,10 +151,10 @@ class _Family:
     def _entry(self, scope: Scope, name: str) -> dict[str, Any]:
         """One estimator's part of a result."""
         own = self._judged[scope]
-        finding, facts, alpha = own.findings[name], own.facts, self._level(self._alpha, own)
-        estimate, delta, behavior = finding.estimate, own.gain(name), mean_of(own.sums["behavior"]).value
+        assessment, facts, alpha = own.assessments[name], own.facts, self._level(self._alpha, own)
+        estimate, delta, behavior = assessment.estimate, own.gain(name), mean_of(own.sums["behavior"]).value
         terms = facts.sums[name].get("terms")
-        is_weighted = bool(finding.estimator.needs & {"weights", "kernel"})
+        is_weighted = bool(assessment.estimator.needs & {"weights", "kernel"})
         entry: dict[str, Any] = {
             "v_target": estimate.value,
             "v_target_std": estimate.stderr * math.sqrt(facts.episodes) if terms is None else _std(terms),
@@ -169,9 +169,9 @@ class _Family:
             "delta_interval": delta.interval(alpha),
             "joint_delta_interval": delta.interval(self._level(self._joint_delta, own)),
             "delta_more_needed": _more_needed(delta, facts.episodes, alpha),
-            "verdict": _verdict(finding),
-            "reasons": list(finding.reasons),
-            "biased": "weights" in finding.estimator.needs and facts.spec.clip is not None,
+            "verdict": _verdict(assessment),
+            "reasons": list(assessment.reasons),
+            "biased": "weights" in assessment.estimator.needs and facts.spec.clip is not None,
             "behavior": _source_of_probabilities(facts.spec) if is_weighted else None,
         }
         if (baseline := self._baseline(scope, name)) is not None:
@@ -180,7 +180,7 @@ class _Family:
                 "value": gain.value,
                 "interval": gain.interval(alpha),
                 "joint_interval": gain.interval(self._level(self._joint_over_baseline, own)),
-                "verdict": _verdict(finding, baseline),
+                "verdict": _verdict(assessment, baseline),
                 "more_needed": _more_needed(gain, facts.episodes, alpha),
             }
         return entry
@@ -191,13 +191,13 @@ class _Family:
         The pairs' intervals hold together, so the leader's luck in being picked does not make it a winner.
         """
 
-        def trusted(name: str) -> dict[str, Finding]:
-            found = {target: own.findings[name] for target, own in targets.items() if name in own.findings}
-            return {target: finding for target, finding in found.items() if finding.trusted}
+        def trusted(name: str) -> dict[str, Assessment]:
+            found = {target: own.assessments[name] for target, own in targets.items() if name in own.assessments}
+            return {target: assessment for target, assessment in found.items() if assessment.trusted}
 
-        names = sorted({name for own in targets.values() for name in own.findings}, key=_preference)
+        names = sorted({name for own in targets.values() for name in own.assessments}, key=_preference)
         name = max(names, key=lambda name: len(trusted(name)))
-        ranked = {target: finding.estimate for target, finding in trusted(name).items()}
+        ranked = {target: assessment.estimate for target, assessment in trusted(name).items()}
         gaps = {(a, b): ranked[a].minus(ranked[b]) for a in ranked for b in ranked if a < b}
         alpha = self._level(self._joint(gaps.values()), next(iter(targets.values())))
         ties = {frozenset(pair) for pair, gap in gaps.items() if not gap.excludes_zero(alpha)}
@@ -229,8 +229,8 @@ def _preference(name: str) -> tuple[int, str]:
     return PREFERENCE.index(name) if name in PREFERENCE else len(PREFERENCE), name
 
 
-def _verdict(*findings: Finding) -> str:
-    return "trusted" if all(finding.trusted for finding in findings) else "unreliable"
+def _verdict(*assessments: Assessment) -> str:
+    return "trusted" if all(assessment.trusted for assessment in assessments) else "unreliable"
 
 
 def _more_needed(gain: Replicates, episodes: int, alpha: float) -> int | None:

@@ -57,9 +57,7 @@ def score_target(batch: Batch, target: Target, spec: EstimateSpec) -> Scores:
         return _from_actions(batch, target)
     if target.policy is None:
         return Scores(log_prob=None, probs=np.ones((batch.steps + len(batch), 1)), draws=None)
-    for name in ("action", *columns_to_score(target.policy, batch.spaces)):
-        if name in ("action", "obs"):
-            require_values(batch, name, "the target cannot be scored without it")
+    require_scorable(batch, target.policy)
     scoring = _Scoring(batch, target.policy, spec)
     for rows, distribution in score(target.policy, batch):
         scoring.add_steps(rows, distribution)
@@ -67,6 +65,12 @@ def score_target(batch: Batch, target: Target, spec: EstimateSpec) -> Scores:
         for episodes, distribution in score(target.policy, batch, final=True):
             scoring.add_finals(episodes, distribution)
     return scoring.scores()
+
+
+def require_scorable(batch: Batch, policy: PolicySpec) -> None:
+    for name in ("action", *columns_to_score(policy, batch.spaces)):
+        if name in ("action", "obs"):
+            require_values(batch, name, "the target cannot be scored without it")
 
 
 class _Scoring:

@@ -48,7 +48,7 @@ class World:
 
     Attributes:
         answer: What `step` last returned.
-        stays: For each agent's episode within it, the agent, that episode's number and its first tick.
+        agent_episodes: For each agent's episode within it, the agent, that episode's number and its first tick.
     """
 
     slot: int
@@ -57,7 +57,7 @@ class World:
     lives: dict[Any, _Life] = field(default_factory=dict)
     actions: dict[Any, Any] = field(default_factory=dict)
     answer: Sequence[Mapping[Any, Any]] = ()
-    stays: list[tuple["_Agent", int, int]] = field(default_factory=list)
+    agent_episodes: list[tuple["_Agent", int, int]] = field(default_factory=list)
 
 
 class _Agent:
@@ -139,7 +139,7 @@ class AgentLoop:
         agent = self.agents[name]
         life = world.lives[name] = _Life(len(agent.joined), obs, info)
         agent.joined.append(world.episode)
-        world.stays.append((agent, life.number, world.tick))
+        world.agent_episodes.append((agent, life.number, world.tick))
         if info:
             agent.buffer.episodes.add_values("reset_info", np.array([life.number]), [info])
 
@@ -233,7 +233,7 @@ class AgentLoop:
         """Reporters belong to the environment, so every agent's episode gets all that they said."""
         reporters = self.simulators[world.slot].reporters
         record = reporters.stop_recording()
-        for agent, number, first_tick in world.stays:
+        for agent, number, first_tick in world.agent_episodes:
             agent.reports.add(number, reporters, record, first_step=first_tick)
 
     def _leave(self, world: World, name: Any, last: Any, terminated: bool, truncated: bool) -> None:
@@ -248,7 +248,7 @@ class AgentLoop:
         joined = np.array(agent.joined)
         if len(np.unique(joined)) < len(joined):
             self.warnings["rejoined"] = (
-                "some agents left and came back. Each stay counts as an episode, and stays within one of the "
+                "some agents left and came back. Each visit counts as an episode, and those within one of the "
                 "environment's episodes are not independent, so intervals may be too narrow."
             )
         origins = {"env_episode": joined + self.episodes.start, "seed": np.array(self.seeds, np.uint64)[joined]}

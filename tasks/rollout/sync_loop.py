@@ -89,7 +89,7 @@ class _Loop:
     Attributes:
         attempt: Is told of each episode that begins, if they run one at a time.
         failures: None unless they are to be recorded.
-        unborn: The slots whose episode failed in its reset, and has yet to be stored.
+        failed_resets: The slots whose episode failed in its reset, and has yet to be stored.
     """
 
     def __init__(self, recipe: Recipe, episodes: range, simulators: list[Simulator], attempt: Attempt | None) -> None:
@@ -113,7 +113,7 @@ class _Loop:
         self.slots, self.episode, self.time = (np.zeros(0, np.int64) for _ in range(3))
         self.started = 0
         self.failures = Failures(episodes, self.seeds) if recipe.records_errors else None
-        self.unborn: list[int] = []
+        self.failed_resets: list[int] = []
         self.obs: dict[str, Array] = {}
         self.infos: list[Any] = []
 
@@ -122,8 +122,8 @@ class _Loop:
             while self.started < len(self.episodes):
                 self._start_wave()
                 while len(self.slots):
-                    if self.unborn:
-                        self._store_unborn()
+                    if self.failed_resets:
+                        self._store_failed_resets()
                     else:
                         self._step()
         self.actor.forget()
@@ -223,9 +223,9 @@ class _Loop:
         self.turn = None
         return results, failed
 
-    def _store_unborn(self) -> None:
+    def _store_failed_resets(self) -> None:
         """A stored episode has at least one step, so one that never began gets a step of zeros."""
-        rows, self.unborn = np.flatnonzero(np.isin(self.slots, self.unborn)), []
+        rows, self.failed_resets = np.flatnonzero(np.isin(self.slots, self.failed_resets)), []
         columns = zeros(self.spaces["obs"], "obs", len(rows)) | zeros(self.spaces["action"], "action", len(rows))
         columns |= {name: np.zeros(len(rows)) for name in ["reward", *(["raw_reward"] if self.is_wrapped else [])]}
         self.buffer.add_step(self.episode[rows], self.time[rows], columns)
@@ -313,7 +313,7 @@ class _Loop:
 
     def _give_up(self, slot: int) -> tuple[Any, Any]:
         """What stands in for the answer of a reset that failed."""
-        self.unborn.append(slot)
+        self.failed_resets.append(slot)
         return one_value(self.spaces["obs"], zeros(self.spaces["obs"], "obs", 1), 0), {}
 
     def _announce_starts(self, slots: list[int], episodes: list[int], results: Sequence[Any]) -> None:

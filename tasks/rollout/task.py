@@ -22,8 +22,8 @@ from .checks import try_recipe
 from .costs import ACTING_CLOCK, Costs, timing_full_collections
 from .loops import Rollout, choose_loop
 from .recipe import Recipe
-from .spot_check.findings import Finding
-from .spot_check.sample import Allowance, Sample, StoredShard
+from .spot_check.discrepancy import Discrepancy
+from .spot_check.sample import Budget, Excerpts, StoredShard
 from .spot_check.sides import SIDES
 
 # Two Python loops on two threads only slow each other down, and would share any global state.
@@ -139,15 +139,15 @@ def check_recipe(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int) -
 
 
 def spot_check(
-    store: Store, recipe: Recipe, shards: Sequence[StoredShard], allowance: Allowance, skipped: Sequence[str]
-) -> dict[str, Finding]:
+    store: Store, recipe: Recipe, shards: Sequence[StoredShard], budget: Budget, skipped: Sequence[str]
+) -> dict[str, Discrepancy]:
     """For each side that is not `skipped`, how it no longer gives what is stored, if it does not."""
-    sample = Sample.read(store, shards, allowance)
+    sample = Excerpts.read(store, shards, budget)
     if not sample.excerpts:
         raise RunError("those that were picked for the check had all failed.")
     with _SIMULATING, timed():
-        findings = {side: check(recipe, sample) for side, check in SIDES.items() if side not in skipped}
-    return {side: finding for side, finding in findings.items() if finding is not None}
+        discrepancies = {side: check(recipe, sample) for side, check in SIDES.items() if side not in skipped}
+    return {side: discrepancy for side, discrepancy in discrepancies.items() if discrepancy is not None}
 
 
 def _global_generators() -> object:

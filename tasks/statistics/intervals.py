@@ -13,7 +13,7 @@ Reach: TypeAlias = tuple[Any, Any]  # Below the estimate, and above it.
 
 # A sample understates its own skew, most of all when it lacks the tail. So the first Cornish-Fisher term is
 # multiplied by this, which was chosen by simulation.
-SKEW_ALLOWANCE = 3.0
+SKEW_FACTOR = 3.0
 POWER = 0.8
 _TIGHTEST_AT = 800  # The number of episodes at which an anytime interval is least wider than a fixed one.
 
@@ -33,7 +33,7 @@ def _ratio(top: Any, bottom: Any) -> Any:
 def skewed_reach(squares: Any, cubes: Any, freedom: float, alpha: float) -> Reach:
     """Student's interval, with the end on the side of the long tail moved outward."""
     half_width = critical(alpha, freedom) * np.sqrt(squares)
-    lean = SKEW_ALLOWANCE * _ratio(cubes, squares) * (2 * critical(alpha) ** 2 + 1) / 6
+    lean = SKEW_FACTOR * _ratio(cubes, squares) * (2 * critical(alpha) ** 2 + 1) / 6
     return half_width + np.maximum(-lean, 0), half_width + np.maximum(lean, 0)
 
 

@@ -17,7 +17,7 @@ STOPPED = "stopped"  # The key of a stopped dataset's note.
 
 # Stopping at a narrow interval favours the samples that understate the spread. So such an interval uses only this
 # share of its `alpha`, which was chosen by simulation.
-WIDTH_ALLOWANCE = 0.6
+WIDTH_ALPHA_SHARE = 0.6
 
 _NODES = 128
 
@@ -55,7 +55,7 @@ def allowing_for_looks(notes: Mapping[str, Any], alpha: float) -> float:
     if (stopped := notes.get(STOPPED)) is None:
         return alpha
     if stopped["until"] == "half_width":
-        return alpha * WIDTH_ALLOWANCE
+        return alpha * WIDTH_ALPHA_SHARE
     return Looks(stopped["most"], stopped["anytime"]).alpha_at(stopped["episodes"], alpha)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...storage.batch import Floats
 from .intervals import bounded_reach, critical, skewed_reach
-from .looks import FIRST_LOOK, WIDTH_ALLOWANCE, Looks
+from .looks import FIRST_LOOK, WIDTH_ALPHA_SHARE, Looks
 from .moments import Moments
 
 Interval: TypeAlias = tuple[float, float]
@@ -131,7 +131,7 @@ class Precision(Rule):
     def __init__(
         self, most: Mapping[str, int], half_width: float, *, alpha: float = 0.05, limits: Interval | None = None
     ) -> None:
-        super().__init__({name: Looks(count) for name, count in most.items()}, alpha * WIDTH_ALLOWANCE, limits)
+        super().__init__({name: Looks(count) for name, count in most.items()}, alpha * WIDTH_ALPHA_SHARE, limits)
         self._half_width = half_width
 
     def _judge(self, values: Mapping[str, Floats]) -> None:

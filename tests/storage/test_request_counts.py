@@ -36,18 +36,16 @@ def remote(monkeypatch):
         yield f"s3://bucket/{uuid.uuid4().hex}", requests
 
 
-def test_an_idle_round_lists_each_folder_once_and_reads_each_document_once(remote, monkeypatch):
+def test_an_idle_round_lists_each_folder_once_and_reads_each_document_once(remote):
     url, requests = remote
     job = {"store": url, "datasets": {f"d{seed}": CARTPOLE | {"seed": seed} for seed in range(8)}}
     expected = rb.run(job)["datasets"]
-    plans, batches, read_ahead = len(Store(url).objects.list("plans")), [], RunStore._read_ahead
-    monkeypatch.setattr(RunStore, "_read_ahead", lambda *given: batches.append(given) or read_ahead(*given))
+    plans = len(Store(url).objects.list("plans"))
     requests.clear()
     assert rb.run(job)["datasets"] == expected
     counts = Counter(requests)
     assert [counts["LIST", folder] for folder in ("shards", "datasets", "plans", "damaged")] == [1, 1, 1, 1]
     assert [counts["GET", folder] for folder in ("shards", "datasets", "plans", "derived")] == [0, 8, plans, 8]
-    assert len(batches) <= 4  # Round trips for all 24 documents, in whatever order they are fetched.
 
 
 def test_a_new_metric_reads_each_small_shard_in_one_request(remote):

@@ -136,7 +136,7 @@ class Threads:
         outcomes: dict[str, Done] = {}
         # Rollouts get one thread. Writing one shard beside the next one's loop loses more to the GIL than it
         # gains, and each thread that has held a shard keeps that much memory from the system.
-        pool, lane = _Daemons(self._threads), _Daemons(1)
+        pool, rollout_thread = _Daemons(self._threads), _Daemons(1)
         stalls = _StallWatch(self._note)
 
         def on_heartbeat(work: Work, episodes: int, steps: int) -> None:
@@ -151,11 +151,11 @@ class Threads:
                 return noting_failure(work, perform(work, *inputs, retries=needs.retries))
 
         def simulate(work: Work, *inputs: Done) -> Done:
-            def in_lane() -> Done:
-                done: Done = lane.submit(on_this_thread, work, *inputs).result()
+            def in_rollout_thread() -> Done:
+                done: Done = rollout_thread.submit(on_this_thread, work, *inputs).result()
                 return done
 
-            return noting_failure(work, self.workers.run(work, in_lane, in_worker))
+            return noting_failure(work, self.workers.run(work, in_rollout_thread, in_worker))
 
         def in_worker(worker: LocalWorker, work: Work) -> Done:
             with stalls.task(work.label):
@@ -179,7 +179,7 @@ class Threads:
                 results = get_async(pool.submit, self._threads, graph, wanted, chunksize=1, callbacks=order)
             finally:
                 interrupted.set()
-                lane.abandon()  # First, since the pool's threads wait for it.
+                rollout_thread.abandon()  # First, since the pool's threads wait for it.
                 pool.abandon()
         return outcomes | {key: done for key, done in zip(cancellations.roots, results, strict=True) if not done.error}
 

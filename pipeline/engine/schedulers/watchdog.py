@@ -18,14 +18,14 @@ from . import reaper
 from .waiting import Unchanged, in_background
 
 _FRAMES = 4
-_LAST_WORDS_SECONDS = 5.0
+_ON_HANG_SECONDS = 5.0
 
 
 class Watchdog:
-    """`last_words` is given a description of the hang, just before the process exits."""
+    """`on_hang` is given a description of the hang, just before the process exits."""
 
-    def __init__(self, seconds: float, last_words: Callable[[str], None]) -> None:
-        self._seconds, self._last_words = seconds, last_words
+    def __init__(self, seconds: float, on_hang: Callable[[str], None]) -> None:
+        self._seconds, self._on_hang = seconds, on_hang
         self._heartbeats = 0
 
     def feed(self) -> None:
@@ -62,8 +62,8 @@ class Watchdog:
     def _end(self, stack: str) -> None:
         words = f"the simulator hung: it made no step within the timeout of {self._seconds:g} s. It was here:\n{stack}"
         try:
-            _set_deadline(_LAST_WORDS_SECONDS + 1)
-            in_background(lambda: self._last_words(words)).result(_LAST_WORDS_SECONDS)
+            _set_deadline(_ON_HANG_SECONDS + 1)
+            in_background(lambda: self._on_hang(words)).result(_ON_HANG_SECONDS)
         finally:
             reaper.kill_tree(psutil.Process())
             os._exit(1)

@@ -42,11 +42,11 @@ def run_task(
     mark_task_thread()
     worker = get_worker()
     slot, timeout = WorkerSlot(worker, context.status_key), context.needs.timeout
-    earlier_attempts, last_words = slot.crashes(key), _LastWords(slot, key, label, timeout)
+    earlier_attempts, crash_note = slot.crashes(key), _CrashNote(slot, key, label, timeout)
     crashes = [task.crash_message for task in earlier_attempts if task.expendable is None]
     lost = {task.expendable: task.crash_message for task in earlier_attempts if task.expendable is not None}
-    attempt = Attempt(0 < len(crashes) == context.needs.retries, lost, last_words.move_to)
-    last_words.move_to(Whereabouts())
+    attempt = Attempt(0 < len(crashes) == context.needs.retries, lost, crash_note.move_to)
+    crash_note.move_to(Whereabouts())
     try:
         try:
             check_worker(context.preflight)
@@ -58,7 +58,7 @@ def run_task(
         with ExitStack() as exits:
             heartbeats = _Heartbeats(slot, worker.state.tasks.get(thread_state.key))
             if timeout is not None:
-                heartbeats.watchdog = Watchdog(timeout, last_words.say)
+                heartbeats.watchdog = Watchdog(timeout, crash_note.say)
                 exits.enter_context(guarded_by(heartbeats.watchdog.watching))
             exits.enter_context(listening(heartbeats))
             exits.enter_context(attempting(attempt))
@@ -84,7 +84,7 @@ def _stop_profiler(worker: Any) -> None:
         worker.loop.add_callback(sampling.stop)
 
 
-class _LastWords:
+class _CrashNote:
     """Keeps on the scheduler what is to be said if this attempt never ends."""
 
     def __init__(self, slot: WorkerSlot, key: str, label: str, timeout: float | None) -> None:

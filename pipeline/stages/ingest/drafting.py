@@ -62,12 +62,9 @@ class Drafting:
     store: Store
     scratch: Store
 
-    def draft(self, before: Ledger | None, numbers: Mapping[str, int]) -> Plan[Draft]:
-        """Read what has changed since the import that left `before`, and stitch the episodes that it touches.
-
-        The files and folders in `numbers` keep theirs.
-        """
-        digests, numbers = self.logs.digests, self._numbered(numbers)
+    def draft(self, before: Ledger | None) -> Plan[Draft]:
+        """Read what has changed since the import that left `before`, and stitch the episodes that it touches."""
+        digests, numbers = self.logs.digests, self._numbered(before.numbers if before else {})
         known = {name: seen.digest for name, seen in before.files.items()} if before else {}
         kept = [name for name in digests if known.get(name) == digests[name]]
         added = [name for name in digests if known.get(name) != digests[name]]
@@ -91,7 +88,7 @@ class Drafting:
             standing = stale.entries
 
         merged = yield from self._check_rewards(reads, ledger)
-        lineage = content_key(self.key, numbers, None if stale is None else Ledger.key(self.earlier, edition=None))
+        lineage = content_key(self.key, numbers, None if stale is None else Ledger.key(self.earlier))
         made, fault = yield from self._stitch(reads, merged, ledger, lineage)
         if not made and not any(standing.values()):
             cause = f"all were skipped as bad. One fault found: {fault}" if fault else "no row has a step."
@@ -110,9 +107,7 @@ class Drafting:
     def _find_stale(self, before: Ledger, now: Ledger, added: Sequence[str]) -> Plan[Stale | None]:
         """What stands of the earlier import. None if nothing does, as when a column's type has changed."""
         for agent in before.merged.keys() & now.merged.keys():
-            stored = self.earlier[agent].layout.columns if agent in self.earlier else {}
-            has_times_as_text = any(name in stored and stored[name].is_text for name in now.merged[agent].times)
-            if has_times_as_text or not now.merged[agent].extends(before.merged[agent]):
+            if not now.merged[agent].extends(before.merged[agent]):
                 return None
         digests = self.logs.digests
         gone = {name: seen.digest for name, seen in before.files.items() if digests.get(name) != seen.digest}

@@ -14,9 +14,8 @@ from ....storage.manifest import Manifest
 from ....storage.store import Store
 from .log_files import Seen
 
-# Raised when the same files and settings could give other episodes or doubts. An import of an earlier edition
-# is then read once more, and stands only if it comes out the same.
-EDITION = 3
+# Raised when the same files and settings could give other episodes or doubts. Older imports are then read again.
+REVISION = 4
 
 
 @dataclass
@@ -41,9 +40,9 @@ class Ledger:
     fault: str = ""
 
     @staticmethod
-    def key(manifests: Mapping[str, Manifest], edition: int | None = EDITION) -> str:
+    def key(manifests: Mapping[str, Manifest]) -> str:
         listed = {a: [m.recipe["key"], [(e.key, e.select) for e in m.entries]] for a, m in manifests.items()}
-        return content_key("ledger", listed, *([] if edition is None else [edition]))
+        return content_key("ledger", listed, REVISION)
 
     @staticmethod
     def load(store: Store, manifests: Mapping[str, Manifest]) -> "Ledger | None":
@@ -62,14 +61,6 @@ class Ledger:
         schemas = {name: forms[place] for name, place in zip(data["names"], data["form_of"], strict=True)}
         files = dict(zip(data["names"], map(Seen, data["digests"], data["stamps"]), strict=True))
         return Ledger(data["numbers"], schemas, files, data["newest"], noted=data["noted"], fault=data["fault"])
-
-    @staticmethod
-    def first_edition_numbers(store: Store, manifests: Mapping[str, Manifest]) -> dict[str, int]:
-        """The numbers that Rollbook 0.1.0 gave the files, if its ledger is still there."""
-        try:
-            return dict(cache.load(store, Ledger.key(manifests, edition=None))["numbers"])
-        except KeyError:
-            return {}
 
     @staticmethod
     def discard(store: Store, manifests: Mapping[str, Manifest], *, keep: Mapping[str, Manifest]) -> None:

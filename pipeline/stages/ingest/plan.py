@@ -1,7 +1,6 @@
 """Datasets imported from logs: which earlier import still holds, and how a new one is published."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,12 +26,11 @@ from ...engine.records import describe
 from ...engine.session import Session
 from ...job.datasets import DatasetSection
 from .drafting import Draft, Drafting, own_work
-from .ledger import EDITION, Ledger
+from .ledger import REVISION, Ledger
 from .log_files import Location, Logs, find_logs, paths_at
 from .manifests import dataset_manifest, joined_layout, summary
 from .scratch import Scratch
 
-_REVISION = 1  # It is part of every stored import's key. To correct what files import to, raise `EDITION`.
 _LISTED_FILES = 64  # A manifest names the last of its files, and the ledger all.
 
 
@@ -74,11 +72,12 @@ class Import:
         if same is not None and same is not self._earlier:
             self._earlier, before = same, Ledger.load(store, same)
         is_whole = self._earlier_is_whole()
-        is_outdated = is_whole and before is None and _recipe(self._earlier).get("edition") != EDITION
-        if is_whole and same is not None and not is_outdated:
+        if is_whole and _recipe(self._earlier).get("revision") != REVISION:
+            self.session.note(f"{self.name}: its logs are read again, since this Rollbook reads or checks them anew.")
+        elif is_whole and same is not None:
             return
         self._warn_of_lost_files(before)
-        self._recipe = describe(self.section) | {"key": key, "settings": self._settings_key, "edition": EDITION}
+        self._recipe = describe(self.section) | {"key": key, "settings": self._settings_key, "revision": REVISION}
         self._recipe |= {"files": dict(list(logs.digests.items())[-_LISTED_FILES:]), "file_count": len(logs.digests)}
         drafting = Drafting(
             self.name,
@@ -93,36 +92,11 @@ class Import:
             self._scratch.store,
         )
         try:
-            if is_outdated:
-                before = yield from self._check_outdated(drafting)
-            if self._draft is None:
-                # A late reward may belong to any row, so with them all files are read.
-                before = before if is_whole and rewards is None else None
-                self._draft = yield from drafting.draft(before, before.numbers if before else {})
+            # A late reward may belong to any row, so with them all files are read.
+            self._draft = yield from drafting.draft(before if is_whole and rewards is None else None)
         except BaseException:
             self._scratch.discard()
             raise
-
-    def _check_outdated(self, drafting: Drafting) -> Plan[Ledger | None]:
-        """Read once more the files that an earlier edition imported. If they give the same episodes, its shards stand.
-
-        Gives their ledger in that case. If the log has no other files, this settles the draft too.
-        """
-        store, recipe = self.session.store, _recipe(self._earlier)
-        if any(drafting.logs.digests.get(name) != digest for name, digest in recipe["files"].items()):
-            return None
-        numbers = Ledger.first_edition_numbers(store, self._earlier)
-        logs = Logs({name: self._paths[name] for name in recipe["files"]}, self.session.resolver, drafting.logs.seen)
-        draft = yield from replace(drafting, logs=logs, key=recipe["key"]).draft(None, numbers)
-        fresh = self._manifests(_by_agent({}, draft.made), draft.ledger)
-        [is_same] = yield [own_work(imported_shards.hold_the_same, store, self._earlier, drafting.scratch, fresh)]
-        if drafting.key == recipe["key"]:
-            standing = {agent: manifest.entries for agent, manifest in self._earlier.items()}
-            self._draft = replace(draft, standing=standing, made=[]) if is_same else draft
-            self._recipe = recipe if is_same else self._recipe
-        elif is_same:
-            yield [own_work(tasks.publish_indexes, drafting.scratch, store, draft.indexes)]
-        return draft.ledger if is_same else None
 
     def _imported_names(self, before: Ledger | None) -> Mapping[str, object]:
         return before.files if before else _recipe(self._earlier)["files"] if self._earlier else {}
@@ -232,10 +206,10 @@ class Import:
 
 
 def _settings_key(settings: Settings, user_reader: Code | None, users_key: str | None) -> str:
-    """Stored imports are found by this key, so a setting that a job leaves out must not change it."""
+    """Stored imports are found by this key. No revision may change it, nor a setting that a job leaves out."""
     order_of_columns = list(map(str, settings.columns.values()))
     extra = users_key if user_reader is None else user_reader.key  # A reader's key holds the user's.
-    return content_key(_REVISION, settings.for_key(), order_of_columns, *([] if extra is None else [extra]))
+    return content_key(1, settings.for_key(), order_of_columns, *([] if extra is None else [extra]))
 
 
 def _recipe(manifests: Mapping[str, Manifest]) -> Mapping[str, Any]:

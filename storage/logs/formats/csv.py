@@ -18,17 +18,16 @@ from ..arrow import parse_text
 from ..arrow.convert import present, truth
 from ..ingest.roles import fold, header_names, is_index
 from ..source import Chunk, LogFile, Settings
+from ..text import open_text
 
 MAX_ROW_BYTES = 4 << 20
 Rows = list[tuple[int, list[str]]]
-_HEAD_BYTES, TITLE_ROWS = 1 << 20, 50
+_HEAD_CHARACTERS, TITLE_ROWS = 1 << 20, 50
 
 
 def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
-    with pa.input_stream(str(file.path)) as stream:
-        head = stream.read(_HEAD_BYTES).decode(settings.encoding, errors="replace").removeprefix("\ufeff")
-    if head.count("\0") > len(head) // 8:
-        raise InputError(f"{file.name} is not {settings.encoding} text. If it is UTF-16, set `encoding: utf-16`.")
+    with open_text(file, settings, errors="replace") as text:
+        head = text.read(_HEAD_CHARACTERS)
     if not head.strip():
         return
     delimiter, lines, header, sample = _find_header(head, settings)
@@ -116,7 +115,7 @@ def _decimal_mark(file: LogFile, delimiter: str, header: list[str], sample: Rows
 def _not_text(file: LogFile, settings: Settings, row: object) -> InputError:
     return InputError(
         f"{file.name}, row {row}: this is not {settings.encoding} text. Save the file as UTF-8, "
-        "or name its encoding, as in `encoding: cp1252`."
+        "or name its encoding, as in `encoding: cp1252` or `encoding: utf-16`."
     )
 
 
@@ -128,7 +127,7 @@ def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], Ro
     wanted = header_names(settings)
     best: tuple[tuple[bool, int], tuple[str, int, list[str], Rows]] | None = None
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(head, newline=None), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
         rows = []
         try:
             for row in islice(reader, 4 * TITLE_ROWS):

@@ -14,6 +14,7 @@ from ...errors import InputError
 from ..arrow.convert import from_python, is_sparse
 from ..ingest.roles import is_probs
 from ..source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, Table
+from ..text import open_text
 from . import dsjson, rllib
 
 _SAMPLED_LINES = 1000
@@ -60,8 +61,7 @@ def _is_by_column(record: dict[str, Any]) -> bool:
 
 def _blocks(file: LogFile, settings: Settings) -> Iterator[tuple[list[int], list[str]]]:
     """The lines that are not blank, with their numbers."""
-    encoding = "utf-8-sig" if settings.encoding == "utf-8" else settings.encoding
-    with io.TextIOWrapper(pa.input_stream(str(file.path)), encoding, newline=None) as stream:
+    with open_text(file, settings) as stream:
         count = 0
         while block := stream.read(CHUNK_BYTES):
             block += (rest := stream.readline(MAX_ITEM_BYTES))

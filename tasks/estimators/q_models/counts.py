@@ -32,22 +32,22 @@ def move_keys(data: Transitions) -> Words:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class KeyedSums:
     """Distinct rows of `keys`, each with the `sums` of the rows that had it, in an order that the keys decide."""
 
     keys: Words
     sums: Floats
 
     @staticmethod
-    def of(keys: Words, sums: Floats) -> "Table":
+    def of(keys: Words, sums: Floats) -> "KeyedSums":
         from scipy.sparse import csc_array
 
         _, first, which = np.unique(row_hashes(keys), return_index=True, return_inverse=True)
         adder = csc_array((np.ones(len(keys)), which, np.arange(len(keys) + 1)), shape=(len(first), len(keys)))
-        return Table(keys[first], adder @ sums)
+        return KeyedSums(keys[first], adder @ sums)
 
-    def merge(self, other: "Table") -> "Table":
-        return Table.of(np.concatenate([self.keys, other.keys]), np.concatenate([self.sums, other.sums]))
+    def merge(self, other: "KeyedSums") -> "KeyedSums":
+        return KeyedSums.of(np.concatenate([self.keys, other.keys]), np.concatenate([self.sums, other.sums]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +60,8 @@ class Counts:
         policy: Keyed by state. Sums are the visits, Σ p², and the target's probabilities p.
     """
 
-    moves: Table
-    policy: Table
+    moves: KeyedSums
+    policy: KeyedSums
 
 
 def count(stream: Iterable[Transitions], sampling_weight: str | None = None) -> Counts:
@@ -85,4 +85,4 @@ def _count(data: Transitions, sampling_weight: str | None) -> Counts:
     moves = np.column_stack([ones, reward, np.abs(reward), reward**2, starts, sizes])
     policy = np.column_stack([ones, np.einsum("sa,sa->s", probs, probs), probs])
     halves = data.half[: batch.steps].astype(np.uint64)
-    return Counts(Table.of(np.column_stack([halves, keys]), moves), Table.of(keys[:, :1], policy))
+    return Counts(KeyedSums.of(np.column_stack([halves, keys]), moves), KeyedSums.of(keys[:, :1], policy))

@@ -21,8 +21,8 @@ from ..recipe import Recipe
 from ..replay import Mismatch, applied_actions, check_same_spaces, compare, replay_episode
 from ..sync_loop import TIME_LIMIT
 from ..vector_loop import native_seed, native_width
-from .findings import Finding
-from .sample import Excerpt, Sample, read_episodes
+from .discrepancy import Discrepancy
+from .sample import Excerpt, Excerpts, read_episodes
 from .turns import replay_turns
 
 _ABSOLUTE, _RELATIVE = 1e-9, 1e-6
@@ -53,7 +53,7 @@ class _Replays:
     run: Callable[[Sequence[Replay]], Iterator[str | None]]
 
 
-def check_environment(recipe: Recipe, sample: Sample) -> Finding | None:
+def check_environment(recipe: Recipe, sample: Excerpts) -> Discrepancy | None:
     """One instance replays the episodes in another order than they were made in, so any state that it carries shows."""
     plan = _native_replays(recipe, sample) if recipe.native else _plain_replays(recipe, sample)
     differences = list(plan.run(plan.replays))
@@ -67,7 +67,7 @@ def check_environment(recipe: Recipe, sample: Sample) -> Finding | None:
         cause, remedy = f"{_WANDERS[0]}, or carries state from one episode into the next", _WANDERS[1]
     if recipe.callbacks is not None:
         remedy += " Callbacks do not run in a replay, so one that changes the environment has this effect too."
-    return Finding(differences[-1], cause, remedy)
+    return Discrepancy(differences[-1], cause, remedy)
 
 
 def _attempt(replay: Replay, simulator: Any) -> str | None:
@@ -77,7 +77,7 @@ def _attempt(replay: Replay, simulator: Any) -> str | None:
         return str(error).rstrip(".")
 
 
-def _plain_replays(recipe: Recipe, sample: Sample) -> _Replays:
+def _plain_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
     spec = recipe.environment
     has_agents = "" not in sample.excerpts[0].groups
     is_fresh = not spec.borrowed and (spec.fresh is not False if has_agents else spec.fresh)
@@ -136,15 +136,15 @@ def _stored_raw_rewards(batch: Batch) -> Array:
 
 
 def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
-    stays = {agent: batch.select(batch.index == number) for agent, batch in excerpt.groups.items()}
-    stays = {agent: batch for agent, batch in stays.items() if len(batch)}
-    rows = {agent: {tick: row for row, tick in enumerate(batch["tick"].tolist())} for agent, batch in stays.items()}
+    by_agent = {agent: batch.select(batch.index == number) for agent, batch in excerpt.groups.items()}
+    by_agent = {agent: batch for agent, batch in by_agent.items() if len(batch)}
+    rows = {agent: {tick: row for row, tick in enumerate(batch["tick"].tolist())} for agent, batch in by_agent.items()}
     env, ticks = simulator.env, max(map(max, rows.values())) + 1
     simulator.reporters.reset_episode()
     with simulator.reporters.running():
-        answer = recipe.reset(env, int(next(iter(stays.values()))["seed"][0]))
+        answer = recipe.reset(env, int(next(iter(by_agent.values()))["seed"][0]))
         if simulator.takes_turns:
-            difference = replay_turns(env, stays, excerpt.steps[number] * len(stays), _ABSOLUTE, _RELATIVE)
+            difference = replay_turns(env, by_agent, excerpt.steps[number] * len(by_agent), _ABSOLUTE, _RELATIVE)
             return difference and f"in episode {number}, {difference}"
         obs, _ = answer
         for tick in range(min(ticks, excerpt.steps[number])):
@@ -152,9 +152,9 @@ def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Sim
             acting = {agent: own[tick] for agent, own in rows.items() if tick in own}
             if absent := sorted(acting.keys() - present.keys()):
                 return f"in episode {number}, agent {absent[0]} is no longer there at tick {tick}"
-            seen = {agent: stack(stays[agent].spaces["obs"], "obs", [obs[present[agent]]]) for agent in acting}
+            seen = {agent: stack(by_agent[agent].spaces["obs"], "obs", [obs[present[agent]]]) for agent in acting}
             actions = {
-                name: unstack(applied_actions(stays[agent], np.array([acting[agent]])))[0]
+                name: unstack(applied_actions(by_agent[agent], np.array([acting[agent]])))[0]
                 for agent, name in present.items()
                 if agent in acting
             }
@@ -162,7 +162,7 @@ def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Sim
             heartbeat()
             for agent, row in acting.items():
                 values = seen[agent] | {"reward": rewards[present[agent]]}
-                if mismatch := _first_mismatch(tick, stays[agent], row, values):
+                if mismatch := _first_mismatch(tick, by_agent[agent], row, values):
                     return f"for agent {agent} in episode {number}, {mismatch}"
     return None
 
@@ -172,13 +172,13 @@ def _first_mismatch(step: int, batch: Batch, rows: Any, values: dict[str, Any]) 
     return next(filter(None, found), None)
 
 
-def _native_replays(recipe: Recipe, sample: Sample) -> _Replays:
+def _native_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
     """Slots share a generator, so only the first shard's opening can be replayed: all slots, until one ends."""
     shard = sample.first_shard
     width = native_width(recipe, shard.episodes)
     whole = shard if len(shard.taken) >= width else shard.whole(sample.store)
     batch = read_episodes(sample.store, whole, shard.episodes[:width])[""]
-    steps = min(int(batch.length.min()), max(sample.allowance.steps // width, 100))
+    steps = min(int(batch.length.min()), max(sample.budget.steps // width, 100))
 
     def run(replays: Sequence[Replay]) -> Iterator[str | None]:
         with unheard_reports(""), closing(NativeSimulator(recipe.environment, width)) as simulator:

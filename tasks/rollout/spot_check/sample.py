@@ -16,16 +16,16 @@ _OPENING_STEPS = 8
 
 
 @dataclass(frozen=True)
-class Allowance:
+class Budget:
     """How much a check may replay. The defaults are for episodes whose speed is not known."""
 
     episodes: int = 12
     steps: int = 1000
 
     @staticmethod
-    def within(episodes: float, steps: float) -> "Allowance":
+    def within(episodes: float, steps: float) -> "Budget":
         """The nearest to these numbers that is worth a check, and no more than one needs."""
-        return Allowance(
+        return Budget(
             int(min(max(episodes, _FEWEST_EPISODES), _MOST_EPISODES)), int(min(max(steps, _FEWEST_STEPS), _MOST_STEPS))
         )
 
@@ -63,22 +63,22 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Excerpts:
     """The end of the last shard, which ran on instances that had run before, and the start of the first shard."""
 
     store: Store
     first_shard: StoredShard
     excerpts: Sequence[Excerpt]
-    allowance: Allowance
+    budget: Budget
 
     @staticmethod
-    def read(store: Store, shards: Sequence[StoredShard], allowance: Allowance) -> "Sample":
+    def read(store: Store, shards: Sequence[StoredShard], budget: Budget) -> "Excerpts":
         first, last = _described(store, shards[0]), _described(store, shards[-1])
-        late = last.taken[-((allowance.episodes + 1) // 2) :]
-        early = range(first.taken.start, min(first.taken.stop, late.start))[: allowance.episodes - len(late)]
+        late = last.taken[-((budget.episodes + 1) // 2) :]
+        early = range(first.taken.start, min(first.taken.stop, late.start))[: budget.episodes - len(late)]
         if last.key != first.key:  # A small first shard leaves more to the last.
-            late = last.taken[-(allowance.episodes - len(early)) :]
-        excerpts, spare = [], allowance.steps - _OPENING_STEPS * (len(late) + len(early))
+            late = last.taken[-(budget.episodes - len(early)) :]
+        excerpts, spare = [], budget.steps - _OPENING_STEPS * (len(late) + len(early))
         for shard, episodes in ((last, late), (first, early)):
             groups, steps = _without_failed(read_episodes(store, shard, episodes)), {}
             if not groups:
@@ -90,7 +90,7 @@ class Sample:
                 steps[episode] = _OPENING_STEPS + max(spare, 0) // agents
                 spare -= max(int(sum(lengths)) - _OPENING_STEPS, 0)
             excerpts.append(Excerpt(groups, steps, next(iter(_entries(shard).values())).layout.notes))
-        return Sample(store, first, excerpts, allowance)
+        return Excerpts(store, first, excerpts, budget)
 
 
 def read_episodes(store: Store, shard: StoredShard, episodes: range) -> dict[str, Batch]:

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 
 from ..recipe import Recipe
+from .discrepancy import ENVIRONMENT, POLICY, Discrepancy
 from .environment import check_environment
-from .findings import ENVIRONMENT, POLICY, Finding
 from .policy import check_policies
-from .sample import Sample
+from .sample import Excerpts
 
-SIDES: dict[str, Callable[[Recipe, Sample], Finding | None]] = {ENVIRONMENT: check_environment, POLICY: check_policies}
+SIDES: dict[str, Callable[[Recipe, Excerpts], Discrepancy | None]] = {
+    ENVIRONMENT: check_environment,
+    POLICY: check_policies,
+}

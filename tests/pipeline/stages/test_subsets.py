@@ -7,7 +7,7 @@ import pytest
 import rollbook as rb
 from rollbook.storage.batch import Batch
 from rollbook.storage.shard import as_ranges, expand_ranges
-from rollbook.tasks.batches.text import with_text
+from rollbook.tasks.connectors.selection import _with_text
 
 RETURN = "PERFORMANCE/return_mean"
 
@@ -170,12 +170,8 @@ def test_ranges_give_back_their_places():
         lambda b: np.isin(b["info.c"], ["US", "DE"]),
         lambda b: [country in {"US"} for country in b["info.c"]],
         lambda b: [country.startswith("U") for country in b["info.c"].tolist()],
-        lambda b: b["info.c"].astype(str) == "US",
-        lambda b: b["info.c"] == b.labels["info.c"].index("US"),
-        lambda b: np.array(b.labels["info.c"])[b["info.c"]] == "US",
-        lambda b: [b.labels["info.c"][code] == "US" for code in b["info.c"]],
     ],
 )
-def test_filters_get_text_and_can_still_use_codes(is_us):
+def test_filters_get_text(is_us):
     batch = Batch({"length": np.ones(3, int), "info.c": np.array([1, 0, 1], np.int32)}, {"info.c": ("FR", "US")})
-    assert list(is_us(with_text(batch))) == [True, False, True]
+    assert list(is_us(_with_text(batch))) == [True, False, True]

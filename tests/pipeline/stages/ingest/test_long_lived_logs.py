@@ -1,4 +1,4 @@
-"""Small shards are merged as a log grows, and what an earlier edition imported stands only if it is right."""
+"""Small shards are merged as a log grows, and what an earlier revision imported is read again."""
 
 import shutil
 from pathlib import Path
@@ -42,16 +42,17 @@ def test_an_import_of_the_release_is_read_once_more_and_then_reused(folder, monk
     monkeypatch.chdir(released / "job")
     job = {"store": "../store", "datasets": {"logged": {"source": {"path": "log.csv"}}}}
     result = rb.run(job)
-    assert (result["work"]["import"], result["datasets"]["logged"]["version"]) == ({"computed": 0, "reused": 1}, 1)
+    assert result["datasets"]["logged"]["version"] == 2
+    assert [returns(rb.open_dataset("../store", "logged", version=version)) for version in (1, 2)] == [[3, 4]] * 2
     monkeypatch.setattr(reading, "read_rows", None)
     assert rb.run(job)["work"]["import"] == {"computed": 0, "reused": 1}
 
 
-def test_a_wrong_import_of_an_earlier_edition_is_replaced_and_still_opens(write, monkeypatch):
+def test_a_wrong_import_of_an_earlier_revision_is_replaced_and_still_opens(write, monkeypatch):
     write("log.csv", "mdp_id,action,reward\na,0,1\na,0,2\n")
     with monkeypatch.context() as earlier:
         earlier.setitem(roles.USUAL, "episode", "episode")
-        earlier.setattr(plan, "EDITION", None)
+        earlier.setattr(plan, "REVISION", None)
         earlier.setattr(plan.Ledger, "save", lambda *arguments: None)
         run_source("log.csv")
     assert run_source("log.csv")["work"]["import"] == {"computed": 1, "reused": 0}

@@ -6,7 +6,7 @@ ENVIRONMENT, POLICY = "environment", "policy"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Discrepancy:
     """One side does not give what is stored.
 
     Attributes:
