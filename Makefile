@@ -8,7 +8,7 @@ CORE_TESTS := tests/storage/logs/formats/test_array_logs.py tests/storage/logs/f
 	tests/storage/test_shards.py tests/storage/test_stored_formats.py tests/tasks/rollout/test_rollouts.py \
 	tests/pipeline/data/test_pandas_views.py tests/pipeline/job/test_job_schema.py tests/pipeline/run/test_demo.py \
 	tests/pipeline/stages/ingest/test_logs_in_and_out.py tests/pipeline/engine/test_cluster_file.py \
-	tests/pipeline/report/test_unusual_reports.py tests/pipeline/report/test_tensorboard_events.py
+	tests/pipeline/present/test_unusual_reports.py tests/pipeline/present/test_tensorboard_events.py
 
 .PHONY: demo test test-slow test-manual test-simulators test-newest test-lowest test-cluster lint docs bench
 

@@ -1,5 +1,7 @@
 from . import connectors as connectors
 from . import testing as testing
+from .pipeline.api.answers import Estimates as Estimates
+from .pipeline.api.answers import Result as Result
 from .pipeline.api.estimates import estimate as estimate
 from .pipeline.api.estimator_classes import DirectMethod as DirectMethod
 from .pipeline.api.estimator_classes import DoublyRobust as DoublyRobust
@@ -19,8 +21,6 @@ from .pipeline.api.reports import compare as compare
 from .pipeline.api.reports import replay as replay
 from .pipeline.api.reports import report as report
 from .pipeline.data.dataset import Dataset as Dataset
-from .pipeline.data.result import Estimates as Estimates
-from .pipeline.data.result import Result as Result
 from .storage.batch import Batch as Batch
 from .storage.errors import DamageError as DamageError
 from .storage.errors import InputError as InputError

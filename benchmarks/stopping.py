@@ -14,7 +14,10 @@ from harness import Row, report
 from scipy.special import ndtri
 
 from rollbook.tasks.statistics.looks import Looks
-from rollbook.tasks.statistics.stopping import BEATEN, TIED, Precision, Race, mean_interval
+from rollbook.tasks.statistics.stopping import BEATEN, TIED, Precision, Race
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
+from racing import play, sample
 
 STUDIES = int(sys.argv[1]) if sys.argv[1:] else 2000
 SEED = int(sys.argv[2]) if sys.argv[2:] else 2026
@@ -22,18 +25,9 @@ MOST = 500
 RATES = ((0.5, 0.6), (0.5, 0.7), (0.3, 0.6), (0.8, 0.9))
 
 
-def play(rule, values):
-    """Run a rule on [candidate, episode] values. Returns the episodes that each candidate used."""
-    used = {}
-    while wanted := rule.wanted():
-        used |= wanted
-        rule.look({name: values[name][:count] for name, count in wanted.items()})
-    return used
-
-
-def race(values, anytime=False, **options):
+def race(values, anytime=False, limits=None, **options):
     rule = Race(range(len(values)), Looks(len(values[0]), anytime), **options)
-    return rule, play(rule, values)
+    return rule, play(rule, values, limits)
 
 
 def share(work, happened, note="", *, at_most=None, at_least=None):
@@ -115,7 +109,7 @@ def confirming(rng):
     for _ in range(max(STUDIES // 2, 1)):
         rule, used = race(values := rng.normal(100, 40, (20, 50)))
         seen.append(values[rule.leader][: used[rule.leader]].mean())
-        low, high = mean_interval(rng.normal(100, 40, 200), 0.05, None)
+        low, high = sample(rng.normal(100, 40, 200)).mean().ends
         holds.append(low <= 100 <= high)
     yield share("Confirmed interval holds", holds, f"in the race, the winner shows {np.mean(seen):.1f}", at_least=0.95)
 
@@ -131,7 +125,7 @@ def precision(rng):
         for _ in range(STUDIES):
             rule, values = Precision({0: 5000}, half_width), draw()
             counts.append(play(rule, [values])[0])
-            low, high = rule.interval(0, values[: counts[-1]])
+            low, high = rule.mean(0, sample(values[: counts[-1]])).ends
             holds.append(low <= truth <= high)
         yield share(
             f"Interval holds after `half_width`: {name}", holds, f"{np.mean(counts):.0f} episodes", at_least=0.95

@@ -4,18 +4,15 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .batch import Array, Batch, Bools, Floats, dimension, root_of
+from .doubts import Doubt, Spoils
 from .errors import InputError
+from .notes import Notes, doubts_in, merged
 from .spaces import Space
-
-# Facts about episodes that are not arrays, by topic and then by name. Three topics are known here:
-# "skipped" gives the reason for each column left out, "warnings" is repeated on every run, and
-# "times" gives, for each column of times since 1970 UTC, how many of its units make a second.
-Notes: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 TEXT = "text"
 MAX_LABELS = 4096
@@ -78,7 +75,7 @@ class Layout:
 
     columns: Mapping[str, Column] = field(default_factory=dict)
     spaces: Mapping[str, Space] = field(default_factory=dict)
-    notes: Notes = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
 
     @staticmethod
     def of(batch: Batch, notes: Notes) -> "Layout":
@@ -110,10 +107,16 @@ class Layout:
         return {name: column.labels for name, column in self.columns.items() if column.labels is not None}
 
     @property
-    def warnings(self) -> list[str]:
-        """What the user should hear whenever these episodes are used."""
-        skipped = self.notes.get("skipped", {})
-        return [*self.notes.get("warnings", {}).values(), *(f"{n} is not stored: {why}." for n, why in skipped.items())]
+    def doubts(self) -> list[Doubt]:
+        """Those that were found when these episodes were made."""
+        skipped = self.notes.get("skipped", {}).items()
+        left_out = (Doubt(f"skipped {name}", f"{name} is not stored: {why}.", Spoils.NOTHING) for name, why in skipped)
+        return [*doubts_in(self.notes), *left_out]
+
+    @property
+    def max_steps(self) -> int | None:
+        """The time limit of a simulation, if it has one."""
+        return self.notes.get("limits", {}).get("max_steps")
 
     @property
     def times(self) -> list[str]:
@@ -129,7 +132,7 @@ class Layout:
     def seconds(self, batch: Batch, name: str) -> Floats:
         """A column of `times` in seconds since 1970 UTC, with NaN where it is empty."""
         values = batch[name]
-        if self.columns[name].is_text:  # Rollbook 0.1.0 stored ISO 8601 times as their text.
+        if self.columns[name].is_text:  # Some stored imports have ISO 8601 times as their text.
             import pandas as pd
 
             labels = batch.labels.get(name)
@@ -181,11 +184,10 @@ def unify(layouts: Iterable[Layout], *, labels: Mapping[str, tuple[str, ...]] | 
     that some shards lack gains a mask. An optional column that no one type can hold is skipped.
     """
     parts = list({id(layout): layout for layout in layouts}.values())
-    notes: dict[str, dict[str, Any]] = {}
+    notes = merged(*(part.notes for part in reversed(parts)))
+    skipped = dict(notes.get("skipped", {}))
     columns: dict[str, Column] = {}
     for part in parts:
-        for topic, facts in part.notes.items():
-            notes[topic] = {**facts, **notes.get(topic, {})}
         for name, column in part.columns.items():
             if name not in columns and column.labels is not None:
                 columns[name] = Column(column.dtype, column.shape, (labels or {}).get(name, ()))
@@ -195,8 +197,10 @@ def unify(layouts: Iterable[Layout], *, labels: Mapping[str, tuple[str, ...]] | 
             clash = f"it is {columns[name]} in some episodes and {column} in others"
             if root_of(name) in _REQUIRED:
                 raise InputError(f"{name} cannot be stored: {clash}.")
-            notes.setdefault("skipped", {}).setdefault(name, clash)
-    for name in notes.get("skipped", {}):
+            skipped.setdefault(name, clash)
+    if skipped:
+        notes["skipped"] = skipped
+    for name in skipped:
         for companion in (name, f"has.{name}", f"count.{name}"):
             columns.pop(companion, None)
     columns |= _masks_needed(columns, parts)

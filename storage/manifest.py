@@ -1,5 +1,6 @@
 """Manifests: each numbered, immutable version of a dataset, as an ordered list of shards."""
 
+import bisect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -155,6 +156,12 @@ class Manifest:
         origins = tuple((first, _ranges(select)) for first, select in data.get("origins", ()))
         layout = Layout.from_json(data["layout"])
         return Manifest(data["name"], data["recipe"], entries, layout, data["tags"], version, origins)
+
+
+def read_episode(parts: Sequence[Part], episode: int, columns: Iterable[str] | None = None) -> Batch:
+    """A batch of one episode, by its number in the dataset."""
+    part = parts[bisect.bisect_right(parts, episode, key=lambda part: part.first) - 1]
+    return part.read(columns, slice(episode - part.first, episode - part.first + 1))
 
 
 def _ranges(pairs: Iterable[Sequence[int]] | None) -> Ranges | None:

@@ -15,7 +15,8 @@ from . import arrays
 from .batch import Array, Batch, Ints, dimension, ragged_rows, with_companions
 from .errors import DamageError, RunError
 from .keys import content_key
-from .layout import Layout, Notes
+from .layout import Layout
+from .notes import Notes
 from .remembering import SMALL_BYTES
 from .store import FORMAT, Store
 

@@ -18,10 +18,12 @@ import numpy as np
 
 from ..storage import cache
 from ..storage.batch import Bools, Ints
+from ..storage.doubts import Doubt
 from ..storage.errors import RunError
 from ..storage.keys import content_key
 from ..storage.logs.ingest.schema import LogSchema, merge_schemas
 from ..storage.logs.source import LogFile, Settings
+from ..storage.notes import Notes, noted
 from ..storage.objects import Stat
 from ..storage.shard import Entry, describe_shard, select_episodes, shard_path, write_shard
 from ..storage.store import Store
@@ -161,10 +163,10 @@ def _load_rewards(scratch: Store) -> "RewardTable":
 
 def check_rewards(
     scratch: Store, claims: Sequence[str], settings: Settings, log_newest: float | None
-) -> tuple[dict[str, str], float]:
+) -> tuple[list[Doubt], float]:
     """The doubts about the join of late rewards, and the time of the last."""
     table = _load_rewards(scratch)
-    doubts = table.check_join([cache.load(scratch, key) for key in claims], settings, log_newest)
+    doubts = list(table.check_join([cache.load(scratch, key) for key in claims], settings, log_newest))
     return doubts, table.newest(log_newest, settings.wait)
 
 
@@ -337,8 +339,8 @@ def stitch_shard(
     done = stitch(gather(scratch, pieces, *span, schema), schema, settings, files)
     if done.batch is None:
         return Made(None, done.noted, done.first_fault)
-    warnings = dict(shard_doubts(done.batch, schema, settings))
-    entry = write_shard(scratch, key, {"": done.batch}, {"skipped": schema.skipped, "warnings": warnings})[""]
+    notes = Notes(skipped=schema.skipped) | noted(shard_doubts(done.batch, schema, settings))
+    entry = write_shard(scratch, key, {"": done.batch}, notes)[""]
     cache.save(
         scratch, shard_index(key), {"places": done.sort_keys, "last_time": done.last_time if settings.idle else None}
     )

@@ -41,8 +41,8 @@ def session_for(data: Dataset, cluster: Any, threads: int | None) -> tuple[Sessi
     """A session on a dataset's store, once its shards are known to be there. The dataset's doubts are repeated."""
     store, manifest = unwrap(data)
     check_shards(store, manifest.entries)
-    for doubt in manifest.layout.warnings:
-        warnings.warn(f"{manifest.name}: {doubt}", RollbookWarning, 3)
+    for doubt in manifest.layout.doubts:
+        warnings.warn(f"{manifest.name}: {doubt.text}", RollbookWarning, 3)
     return Session(store, Path.cwd(), python_options(cluster, threads)), manifest
 
 

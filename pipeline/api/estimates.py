@@ -5,10 +5,10 @@ from typing import Any, Never
 
 from ...tasks.support.strict_json import strict_json
 from ..data.dataset import Dataset
-from ..data.result import Estimates
 from ..job.base import validate
 from ..job.estimates import EstimateSection
 from ..stages.estimates import Estimate
+from .answers import Estimates
 from .common import PathLike, job_keys, session_for
 
 
@@ -59,16 +59,17 @@ def estimate(
     session, manifest = session_for(data, cluster, threads)
     section = validate(EstimateSection, {"dataset": manifest.name, **options})
     with session:
-        result = strict_json(session.finish(Estimate("target", section, session).estimate(manifest, "target")))
+        results = session.finish(Estimate("target", section, session).estimate(manifest, "target"))
     answers: dict[str, Estimates] = {}
-    for name, entries in result["estimates"].items():  # Each comes after what it is a part of.
-        details = result["estimate_details"][name]
-        if ranking := details["ranking"]:
-            ranking["tied_with"] = [result["estimate_details"][other]["target"] for other in ranking["tied_with"]]
-        found = Estimates(entries, details)
-        whole = answers.setdefault(details["target"], found)
-        if details["guardrail"]:
-            whole = whole.guardrails.setdefault(details["guardrail"], found)
-        if segment := details["segment"]:
-            whole.segments[",".join(f"{key}={value}" for key, value in segment.items())] = found
+    target_of = {result.name: result.target for result in results}
+    for result in results:
+        details = strict_json(result)
+        if result.ranking:
+            details["ranking"]["tied_with"] = [target_of[other] for other in result.ranking.tied_with]
+        found = Estimates(result, details)
+        whole = answers.setdefault(result.target, found)
+        if result.guardrail:
+            whole = whole.guardrails.setdefault(result.guardrail, found)
+        if result.segment:
+            whole.segments[",".join(f"{key}={value}" for key, value in result.segment.items())] = found
     return answers if section.targets else answers[""]

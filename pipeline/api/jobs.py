@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Never
 
+from ...storage.errors import RollbookError
 from ...storage.manifest import check_shards, load_manifest
 from ...storage.store import Store
 from ..data.dataset import Dataset
-from ..data.result import Result
+from ..engine.session import Options
 from ..job.datasets import DatasetSection
-from ..job.job import load_job
+from ..job.job import Job, load_job
 from ..run.runner import open_session, run_job
+from .answers import Result
 from .common import Datasets, PathLike, job_keys, python_options, store_or_temporary
 
 JobLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -39,19 +41,24 @@ def run(
         InputError: The job is wrong.
         RollbookError: The run failed. Finished shards are kept, and `error.result` has what succeeded.
     """
-    checked, folder = load_job(job)
     options = replace(python_options(cluster, threads), force=(force,) if isinstance(force, str) else tuple(force))
-    with open_session(checked, folder, options, store) as session:
-        return run_job(checked, session)
+    return run_loaded(*load_job(job), options, store)
 
 
 def reprocess(
     job: JobLike, *, cluster: Any = None, threads: int | None = None, store: str | Path | None = None
 ) -> Result:
     """As `run`, but on the datasets as stored, so no simulator or behavior policy is needed."""
-    checked, folder = load_job(job)
-    with open_session(checked, folder, python_options(cluster, threads, reprocess=True), store) as session:
-        return run_job(checked, session)
+    return run_loaded(*load_job(job), python_options(cluster, threads, reprocess=True), store)
+
+
+def run_loaded(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Result:
+    try:
+        with open_session(job, folder, options, store) as session:
+            return Result(run_job(job, session))
+    except RollbookError as error:
+        error.result = error.result and Result(error.result)
+        raise
 
 
 def rollout(
@@ -118,8 +125,8 @@ def produce_dataset(
 def datasets_of(result: Result, store: Store, name: str) -> Datasets:
     """The dataset `name` that a job made, or a dict by member if it has agents or checkpoints."""
     found = {
-        full[len(name) + 1 :]: Dataset(store, load_manifest(store, full, entry["version"]))
-        for full, entry in result["datasets"].items()
+        full[len(name) + 1 :]: Dataset(store, load_manifest(store, full, summary.version))
+        for full, summary in result._record.datasets.items()
     }
     return found.get("", found)
 

@@ -11,9 +11,8 @@ from ..data.dataset import Dataset
 from ..job.base import validate
 from ..job.job import Job
 from ..job.logs import RewardsSection, SourceSection
-from ..run.runner import open_session, run_job
 from .common import Datasets, PathLike, job_keys, python_options, store_or_temporary
-from .jobs import datasets_of, produce_dataset
+from .jobs import datasets_of, produce_dataset, run_loaded
 
 if TYPE_CHECKING:
     from ...storage.logs.source import Table
@@ -140,8 +139,7 @@ def _import_table(
     with tempfile.TemporaryDirectory(prefix="rollbook-") as folder:
         with pa.ipc.new_file(os.path.join(folder, label), table.schema) as writer:
             writer.write_table(table)
-        with open_session(job, Path(folder), python_options(cluster, threads)) as session:
-            return datasets_of(run_job(job, session), opened, name)
+        return datasets_of(run_loaded(job, Path(folder), python_options(cluster, threads)), opened, name)
 
 
 def export(

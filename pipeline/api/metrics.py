@@ -70,7 +70,7 @@ def reduce(
         variables[metric.name] = (["episode", *(f"{metric.name}:{axis}" for axis in range(1, values.ndim))], values)
         if by := metric.by or ",".join(split.name for split in metric.splits):
             groups[by] = ("episode", _masked(found["group"], found["grouped"]))
-    entry = strict_json({key: value for key, value in summary.items() if key != "episode_values"})
+    entry = strict_json(summary)
     return Reduction(xarray.Dataset(variables, groups), entry["metrics"], entry)
 
 

@@ -9,13 +9,19 @@ import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
 from ...storage.manifest import Manifest
-from ..report.answers import Comparison, Replay, Report
-from ..report.candidates import Roles, resolve_candidate, select
-from ..report.comparison import Comparer, Criterion, full_metric_name
-from ..report.history import older_results
-from ..report.sources import RETURN, Sources, entrants
-from ..report.wording import unlike_checkpoints
+from ...tasks.reducers import metric as standard
+from ..decide.candidates import Roles, resolve_candidate, select, without_confirmations
+from ..decide.comparison import Comparer, Criterion, full_metric_name
+from ..decide.pivot import default_columns, pivot
+from ..decide.sentences import unlike_checkpoints
+from ..job.describing import describe
+from ..results.comparisons import Pivot
+from ..results.history import older_results
+from ..results.sources import Sources
+from .answers import Comparison, Replay, Report
 from .result_files import store_and_names
+
+RETURN = standard.RETURN.name
 
 
 def compare(
@@ -43,7 +49,7 @@ def compare(
     store, datasets = store_and_names(store, datasets)
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
-    sources = Sources(store)
+    sources = Sources.open(store)
     candidates = [resolve_candidate(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
     name = full_metric_name(metric, sources, manifests)
@@ -52,7 +58,7 @@ def compare(
     ).compare_all()
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])
     sources.warnings += older_results(sources, manifests)
-    return Comparison(_warned(answer, sources))
+    return Comparison(answer.replace(warnings=_warned(answer.warnings, sources)))
 
 
 def report(
@@ -82,29 +88,30 @@ def report(
         wandb: Also write the metrics to this Weights & Biases project.
         metric: With the arguments after it, as for `compare`.
     """
-    from ..report import trackers
-    from ..report.content import gather
-    from ..report.events import write_events
-    from ..report.figures import write_figures
-    from ..report.page import write_page
-    from ..report.points import tracked_runs
+    from ..present.page.content import gather
+    from ..present.page.figures import write_figures
+    from ..present.page.render import write_page
+    from ..present.trackers import services
+    from ..present.trackers.events import write_events
+    from ..present.trackers.points import tracked_runs
 
     if figure_format not in ("svg", "pdf"):
         raise InputError(f"the figures' format must be svg or pdf, but it is {figure_format!r}.")
     store, datasets = store_and_names(store, datasets)
-    sources, roles = Sources(store), Roles(step, unit, task)
+    sources, roles = Sources.open(store), Roles(step, unit, task)
     manifests = _named(datasets, sources)
     is_tracked = any(tracker is not None for tracker in (tensorboard, mlflow, wandb))
     runs, location = tracked_runs(sources, manifests, roles) if is_tracked else [], sources.store.location
     criterion = Criterion(metric, better, confidence, bounds or {}, _unit_column(unit, sources))
-    content = _warned(gather(sources, manifests, datasets, criterion, roles), sources)
+    content = gather(sources, manifests, datasets, criterion, roles, describe(store))
+    content["warnings"] = _warned(content["warnings"], sources)
     charts = write_page(content, Path(output).expanduser())
     written = {
         "output": str(output),
         "figures": [] if figures is None else write_figures(charts, Path(figures).expanduser(), figure_format),
         "tensorboard": [] if tensorboard is None else write_events(runs, Path(tensorboard).expanduser()),
-        "mlflow": [] if mlflow is None else trackers.write_mlflow(runs, mlflow, location),
-        "wandb": [] if wandb is None else trackers.write_wandb(runs, wandb, location),
+        "mlflow": [] if mlflow is None else services.write_mlflow(runs, mlflow, location),
+        "wandb": [] if wandb is None else services.write_wandb(runs, wandb, location),
     }
     return Report(content | written)
 
@@ -120,18 +127,16 @@ def table(
     unit: str | None,
     step: str | None,
     task: str | None,
-) -> dict[str, Any]:
+) -> Pivot:
     """The means and intervals that `rollbook table` prints."""
-    from ..report.pivot import default_columns, pivot
-
-    sources, roles = Sources(store), Roles(step, unit, task)
-    manifests = entrants(_named(datasets, sources), datasets)
+    sources, roles = Sources.open(store), Roles(step, unit, task)
+    manifests = without_confirmations(_named(datasets, sources), datasets)
     name = full_metric_name(metric, sources, manifests)
     criterion = Criterion(name, better, confidence, unit=_unit_column(unit, sources))
     columns = columns or default_columns(manifests, rows, roles)
     answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
     sources.warnings += older_results(sources, manifests)
-    return _warned(answer, sources)
+    return answer.replace(warnings=_warned(answer.warnings, sources))
 
 
 def replay(
@@ -155,11 +160,11 @@ def replay(
         video: A .gif or .mp4 file to write.
         tolerance: How far a number may be from the stored one.
     """
-    from ..report import replays
+    from ..data import replays
 
     if (episode is None) == (worst is None) or (worst is not None and worst < 1):
         raise InputError("say which episodes to replay, with either --episode N or --worst COUNT.")
-    sources = Sources(store)
+    sources = Sources.open(store)
     manifest, *others = select(dataset, sources.manifests)
     if others:
         raise InputError(f"{dataset} stands for {len(others) + 1} datasets. Name one, such as {manifest.name}.")
@@ -172,7 +177,7 @@ def replay(
         criterion = Criterion(full_metric_name(metric, sources, [manifest]), better)
         if criterion.direction(criterion.metric) is None:
             raise InputError(f"say which end of {criterion.metric} is the worst, with --better higher or lower.")
-        episodes = criterion.ranked(sources.values(manifest)[criterion.metric])[:worst].tolist()
+        episodes = criterion.ranked(sources.sample(manifest, criterion.metric).values)[:worst].tolist()
     path = None if video is None else Path(video).expanduser()
     return Replay(replays.replay_episodes(sources, manifest, recipe, episodes, tolerance=tolerance, video=path))
 
@@ -188,8 +193,8 @@ def _unit_column(unit: str | None, sources: Sources) -> str | None:
     return None if any(unit in manifest.tags for manifest in sources.manifests.values()) else unit
 
 
-def _warned(answer: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
-    messages = list(dict.fromkeys([*sources.warnings, *answer["warnings"]]))
+def _warned(own: Sequence[str], sources: Sources) -> list[str]:
+    messages = list(dict.fromkeys([*sources.warnings, *own]))
     for message in messages:
         warnings.warn(message, RollbookWarning, 3)
-    return {**answer, "warnings": messages}
+    return messages

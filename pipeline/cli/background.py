@@ -15,12 +15,13 @@ from typing import Any
 from ...storage import leases
 from ...storage.errors import RollbookError, RunError
 from ...storage.store import Store
-from ..data.result import Result
-from ..engine import records
+from ...tasks.support.strict_json import strict_json
 from ..engine.graph import unexpected
 from ..engine.schedulers.cluster_file import ClusterFile, read_cluster
 from ..job.job import load_job
 from ..maintenance.status import forget_queued, record_queued
+from ..results import runs
+from ..results.runs import RunResult
 from ..run.runner import open_session, producers_for, run_job
 from .common import cli_options, emit_result, say, show_crashes, stdout_to_stderr
 from .stopping import terminable
@@ -78,7 +79,7 @@ def run_round(request: Request) -> int:
 def submit(request: Request) -> dict[str, Any]:
     """Start a run that no terminal owns."""
     store = request.check(inputs=True)
-    run_id = records.new_run_id(store)
+    run_id = runs.new_run_id(store)
     store.create()
     command = replace(request, store=store.location, run_id=run_id).command()
     if isinstance(cluster := read_cluster(request.cluster), ClusterFile) and cluster.driver is not None:
@@ -92,14 +93,14 @@ def submit(request: Request) -> dict[str, Any]:
     # The log stays out of the store, as the user's code may print anything to it.
     with tempfile.NamedTemporaryFile(prefix=f"rollbook-{run_id}-", suffix=".log", delete=False) as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
-    leases.announce(store, run_id, {"kind": "run", "started": records.now()}, pid=process.pid)
+    leases.announce(store, run_id, {"kind": "run", "started": runs.now()}, pid=process.pid)
     process.returncode = 0  # It is meant to outlive this object.
     return {"run": run_id, "store": store.location, "pid": process.pid, "log": log.name}
 
 
 def _serve(request: Request) -> int:
     """The run itself, in the process that `Request.command` starts. Gives its exit status."""
-    run_id, started = request.run_id or records.new_run_id(), records.now()
+    run_id, started = request.run_id or runs.new_run_id(), runs.now()
     options = cli_options(request.cluster, request.threads)
     options = replace(options, settle=request.settle, run_id=request.run_id, record_repeats=bool(request.run_id))
     show_crashes()
@@ -114,18 +115,18 @@ def _serve(request: Request) -> int:
             error = _explained(cause)
             result, status = error.result, error.exit_status
             say(f"error: {error}")
-            empty = records.empty_result(run_id) | {"errors": {"run": str(error)}}
+            empty = RunResult(run=run_id, errors={"run": str(error)})
             if request.run_id and result is None:  # While the lease is held, so that `status` never loses the run.
                 store = Store(str(request.store))
-                records.save_run(store, run_id, job=None, started=started, cluster=None, result=empty, status=status)
+                runs.save_run(store, empty, job=None, started=started, cluster=None, status=status)
             if request.as_json and result is None:
-                result = Result(empty)
+                result = empty
     if request.run_id:
         with suppress(RunError):
             leases.revoke(Store(str(request.store)), run_id)
             forget_queued(Store(str(request.store)), run_id)
     if result is not None:
-        _print(result, request.as_json, is_repeat=result["run"] != run_id)
+        _print(result, request.as_json, is_repeat=result.run != run_id)
     return status
 
 
@@ -135,9 +136,9 @@ def _explained(cause: BaseException) -> RollbookError:
     return cause if isinstance(cause, RollbookError) else unexpected(cause)
 
 
-def _print(result: Result, as_json: bool, *, is_repeat: bool) -> None:
+def _print(result: RunResult, as_json: bool, *, is_repeat: bool) -> None:
     if as_json:
-        print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
+        print(json.dumps(strict_json(result), allow_nan=False), flush=True)
     elif is_repeat:
         say("nothing new.")
     else:

@@ -17,8 +17,8 @@ from ...storage.errors import RollbookError, RollbookWarning
 from .stopping import Terminated, terminable
 
 if TYPE_CHECKING:
-    from ..data.result import Result
     from ..engine.session import Options
+    from ..results.runs import RunResult
 
 Commands: TypeAlias = Mapping[str, Callable[..., None]]
 
@@ -36,15 +36,17 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.
 
 
 def say(message: str) -> None:
-    from ..display.text import printable
+    from ..words import printable
 
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def emit(data: Mapping[str, Any], as_json: bool, show: Callable[[Any], Any]) -> None:
+def emit(data: Any, as_json: bool, show: Callable[[Any], Any]) -> None:
     """Print `data` as strict JSON, or as what `show` makes of it for rich."""
     if as_json:
-        print(json.dumps(data, allow_nan=False, indent=2))
+        from ...tasks.support.strict_json import strict_json
+
+        print(json.dumps(strict_json(data), allow_nan=False, indent=2))
     else:
         from rich.console import Console
 
@@ -83,7 +85,7 @@ def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> N
     try:
         result = run_quietly(job, options, store)
     except RollbookError as error:
-        if error.result is not None and (as_json or error.result["datasets"]):
+        if error.result is not None and (as_json or error.result.datasets):
             emit_result(error.result, as_json)
         raise
     emit_result(result, as_json)
@@ -91,7 +93,7 @@ def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> N
         raise typer.Exit(3)
 
 
-def run_quietly(job: Any, options: "Options", store: str | None) -> "Result":
+def run_quietly(job: Any, options: "Options", store: str | None) -> "RunResult":
     from ..job.job import load_job
     from ..run.runner import open_session, run_job
 
@@ -105,10 +107,10 @@ def run_quietly(job: Any, options: "Options", store: str | None) -> "Result":
         raise typer.Exit(128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)) from None
 
 
-def emit_result(result: "Result", as_json: bool) -> None:
-    from ..display.results import show_result
+def emit_result(result: "RunResult", as_json: bool) -> None:
+    from ..present.terminal.results import show_result
 
-    emit(result.to_dict(), as_json, show_result)
+    emit(result, as_json, show_result)
 
 
 @contextmanager

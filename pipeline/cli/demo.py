@@ -15,10 +15,11 @@ def demo(
 ) -> None:
     """Run a built-in job, and show each estimate beside its exact value."""
     from ..api.common import store_or_temporary
-    from ..run.demo import JOB, exact_values, show_demo
+    from ..api.demo import JOB, exact_values, show_demo
 
     result = run_quietly(JOB, cli_options(cluster, threads), store_or_temporary(store).location)
-    emit(result.to_dict() | {"exact": exact_values()}, as_json, show_demo)
+    exact = exact_values()
+    emit(result.to_json() | {"exact": exact}, as_json, lambda _: show_demo(result, exact))
 
 
 COMMANDS: Commands = {"demo": demo}

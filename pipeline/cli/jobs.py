@@ -51,7 +51,8 @@ def run(
     forced = tuple(force or ())
     if dry_run:
         from ..job.job import load_job
-        from ..run.dry_run import dry_run_job, show_dry_run
+        from ..present.terminal.dry_run import show_dry_run
+        from ..run.dry_run import dry_run_job
 
         emit(dry_run_job(*load_job(job), replace(cli_options(None, None), force=forced), store), as_json, show_dry_run)
     else:

@@ -104,8 +104,8 @@ def export(
     from ...tasks.support.process_state import working_in
     from ..api.jobs import open_dataset
     from ..api.logs import export
-    from ..display.text import plain
     from ..job.job import load_job
+    from ..present.terminal.text import plain
 
     data = open_dataset(store, dataset, version=version)
     checked, folder = load_job(job) if job else (None, Path.cwd())

@@ -14,8 +14,8 @@ def verify(
 ) -> None:
     """Check every digest in a store, and name what is damaged."""
     from ...storage.store import Store
-    from ..display.maintenance import show_verification
     from ..maintenance.verification import verify_store
+    from ..present.terminal.maintenance import show_verification
 
     report = verify_store(Store.at(store, must_exist=True), repair=repair)
     emit(report, as_json, show_verification)
@@ -35,8 +35,8 @@ def prune(
 ) -> None:
     """Show, or delete, old versions and whatever no dataset needs."""
     from ...storage.store import Store
-    from ..display.maintenance import show_pruning
     from ..maintenance.pruning import prune_store
+    from ..present.terminal.maintenance import show_pruning
 
     report = prune_store(Store.at(store, must_exist=True), keep=keep, drop=drop or (), cache=cache, delete=delete)
     emit(report, as_json, show_pruning)

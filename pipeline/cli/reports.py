@@ -33,11 +33,11 @@ def compare(
 ) -> None:
     """Say whether B is better than A, worse, or too close to call."""
     from ..api import reports
-    from ..report.terminal import show_comparison
+    from ..present.terminal.reports import show_comparison
 
     with warnings_said():
         answer = reports.compare(store, *datasets, **_question(context))
-    emit(answer.to_dict(), as_json, show_comparison)
+    emit(answer._record, as_json, show_comparison)
 
 
 def report(
@@ -61,12 +61,12 @@ def report(
 ) -> None:
     """Write a store's results as one web page that works offline."""
     from ..api import reports
-    from ..report.terminal import show_report
+    from ..present.terminal.reports import show_report
 
     outputs = {name: context.params[name] for name in ("figures", "figure_format", "tensorboard", "mlflow", "wandb")}
     with warnings_said():
         answer = reports.report(store, *datasets or (), output=output, **outputs, **_question(context))
-    emit(answer.to_dict(), as_json, show_report)
+    emit(answer._content, as_json, show_report)
 
 
 def table(
@@ -85,7 +85,7 @@ def table(
 ) -> None:
     """Print means with their intervals as a table for a paper, with the best marked."""
     from ..api import reports
-    from ..report.table_formats import FORMATS
+    from ..present.tables import FORMATS
 
     if format not in FORMATS:
         raise InputError(f"--format: there is no format {format!r}. {suggest(format, FORMATS)}")
@@ -114,7 +114,7 @@ def replay(
 ) -> None:
     """Run stored episodes again, and check that they repeat. Exit status 1 if one does not."""
     from ..api import reports
-    from ..report.terminal import show_replay
+    from ..present.terminal.reports import show_replay
 
     with stdout_to_stderr():
         answer = reports.replay(

@@ -83,7 +83,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Start a job in the background and return. It goes on after you log out."""
-    from ..display.text import plain
+    from ..present.terminal.text import plain
     from . import background
 
     started = background.submit(background.Request(job, cluster, threads, store))
@@ -103,8 +103,8 @@ def status(
 ) -> None:
     """Show a run's progress or its result. Exits with the run's own status, or 0 until it ends."""
     from ...storage.store import Store
-    from ..display.maintenance import show_status
     from ..maintenance.status import run_status
+    from ..present.terminal.maintenance import show_status
 
     opened = Store.at(store, must_exist=True)
     report, pause = run_status(opened, run), 0.1
@@ -121,7 +121,7 @@ def status(
 
 
 def _show_unstarted(report: Mapping[str, Any]) -> Any:
-    from ..display.text import plain
+    from ..present.terminal.text import plain
 
     if report["state"] == "lost":
         about = "has left the queue without starting the run. See its log, if it has one"

@@ -9,8 +9,8 @@ from .common import Commands, JsonOption, StoreArgument, emit
 
 def list_datasets(store: StoreArgument, as_json: JsonOption = False) -> None:
     """List a store's datasets."""
-    from ..data.inspection import list_store
-    from ..display.stores import show_listing
+    from ..present.terminal.stores import show_listing
+    from ..results.inspection import list_store
 
     emit(list_store(store), as_json, show_listing)
 
@@ -22,14 +22,21 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show a store's latest results, or one dataset's recipe, columns and metrics."""
-    from ..data.inspection import describe_stored, latest_results
-    from ..display.results import show_result
-    from ..display.stores import show_description
+    from ..present.terminal.results import show_result
+    from ..present.terminal.stores import show_description
+    from ..results.inspection import describe_stored, latest_results
 
     if dataset is None:
-        emit(latest_results(store), as_json, show_result)
+        latest = latest_results(store)
+        shown = {
+            key: value
+            for key, value in latest.to_json().items()
+            if key in ("datasets", "estimates", "estimate_details")
+        }
+        emit(shown, as_json, lambda _: show_result(latest))
     else:
-        emit(describe_stored(store, dataset, version), as_json, show_description)
+        about, summary = describe_stored(store, dataset, version)
+        emit((summary.to_json() if summary else {}) | about, as_json, lambda _: show_description(about, summary))
 
 
 COMMANDS: Commands = {"list": list_datasets, "show": show}

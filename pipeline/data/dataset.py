@@ -1,14 +1,13 @@
 """A stored dataset, as users hold it."""
 
-import bisect
 import operator
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ...storage.batch import Array, Batch, with_companions
 from ...storage.errors import InputError, RollbookWarning, suggest
-from ...storage.manifest import Manifest, Part, latest_manifest, publish_manifest
+from ...storage.manifest import Manifest, Part, latest_manifest, publish_manifest, read_episode
 from ...storage.store import Store
 
 if TYPE_CHECKING:
@@ -93,14 +92,14 @@ class Dataset:
         Args:
             name: Keeps the subset in the store under this name, so that `compare` and `report` can find it.
         """
-        from ...tasks.batches.subsets import own_warnings, select_subset
+        from ...tasks.batches.subsets import own_doubts, select_subset
         from ..job.base import validate
         from ..job.subsets import NamedSubset
 
         asked = validate(NamedSubset, {"where": where, "window": window, "name": name})
         manifest = select_subset(name or f"{self.name} subset", asked.resolve_subset(), self._manifest, self._parts)
-        for warning in own_warnings(manifest, self._manifest):
-            warnings.warn(f"{manifest.name}: {warning}", RollbookWarning, 2)
+        for doubt in own_doubts(manifest, self._manifest):
+            warnings.warn(f"{manifest.name}: {doubt.text}", RollbookWarning, 2)
         if name is None:
             return Dataset(self._store, manifest)
         if (taken := latest_manifest(self._store, name)) and "subset" not in taken.recipe:
@@ -136,16 +135,10 @@ class Dataset:
         return f"<Dataset {self.name!r} version {self.version}: {len(self):,} episodes, {self.steps:,} steps>"
 
     def _repr_html_(self) -> str:
-        from .frames import columns_frame, notebook_html
+        from .frames import columns_html
 
         title = f"{self.name}, version {self.version}: {len(self):,} episodes, {self.steps:,} steps"
-        return notebook_html([(title, columns_frame(self._manifest.layout))])
-
-
-def read_episode(parts: Sequence[Part], episode: int, columns: Iterable[str] | None = None) -> Batch:
-    """A batch of one episode, by its number in the dataset."""
-    part = parts[bisect.bisect_right(parts, episode, key=lambda part: part.first) - 1]
-    return part.read(columns, slice(episode - part.first, episode - part.first + 1))
+        return columns_html(title, self._manifest.layout)
 
 
 def unwrap(dataset: Dataset) -> tuple[Store, Manifest]:

@@ -1,9 +1,8 @@
-"""Episodes and results as pandas tables, and those as HTML for a notebook."""
+"""Episodes as pandas tables."""
 
 import html
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import pandas
 from ...storage.batch import Array, Batch, dimension
 from ...storage.errors import InputError
 from ...storage.layout import Layout
-from ..display.text import number
 
 MAX_ELEMENTS = 256
 _NOTEBOOK_ROWS = 60
@@ -55,96 +53,12 @@ def elements(name: str, values: Array) -> dict[str, Array]:
     return {f"{name}[{','.join(map(str, place))}]" if place else name: values[:, *place] for place in places}
 
 
-def columns_frame(layout: Layout) -> pandas.DataFrame:
+def columns_html(title: str, layout: Layout) -> str:
+    """For a notebook. Names are escaped, and kept from MathJax."""
     rows = [
         (name, dimension(name), "text" if column.is_text else column.dtype, " × ".join(map(str, column.shape)))
         for name, column in layout.columns.items()
     ]
-    return records_frame(rows, ["column"], ["a row for each", "type", "shape"])
-
-
-def metrics_frame(datasets: Mapping[str, Any]) -> pandas.DataFrame:
-    """A row for each dataset: its tags, which are numbers where they can be, its size and its metrics."""
-    rows = [{"dataset": name, **_tags(entry), **_sizes(entry), **_metrics(entry)} for name, entry in datasets.items()]
-    return records_frame(rows, ["dataset"])
-
-
-def _metrics(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """A mean is followed by the ends of its interval, as `..._mean_low` and `..._mean_high`."""
-    row = {}
-    for key, value in entry["metrics"].items():
-        row[key] = value
-        if key in entry["intervals"]:
-            row[f"{key}_low"], row[f"{key}_high"] = entry["intervals"][key] or (None, None)
-    return row
-
-
-def _tags(entry: Mapping[str, Any]) -> dict[str, Any]:
-    tags = {f"tag.{key}" if key in ("dataset", "episodes", "steps") else key: v for key, v in entry["tags"].items()}
-    return {key: _as_number(value) for key, value in tags.items()}
-
-
-def _as_number(text: str) -> str | float:
-    if re.fullmatch(r"-?\d+", text):
-        return int(text)
-    return float(text) if re.fullmatch(r"-?\d*\.?\d+(e[+-]?\d{1,2})?", text) else text
-
-
-def _sizes(entry: Mapping[str, Any]) -> dict[str, int]:
-    return {"episodes": entry["episodes"], "steps": entry["steps"]}
-
-
-def estimates_frame(result: Mapping[str, Any]) -> pandas.DataFrame:
-    """A row for each estimate and estimator, with its dataset's tags and its segment's labels."""
-    rows = []
-    for name, estimators in result["estimates"].items():
-        about = result.get("estimate_details", {}).get(name, {})
-        dataset = result.get("datasets", {}).get(about.get("dataset"))
-        labels = (_tags(dataset) if dataset else {}) | about.get("segment", {})
-        for estimator, entry in estimators.items():
-            row = {"estimate": name, "estimator": estimator, **_with_ends(entry), "reasons": " ".join(entry["reasons"])}
-            row |= _gains(entry) | {key: about[key] for key in ("target", "guardrail") if about.get(key)}
-            rows.append(row | {f"tag.{key}" if key in row else key: label for key, label in labels.items()})
-    return records_frame(rows, ["estimate", "estimator"])
-
-
-def _gains(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """The other intervals' ends, such as `delta_low`, and the gain over a baseline as plain columns."""
-    over = {f"over_baseline_{key}": value for key, value in entry.get("over_baseline", {}).items()}
-    columns = {}
-    for key, value in {**entry, **over}.items():
-        if key.endswith("_interval"):
-            columns[key.replace("interval", "low")], columns[key.replace("interval", "high")] = value or (None, None)
-        elif key in over:
-            columns[key] = value
-    return columns
-
-
-def comparison_frame(comparisons: Iterable[Mapping[str, Any]]) -> pandas.DataFrame:
-    rows = [
-        {"A": pair["a"], "B": pair["b"], "metric": metric, **_with_ends(row)}
-        for pair in comparisons
-        for metric, row in pair["metrics"].items()
-    ]
-    return records_frame(rows, ["A", "B", "metric"])
-
-
-def _with_ends(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The row with `low` and `high` in place of `interval`."""
-    ends = dict(zip(("low", "high"), row["interval"] or (None, None), strict=True))
-    return {k: v for key, value in row.items() for k, v in (ends if key == "interval" else {key: value}).items()}
-
-
-def records_frame(rows: Sequence[Any], index: list[str], columns: list[str] | None = None) -> pandas.DataFrame:
-    names = None if rows and columns is None else index + (columns or [])
-    return pandas.DataFrame(rows, columns=names).set_index(index)
-
-
-def notebook_html(sections: Iterable[tuple[str, pandas.DataFrame | None]]) -> str:
-    """Captions, each with its table if it has one. Names are escaped, and kept from MathJax."""
-    parts = []
-    for caption, frame in sections:
-        parts.append(f"<p><strong>{html.escape(caption)}</strong></p>")
-        if frame is not None:
-            parts.append(frame.to_html(max_rows=_NOTEBOOK_ROWS, max_cols=12, float_format=number, na_rep="-", border=0))
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+    frame = pandas.DataFrame(rows, columns=["column", "a row for each", "type", "shape"]).set_index("column")
+    table = frame.to_html(max_rows=_NOTEBOOK_ROWS, border=0)
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{html.escape(title)}</strong></p>{table}</div>'

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from ...storage import cache
@@ -205,3 +206,7 @@ def merge_tree(merge: Callable[..., Any], works: Sequence[Work]) -> Work:
 
 def nothing(value: object) -> None:
     """A `send` for a value that its consumer streams from the store with `Work.fetch`."""
+
+
+# A session answers from the store without starting a scheduler only for a work that has needs. This one is free.
+START = Work(content_key("start"), partial(nothing, None))

@@ -14,11 +14,11 @@ from ...storage import leases
 from ...storage.errors import InputError, RollbookError
 from ...storage.run_store import RunStore
 from ...storage.store import Store
-from ..display.progress import Progress
-from ..display.text import printable
 from ..job.resolver import Resolver
-from . import records
+from ..results.runs import new_run_id, now
+from ..words import printable
 from .graph import Plan, Work, reachable
+from .progress import Progress
 from .schedulers.base import Needs, Scheduler
 from .schedulers.choice import start_scheduler
 from .schedulers.cluster_file import read_cluster
@@ -66,7 +66,7 @@ class Session:
 
     def __init__(self, store: Store, folder: Path, options: Options) -> None:
         self.store, self.options = RunStore(store), options
-        self.run_id, self.started_at = options.run_id or records.new_run_id(self.store), records.now()
+        self.run_id, self.started_at = options.run_id or new_run_id(self.store), now()
         self._cluster = read_cluster(options.cluster, options.threads)
         self.resolver = Resolver(folder, self.store, warn=self.warn)
         self.progress = Progress(options.progress)

@@ -12,10 +12,9 @@ from ...storage.names import belongs, family
 from .base import Name, Seconds, Section, Strings, validate
 from .datasets import DatasetSection
 from .estimates import EstimateSection
-from .gates import BEHAVIOR, split_name
 from .metrics import MetricSection
 from .reading import read_yaml
-from .requirements import Requirement
+from .requirements import BEHAVIOR, Requirement, split_name
 from .stop import StopSection, confirmation_name
 
 Location = Annotated[

@@ -5,6 +5,10 @@ from collections.abc import Collection
 from ...storage.errors import InputError, suggest
 
 
+def scope_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
 def without_scope(name: str) -> str:
     return name.partition("/")[2] or name
 

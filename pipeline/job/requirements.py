@@ -1,23 +1,56 @@
-"""`require:`: checks on a result that set the exit status."""
+"""`require:`: the gates, which set the exit status."""
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from ...storage.errors import InputError
 from .base import Section, validate
-from .gates import (
-    PREVIOUS,
-    Bound,
-    Bounds,
-    GainMeter,
-    estimate_outcomes,
-    gain_outcomes,
-    metric_outcomes,
-    version_outcomes,
-)
+
+BEHAVIOR, PREVIOUS = "behavior", "previous"
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A number, or a percentage of the absolute value of what a gain is measured over."""
+
+    amount: float
+    is_percent: bool = False
+
+    def given(self, reference: float) -> float:
+        return self.amount / 100 * abs(reference) if self.is_percent else self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}%" if self.is_percent else f"{self.amount:g}"
+
+
+@dataclass(frozen=True)
+class Bounds:
+    at_least: Bound | None
+    at_most: Bound | None
+
+    def hold(self, low: float, high: float, reference: float = 0.0) -> bool:
+        """Whether all from `low` to `high` is within them."""
+        is_above = self.at_least is None or low >= self.at_least.given(reference)
+        return is_above and (self.at_most is None or high <= self.at_most.given(reference))
+
+    def lie_within(self, low: float, high: float) -> bool:
+        """Whether some values from `low` to `high` would pass, and some would not."""
+        is_under = self.at_least is not None and low < self.at_least.amount <= high
+        return is_under or (self.at_most is not None and low <= self.at_most.amount < high)
+
+    def __str__(self) -> str:
+        named = (("at least", self.at_least), ("at most", self.at_most))
+        return " and ".join(f"{words} {bound}" for words, bound in named if bound is not None)
+
+
+def split_name(name: str) -> tuple[str, str | None]:
+    """A gate's `launch/model[country=US]` as `launch/model` and `country=US`."""
+    match = re.fullmatch(r"([^\[]*)\[(.*)\]", name, re.DOTALL)
+    return (match[1], match[2]) if match else (name, None)
 
 
 def parse_bound(value: Any) -> Bound:
@@ -77,39 +110,20 @@ class Requirement(Section):
     def _one_kind(self) -> Self:
         given = {key for key in ("dataset", "metric", "estimate", "estimator", "segments") if getattr(self, key)}
         if given != {"dataset", "metric"} and not (self.estimate and not given & {"dataset", "metric"}):
-            raise ValueError("a check names `dataset` and `metric`, or `estimate` and perhaps `estimator`.")
+            raise ValueError("a gate names `dataset` and `metric`, or `estimate` and perhaps `estimator`.")
         if self.estimate and isinstance(self.gain_over, Version):
             raise ValueError("a gain over a `version` goes with `dataset`.")
         if self.dataset and self.gain_over == self.dataset:
             raise ValueError("`gain_over` names the dataset itself. For its last version, write {version: previous}.")
-        low, high = self.bounds
+        low, high = self.bounds.at_least, self.bounds.at_most
         if low is None and high is None:
-            raise ValueError("a check needs `at_least` or `at_most`.")
+            raise ValueError("a gate needs `at_least` or `at_most`.")
         if any(bound and bound.is_percent for bound in (low, high)) and not self.gain_over:
             raise ValueError("a percentage is of what a gain is measured over, so it needs `gain_over`.")
         if low and high and low.is_percent == high.is_percent and low.amount > high.amount:
-            raise ValueError("`at_least` is above `at_most`, so this check could never pass.")
+            raise ValueError("`at_least` is above `at_most`, so this gate could never pass.")
         return self
 
     @property
-    def bounds(self) -> tuple[Bound | None, Bound | None]:
-        low, high = (None if value is None else parse_bound(value) for value in (self.at_least, self.at_most))
-        return low, high
-
-    def check(self, result: Mapping[str, Any], where: str, gains: GainMeter) -> Iterator[dict[str, Any]]:
-        """One outcome for each result that it names."""
-        bounds, metric = Bounds(*self.bounds), str(self.metric)
-        try:
-            if isinstance(self.gain_over, Version):
-                yield from version_outcomes(result, str(self.dataset), self.gain_over.version, metric, bounds, gains)
-            elif self.dataset and self.gain_over:
-                yield from gain_outcomes(result, self.dataset, self.gain_over, metric, bounds, gains)
-            elif self.dataset:
-                yield from metric_outcomes(result, self.dataset, metric, bounds)
-            else:
-                options = {"estimator": self.estimator, "gain_over": self.gain_over}
-                yield from estimate_outcomes(
-                    result, str(self.estimate), bounds, each_segment=bool(self.segments), **options
-                )
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
+    def bounds(self) -> Bounds:
+        return Bounds(*(None if value is None else parse_bound(value) for value in (self.at_least, self.at_most)))

@@ -6,8 +6,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from .base import Count, Section, Strings, validate
 from .datasets import MAX_EPISODES
-from .gates import Bound
-from .requirements import BoundField, parse_bound
+from .requirements import Bound, BoundField, parse_bound
 
 BEST = "best"
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...storage.errors import DamageError
 from ...storage.manifest import dataset_versions
 from ...storage.store import Store
-from ..engine.records import load_run, new_run_id, run_ids
+from ..results.runs import load_run, new_run_id, run_ids
 
 
 def note_dropped(store: Store, names: Collection[str]) -> None:
@@ -42,4 +42,4 @@ def _history(store: Store) -> Iterator[dict[str, int]]:
             if event in drops:
                 yield dict.fromkeys(store.get_document(f"dropped/{event}.json")["datasets"], 0)
             else:
-                yield {name: own["version"] for name, own in load_run(store, event)["result"]["datasets"].items()}
+                yield {name: own.version for name, own in load_run(store, event).result.datasets.items()}

@@ -13,7 +13,7 @@ from ...storage.names import members
 from ...storage.objects import Stat
 from ...storage.shard import shard_path
 from ...storage.store import Store
-from ..engine.records import new_run_id
+from ..results.runs import new_run_id
 from .deletions import deleted_manifests, note_dropped
 from .repairs import SetAside
 

@@ -11,8 +11,8 @@ from typing import Any
 from ...storage import leases
 from ...storage.errors import DamageError, InputError, suggest
 from ...storage.store import Store
-from ..engine.records import load_run, run_ids
 from ..engine.schedulers import slurm
+from ..results.runs import load_run, run_ids
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,10 @@ def run_status(store: Store, run_id: str | None = None) -> dict[str, Any]:
     others = {"also_running": [name for name in live if name != run_id]}
     if run_id in recorded:
         record = load_run(store, run_id)
-        state = "failed" if record["result"]["errors"] else "finished"
-        about = {key: record.get(key) for key in ("started", "ended", "cluster", "versions", "exit_status", "result")}
+        state = "failed" if record.result.errors else "finished"
+        about = {
+            key: getattr(record, key) for key in ("started", "ended", "cluster", "versions", "exit_status", "result")
+        }
         return {"run": run_id, "state": state, **about, **others}
     is_live = run_id in live
     if run_id not in holders:

@@ -11,8 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from rich.console import Group, RenderableType
-
 from ...storage.errors import RollbookError
 from ...storage.manifest import Manifest
 from ...storage.names import belongs, members
@@ -20,7 +18,6 @@ from ...storage.objects import Objects, Stat
 from ...storage.store import Store
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.support.heartbeat import Listener
-from ..display.text import plain, table
 from ..engine.graph import Done, Plan, Work
 from ..engine.schedulers.base import Needs
 from ..engine.session import Options, Session
@@ -167,17 +164,3 @@ def _attempt(plan: Plan[T], session: Session) -> T | None:
 
 def _decision(plans: Sequence[Plan[Any]], session: Session) -> str:
     return "reuse" if plans and all(_attempt(plan, session) is not None for plan in plans) else "compute"
-
-
-def show_dry_run(answer: Mapping[str, Any]) -> RenderableType:
-    datasets, estimates = table(["dataset", "episodes", "metrics"], []), table(["estimate", "value"], [])
-    for name, decision in answer["datasets"].items():
-        limit = "up to " if decision.get("at_most") else ""
-        counts = ", ".join(f"{verb} {limit}{decision[verb]:,}" for verb in ("simulate", "reuse") if decision.get(verb))
-        work = "choose" if decision.get("subset") else "import what is new"
-        episodes = counts or ("reuse" if decision["episodes"] == "reuse" else work)
-        datasets.add_row(*map(plain, (name, episodes, decision["metrics"])))
-    for name, decision in answer["estimates"].items():
-        estimates.add_row(plain(name), decision)
-    closing = plain(f"\nThis was a dry run: nothing was written to {answer['store']}.", "dim")
-    return Group(datasets, Group("", estimates) if answer["estimates"] else Group(), closing)

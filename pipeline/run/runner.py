@@ -11,19 +11,20 @@ from ...storage.manifest import Manifest, dataset_versions
 from ...storage.names import belongs, members, owners
 from ...storage.store import Store
 from ...tasks.policies.policy import PolicySpec
-from ...tasks.support.strict_json import strict_json
-from ..data.result import Result
-from ..engine import records
+from ..decide.evidence import upheld
+from ..decide.gates import Judge
 from ..engine.graph import Plan
 from ..engine.session import Options, Session
 from ..job.datasets import DatasetSection
 from ..job.job import Job
 from ..maintenance.repairs import Repairs
+from ..results.outcomes import GateResult, StopResult
+from ..results.runs import RunResult, repeated_run, save_run
+from ..results.sources import Sources
 from ..stages.estimates import Estimate
 from ..stages.metrics import Metrics
 from ..stages.stored import Stored
 from ..stages.subsets import produce_subsets
-from .gains import Gains
 from .studies import metric_refusals, recorded_stops, studies_for
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class _Made:
     manifests: dict[str, Manifest] = field(default_factory=dict)
     recipes: dict[str, "Recipe | None"] = field(default_factory=dict)
     errors: dict[str, RollbookError] = field(default_factory=dict)
-    stops: dict[str, Any] = field(default_factory=dict)
+    stops: dict[str, StopResult] = field(default_factory=dict)
 
 
 def open_session(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Session:
@@ -144,19 +145,19 @@ def _are_settled(policies: Iterable[PolicySpec], session: Session) -> bool:
     return all(settled)
 
 
-def run_job(job: Job, session: Session) -> Result:
+def run_job(job: Job, session: Session) -> RunResult:
     """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
     try:
         return _run_job(job, session)
     except RollbookError as error:
         if error.result is None:  # Refused before any work. A report must not pass older results off as current.
-            refused = records.empty_result(session.run_id) | {"errors": {"job": str(error)}}
+            refused = RunResult(run=session.run_id, errors={"job": str(error)})
             with suppress(RunError):
                 _record(job, session, refused, error.exit_status)
         raise
 
 
-def _run_job(job: Job, session: Session) -> Result:
+def _run_job(job: Job, session: Session) -> RunResult:
     metrics = Metrics(job.metrics, job.presets, session, job.datasets, job.units)
     estimates = {name: Estimate(name, section, session) for name, section in job.estimates.items()}
     estimates = {name: estimate for name, estimate in estimates.items() if _are_settled(estimate.policies, session)}
@@ -166,39 +167,61 @@ def _run_job(job: Job, session: Session) -> Result:
     subsets, failures = produce_subsets(job.datasets, manifests, session)
     manifests, errors = manifests | subsets, errors | failures
 
-    plans: dict[str, Plan[dict[str, Any]]] = {
-        f"datasets.{n}": metrics.summarize(m, recipes.get(n)) for n, m in manifests.items()
+    sources, failures = _measure(manifests, recipes, estimates, metrics, session, is_whole=not errors)
+    errors |= failures
+    stops = {name: upheld(stop, sources) for name, stop in made.stops.items()} if job.stop else None
+    gates: list[GateResult] = []
+    judge = Judge(sources, lambda manifest: session.finish(metrics.summarize(manifest)), bool(session.waiting))
+    for number, gate in enumerate(() if errors else job.require):
+        try:
+            gates += judge.outcomes(gate)
+        except RollbookError as error:
+            errors[f"require.{number}"] = error
+    result = RunResult(
+        run=session.run_id,
+        datasets=sources.summaries,
+        estimates=dict(sources.estimates),
+        stop=stops,
+        require=gates,
+        errors={where: str(error) for where, error in errors.items()},
+        **_how_it_went(session),
+    )
+    try:
+        status = _combined(errors, None).exit_status if errors else 0 if result.passed else 3
+        result = result.replace(run=_record(job, session, result, status))
+    except RunError as error:  # A full disk must not hide the result, or an earlier failure.
+        errors["record"] = error
+    if errors:
+        raise _combined(errors, result)
+    return result
+
+
+def _measure(
+    manifests: dict[str, Manifest],
+    recipes: Mapping[str, "Recipe | None"],
+    estimates: Mapping[str, Estimate],
+    metrics: Metrics,
+    session: Session,
+    *,
+    is_whole: bool,
+) -> tuple[Sources, dict[str, RollbookError]]:
+    """The summaries and estimates, and the failures by job key. `is_whole` says that every dataset was made."""
+    plans: dict[tuple[str, str], Plan[Any]] = {
+        ("datasets", name): metrics.summarize(manifest, recipes.get(name)) for name, manifest in manifests.items()
     }
+    errors: dict[str, RollbookError] = {}
     for name, estimate in estimates.items():
         wanted = estimate.section.dataset
         for dataset in members(manifests, wanted):
             member = name + dataset.removeprefix(wanted)
-            plans[f"estimates.{member}"] = estimate.estimate(manifests[dataset], member)
-        if not members(manifests, wanted) and not errors and not session.waiting:
+            plans["estimates", member] = estimate.estimate(manifests[dataset], member)
+        if is_whole and not members(manifests, wanted) and not session.waiting:
             errors[f"estimates.{name}"] = InputError(f"there is no dataset {wanted!r}. {suggest(wanted, manifests)}")
     values, failures = session.drive(plans)
-    errors |= failures
-
-    result = records.empty_result(session.run_id)
-    for where, value in values.items():
-        section, _, name = where.partition(".")
-        _merge(result, {"datasets": {name: value}} if section == "datasets" else value)
-    result = strict_json(result | ({"stop": made.stops} if job.stop else {}) | _how_it_went(session))
-    gains = Gains(manifests, result["datasets"], metrics, session)
-    for number, requirement in enumerate(() if errors else job.require):
-        try:
-            result["require"] += requirement.check(result, f"require.{number}", gains)
-        except RollbookError as error:
-            errors[f"require.{number}"] = error
-    result["errors"] = {where: str(error) for where, error in errors.items()}
-    checked = 0 if Result(result).passed else 3
-    try:
-        _record(job, session, result, _combined(errors, None).exit_status if errors else checked)
-    except RunError as error:  # A full disk must not hide the result, or an earlier failure.
-        errors["record"] = error
-    if errors:
-        raise _combined(errors, Result(result))
-    return Result(result)
+    summaries = {name: value for (section, name), value in values.items() if section == "datasets"}
+    found = {own.name: own for (section, _), results in values.items() if section == "estimates" for own in results}
+    errors |= {".".join(where): error for where, error in failures.items()}
+    return Sources(session.store, manifests, summaries, found), errors
 
 
 def _how_it_went(session: Session) -> dict[str, Any]:
@@ -214,17 +237,15 @@ def _how_it_went(session: Session) -> dict[str, Any]:
     return {"work": session.work(), "retries": retries, "warnings": session.warnings, "waiting": session.waiting}
 
 
-def _record(job: Job, session: Session, result: dict[str, Any], status: int) -> None:
+def _record(job: Job, session: Session, result: RunResult, status: int) -> str:
+    """Gives the id of the run whose record has this result."""
     store = session.store
-    if not store.exists():
-        return
-    if not session.options.record_repeats and (earlier := records.repeated_run(store, job, result)):
-        result["run"] = earlier
-        return
-    cluster = session.started and session.started.describe()
-    records.save_run(
-        store, session.run_id, job=job, started=session.started_at, cluster=cluster, result=result, status=status
-    )
+    if store.exists():
+        if not session.options.record_repeats and (earlier := repeated_run(store, job, result)):
+            return earlier
+        cluster = session.started and session.started.describe()
+        save_run(store, result, job=job, started=session.started_at, cluster=cluster, status=status)
+    return result.run
 
 
 def _check(
@@ -257,7 +278,7 @@ def _produce(job: Job, estimates: Mapping[str, Estimate], metrics: Metrics, sess
     produced, failures = session.drive({name: each.produce() for name, each in sound.items() if name not in studied})
     for study in studies:
         finished = study.run(session.drive, sound)
-        made.stops[study.name] = finished.entry
+        made.stops[study.name] = finished.result
         made.recipes |= finished.recipes
         produced, failures = produced | finished.produced, failures | finished.errors
     session.progress.close()
@@ -269,8 +290,8 @@ def _produce(job: Job, estimates: Mapping[str, Estimate], metrics: Metrics, sess
         for warning in repairs.settle(list(made.manifests.values())):
             session.warn(warning)
     for name, manifest in made.manifests.items():
-        for warning in manifest.layout.warnings:
-            session.warn(f"{name}: {warning}")
+        for doubt in manifest.layout.doubts:
+            session.warn(f"{name}: {doubt.text}")
     made.errors = {f"datasets.{n}": _as_member(n, error, made.manifests) for n, error in (errors | failures).items()}
     return made
 
@@ -285,12 +306,7 @@ def _as_member(name: str, error: RollbookError, made: Mapping[str, Manifest]) ->
     return failure
 
 
-def _merge(result: dict[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> None:
-    for section, entries in sections.items():
-        result.setdefault(section, {}).update(entries)
-
-
-def _combined(errors: Mapping[str, RollbookError], result: Result | None) -> RollbookError:
+def _combined(errors: Mapping[str, RollbookError], result: RunResult | None) -> RollbookError:
     """One error with each distinct message once. It is bad input only if all of them are."""
     alike: dict[str, list[str]] = {}
     for where, error in errors.items():  # The members of a sweep often fail in the same words but for their names.

@@ -1,15 +1,16 @@
 """A job's stopping rules, and the check that they and its gates name real metrics."""
 
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from ...storage.errors import InputError, RollbookError
 from ...storage.manifest import Manifest
 from ...storage.names import belongs, family
-from ..engine import records
 from ..engine.graph import Plan
 from ..engine.session import Session
+from ..job.describing import describe
 from ..job.job import Job
+from ..results.outcomes import StopResult
+from ..results.runs import newest_runs
 from ..stages.metric_check import check_gate_metric
 from ..stages.metrics import Metrics
 from ..stages.rollouts import Simulation
@@ -46,23 +47,16 @@ def _check_gate(metric: str, simulations: list[Simulation], metrics: Metrics) ->
         yield from check_gate_metric(metric, simulation, metrics)
 
 
-def recorded_stops(job: Job, manifests: Mapping[str, Manifest], session: Session) -> dict[str, Any]:
+def recorded_stops(job: Job, manifests: Mapping[str, Manifest], session: Session) -> dict[str, StopResult]:
     """For `reprocess`, which simulates nothing: how each rule ended in the run that stopped these very datasets."""
-    found: dict[str, Any] = {}
-    for run_id in reversed(records.run_ids(session.store) if job.stop else ()):
-        run = records.load_run(session.store, run_id)
-        same = {
-            n for n, e in run["result"]["datasets"].items() if n in manifests and e["version"] == manifests[n].version
-        }
-        for name, entry in run["result"].get("stop", {}).items():
-            if _is_of(entry, same) and run["job"]["stop"][name] == records.describe(job.stop.get(name)):
-                found.setdefault(name, entry)
+    found: dict[str, StopResult] = {}
+    for run in newest_runs(session.store) if job.stop else ():
+        same = {n for n, own in run.result.datasets.items() if n in manifests and own.version == manifests[n].version}
+        for name, stop in (run.result.stop or {}).items():
+            if same.issuperset(stop.finished) and run.job and run.job["stop"][name] == describe(job.stop.get(name)):
+                found.setdefault(name, stop)
         if len(found) == len(job.stop):
             break
     for name in sorted(job.stop.keys() - found.keys()):
         session.warn(f"stop.{name} has not been run on these episodes, and only `rollbook run` applies it.")
     return found
-
-
-def _is_of(entry: Mapping[str, Any], datasets: Container[str]) -> bool:
-    return all(name in datasets for name, about in entry["candidates"].items() if about["status"] != "failed")

@@ -6,6 +6,7 @@ Each time is a *generation*, with shards of its own. Generation 0 has the recipe
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 
+from ...storage.doubts import Doubt, stored_doubt
 from ...storage.keys import content_key
 from ...storage.store import Store
 from ...tasks.rollout.spot_check.sample import Budget
@@ -17,14 +18,14 @@ class CheckState:
 
     Attributes:
         reason: Why it took the place of the one before.
-        doubts: A sentence for each side that did not repeat when the episodes were new.
+        doubts: By side, for each that did not repeat when the episodes were new.
         budget: How much the last check replayed. Later ones replay the same, so that they are not stricter.
     """
 
     generation: int = 0
     reason: str | None = None
     is_checked: bool = False
-    doubts: Mapping[str, str] = field(default_factory=dict)
+    doubts: Mapping[str, Doubt] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)
 
 
@@ -41,11 +42,15 @@ class CheckHistory:
         self.state = CheckState()
         if self._version:
             saved = self._store.get_document(f"{self._folder}/{self._version}.json")
-            self.state = CheckState(budget=Budget(**saved.pop("allowance")), **saved)
+            texts, spoils = saved.pop("doubts"), saved.pop("spoils", {})
+            doubts = {side: stored_doubt(f"{side} repeats", text, spoils.get(side)) for side, text in texts.items()}
+            self.state = CheckState(doubts=doubts, budget=Budget(**saved.pop("allowance")), **saved)
 
     def _save(self, state: CheckState) -> None:
         saved = asdict(state)
         saved["allowance"] = saved.pop("budget")  # As the store's format names it.
+        saved["doubts"] = {side: doubt.text for side, doubt in state.doubts.items()}
+        saved["spoils"] = {side: doubt.spoils for side, doubt in state.doubts.items()}
         self._store.put_document(f"{self._folder}/{self._version + 1}.json", saved)
         self._load()
 
@@ -61,7 +66,7 @@ class CheckHistory:
         while self.state.generation < generation:
             self._save(CheckState(generation, reason))
 
-    def record_check(self, doubts: Mapping[str, str], budget: Budget) -> CheckState:
+    def record_check(self, doubts: Mapping[str, Doubt], budget: Budget) -> CheckState:
         """The state of the generation that was checked, which another run may have replaced meanwhile."""
         while True:
             state = self.state

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...storage.doubts import Doubt
 from ...storage.errors import InputError
 from ...storage.keys import content_key, derived_key
 from ...storage.layout import Layout
@@ -11,26 +12,18 @@ from ...tasks.estimators.binding import bind
 from ...tasks.estimators.request import Request
 from ...tasks.estimators.spec import EstimateSpec, Source, identity
 from ...tasks.policies.summary import target_notes
-from ..display.text import as_sentence, counted
+from ...tasks.support.strict_json import strict_json
 from ..engine.graph import Plan
 from ..engine.session import Session
 from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
+from ..results.estimates import EstimateResult
+from ..words import as_sentence, counted
 from .connectors import fit_connectors
+from .doubts import dataset_doubts, doubts_work
 from .estimation import Estimation, load_plugins
 from .target_check import TargetCheck, needs_check
 
-# The topics of a dataset's warnings that, if they are right, make every estimate wrong.
-_SPOILING_WARNINGS = (
-    "chance of treatment",
-    "shares",
-    "thinned",
-    "repeated outcome",
-    "normalized actions",
-    "repeated episodes",
-    "failed episodes",
-    "chosen by outcome",
-)
 _TRUE_OF_ROLLOUTS = ("true_probabilities", "independent_episodes")
 
 
@@ -52,14 +45,14 @@ class Estimate:
         self.policies = [target.policy for target in self._members.values() if target.policy]
         self.targets = [] if self._connectors else self.policies
 
-    def estimate(self, manifest: Manifest, name: str, *, dry_run: bool = False) -> Plan[dict[str, Any]]:
-        """Sections to merge into the result: "estimates" and "estimate_details", each by name.
-
-        An entry of the first is {"pdis": {...}, ...}; one of the second has at least "dataset".
-        """
+    def estimate(self, manifest: Manifest, name: str, *, dry_run: bool = False) -> Plan[list[EstimateResult]]:
+        """A result for each target, reward and segment. Each comes after what it is a part of."""
         store, layout = self.session.store, manifest.layout
+        [repeats] = yield [doubts_work(manifest, store)]
+        doubts = dataset_doubts(manifest, repeats)
         spec = yield from load_plugins(self._spec, store)
-        bound = bind(spec, self._members, self._request(manifest), layout, one_step=manifest.steps == manifest.episodes)
+        request = self._request(manifest, doubts)
+        bound = bind(spec, self._members, request, layout, one_step=manifest.steps == manifest.episodes)
         connectors = yield from fit_connectors(self._connectors, manifest, store)
         has_waiting = "waiting" in layout.notes.get("import", {})
         shards = [(part, Source(part, layout.spaces, connectors, has_waiting)) for part in manifest.steady_parts(store)]
@@ -74,24 +67,23 @@ class Estimate:
         keyed = {content_key(asked, part.identity(), part.origin or part.first): source for part, source in shards}
         estimation = Estimation(bound, keyed, store)
         answers = yield from estimation.evaluate((yield from estimation.fit()))
-        return self._sections(answers, bound.spec, manifest, name)
+        return list(self._results(strict_json(answers), bound.spec, manifest, name, doubts))
 
-    def _request(self, manifest: Manifest) -> Request:
+    def _request(self, manifest: Manifest, doubts: Sequence[Doubt]) -> Request:
         section, notes = self.section, manifest.layout.notes
         skipped = notes.get("import", {}).get("skipped_for_reward", 0)
-        warnings = notes.get("warnings", {})
         return Request(
             section.estimator_names,
             section.confidence,
             anytime=section.intervals == "anytime",
             baseline=section.baseline,
             missing_share=skipped / max(skipped + manifest.episodes, 1),
-            data_doubts=tuple(as_sentence(warnings[topic]) for topic in _SPOILING_WARNINGS if topic in warnings),
+            data_doubts=tuple(as_sentence(doubt.text) for doubt in doubts if doubt.spoils_estimates),
         )
 
-    def _sections(
-        self, answers: Mapping[str, Any], spec: EstimateSpec, manifest: Manifest, name: str
-    ) -> dict[str, Any]:
+    def _results(
+        self, answers: Mapping[str, Any], spec: EstimateSpec, manifest: Manifest, name: str, doubts: Sequence[Doubt]
+    ) -> Iterator[EstimateResult]:
         section = self.section
         common = {
             "estimate": name,
@@ -105,9 +97,8 @@ class Estimate:
             "baseline": section.baseline,
             "unfinished": manifest.unfinished,
             "connectors": answers["steps"] if self._connectors else None,
-            "warnings": list(manifest.layout.warnings),
+            "warnings": [doubt.text for doubt in doubts],
         }
-        result: dict[str, Any] = {"estimates": {}, "estimate_details": {}}
         for scope in answers["scopes"]:
             own = spec.by_reward()[scope["guardrail"]]
             segment = dict(zip((split.name for split in spec.by), scope["segment"], strict=False))
@@ -120,24 +111,15 @@ class Estimate:
                 )
             if shares := details["action_shares"]:
                 details["action_shares"] = shares | {"labels": _action_names(shares["labels"], manifest.layout)}
-            if ranking := details["ranking"]:
-                ties = [result_name(details | {"target": other}) for other in ranking["tied_with"]]
-                details["ranking"] = ranking | {"tied_with": ties}
             if "source" not in manifest.recipe and "env" in manifest.recipe:
                 details["assumes"] = [each for each in details["assumes"] if each not in _TRUE_OF_ROLLOUTS]
             details["notes"] = list(_notes(details, manifest, answers["assumed_order"].get(scope["target"])))
             details["notes"] += target_notes(self._members[scope["target"]].policy)
-            result["estimates"][result_name(details)] = scope["estimates"]
-            result["estimate_details"][result_name(details)] = details
-        return result
-
-
-def result_name(details: Mapping[str, Any]) -> str:
-    """As `launch/model[reward=unsubscribed,country=US]`."""
-    name = "/".join(filter(None, [details["estimate"], details["target"]]))
-    parts = [f"reward={details['guardrail']}"] if details["guardrail"] else []
-    parts += [f"{key}={value}" for key, value in details["segment"].items()]
-    return f"{name}[{','.join(parts)}]" if parts else name
+            result = EstimateResult.model_validate(details | {"estimators": scope["estimates"]})
+            if ranking := result.ranking:
+                ties = [result.replace(target=other).name for other in ranking.tied_with]
+                result = result.replace(ranking=ranking.replace(tied_with=ties))
+            yield result
 
 
 def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequence[str] | None) -> Iterator[str]:

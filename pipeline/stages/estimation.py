@@ -20,13 +20,13 @@ from ...tasks.estimators.results import answer
 from ...tasks.estimators.scores import Scores, score_source
 from ...tasks.estimators.shards import Models, ShardSums, merge_shards, model_name, sum_source
 from ...tasks.estimators.spec import EstimateSpec, Source, Target, identity
-from ..engine.graph import Plan, Work, merge_tree, nothing
+from ..engine.graph import START, Plan, Work, merge_tree, nothing
 
 
 def load_plugins(spec: EstimateSpec, store: Store | None) -> Plan[EstimateSpec]:
     """Learn which arrays each of the user's estimators takes, which decides what must be fitted."""
     works = [
-        Work(derived_key("plugin", plugin.code.key), partial(_inspect, plugin.code), (_START,), store)
+        Work(derived_key("plugin", plugin.code.key), partial(_inspect, plugin.code), (START,), store)
         for plugin in spec.plugins
     ]
     arrays = yield works
@@ -71,7 +71,7 @@ class Estimation:
             users |= {_BEHAVIOR} if spec.classifier else set()
         if spec.kernel:
             calls[_BANDWIDTH] = partial(_fit_bandwidth, sources)
-        needs = tuple(scorings.values()) or (_START,)
+        needs = tuple(scorings.values()) or (START,)
         works = {name: Work(content_key("fit", name, list(self.sources)), call, needs) for name, call in calls.items()}
         kept = {
             name: replace(work, cache=self.store, send=_digest) for name, work in works.items() if name not in users
@@ -114,8 +114,6 @@ class Estimation:
 
 # No target can have these names.
 _BEHAVIOR, _BANDWIDTH = "/probabilities", "/bandwidth"
-# A session answers from the store without starting a scheduler only for a work that has needs.
-_START = Work(content_key("start"), partial(nothing, None))
 
 
 def _inspect(code: Any, *_: None) -> list[str]:

@@ -11,13 +11,14 @@ from ...storage import cache
 from ...storage.errors import InputError
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest
-from ...tasks.reducers.selection import Reported, Selection
+from ...tasks.reducers.selection import CUSTOM, Reported, Selection
 from ...tasks.reducers.summary import is_mean
 from ...tasks.support.strict_json import strict_json
 from ...tasks.usercode.code import Code
 from ..engine.graph import Plan, Work
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
+from ..results.summaries import Series, Summary
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
@@ -28,18 +29,17 @@ _RLLIB_NAMES = {
     "episode_reward_min": "PERFORMANCE/return_min",
     "episode_reward_max": "PERFORMANCE/return_max",
 }
-_OPEN_TO_ADDITIONS = ("metrics", "custom_metrics")
 _RESERVED = ("headline", "groups", "value_counts", "nan_counts", "episode_values", "added", "acting")
 
 
-def add_reported(entry: dict[str, Any], selection: Selection, recipe: "Recipe | None", session: Session) -> Plan[None]:
+def with_reported(summary: Summary, selection: Selection, recipe: "Recipe | None", session: Session) -> Plan[Summary]:
     """Complete the summaries of reporters that have functions as aggregators, or no values."""
     manifest, store = selection.manifest, session.store
     for reported in (reported for reported in selection.reported if not reported.columns):
-        entry["counts"][reported.name] = 0
-        entry["metrics"] |= {f"{reported.name}_{how}": None for how in reported.built_in}
+        empty = Series(metric=reported.name, results=dict.fromkeys(reported.built_in))
+        summary = summary.replace(series=summary.series | {reported.name: empty})
     if not (wanted := [reported for reported in selection.reported if reported.functions]):
-        return
+        return summary
     parts = manifest.parts(store)
 
     def key_of(reported: Reported) -> str:
@@ -59,40 +59,46 @@ def add_reported(entry: dict[str, Any], selection: Selection, recipe: "Recipe | 
         [made] = yield [Work(key, partial(summarize_reporters, recipe, parts, missing))]
         summaries |= {reported.key: cache.save(store, key_of(reported), made[reported.key]) for reported in missing}
     for reported in wanted:
-        summary = summaries.get(reported.key, {})
-        _merge_reported(entry, reported, summary.get("results", {}))
-        if "results" not in summary:
+        own = summaries.get(reported.key, {})
+        summary = _merged(summary, reported, strict_json(own.get("results", {})))
+        if "results" not in own:
             why = (
-                f"failed. The episodes are stored.\n{summary['error']}"
-                if summary
+                f"failed. The episodes are stored.\n{own['error']}"
+                if own
                 else "is a function inside the environment, so only `rollbook run` can apply it. "
                 f"A metric `of: {reported.columns[0]}` needs no environment."
             )
             session.warn(f"{manifest.name}: the multi-episode aggregator of {reported.name} {why}")
+    return summary
 
 
-def _merge_reported(entry: dict[str, Any], reported: Reported, results: Mapping[str, Any]) -> None:
+def _merged(summary: Summary, reported: Reported, results: Mapping[str, Any]) -> Summary:
     """A mean was computed in case the user's function gives the same one, which then has its interval."""
-    own = f"{reported.name}_mean"
-    for column in reported.columns:
-        key = f"{reported.name}{column.removeprefix(f'episode.{reported.key}')}_mean"
-        mean = entry["metrics"].get(key) if "mean" in reported.built_in else entry["metrics"].pop(key, None)
-        given = results["mean"] if key == own and "mean" in results else entry["metrics"].get(key)
-        if mean is None or not is_mean(given, mean):
-            entry["stderr"].pop(key, None)
-            entry["intervals"].pop(key, None)
-    entry["metrics"] |= {f"{reported.name}_{key}": value for key, value in results.items()}
+    series = dict(summary.series)
+    leaves = (reported.name + column.removeprefix(f"episode.{reported.key}") for column in reported.columns)
+    for name in (name for name in leaves if name in series):
+        own = series[name]
+        kept = {how: value for how, value in own.results.items() if how != "mean" or "mean" in reported.built_in}
+        kept |= results if name == reported.name else {}
+        has_interval = own.mean is not None and is_mean(kept.get("mean"), own.mean)
+        series[name] = own.replace(results=kept, intervals=own.intervals if has_interval else {})
+    loose = {} if reported.name in series else {f"{reported.name}_{key}": value for key, value in results.items()}
+    return summary.replace(series=series, others=summary.others | loose)
 
 
-def add_train_result(
-    entry: dict[str, Any], manifest: Manifest, recipe: "Recipe | None", section: DatasetSection | None, session: Session
-) -> Plan[None]:
-    """Add what the callbacks' `on_train_result` adds. What is there already, it cannot change."""
+def with_callbacks(
+    summary: Summary, manifest: Manifest, recipe: "Recipe | None", section: DatasetSection | None, session: Session
+) -> Plan[Summary]:
+    """With the callbacks' custom metrics, and what their `on_train_result` adds. It cannot change what is there."""
+    custom = (series for series in summary.series.values() if series.metric.startswith(CUSTOM))
+    custom_metrics = {each.key(how).removeprefix(CUSTOM): v for each in custom for how, v in each.results.items()}
+    summary = summary.replace(custom_metrics=custom_metrics)
     if not manifest.layout.notes["callbacks"].get("on_train_result") or section is None or section.callbacks is None:
-        return
-    given = strict_json(
-        entry
-        | {name: entry["metrics"].get(key) for name, key in _RLLIB_NAMES.items()}
+        return summary
+    metrics = summary.metrics
+    given = (
+        strict_json(summary)
+        | {name: metrics.get(key) for name, key in _RLLIB_NAMES.items()}
         | dict.fromkeys(("episodes_this_iter", "episodes_total"), manifest.episodes)
         | {"timesteps_total": manifest.steps, "training_iteration": 1}
     )
@@ -106,14 +112,18 @@ def add_train_result(
         if recipe is not None:
             raise
         session.warn(f"{manifest.name}: what on_train_result adds is left out. {error}")
-        return
-    for name in _OPEN_TO_ADDITIONS:
-        if isinstance(result.get(name), dict):
-            entry[name] |= {key: value for key, value in result[name].items() if key not in entry[name]}
+        return summary
+
+    def additions(name: str) -> dict[str, Any]:
+        values = result[name] if isinstance(result.get(name), dict) else {}
+        return {key: value for key, value in values.items() if key not in given[name]}
+
+    result = strict_json(result)
     added = {key: value for key, value in result.items() if key not in given}
     if taken := [key for key in added if key in _RESERVED]:
         raise InputError(f"{code.label}: on_train_result adds {taken[0]!r}, a key of Rollbook's. Choose another.")
-    entry |= added | {"added": list(added)}
+    others, custom_metrics = summary.others | additions("metrics"), custom_metrics | additions("custom_metrics")
+    return summary.replace(others=others, custom_metrics=custom_metrics, added=added)
 
 
 def _train_result(code: Code, name: str, result: Mapping[str, Any]) -> Any:

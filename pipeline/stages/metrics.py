@@ -1,40 +1,40 @@
 """A dataset's metrics: per-episode values for each shard, then one summary."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...storage.batch import Floats
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, suggest
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest, Part
 from ...storage.names import belongs, family
-from ...tasks.reducers import repeats
 from ...tasks.reducers.episodes import reduce_shard
 from ...tasks.reducers.metric import RETURN, STANDARD, Metric
 from ...tasks.reducers.presets import PRESETS
-from ...tasks.reducers.selection import CUSTOM, Selection, with_standard
+from ...tasks.reducers.selection import Selection, with_standard
+from ...tasks.reducers.series import paid_in
 from ...tasks.reducers.single_episode import SUMS
-from ...tasks.reducers.stored import locator, values_key
+from ...tasks.reducers.stored import has_starts, locator, values_key
 from ...tasks.reducers.summary import summarize
-from ...tasks.statistics.looks import STOPPED, allowing_for_looks
-from ..display.text import counted
+from ...tasks.statistics.looks import allowing_for_looks
+from ...tasks.statistics.sample import Sample
+from ...tasks.support.strict_json import strict_json
 from ..engine.graph import Plan, Work, nothing
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
 from ..job.metrics import MetricSection
-from .metric_hooks import add_reported, add_train_result
+from ..results.summaries import Series, Summary
+from ..words import counted
+from .doubts import dataset_doubts, doubts_work
+from .metric_hooks import with_callbacks, with_reported
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
-
-CONFIRMS = "confirms"  # The key of the note that names the winner whose fresh episodes a dataset holds.
-
-_ONLY_IF_ANY = ("value_counts", "nan_counts", "groups")
 
 
 class Metrics:
@@ -58,7 +58,7 @@ class Metrics:
             name: with_standard(section.resolve(name, session.resolver), f"metrics.{name}")
             for name, section in sections.items()
         }
-        self._by_episode: dict[str, dict[str, Any]] = {}
+        self._for_samples: dict[str, dict[str, Any]] = {}
 
     def for_dataset(self, manifest: Manifest) -> list[Metric]:
         """All the metrics that this dataset gets."""
@@ -104,100 +104,108 @@ class Metrics:
             for p in manifest.parts(store)
         ]
 
-    def by_episode(self, manifest: Manifest, name: str, count: int) -> Plan[Floats]:
-        """[episode] one metric by the number of the simulated episode, NaN where absent. No shard is asked twice."""
+    def sample(self, manifest: Manifest, metric: Metric) -> Plan[Sample]:
+        """One of the `fitting` metrics, for a stopping rule. No shard is asked twice."""
         store, shards = self._session.store, self.shard_works(manifest, self.fitting(manifest))
+        columns = ["seed"] if has_starts(manifest) else []
         works = [
-            Work(derived_key("by episode", shard.key, name), partial(_one_metric, shard, part, name), (shard,), store)
+            Work(
+                derived_key("sample", shard.key, metric.name),
+                partial(_one_metric, shard, part, metric, columns),
+                (shard,),
+                store,
+            )
             for shard, part in zip(shards, manifest.parts(store), strict=True)
         ]
-        new = [work for work in works if work.key not in self._by_episode]
+        new = [work for work in works if work.key not in self._for_samples]
         found = yield new
-        self._by_episode |= zip((work.key for work in new), found, strict=True)
-        values, first = np.full(count, np.nan), 0
-        for shard in (self._by_episode[work.key] for work in works):
-            values[shard.get("numbers", slice(first, first + len(shard["values"])))] = shard["values"]
-            first += len(shard["values"])
-        return values
+        self._for_samples |= zip((work.key for work in new), found, strict=True)
+        parts = [self._for_samples[work.key] for work in works]
+        starts = np.concatenate([part["seed"] for part in parts]) if columns else None
+        return Sample(np.concatenate([part["values"] for part in parts]), metric.scale(paid_in(parts)), starts=starts)
 
-    def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[dict[str, Any]]:
-        """The dataset's entry in the result. With no `recipe`, no environment is made."""
-        session, selection = self._session, self._select(manifest)
+    def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[Summary]:
+        """With no `recipe`, no environment is made."""
+        session, selection, notes = self._session, self._select(manifest), manifest.layout.notes
         metrics, shards = list(selection.metrics.values()), self.shard_works(manifest)
-        aggregators = [[m.name, *(getattr(how, "key", how) for how in m.multi_episode)] for m in metrics]
-        key = derived_key("summary", [work.key for work in shards], aggregators)
-        if STOPPED in (notes := manifest.layout.notes):
-            metrics = [replace(metric, alpha=allowing_for_looks(notes, metric.alpha)) for metric in metrics]
-            key = derived_key(key, [metric.alpha for metric in metrics])
-        sample, simulated = repeats.sample(session.store, manifest), "env" in manifest.recipe
-        stored = Work(key, partial(_summarize, metrics, shards, sample, simulated), tuple(shards), cache=session.store)
-        [summary] = yield [stored]
-        warnings = [*selection.warnings, *_value_warnings(summary, selection), *filter(None, [summary["repeats"]])]
-        for warning in warnings:
-            session.warn(f"{manifest.name}: {warning}")
+        asked = [
+            [m.name, m.possible, m.max_steps, *(getattr(how, "key", how) for how in m.multi_episode)] for m in metrics
+        ]
+        alpha = allowing_for_looks(notes.get("stopped"), 0.05)
+        key = derived_key("summary", [work.key for work in shards], asked, alpha)
+        stored = Work(key, partial(_summarize, metrics, shards, alpha), tuple(shards), cache=session.store)
+        found, repeats = yield [stored, doubts_work(manifest, session.store)]
 
-        entry = manifest.counts() | {key: dict(summary[key]) for key in ("metrics", "stderr", "intervals", "counts")}
-        entry |= {key: summary[key] for key in _ONLY_IF_ANY if summary[key]}
-        entry["warnings"] = [*manifest.layout.warnings, *warnings]
-        if acting := manifest.layout.notes.get("acting", {}).get("summary"):
-            entry["acting"] = acting
-        yield from add_reported(entry, selection, recipe, session)
-        if headline := {short: name for preset in self._presets for short, name in PRESETS[preset].headline.items()}:
-            entry["headline"] = {short: entry["metrics"].get(f"{name}_mean") for short, name in headline.items()}
-        if "callbacks" in manifest.layout.notes:
-            custom = ((key, value) for key, value in entry["metrics"].items() if key.startswith(CUSTOM))
-            entry["custom_metrics"] = {key.removeprefix(CUSTOM): value for key, value in custom}
+        series = {each.name: each for each in map(Series.model_validate, strict_json(found["series"]))}
+        doubts = [*dataset_doubts(manifest, repeats), *selection.doubts, *_value_doubts(found, series, selection)]
+        for doubt in doubts[len(manifest.layout.doubts) :]:
+            session.warn(f"{manifest.name}: {doubt.text}")
+        summary = Summary(**manifest.counts(), series=series, groups=dict(_groups(metrics)), doubts=doubts)
+        summary = yield from with_reported(summary, selection, recipe, session)
+        _check_names(summary)
+        summary = summary.replace(acting=notes.get("acting", {}).get("summary"), headline=self._headline(summary))
+        if "callbacks" in notes:
             section = self._datasets.get(family(_owner(manifest)))
-            yield from add_train_result(entry, manifest, recipe, section, session)
-        return entry | {"episode_values": locator(metrics)}
+            summary = yield from with_callbacks(summary, manifest, recipe, section, session)
+        return summary.replace(episode_values=locator(metrics))
+
+    def _headline(self, summary: Summary) -> dict[str, Any] | None:
+        named = (item for preset in self._presets for item in PRESETS[preset].headline.items())
+        return {short: summary.series[name].mean if name in summary.series else None for short, name in named} or None
 
 
 def _owner(manifest: Manifest) -> str:
     """The name by which the job's metrics apply to it. A winner's fresh episodes get the winner's."""
     own = family(manifest.name)
-    return str(manifest.layout.notes.get(CONFIRMS, own)) + manifest.name.removeprefix(own)
+    return str(manifest.layout.notes.get("confirms", own)) + manifest.name.removeprefix(own)
 
 
-def _one_metric(shard: Work, part: Part, name: str, *_: None) -> dict[str, Any]:
-    """An agent may miss some of the environment's episodes, so its values come with their numbers."""
-    found = shard.fetch()[0][name]
+def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str], *_: None) -> dict[str, Any]:
+    found = shard.fetch()[0][metric.name]
     values = found["values"] if found["present"].any() else np.full(len(found["present"]), np.nan)
     if values.ndim > 1 or values.dtype.kind != "f" or np.isinf(values).any():
-        raise InputError(f"a rule under `stop` needs one finite number an episode, and {name} is not that.")
-    if "env_episode" not in part.layout.columns:
-        return {"values": values}
-    numbers = part.read(["env_episode"])["env_episode"]
-    if len(np.unique(numbers)) < len(numbers):
+        raise InputError(f"a rule under `stop` needs one finite number an episode, and {metric.name} is not that.")
+    batch = part.read([*columns, "env_episode"])
+    if "env_episode" in batch and len(np.unique(batch["env_episode"])) < len(batch):
         raise InputError("this agent leaves and comes back, so its episodes are not independent, as `stop` needs.")
-    return {"values": values, "numbers": numbers}
+    return {"values": values, "paid": found.get("paid")} | {name: batch[name] for name in columns}
 
 
-def _summarize(
-    metrics: Sequence[Metric], shards: Sequence[Work], sample: repeats.Sample, simulated: bool, *_: None
-) -> dict[str, Any]:
-    summary = summarize(metrics, (work.fetch()[0] for work in shards))
-    return summary | {"repeats": repeats.repeats_warning(sample, simulated=simulated)}
+def _summarize(metrics: Sequence[Metric], shards: Sequence[Work], alpha: float, *_: None) -> dict[str, Any]:
+    return summarize(metrics, (work.fetch()[0] for work in shards), alpha)
 
 
-def _value_warnings(summary: Mapping[str, Any], selection: Selection) -> list[str]:
-    """One line for each column with NaN in it, however many metrics use that."""
+def _groups(metrics: Sequence[Metric]) -> Iterator[tuple[str, str | list[str]]]:
+    for metric in metrics:
+        if names := [metric.by] if metric.by else [split.name for split in metric.splits]:
+            yield metric.name, names if names[1:] else names[0]
+
+
+def _check_names(summary: Summary) -> None:
+    keys = Counter(series.key(how) for series in summary.series.values() for how in series.results)
+    if twice := [key for key, count in keys.items() if count > 1]:
+        raise InputError(f"two results would be named {twice[0]}. Rename a metric or an aggregator.")
+
+
+def _value_doubts(found: Mapping[str, Any], series: Mapping[str, Series], selection: Selection) -> Iterator[Doubt]:
     by_source: dict[tuple[str, int], list[str]] = {}
-    for name, count in summary["nan_counts"].items():
-        metric = selection.metrics[name]
-        shown = f"{name} (with the whole episode)" if metric.single_episode in SUMS else name
-        by_source.setdefault((" and ".join(metric.of), count), []).append(shown)
-    warnings = [
-        f"{source} gave {counted(count, 'NaN value')}, left out of {', '.join(names)}."
-        for (source, count), names in by_source.items()
-    ]
-    warnings += (f"{warning[:-1]} on a metric or an estimate." for warning in summary["clustering"])
-    returns = selection.metrics.get(RETURN.name)
-    extremes = [summary["metrics"].get(f"{RETURN.name}_{how}") for how in ("min", "max")]
-    if returns and returns.range is None and extremes == [0, 0] and summary["counts"][RETURN.name] > 1:
-        warnings.append(
-            "every episode's return is 0, so its interval has no width and allows for no rare outcome. "
-            "To get bounds, declare the return's `range` as a metric."
+    for each in (each for each in series.values() if each.nans):
+        metric = selection.metrics[each.metric]
+        shown = f"{metric.name} (with the whole episode)" if metric.single_episode in SUMS else metric.name
+        by_source.setdefault((" and ".join(metric.of), each.nans), []).append(shown)
+    for (source, count), names in by_source.items():  # One for each column, however many metrics use it.
+        text = f"{source} gave {counted(count, 'NaN value')}, left out of {', '.join(names)}."
+        yield Doubt("nan values", text, Spoils.NOTHING)
+    for warning in found["clustering"]:
+        yield Doubt("clustered", f"{warning[:-1]} on a metric or an estimate.", Spoils.DECISIONS)
+    returns = series.get(RETURN.name)
+    is_unpaid = returns and returns.count > 1 and returns.results["min"] == returns.results["max"] == 0
+    if is_unpaid and selection.metrics[RETURN.name].range is None:
+        text = (
+            "every episode's return is 0, so nothing says how large a rare outcome would be. The interval takes it "
+            "to be 1 either way. To get bounds, declare the return's `range` as a metric."
         )
-    if summary["infinite"]:
-        warnings.append(f"{', '.join(summary['infinite'])}: some episodes' values are infinite, so there is no mean.")
-    return warnings
+        yield Doubt("no rewards seen", text, Spoils.NOTHING)
+    if found["infinite"]:
+        text = f"{', '.join(found['infinite'])}: some episodes' values are infinite, so there is no mean."
+        yield Doubt("infinite values", text, Spoils.NOTHING)

@@ -7,8 +7,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RunError
 from ...storage.keys import content_key
 from ...storage.layout import Layout
@@ -23,6 +23,7 @@ from ...storage.manifest import (
     shard_sizes,
 )
 from ...storage.names import members, natural_order
+from ...storage.notes import Notes, merged, noted
 from ...storage.shard import Entry
 from ...tasks.environments.innermost import REWARDS
 from ...tasks.policies.policy import PolicySpec
@@ -32,10 +33,10 @@ from ...tasks.rollout.spot_check.sample import Budget, StoredShard
 from ...tasks.rollout.sync_loop import TIME_LIMIT
 from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard, spot_check
 from ..engine.graph import Plan, Work
-from ..engine.records import describe
 from ..engine.schedulers.threads import Threads
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
+from ..job.describing import describe
 from .check_history import CheckHistory
 from .portability import Portability
 from .shard_plan import ShardCost, ShardPlan, check_shard_count, even_sizes, largest_shard, pilot_size, tapering_sizes
@@ -63,7 +64,7 @@ class Simulation:
         self._history = CheckHistory(session.store, key)
         self.is_forced, self.sweep, self.peers = False, [self], [self]
         self.count, self._may_grow = section.count, False
-        self.notes: dict[str, Any] = {}
+        self.notes: Notes = {}
         self._costs, self._needs_check = Costs(), False
         self._portability = Portability(session.store, self.recipe, may_replay=section.check)
         self._open_generation()
@@ -194,7 +195,7 @@ class Simulation:
         """Record the doubts about episodes that have just been made."""
         budget = self._budget()
         if (discrepancies := (yield from self._discrepancies(self._spot_check(self._stored(), budget)))) is not None:
-            doubts = {side: discrepancy.doubt for side, discrepancy in discrepancies.items()}
+            doubts = {side: Doubt(f"{side} repeats", own.text, own.spoils) for side, own in discrepancies.items()}
             self._state = self._history.record_check(doubts, budget)
 
     def _budget(self) -> Budget:
@@ -251,9 +252,14 @@ class Simulation:
         manifests = []
         for agent in agents:
             manifest = Manifest.of(self.member(agent), recipe, groups[agent])
-            layout = _as_published(manifest.layout, agent, self._state.doubts, self.notes)
+            layout = _as_published(manifest.layout, agent, self._doubts(), self.notes)
             manifests.append(replace(manifest, layout=layout, tags=self.tags))
         return manifests
+
+    def _doubts(self) -> dict[str, Doubt]:
+        """What spot checks have found, by side. With `check: false`, the user vouches for the episodes."""
+        found = sorted(self._state.doubts.items())
+        return {side: doubt if self.section.check else replace(doubt, spoils=Spoils.NOTHING) for side, doubt in found}
 
     def member(self, group: str) -> str:
         return f"{self.name}/{group}" if group else self.name
@@ -345,15 +351,9 @@ class Simulation:
         return Work(key, call, kind="rollout", portable=self._portability.of_shard(key, episodes, call, self._costs))
 
 
-def _as_published(layout: Layout, agent: str, doubts: Mapping[str, str], added: Mapping[str, Any]) -> Layout:
+def _as_published(layout: Layout, agent: str, doubts: Mapping[str, Doubt], added: Notes) -> Layout:
     """The shards' layout with the doubts and the added notes, less the columns that are untrue or say nothing."""
-    notes, dropped = {**layout.notes, **added}, set()
-    if doubts or "warnings" in added:
-        notes["warnings"] = {
-            **layout.notes.get("warnings", {}),
-            **added.get("warnings", {}),
-            **{f"{side} repeats": doubts[side] for side in sorted(doubts)},
-        }
+    notes, dropped = merged(layout.notes, added, noted(doubts.values())), set()
     if agent in notes.get("acting", {}):
         notes["acting"] = {"summary": notes["acting"][agent]}
     if POLICY in doubts:

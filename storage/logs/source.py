@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ..batch import Bools, Ints
+from ..doubts import Doubt
 from ..errors import InputError
 from ..spaces import Space
 
@@ -112,7 +113,7 @@ class Chunk:
         decimal: The decimal mark of such text, if known.
         spaces, labels: What the file says of its own columns.
         rule: How episodes end, if the format has a way of its own.
-        doubts: Warnings about the file, each under a name.
+        doubts: About the file.
         partitions: The columns that come from the names of the file's folders.
     """
 
@@ -125,7 +126,7 @@ class Chunk:
     spaces: Mapping[str, Space] = field(default_factory=dict)
     labels: Mapping[str, list[str]] = field(default_factory=dict)
     rule: str = ""
-    doubts: Mapping[str, str] = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
     partitions: tuple[str, ...] = ()
 
 

@@ -4,7 +4,7 @@ One feature of an observation vector is a column too, named as `obs[2]`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,25 +23,53 @@ _PEOPLE = "user|customer|client|patient|subject|account|member|visitor|household
 _UNIT_NAME = re.compile(rf"({_PEOPLE})(id|key|uuid|hash)?|(u|device|session|cookie|driver|vehicle|robot)id")
 
 
-def find_column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = (), *, features: bool = False) -> str:
-    """The stored name of a column that holds one value a row, or else `shape` of them.
+def resolve_column(layout: Layout, name: str, key: str, *, features: bool = False) -> str:
+    """The stored name of a column, or of a subtree such as `info`, from any name that a user may know it by.
 
     Args:
         key: The job key that names it, for messages.
         features: Whether an element of an observation vector will do.
     """
-    known = [column for column in layout.columns if not column.startswith("has.") and dimension(column) != "report"]
-    spellings = name, f"info.{name}", f"episode.{name}", f"obs.{name}"
-    exact = [spelling for spelling in spellings if spelling in known]
-    alike = [column for column in known if fold(column) in map(fold, spellings)]
-    elements = dict(_features(layout)) if features else {}
-    if not exact and (element := next((own for given, own in elements.items() if fold(given) == fold(name)), None)):
+    known = [column for column in layout.columns if not column.startswith("has.")]
+    # An action that nothing changed is stored once.
+    spellings = name, f"info.{name}", f"episode.{name}", f"obs.{name}", name.removeprefix("applied_")
+    if exact := next((spelling for spelling in spellings if leaves_below(known, spelling)), None):
+        return exact
+    elements = dict(_features(layout))
+    if element := next((own for given, own in elements.items() if fold(given) == fold(name)), None):
+        if not features:
+            raise InputError(f"{key}: {name} is {element}, and only the whole of {stored_column(element)} will do.")
         return element
     roles = layout.notes.get("import", {}).get("columns", {})
+    alike = [column for column in known if fold(column) in map(fold, spellings)]
     alike = alike or [own for role, own in _STORED.items() if own in known and fold(roles.get(role, "")) == fold(name)]
-    if not exact and len(alike) != 1:
-        raise InputError(f"{key}: the dataset has no column {name!r}. {suggest(name, [*known, *elements])}")
-    found = (exact or alike)[0]
+    if len(alike) != 1:
+        raise InputError(f"{key}: the dataset has no column {name!r}{_hint(layout, name, [*known, *elements])}")
+    return alike[0]
+
+
+def _hint(layout: Layout, name: str, known: Sequence[str]) -> str:
+    if why := layout.notes.get("skipped", {}).get(name):
+        return f", which is not stored because {why}."
+    if name.removeprefix("report.") in layout.notes.get("reporters", {}):
+        return f". Write report.{name}." if dimension(name) != "report" else ". That reporter never reported."
+    ending = [column for column in known if column.endswith((f".{name}", f"/{name.rpartition('.')[2]}"))]
+    near = [column for column in ending if not column.startswith("count.")]
+    return f". Did you mean {' or '.join(map(repr, near[:3]))}?" if near else f". {suggest(name, known)}"
+
+
+def leaves_below(columns: Collection[str], root: str) -> list[str]:
+    """The column of this name, or else those of the subtree."""
+    return [root] if root in columns else [name for name in columns if name.startswith(f"{root}.")]
+
+
+def find_column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = (), *, features: bool = False) -> str:
+    """As `resolve_column`, for a column that holds one value in each row, or else `shape` of them."""
+    found = resolve_column(layout, name, key, features=features)
+    if found != stored_column(found):
+        return found
+    if found not in layout.columns or dimension(found) == "report":
+        raise InputError(f"{key}: {found} must be one column, with a value for each step or each episode.")
     if layout.columns[found].shape not in ((), shape):
         raise InputError(f"{key}: {found} must hold one value in each row, but it is {layout.columns[found]}.")
     return found
@@ -68,6 +96,14 @@ def is_part_of_reward(layout: Layout, column: str, role: str) -> bool:
 def stored_column(name: str) -> str:
     """The column to read for this one."""
     return match[1] if (match := _ELEMENT.fullmatch(name)) else name
+
+
+def with_features(batch: Batch, names: Iterable[str]) -> Batch:
+    """With a column of its own for each of these names that is an element of an observation vector."""
+    columns = {}
+    for match in filter(None, map(_ELEMENT.fullmatch, names)):
+        columns[match[0]] = np.where(batch.present(match[1]), batch[match[1]][:, int(match[2])], np.nan)
+    return batch.with_columns(columns) if columns else batch
 
 
 def episode_values(batch: Batch, name: str, *, last: bool = False) -> tuple[Array, Bools]:

@@ -126,11 +126,6 @@ def segments_of(batch: Batch, splits: Sequence[By], *, last: bool = False) -> tu
     return number, segments
 
 
-def segment_name(splits: Sequence[By], labels: Sequence[str]) -> str:
-    """As `country=US,week=2026-11-02`."""
-    return ",".join(f"{split.name}={text}" for split, text in zip(splits, labels, strict=True))
-
-
 def label_order(text: str) -> tuple[bool, bool, float, Any]:
     """A sort key: numbers and bins by their size, other labels naturally, and the missing ones last."""
     try:

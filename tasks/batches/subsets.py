@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Array, Batch, Bools
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, suggest
 from ...storage.keys import content_key
 from ...storage.layout import Layout, format_time
 from ...storage.manifest import Manifest, Part
+from ...storage.notes import ImportNote, merged, noted
 from ...storage.shard import Entry, as_ranges, expand_ranges
 from .columns import decoded, episode_values, find_column, follows_action, stored_column
 from .segments import NO_TIME, label
@@ -225,9 +227,7 @@ class Subset:
         entries, origins = zip(*kept, strict=True)
         subset = Manifest(name, recipe, entries, parent.layout, parent.tags, origins=origins)
 
-        notes = dict(parent.layout.notes)
-        if warnings := dict(self._doubts(parent, choices)):
-            notes["warnings"] = {**notes.get("warnings", {}), **warnings}
+        notes = merged(parent.layout.notes, noted(self._doubts(parent, choices)))
         if "import" in notes:
             notes["import"] = _share_of_counts(notes["import"], subset, parent)
         return replace(subset, layout=replace(parent.layout, notes=notes))
@@ -246,22 +246,31 @@ class Subset:
         failed = [*self.conditions, window][place]
         raise InputError(f"this subset of {parent.name} is empty: “{failed}” holds for none of {before}.{hint}")
 
-    def _doubts(self, parent: Manifest, choices: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    def _doubts(self, parent: Manifest, choices: Sequence[Mapping[str, Any]]) -> Iterator[Doubt]:
         for place, condition in enumerate(self.bound(parent)):
             seen = np.any([choice["seen"][place] for choice in choices], axis=0)
             given = self.conditions[place].listed
             if absent := [label(value) for value, occurs in zip(given, seen, strict=True) if not occurs]:
                 labels = parent.layout.labels.get(condition.column, ())
                 hint = f" {suggest(absent[0], labels)}" if labels else ""
-                yield f"where.{condition.name}", f"no episode's {condition.name} is {' or '.join(absent[:5])}.{hint}"
+                yield Doubt(
+                    f"where.{condition.name}",
+                    f"no episode's {condition.name} is {' or '.join(absent[:5])}.{hint}",
+                    Spoils.NOTHING,
+                )
             if follows_action(parent.layout, condition.column):
-                yield (
+                yield Doubt(
                     "chosen by outcome",
                     f"its episodes are chosen by their {condition.name}, which the policy had a part in, "
                     "so they do not show how any policy does.",
+                    Spoils.ESTIMATES,
                 )
         if untimed := sum(choice["untimed"] for choice in choices):
-            yield "untimed", f"the window leaves out the episodes that have no time, which number {untimed:,}."
+            yield Doubt(
+                "untimed",
+                f"the window leaves out the episodes that have no time, which number {untimed:,}.",
+                Spoils.NOTHING,
+            )
 
 
 def _entry(entry: Entry, choice: Mapping[str, Any]) -> Entry:
@@ -270,9 +279,9 @@ def _entry(entry: Entry, choice: Mapping[str, Any]) -> Entry:
     return replace(entry, select=tuple(map(tuple, choice["ranges"].tolist())), **choice["counts"])
 
 
-def _share_of_counts(told: Mapping[str, Any], subset: Manifest, parent: Manifest) -> dict[str, Any]:
+def _share_of_counts(told: ImportNote, subset: Manifest, parent: Manifest) -> ImportNote:
     """Nothing says which of the episodes that an import skipped would be in the subset, so it takes its share."""
-    counts = dict(told)
+    counts = told.copy()
     if "skipped_for_reward" in told:
         counts["skipped_for_reward"] = math.ceil(told["skipped_for_reward"] * subset.episodes / parent.episodes)
     if "waiting" in told:
@@ -280,9 +289,9 @@ def _share_of_counts(told: Mapping[str, Any], subset: Manifest, parent: Manifest
     return counts
 
 
-def own_warnings(subset: Manifest, parent: Manifest) -> list[str]:
-    """A subset has its parent's warnings, and these besides."""
-    return [warning for warning in subset.layout.warnings if warning not in parent.layout.warnings]
+def own_doubts(subset: Manifest, parent: Manifest) -> list[Doubt]:
+    """A subset has its parent's doubts, and these besides."""
+    return [doubt for doubt in subset.layout.doubts if doubt not in parent.layout.doubts]
 
 
 def select_subset(name: str, subset: Subset, parent: Manifest, parts: Sequence[Part]) -> Manifest:

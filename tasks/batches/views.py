@@ -12,6 +12,7 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Ints, dimension, root_of
 from ...storage.errors import InputError, suggest
 from ...storage.spaces import Space, nest
+from .columns import leaves_below
 from .episode_list import Episodes, buffer_columns
 
 MAX_VIEW_STEPS = 4096
@@ -121,7 +122,7 @@ def views_of(model: Any, *, is_training: bool) -> Views | None:
 def leaf_names(column: str, known: Iterable[str]) -> list[str]:
     """The arrays that a column name stands for: itself, or the leaves below it."""
     names = list(known)
-    if found := [column] if column in names else [name for name in names if name.startswith(f"{column}.")]:
+    if found := leaves_below(names, column):
         return found
     raise InputError(f"there is no column {column!r}. {suggest(column, names)}")
 

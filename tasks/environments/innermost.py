@@ -7,20 +7,27 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from ...storage.batch import Array
+from ...storage.doubts import Doubt, Spoils
 from ..support.tensors import to_numpy
 
 REWARDS, ENDINGS, HIDDEN_ENDINGS = "wrapped rewards", "wrapped endings", "hidden endings"
-_CHANGED_REWARDS = (
+_CHANGED_REWARDS = Doubt(
+    REWARDS,
     "a wrapper changes the environment's rewards, so `return` is not the environment's own score. That score is "
-    "PERFORMANCE/raw_return. Wrappers that clip, scale or normalize rewards are for training: leave them out."
+    "PERFORMANCE/raw_return. Wrappers that clip, scale or normalize rewards are for training: leave them out.",
+    Spoils.NOTHING,
 )
-_EARLY_ENDINGS = (
+_EARLY_ENDINGS = Doubt(
+    ENDINGS,
     "a wrapper ends episodes that the environment has not ended, as one that stops at a lost life does. Returns then "
-    "cover only part of a game. Leave that wrapper out, or set terminal_on_life_loss to false."
+    "cover only part of a game. Leave that wrapper out, or set terminal_on_life_loss to false.",
+    Spoils.NOTHING,
 )
-_LATE_ENDINGS = (
+_LATE_ENDINGS = Doubt(
+    HIDDEN_ENDINGS,
     "a wrapper goes on with episodes that the environment has terminated, as one that resets by itself does. Returns "
-    "then include rewards from after the end. Leave that wrapper out."
+    "then include rewards from after the end. Leave that wrapper out.",
+    Spoils.NOTHING,
 )
 
 
@@ -99,7 +106,7 @@ def same_rewards(rewards: Array, raw_rewards: Array) -> bool:
     return bool((np.isclose(rewards, raw_rewards, rtol=1e-6, atol=1e-9) | np.isnan(raw_rewards)).all())
 
 
-def wrapper_warnings(*, changed_rewards: bool, ended_early: bool, ended_late: bool) -> dict[str, str]:
-    warnings = {REWARDS: _CHANGED_REWARDS} if changed_rewards else {}
-    warnings |= {ENDINGS: _EARLY_ENDINGS} if ended_early else {}
-    return warnings | ({HIDDEN_ENDINGS: _LATE_ENDINGS} if ended_late else {})
+def wrapper_doubts(*, changed_rewards: bool, ended_early: bool, ended_late: bool) -> list[Doubt]:
+    """They spoil nothing: the numbers are true of the wrapped environment, which is what the job names."""
+    seen = ((_CHANGED_REWARDS, changed_rewards), (_EARLY_ENDINGS, ended_early), (_LATE_ENDINGS, ended_late))
+    return [doubt for doubt, is_seen in seen if is_seen]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Batch, root_of
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.extras import require
 from ..usercode.code import Code
@@ -38,14 +39,14 @@ class MetaDrive(Simulator):
         return None if issubclass(policy, EnvInputPolicy) else str(policy.__name__)
 
     @property
-    def warnings(self) -> Mapping[str, str]:
+    def doubts(self) -> list[Doubt]:
         if self.core.config.get("curriculum_level", 1) == 1:
-            return super().warnings
-        return {
-            **super().warnings,
-            "curriculum": "with a curriculum, MetaDrive swaps each scenario for one of its current level, and each "
-            "shard starts at the easiest. Set curriculum_level to 1 to cover all scenarios evenly.",
-        }
+            return super().doubts
+        text = (
+            "with a curriculum, MetaDrive swaps each scenario for one of its current level, and each shard starts at "
+            "the easiest. Set curriculum_level to 1 to cover all scenarios evenly."
+        )
+        return [*super().doubts, Doubt("curriculum", text, Spoils.DECISIONS)]
 
     def check(self, *, policy: str | None, seeds: Sequence[int]) -> None:
         if not self.scenarios:

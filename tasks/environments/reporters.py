@@ -17,6 +17,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RollbookWarning, suggest
 from ..reducers import multi_episode, single_episode
 
@@ -201,10 +202,11 @@ def direct_reports(finder: Finder) -> Iterator[None]:
 
 
 @contextmanager
-def unheard_reports(why: str) -> Iterator[dict[str, str]]:
-    """For a rollout that cannot record reports: warnings by topic, with one once a reporter is made or used."""
-    found: dict[str, str] = {}
-    with direct_reports(lambda: found.update(reporters=f"the environment's reporters are not recorded: {why}")):
+def unheard_reports(why: str) -> Iterator[set[Doubt]]:
+    """For a rollout that cannot record reports: its doubts, which gain one once a reporter is made or used."""
+    found: set[Doubt] = set()
+    doubt = Doubt("reporters", f"the environment's reporters are not recorded: {why}", Spoils.NOTHING)
+    with direct_reports(lambda: found.add(doubt)):
         yield found
 
 

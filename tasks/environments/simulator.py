@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from ...storage.batch import Batch, Bools
+from ...storage.doubts import Doubt, Spoils
 from ...storage.spaces import Space
 from ..batches.spaces import describe
 from ..usercode.code import Code
@@ -79,15 +80,16 @@ class Simulator:
         return {"obs": describe(self.env.observation_space(agent)), "action": describe(self.env.action_space(agent))}
 
     @property
-    def warnings(self) -> Mapping[str, str]:
-        """What the user should hear about its episodes, by topic."""
+    def doubts(self) -> list[Doubt]:
+        """About any episodes that it gives."""
         if not (self.max_steps and self.own_limit and self.max_steps > self.own_limit):
-            return {}
-        return {
-            "max_steps": f"max_steps is {self.max_steps:,}, but the environment ends episodes after "
-            f"{self.own_limit:,} steps, so it has no effect. Raise the environment's own limit in its kwargs, "
-            "which for a Gymnasium id is max_episode_steps."
-        }
+            return []
+        text = (
+            f"max_steps is {self.max_steps:,}, but the environment ends episodes after {self.own_limit:,} steps, so it "
+            "has no effect. Raise the environment's own limit in its kwargs, which for a Gymnasium id is "
+            "max_episode_steps."
+        )
+        return [Doubt("max_steps", text, Spoils.NOTHING)]
 
     def check(self, *, policy: str | None, seeds: Sequence[int]) -> None:
         """Refuse a job that it cannot honor. `policy` is a label, or None for uniform actions."""

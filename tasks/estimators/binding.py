@@ -90,7 +90,7 @@ def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step
         likely_unit=None if suspect is None else (short_name(layout, suspect), suspect),
         sampling_weight=sampling_weight_column(layout),
         by=splits,
-        horizon=spec.horizon or layout.notes.get("limits", {}).get("max_steps"),
+        horizon=spec.horizon or layout.max_steps,
         q_model=_bind_model(spec.q_model, layout) if request.wants_model(spec) else None,
         observed="obs" in layout.spaces,
         actions=space["n"] if space["type"] == "Discrete" else 0,

@@ -30,7 +30,7 @@ class Request:
         baseline: The target that the others' gains are measured over.
         unmodelled: Why a target has no Q-model, where that was known before any fit.
         missing_share: The share of the log's episodes that were skipped because a reward was missing.
-        data_doubts: What the import found that would make any estimate wrong.
+        data_doubts: The dataset's doubts that spoil every estimate.
     """
 
     estimators: Sequence[str] | None = None

@@ -12,11 +12,12 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Ints, dimension
 from ...storage.errors import InputError, RunError
 from ...storage.manifest import Part
-from ..batches.columns import sampling_weights, unit_keys
-from ..batches.segments import MISSING, segment_name, segments_of
+from ..batches.columns import sampling_weights, unit_keys, with_features
+from ..batches.segments import MISSING, segments_of
 from ..support.heartbeat import heartbeat
 from ..usercode.code import Code, user_traceback
 from .metric import COMBINE, FAILED, EpisodeValues, Metric, load_function
+from .series import group_name
 from .single_episode import SUMS, Segments, built_in, nan_rows
 
 
@@ -36,6 +37,7 @@ def columns_of(metrics: Sequence[Metric]) -> list[str]:
 def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeValues]:
     """A column is masked and converted once, however many metrics use it."""
     found: dict[str, EpisodeValues] = {}
+    batch = with_features(batch, (name for metric in metrics for name in metric.of))
     usable = cache(partial(_Usable.of, batch))
     with np.errstate(invalid="ignore", over="ignore"):
         for metric in metrics:
@@ -45,6 +47,8 @@ def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeVa
                 parts = [usable(name).aggregate(metric.single_episode, metric.gamma) for name in metric.of]
                 result = parts[0] if metric.combine is None else _combined(parts, metric.combine)
             _check_range(batch, metric, result)
+            if metric.is_return and len(rewards := usable(metric.of[0]).segments.values):
+                result["paid"] = float(rewards.min()), float(rewards.max())
             if metric.by:
                 by = usable(metric.by)
                 result["group"], result["grouped"] = by.per_episode("last"), by.sizes > 0
@@ -54,11 +58,13 @@ def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeVa
 
 def _design(batch: Batch, metric: Metric) -> Any:
     """The parts of `EpisodeValues` that say how its episodes are split, grouped and weighted."""
-    parts: dict[str, Array] = {}
+    parts: dict[str, Any] = {}
     if metric.splits:
         number, segments = segments_of(batch, metric.splits, last=True)
-        names = [labels[0] if len(labels) == 1 else segment_name(metric.splits, labels) for labels in segments]
+        keys = [split.name for split in metric.splits]
+        names = [str(group_name(dict(zip(keys, labels, strict=True)))) for labels in segments]
         parts["group"] = np.array(names, np.dtypes.StringDType())[number]
+        parts["segments"] = dict(zip(names, map(list, segments), strict=True))
         parts["grouped"] = np.array([MISSING not in labels for labels in segments], bool)[number]
     if not metric.is_plain_sample:
         parts["unit"] = unit_keys(batch, metric.unit)

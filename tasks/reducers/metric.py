@@ -1,16 +1,19 @@
 """What a metric is, and the standard ones."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NotRequired, TypedDict
 
-from ...storage.batch import Array, Bools, Floats, Ints
+from ...storage.batch import Array, Bools, Floats, Ints, dimension
 from ...storage.errors import InputError
+from ...storage.layout import Layout
 from ..batches.columns import stored_column
 from ..batches.segments import By
+from ..statistics.scale import RATE, UNBOUNDED, Pair, Scale
 from ..usercode.code import Code
 from .multi_episode import DEFAULT
-from .single_episode import DEFAULT_GAMMA
+from .single_episode import DEFAULT_GAMMA, SUMS
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Metric:
         likely_unit: A column that may be such a one, to be checked: its name in messages, and as stored.
         sampling_weight: The column that says how many episodes each stands for.
         range: The least and greatest value that an episode can have.
-        alpha: The chance that the interval of its mean misses.
+        possible, max_steps: What the dataset's columns and time limit imply: see `bounded`.
     """
 
     name: str
@@ -41,8 +44,9 @@ class Metric:
     unit: str | None = None
     likely_unit: tuple[str, str] | None = None
     sampling_weight: str | None = None
-    range: tuple[float, float] | None = None
-    alpha: float = 0.05
+    range: Pair | None = None
+    possible: Pair = UNBOUNDED
+    max_steps: int | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -64,14 +68,45 @@ class Metric:
         return {"of": list(self.of), **facts, **{key: value for key, value in optional.items() if value is not None}}
 
     @staticmethod
-    def built_in(name: str, definition: Mapping[str, Any]) -> "Metric | None":
-        """The metric with this `definition`, unless it needs the user's function."""
-        if "function" in definition:
-            return None
-        splits = tuple(By(**split) for split in definition.get("splits", ()))
-        return Metric(name, **{**definition, "of": tuple(definition["of"]), "splits": splits})
+    def stored(name: str, definition: Mapping[str, Any]) -> "Metric":
+        """The metric with this `definition`. In place of the user's function it has `LOST`."""
+        facts: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in definition.items()
+        }
+        if facts.pop("function", None):
+            facts["single_episode"] = LOST
+        facts["splits"] = tuple(By(**split) for split in facts.get("splits", ()))
+        return Metric(name, **facts)
+
+    @property
+    def is_return(self) -> bool:
+        return self.of in (("reward",), ("raw_reward",)) and self.single_episode == "sum"
+
+    def bounded(self, layout: Layout) -> "Metric":
+        """With what a dataset's layout says of the values that it can have."""
+        column, how, most = layout.columns.get(self.of[0]), self.single_episode, layout.max_steps or math.inf
+        if column is None or not isinstance(how, str) or how == LOST:
+            return self
+        possible = UNBOUNDED
+        if how in ("count", "std", "rms", "abs_max"):
+            possible = (0.0, math.inf)
+        elif self.of == ("length",):
+            possible = (1.0, most)
+        elif column.dtype == "bool":
+            most = most if dimension(self.of[0]) == "step" else math.inf
+            possible = (0.0, most) if how in SUMS else RATE
+        return replace(self, possible=possible, max_steps=layout.max_steps)
+
+    def scale(self, paid: Pair | None) -> Scale:
+        """Where every step has `paid` the same, the return is a multiple of the length, and shares its limits."""
+        possible = self.possible
+        if paid and paid[0] == paid[1] != 0 and (self.max_steps or 1) > 1:
+            ends = paid[0], paid[0] * (self.max_steps or 1)
+            possible = min(ends), max(ends)
+        return Scale(self.range, possible, zeros_are_rate=self.of not in (("reward",), ("raw_reward",)))
 
 
+LOST = "lost function"
 _OPTIONAL = ("combine", "by", "unit", "likely_unit", "sampling_weight", "range")
 
 
@@ -80,7 +115,7 @@ def columns_in(definition: Mapping[str, Any]) -> list[str]:
     others = [definition.get(key) for key in ("by", "unit", "sampling_weight")]
     others += [split["column"] for split in definition.get("splits", ())]
     others += definition.get("likely_unit", ())[1:]
-    return [*definition["of"], *map(stored_column, filter(None, others))]
+    return [stored_column(name) for name in (*definition["of"], *others) if name]
 
 
 # From [column, episode] flags to [episode].
@@ -92,13 +127,12 @@ COMBINE: dict[str, Callable[[Bools], Any]] = {
 FAILED = "episode.simulator_failed"
 LENGTH = Metric("STATISTIC/length", ("length",), "last")
 RETURN = Metric("PERFORMANCE/return", ("reward",), "sum")
-STANDARD = (
-    RETURN,
-    LENGTH,
+ENDINGS = (
     Metric("STATISTIC/termination_rate", ("terminated",), "last", ("mean",)),
     # An episode that reaches a terminal state on its last allowed step was not cut short.
     Metric("STATISTIC/truncation_rate", ("truncated", "terminated"), "last", ("mean",), combine="first_only"),
 )
+STANDARD = (RETURN, LENGTH, *ENDINGS)
 
 
 # These appear where a dataset has their column. A job's, a preset's or a reporter's metric of the same name wins.
@@ -118,6 +152,8 @@ class EpisodeValues(TypedDict):
         nan: NaN values that were met.
         rows, gaps: How many values were used, and how many steps of finished episodes had none.
         group, grouped: [episode] the value of `by`, and whether there is one.
+        segments: With several `splits`, the labels that make up each group's name.
+        paid: For a return, the least and the greatest reward of a step.
         unit, size: [episode] the hashed key of its unit or likely unit, and its sampling weight.
     """
 
@@ -128,6 +164,8 @@ class EpisodeValues(TypedDict):
     gaps: int
     group: NotRequired[Array]
     grouped: NotRequired[Bools]
+    segments: NotRequired[dict[str, list[str]]]
+    paid: NotRequired[Pair]
     unit: NotRequired[Ints]
     size: NotRequired[Floats]
 

@@ -1,14 +1,14 @@
 """Aggregators from one value an episode to a summary."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...storage.batch import Array, Floats
 from ...storage.errors import suggest
+from ..statistics import quantiles
 from ..statistics.moments import Moments
 from .single_episode import nan_rows, share_in
 
@@ -26,17 +26,7 @@ FROM_MOMENTS: dict[str, Callable[[Moments], Any]] = {
 }
 
 
-def _interquartile_mean(values: Floats) -> Array:
-    cut = len(values) // 4
-    return np.asarray(np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0))
-
-
-def _lower_tail_mean(values: Floats, share: float) -> Array:
-    """The mean of the lowest `share` of episodes, rounded up to a whole number of them."""
-    return np.asarray(np.sort(values, axis=0)[: max(math.ceil(round(share * len(values), 9)), 1)].mean(axis=0))
-
-
-def _histogram(values: Floats, sizes: Floats | None = None) -> dict[str, Array]:
+def _histogram(values: Floats, sizes: Floats | None) -> dict[str, Array]:
     """Equal bins from the least finite value to the greatest, over all elements."""
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
@@ -47,34 +37,24 @@ def _histogram(values: Floats, sizes: Floats | None = None) -> dict[str, Array]:
     return {"counts": counts, "edges": edges}
 
 
-_FROM_VALUES: dict[str, Callable[[Floats], Any]] = {
-    "median": lambda values: np.median(values, axis=0),
-    "iqm": _interquartile_mean,
+# From [episode, ...] values, and how many episodes each stands for.
+FromValues: TypeAlias = Callable[[Floats, Floats | None], Any]
+
+_FROM_VALUES: dict[str, FromValues] = {
+    "median": partial(quantiles.quantile, share=0.5),
+    "iqm": quantiles.interquartile_mean,
     "histogram": _histogram,
 }
 NAMES = (*FROM_MOMENTS, *_FROM_VALUES, "p90", "cvar10")
 
 
-def from_values(name: str) -> Callable[[Floats], Any] | None:
+def from_values(name: str) -> FromValues | None:
     """The built-in of this name, if it is one that needs every episode's value."""
     if (share := share_in(name, "p")) is not None:
-        return lambda values: np.quantile(values, share, axis=0)
+        return partial(quantiles.quantile, share=share)
     if tail := share_in(name, "cvar"):
-        return lambda values: _lower_tail_mean(values, tail)
+        return partial(quantiles.lower_tail_mean, share=tail)
     return _FROM_VALUES.get(name)
-
-
-def from_weighted_values(name: str, values: Floats, sizes: Floats) -> Any:
-    """As `from_values`, where each [episode] stands for `sizes` of them."""
-    if name == "histogram":
-        return _histogram(values, sizes)
-    share = 0.5 if name == "median" else share_in(name, "p")
-    if share is not None:
-        return np.quantile(values, share, axis=0, weights=sizes, method="inverted_cdf")
-    start, stop = (0.25, 0.75) if name == "iqm" else (0.0, share_in(name, "cvar") or 0.0)
-    order = np.argsort(values, axis=0)
-    within = np.diff(np.clip(np.cumsum(sizes[order], axis=0) / sizes.sum(), start, stop), axis=0, prepend=start)
-    return (np.take_along_axis(values, order, axis=0) * within).sum(axis=0) / (stop - start)
 
 
 # Functions that do to single numbers just what a built-in does.
@@ -123,5 +103,5 @@ def apply(aggregator: str | Callable[[Any], Any], values: Any) -> dict[str, Any]
     if not len(rows):
         return {aggregator: 0 if aggregator == "count" else None}
     function = from_values(aggregator)
-    result = FROM_MOMENTS[aggregator](Moments.of(rows)) if function is None else function(rows)
+    result = FROM_MOMENTS[aggregator](Moments.of(rows)) if function is None else function(rows, None)
     return {aggregator: result.item() if getattr(result, "ndim", None) == 0 else result}

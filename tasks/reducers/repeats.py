@@ -21,7 +21,7 @@ from ...storage.spaces import is_continuous, leaves
 from ...storage.store import Store
 from ..support.splitmix import mix
 
-Sample: TypeAlias = list[tuple[Part, int]]
+Shares: TypeAlias = list[tuple[Part, int]]
 
 MOST_EPISODES = 20_000
 _MOST_BYTES = 256 << 20
@@ -32,7 +32,7 @@ _CERTAIN_LOG_PROB = -0.01
 _WHOLE = ("obs", "action", "reward", "final_obs")
 
 
-def sample(store: Store, manifest: Manifest) -> Sample:
+def first_episodes(store: Store, manifest: Manifest) -> Shares:
     """The first episodes, which are the ones examined: shards, and how many of each."""
     size = sum(entry.memory_bytes for entry in manifest.entries)
     count = min(MOST_EPISODES, max(manifest.episodes * _MOST_BYTES // max(size, 1), 16))
@@ -40,7 +40,7 @@ def sample(store: Store, manifest: Manifest) -> Sample:
     return [(part, min(part.entry.episodes, count - part.first)) for part in parts]
 
 
-def repeats_warning(shards: Sample, *, simulated: bool) -> str | None:
+def repeats_warning(shards: Shares, *, simulated: bool) -> str | None:
     if not shards or not any(root_of(name) == "obs" for name in shards[0][0].layout.columns):
         return None
     count = sum(size for _, size in shards)
@@ -62,7 +62,7 @@ def repeats_warning(shards: Sample, *, simulated: bool) -> str | None:
     )
 
 
-def _simulated_repeats(shards: Sample, log_prob: Array) -> Array | None:
+def _simulated_repeats(shards: Shares, log_prob: Array) -> Array | None:
     """The episodes' hashes, unless their repeats are natural."""
     actions = leaves(shards[0][0].layout.spaces["action"], "action").values()
     continuous = any(map(is_continuous, actions))
@@ -77,7 +77,7 @@ def _simulated_repeats(shards: Sample, log_prob: Array) -> Array | None:
     return hashes if exhausted or len(np.unique(_each(shards, ["obs"], _starts))) == len(times) else None
 
 
-def _logged_repeats(shards: Sample, log_prob: Array, notable: float) -> Array | None:
+def _logged_repeats(shards: Shares, log_prob: Array, notable: float) -> Array | None:
     # Each of the n² pairs of episodes matches with at most the probability of one's actions.
     unlikely = log_prob < math.log(_FALSE_ALARM / len(log_prob) ** 2)
     if unlikely.sum() < notable:
@@ -86,7 +86,7 @@ def _logged_repeats(shards: Sample, log_prob: Array, notable: float) -> Array | 
     return hashes if unlikely.sum() - len(np.unique(hashes[unlikely])) >= notable else None
 
 
-def _each(shards: Sample, columns: Sequence[str], function: Callable[[Batch], Array]) -> Array:
+def _each(shards: Shares, columns: Sequence[str], function: Callable[[Batch], Array]) -> Array:
     return np.concatenate([function(part.read(columns, slice(size))) for part, size in shards])
 
 

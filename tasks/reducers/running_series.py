@@ -1,8 +1,6 @@
 """One series of per-episode values as the shards arrive: its moments, and the error of its mean."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,21 +8,13 @@ from ...storage.batch import Array, Floats, Ints
 from ..statistics.clustering import clustering_warning
 from ..statistics.groups import GroupSums, add_groups
 from ..statistics.jackknife import Replicates
-from ..statistics.means import mean_by_unit, unit_sums
 from ..statistics.moments import Moments
-from .metric import LENGTH, EpisodeValues, Metric
+from ..statistics.sample import Sample, unit_sums
+from ..statistics.scale import Interval, Scale
+from .metric import EpisodeValues, Metric
 from .multi_episode import FROM_MOMENTS
 
 _BLOCK_ELEMENTS = 8192
-
-
-@dataclass(frozen=True)
-class Mean:
-    """A mean with its standard error and 95% interval, each None where there are too few episodes."""
-
-    value: Any = None
-    stderr: Any = None
-    interval: Any = None
 
 
 class RunningSeries:
@@ -74,31 +64,28 @@ class RunningSeries:
             return Moments.of(self.values(), sizes)
         return self._moments if self._pending is None else self._moments.merge(Moments.of(self._pending))
 
-    def mean(self) -> Mean:
-        """Of numbers."""
-        if not (moments := self.moments()).count:
-            return Mean()
-        if not self.metric.is_plain_sample:
-            return self._mean_by_unit(self.values())
-        # A return that has always been 0 may yet be a rare loss, so it is not taken for a rate of success.
-        is_unpaid = self.metric.of in (("reward",), ("raw_reward",)) and np.all(moments.high == 0)
-        may_be_rate = self.metric.name != LENGTH.name and not is_unpaid
-        interval = moments.interval(self.metric.alpha, may_be_rate=may_be_rate, limits=self.metric.range)
-        return Mean(moments.mean, moments.standard_error(), interval)
+    def mean(self, scale: Scale, alpha: float) -> Interval:
+        """Of numbers. A plain sample needs only its moments."""
+        if self.metric.is_plain_sample or not self.count:
+            return self.moments().interval(alpha, scale)
+        values = self.values()
+        means = [self.sample(column, scale).mean(alpha) for column in values.reshape(len(values), -1).T]
+        value = np.reshape([mean.value for mean in means], values.shape[1:])
+        if all(mean.ends is None for mean in means):
+            return Interval(value)
+        figures = [(mean.stderr or 0.0, *(mean.ends or (np.nan, np.nan))) for mean in means]
+        stderr, low, high = np.array(figures).T.reshape(3, *values.shape[1:])
+        return Interval(value, (low, high), stderr)
 
-    def share(self, text: str) -> Mean:
+    def share(self, text: str, alpha: float) -> Interval:
         """Of the episodes that have this label."""
-        if not self.metric.is_plain_sample:
-            return self._mean_by_unit((self.values() == text).astype(np.float64))
-        moments = Moments.of_flags(self.texts[text], self.count)
-        return Mean(moments.mean, moments.standard_error(), moments.interval(self.metric.alpha))
+        if self.metric.is_plain_sample:
+            return Moments.of_flags(self.texts[text], self.count).interval(alpha, Scale())
+        return self.sample((self.values() == text).astype(np.float64), Scale()).mean(alpha)
 
-    def _mean_by_unit(self, values: Floats) -> Mean:
-        units, sizes = np.concatenate(self._kept["unit"]), self.sizes()
-        means = [mean_by_unit(column, units, sizes, self.metric.range) for column in values.reshape(len(values), -1).T]
-        figures = [(mean.value, mean.stderr, *(mean.interval(self.metric.alpha) or (np.nan, np.nan))) for mean in means]
-        value, stderr, low, high = np.array(figures).T.reshape(4, *values.shape[1:])
-        return Mean(value) if means[0].size < 2 else Mean(value, stderr, (low, high))
+    def sample(self, values: Floats, scale: Scale) -> Sample:
+        units = None if self.metric.is_plain_sample else np.concatenate(self._kept["unit"])
+        return Sample(values, scale, units, self.sizes())
 
     def clustering(self) -> str | None:
         """A warning, if the episodes of its likely unit are alike."""

@@ -5,9 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...storage.batch import dimension
-from ...storage.errors import InputError, suggest
+from ...storage.doubts import Doubt, Spoils
+from ...storage.errors import InputError
 from ...storage.manifest import Manifest
-from ..batches.columns import find_column, likely_unit, sampling_weight_column, short_name
+from ..batches.columns import (
+    find_column,
+    leaves_below,
+    likely_unit,
+    resolve_column,
+    sampling_weight_column,
+    short_name,
+    stored_column,
+)
 from ..batches.segments import By
 from .metric import RETURN, STANDARD, WHERE_POSSIBLE, Metric
 from .presets import PRESETS
@@ -40,7 +49,7 @@ class Selection:
     manifest: Manifest
     metrics: dict[str, Metric] = field(default_factory=dict)
     reported: list[Reported] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._layout = self.manifest.layout
@@ -77,9 +86,11 @@ class Selection:
     def _apply_design(self, unit: str | None) -> None:
         weight = sampling_weight_column(self._layout)
         for name, metric in self.metrics.items():
-            self.metrics[name] = replace(metric, unit=metric.unit or unit, sampling_weight=weight)
+            self.metrics[name] = replace(metric.bounded(self._layout), unit=metric.unit or unit, sampling_weight=weight)
             if weight and any(not isinstance(how, str) for how in metric.multi_episode):
-                self.warnings.append(f"your multi-episode function for {name} is not given the sampling weights.")
+                self._note(
+                    "unweighted function", f"your multi-episode function for {name} is not given the sampling weights."
+                )
         suspect, returns = likely_unit(self._layout), self.metrics.get(RETURN.name)
         if suspect and returns and returns.is_plain_sample:
             self.metrics[RETURN.name] = replace(returns, likely_unit=(short_name(self._layout, suspect), suspect))
@@ -92,24 +103,18 @@ class Selection:
         return replace(metric, splits=splits)
 
     def _bound(self, split: By, where: str) -> By:
-        if split.column is None or self._is_short_name(split.column):
+        """A metric can also be split by what a reporter last said."""
+        column = split.column and resolve_column(self._layout, split.column, where, features=True)
+        if column not in self._columns or dimension(column) != "report":
             return split.bound(self._layout, where)
-        column = self._stored(split.column, where)
-        if column not in self._columns or self._columns[column].shape:
+        if self._columns[column].shape:
             raise InputError(f"{where}: {column} holds several values at a time, and a group is named by one.")
-        split = replace(split, column=column)
-        return split if dimension(column) == "report" else split.bound(self._layout, where)
-
-    def _is_short_name(self, name: str) -> bool:
-        """Whether it is a column as the log named it, and not as it is stored."""
-        try:
-            return not self._leaves(name) and bool(find_column(self._layout, name, "", features=True))
-        except InputError:
-            return False
+        return replace(split, column=column)
 
     def _fitted(self, metric: Metric, where: str) -> Iterator[Metric]:
         """A job's metric, checked against the columns. A built-in over a subtree gives one for each leaf."""
-        of = tuple(self._stored(column, f"{where}.of") for column in metric.of)
+        key = f"{where}.of, for {self.manifest.name}"
+        of = tuple(resolve_column(self._layout, column, key, features=True) for column in metric.of)
         unit = metric.unit and find_column(self._layout, metric.unit, f"{where}.unit", features=True)
         metric = self._split(replace(metric, of=of, unit=unit), f"{where}.by")
         if (
@@ -118,7 +123,7 @@ class Selection:
             and self._layout.notes.get("import", {}).get("totals_only")
         ):
             raise InputError(f"{where}: the log has only each episode's total reward, so only its `sum` is known.")
-        if not isinstance(metric.single_episode, str) or metric.combine:
+        if not isinstance(metric.single_episode, str) or metric.combine or of[0] != stored_column(of[0]):
             yield metric
             return
         fitting = [
@@ -136,25 +141,10 @@ class Selection:
             yield replace(metric, name=metric.name + leaf.removeprefix(of[0]), of=(leaf,))
 
     def _leaves(self, root: str) -> list[str]:
-        return [root] if root in self._columns else [name for name in self._columns if name.startswith(f"{root}.")]
+        return leaves_below(self._columns, root)
 
-    def _stored(self, column: str, where: str) -> str:
-        for name in (column, column.removeprefix("applied_")):  # An action that nothing changed is stored once.
-            if self._leaves(name):
-                return name
-        # A table's columns keep their header's spelling, whose case must not change a result.
-        if len(alike := [name for name in self._columns if name.casefold() == column.casefold()]) == 1:
-            return alike[0]
-        missing = f"{where}: {self.manifest.name} has no column {column!r}"
-        if why := self._layout.notes.get("skipped", {}).get(column):
-            raise InputError(f"{missing}, which is not stored because {why}.")
-        if column.removeprefix("report.") in self._layout.notes.get("reporters", {}):
-            hint = f"Write report.{column}." if dimension(column) != "report" else "That reporter never reported."
-            raise InputError(f"{missing}. {hint}")
-        ending = [name for name in self._columns if name.endswith((f".{column}", f"/{column.rpartition('.')[2]}"))]
-        near = [name for name in ending if not name.startswith("count.")]
-        hint = f"Did you mean {' or '.join(map(repr, near[:3]))}?" if near else suggest(column, self._columns)
-        raise InputError(f"{missing}. {hint}")
+    def _note(self, code: str, text: str) -> None:
+        self.doubts.append(Doubt(code, text, Spoils.NOTHING))
 
     def _add_preset(self, preset: str, own: Mapping[str, Metric]) -> None:
         missing: dict[str, None] = {}
@@ -166,15 +156,18 @@ class Selection:
                 self.metrics[metric.name] = metric
         if missing:
             keys = ", ".join(name.removeprefix("info.") for name in missing)
-            self.warnings.append(
-                f"the preset {preset} leaves out the metrics of keys that info has no number for: {keys}."
+            self._note(
+                "preset keys",
+                f"the preset {preset} leaves out the metrics of keys that info has no number for: {keys}.",
             )
 
     def _add_reporter(self, key: str, declaration: Mapping[str, Any]) -> None:
         name, single, root = key, declaration["single_episode"], f"episode.{key}"
         if key in self.metrics:
             name = f"{key}.reported"
-            self.warnings.append(f"{key} is taken by one of Rollbook's metrics, so that reporter's is {name}.")
+            self._note(
+                "reporter renamed", f"{key} is taken by one of Rollbook's metrics, so that reporter's is {name}."
+            )
         others = [other for other in self._layout.notes["reporters"] if other.startswith(f"{key}.")]
         theirs = {leaf for other in others for leaf in self._leaves(f"episode.{other}")}
         columns = tuple(leaf for leaf in self._leaves(root) if leaf not in theirs)
@@ -184,10 +177,11 @@ class Selection:
         functions = tuple(place for place, how in enumerate(multi) if how not in built_in)
         failure = self._layout.notes.get("failed reporters", {}).get(key)
         if failure and failure["episode"] < self.manifest.episodes:
-            self.warnings.append(
+            self._note(
+                "reporter failed",
                 f"{name} has no summary, because its single-episode aggregator failed in episode {failure['episode']}. "
                 f"The episodes are stored, and a metric `of: report.{key}` can aggregate its reports.\n"
-                + failure["error"]
+                + failure["error"],
             )
             self.reported.append(Reported(key, name, (), built_in))
             return

@@ -1,6 +1,6 @@
 """A metric's episode values as the numeric series that are summarized: all of them, each group, each label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ...storage.batch import Array, Bools, Ints
 from ...storage.errors import InputError
 from ..batches.segments import label
+from ..statistics.scale import Pair, hull
 from .metric import EpisodeValues
 
 MAX_GROUPS = 1000
@@ -38,9 +39,22 @@ def groups(name: str, values: EpisodeValues) -> Iterator[tuple[Any, Ints]]:
         yield from split(values["group"], values["present"] & values["grouped"], f"{name}: its `by` column")
 
 
+def group_name(segment: Mapping[str, str]) -> str | None:
+    """One label alone, or several as `country=US,week=2026-11-02`."""
+    if len(segment) > 1:
+        return ",".join(f"{key}={value}" for key, value in segment.items())
+    return next(iter(segment.values()), None)
+
+
 def series_name(metric: str, group: Any = None, text: str | None = None) -> str:
     """`SCOPE/name[group]=text`."""
     return metric + ("" if group is None else f"[{label(group)}]") + ("" if text is None else f"={text}")
+
+
+def paid_in(shards: Iterable[Mapping[str, Any]]) -> Pair | None:
+    """`EpisodeValues.paid` over several shards."""
+    known = [shard["paid"] for shard in shards if shard.get("paid")]
+    return hull(known) if known else None
 
 
 def is_text(values: EpisodeValues) -> bool:

@@ -1,18 +1,20 @@
-"""Finds a result's per-episode values again, from the store alone. It runs no user code."""
+"""Finds a result's samples again, from the store alone. It runs no user code."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...storage import cache
-from ...storage.batch import Floats
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest, Part
 from ...storage.store import Store
+from ..statistics.sample import Sample
+from ..statistics.scale import Scale
 from .episodes import reduce_shard
-from .metric import STANDARD, EpisodeValues, Metric, columns_in
-from .series import groups, is_text, series_name, split
+from .metric import LOST, STANDARD, EpisodeValues, Metric, columns_in
+from .series import groups, is_text, paid_in, series_name, split
 
 
 def locator(metrics: Sequence[Metric]) -> dict[str, Any]:
@@ -27,34 +29,41 @@ def values_key(part: Part, located: Mapping[str, Any]) -> str:
     return content_key("reduce", part.identity(columns), located["key"])
 
 
-def load_episode_values(
-    store: Store, manifest: Manifest, entry: Mapping[str, Any] | None = None, names: Iterable[str] | None = None
-) -> dict[str, Floats]:
-    """[episode, ...] for each name in a result's `counts`, NaN where absent.
+def has_starts(manifest: Manifest) -> bool:
+    """Whether each episode began from a seed of its own, which is stored."""
+    columns = manifest.layout.columns
+    return "seed" in columns and "has.seed" not in columns and manifest.recipe.get("vectorization") != "native"
+
+
+def load_samples(
+    store: Store, manifest: Manifest, located: Mapping[str, Any] | None, wanted: Mapping[str, Collection[str]] | None
+) -> dict[str, Sample]:
+    """By name, each series that has one number an episode.
 
     Args:
-        entry: The dataset's entry in a result. Without it, the standard metrics.
-        names: Only these. Where `derived/` has lost the values of a user's function, they are left out.
+        located: See `locator`. Without it, the standard metrics.
+        wanted: By metric, the names of the series to load, or None for all. Where `derived/` has lost the values of
+            a user's function, they are left out.
     """
-    standard = [metric for metric in STANDARD if set(metric.of) <= manifest.layout.columns.keys()]
-    located = (entry or {}).get("episode_values") or locator(standard)
-    wanted = None if names is None else set(names)
-    metrics = {
-        name: Metric.built_in(name, definition)
-        for name, definition in located["metrics"].items()
-        if wanted is None or any(series.startswith(name) for series in wanted)
-    }
-    shards: dict[str, list[EpisodeValues]] = {name: [] for name in metrics}
-    for part in manifest.parts(store):
+    located = located or locator([metric for metric in STANDARD if set(metric.of) <= manifest.layout.columns.keys()])
+    metrics = [Metric.stored(name, definition) for name, definition in located["metrics"].items()]
+    metrics = [metric.bounded(manifest.layout) for metric in metrics if wanted is None or metric.name in wanted]
+    shards: dict[str, list[EpisodeValues]] = {metric.name: [] for metric in metrics}
+    for part in (parts := manifest.parts(store)):
         try:
             values = cache.load(store, values_key(part, located))
         except KeyError:
-            values = reduce_shard(part, [metric for metric in metrics.values() if metric is not None])
+            values = reduce_shard(part, [metric for metric in metrics if metric.single_episode != LOST])
         shards = {name: found for name, found in shards.items() if name in values}
         for name, found in shards.items():
             found.append(values[name])
-    every = (pair for name, found in shards.items() if found for pair in _series(name, joined(found), wanted))
-    return dict(every)
+    starts = np.concatenate([part.read(["seed"])["seed"] for part in parts]) if has_starts(manifest) else None
+    return {
+        name: replace(sample, starts=starts, stopped=manifest.layout.notes.get("stopped"))
+        for metric in metrics
+        if shards.get(metric.name)
+        for name, sample in samples_of(metric, joined(shards[metric.name]), wanted and wanted[metric.name])
+    }
 
 
 def joined(shards: Sequence[EpisodeValues]) -> EpisodeValues:
@@ -75,18 +84,25 @@ def joined(shards: Sequence[EpisodeValues]) -> EpisodeValues:
         "rows": sum(shard["rows"] for shard in shards),
         "gaps": sum(shard["gaps"] for shard in shards),
     }
-    if "group" in shards[0]:
-        whole["group"] = np.concatenate([shard["group"] for shard in shards])
-        whole["grouped"] = np.concatenate([shard["grouped"] for shard in shards])
+    for key in ("group", "grouped", "unit", "size"):
+        if key in shards[0]:
+            whole[key] = np.concatenate([shard[key] for shard in shards])
+    if paid := paid_in(shards):
+        whole["paid"] = paid
     return whole
 
 
-def _series(name: str, found: EpisodeValues, wanted: set[str] | None) -> Iterator[tuple[str, Floats]]:
-    values = found["values"]
+def samples_of(
+    metric: Metric, found: EpisodeValues, wanted: Container[str] | None = None
+) -> Iterator[tuple[str, Sample]]:
+    """Each series of a metric, by name. A vector has none."""
+    values, name = found["values"], metric.name
     texts = sorted(text for text, _ in split(values, found["present"], name)) if is_text(found) else [None]
-    for group, places in groups(name, found):
+    scale = Scale() if is_text(found) else metric.scale(found.get("paid"))
+    units = found["unit"] if metric.unit else None
+    for group, places in groups(name, found) if values.ndim == 1 else ():
         for text in texts:
             if wanted is None or series_name(name, group, text) in wanted:
-                series = np.full(values.shape, np.nan)
+                series = np.full(len(values), np.nan)
                 series[places] = values[places] if text is None else values[places] == text
-                yield series_name(name, group, text), series
+                yield series_name(name, group, text), Sample(series, scale, units, found.get("size"))

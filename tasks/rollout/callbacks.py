@@ -11,7 +11,7 @@ import numpy as np
 
 from ...storage.batch import Batch
 from ...storage.errors import InputError, RunError
-from ...storage.layout import Notes
+from ...storage.notes import Notes
 from ..environments.simulator import Simulator
 from ..policies.policy import Policy
 from ..reducers.summary import plain
@@ -159,12 +159,12 @@ class EpisodeCallbacks:
         columns, labels = self._metrics.finish(np.arange(len(batch)))
         if taken := sorted(columns.keys() & batch.columns.keys()):
             raise InputError(f"{self._label}: a custom metric and a reporter would both be stored as {taken[0]}.")
-        ours = {
+        ours: Notes = {
             "skipped": {**notes.get("skipped", {}), **self._metrics.skipped},
             "callbacks": {"on_train_result": "on_train_result" in self._hooks},
             "custom metrics": {name: True for name in columns if not name.startswith("has.")},
         }
-        return replace(batch.with_columns(columns), labels={**batch.labels, **labels}), {**notes, **ours}
+        return replace(batch.with_columns(columns), labels={**batch.labels, **labels}), notes | ours
 
     def _call(self, name: str, slot: int) -> None:
         if (hook := self._hooks.get(name)) is None:

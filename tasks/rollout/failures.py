@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Array, Batch
+from ...storage.doubts import Doubt, Spoils
 from ...storage.spaces import Space, leaves, nest, shape_of
 from ..reducers.metric import FAILED
 
@@ -41,15 +42,16 @@ class Failures:
         return {FAILED: np.array([bool(error) for error in errors]), ERROR: np.array(errors, np.dtypes.StringDType())}
 
     @property
-    def warnings(self) -> dict[str, str]:
+    def doubts(self) -> list[Doubt]:
         if not self._errors:
-            return {}
+            return []
         first = min(self._errors)
-        return {
-            FAILED_EPISODES: "the simulator failed in some episodes. The means leave those out, so they are biased if "
-            "good or bad episodes fail more often. STATISTIC/error_rate is their share. The first is episode "
+        text = (
+            "the simulator failed in some episodes. The means leave those out, so they are biased if good or bad "
+            "episodes fail more often. STATISTIC/error_rate is their share. The first is episode "
             f"{self._episodes[first]} (seed {self._seeds[first]}): {self._causes[first]}"
-        }
+        )
+        return [Doubt(FAILED_EPISODES, text, Spoils.DECISIONS)]
 
 
 def _storable(text: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from ...storage.batch import Batch
-from ...storage.layout import Notes
+from ...storage.notes import Notes
 
 if TYPE_CHECKING:
     from ..environments.simulator import Simulator

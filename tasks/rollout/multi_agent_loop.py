@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Batch
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RollbookError, RunError
-from ...storage.layout import Notes
+from ...storage.notes import Notes, merged, noted
 from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
 from ..policies.acting import Actor, TimeStep
@@ -30,6 +31,19 @@ from .seeding import agent_seed, noise, noise_streams
 from .sync_loop import NO_TIME_LIMIT, add_simulators
 
 MAX_AGENTS = 1024
+
+_IDLE_REWARD = Doubt(
+    "idle reward",
+    "the environment rewarded agents on ticks when they did not act, before they joined or after they "
+    "left. Those rewards belong to no step, so they are not stored or counted in returns.",
+    Spoils.NOTHING,
+)
+_REJOINED = Doubt(
+    "rejoined",
+    "some agents left and came back. Each visit counts as an episode, and those within one of the "
+    "environment's episodes are not independent, so intervals may be too narrow.",
+    Spoils.NOTHING,
+)
 
 
 @dataclass
@@ -87,7 +101,7 @@ class AgentLoop:
         # Several of PettingZoo's own environments repeat from a seed only as a new instance.
         self.fresh = recipe.environment.fresh is not False and not simulators[0].borrowed
         self.agents: dict[Any, _Agent] = {}
-        self.warnings: dict[str, str] = {}
+        self.doubts: set[Doubt] = set()
 
     def run(self) -> tuple[dict[str, Batch], Notes]:
         waiting = iter(range(len(self.episodes)))
@@ -100,12 +114,11 @@ class AgentLoop:
             worlds += [self._begin(slot, episode) for slot, episode in zip(free, waiting, strict=False)]
             heartbeat(len(free), steps)
         groups: dict[str, Batch] = {}
-        notes: dict[str, dict[str, Any]] = {"warnings": self.warnings}
-        notes["acting"] = {str(name): self.agents[name].actor.summary for name in sorted(self.agents, key=str)}
+        notes: Notes = {"acting": {str(name): self.agents[name].actor.summary for name in sorted(self.agents, key=str)}}
         for name in sorted(self.agents, key=str):
             groups[str(name)], own = self._finish(self.agents[name])
-            notes |= {topic: {**facts, **notes.get(topic, {})} for topic, facts in own.items()}
-        return groups, notes
+            notes = merged(own, notes)
+        return groups, notes | noted(sorted(self.doubts, key=lambda doubt: doubt.code))
 
     def _begin(self, slot: int, episode: int) -> World:
         world = World(slot, episode)
@@ -208,7 +221,7 @@ class AgentLoop:
         at_limit, listed = world.tick + 1 == simulator.limit, dict.fromkeys(simulator.env.agents)
         staying = [name for name in listed if not (terminations.get(name) or truncations.get(name))]
         if at_limit and staying and not simulator.has_own_limit:
-            self.warnings["no time limit"] = NO_TIME_LIMIT
+            self.doubts.add(NO_TIME_LIMIT)
         active = dict.fromkeys(() if at_limit else staying)
         for name in [name for name in world.lives if name not in active]:
             terminated = bool(terminations.get(name))
@@ -222,10 +235,7 @@ class AgentLoop:
             else:
                 life.obs, life.info, life.time = obs[name], infos.get(name) or {}, life.time + 1
         if any(np.any(reward) for name, reward in rewards.items() if name not in world.actions):
-            self.warnings["idle reward"] = (
-                "the environment rewarded agents on ticks when they did not act, before they joined or after they "
-                "left. Those rewards belong to no step, so they are not stored or counted in returns."
-            )
+            self.doubts.add(_IDLE_REWARD)
         if not active:
             self._share_reports(world)
 
@@ -247,10 +257,7 @@ class AgentLoop:
     def _finish(self, agent: _Agent) -> tuple[Batch, Notes]:
         joined = np.array(agent.joined)
         if len(np.unique(joined)) < len(joined):
-            self.warnings["rejoined"] = (
-                "some agents left and came back. Each visit counts as an episode, and those within one of the "
-                "environment's episodes are not independent, so intervals may be too narrow."
-            )
+            self.doubts.add(_REJOINED)
         origins = {"env_episode": joined + self.episodes.start, "seed": np.array(self.seeds, np.uint64)[joined]}
         batch = agent.buffer.finish(agent.spaces).with_columns(origins)
         batch, notes = agent.reports.finish(batch, {"skipped": agent.buffer.skipped})

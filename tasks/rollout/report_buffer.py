@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Array, Batch, Ints, ragged_rows
-from ...storage.layout import Notes
+from ...storage.notes import Notes
 from ..environments.reporters import MetricCore, MetricRegistry, Reports, aggregators_of
 from ..reducers import multi_episode, single_episode
 from ..usercode.code import user_traceback
@@ -67,8 +67,9 @@ class ReportBuffer:
         for raw in self._raw.values():
             more, more_labels = raw.finish(batch)
             columns, labels, skipped = columns | more, labels | more_labels, skipped | raw.values.skipped
-        ours = {"skipped": skipped, "reporters": dict(sorted(self._declared.items())), "failed reporters": self._failed}
-        return replace(batch.with_columns(columns), labels={**batch.labels, **labels}), {**notes, **ours}
+        declared = dict(sorted(self._declared.items()))
+        ours: Notes = {"skipped": skipped, "reporters": declared, "failed reporters": self._failed}
+        return replace(batch.with_columns(columns), labels={**batch.labels, **labels}), notes | ours
 
 
 class _RawColumn:

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Array, Batch, Ints
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RunError
-from ...storage.layout import Notes
+from ...storage.notes import Notes, noted
 from ..batches.spaces import stack, unstack
-from ..environments.innermost import same_rewards, wrapper_warnings
+from ..environments.innermost import same_rewards, wrapper_doubts
 from ..environments.reporters import MetricRegistry, direct_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
 from ..policies.acting import Actor, TimeStep
@@ -38,9 +39,11 @@ from .seeding import noise, noise_streams
 _BUILD_SECONDS = 2.0
 
 TIME_LIMIT = "no time limit"
-NO_TIME_LIMIT = (
+NO_TIME_LIMIT = Doubt(
+    TIME_LIMIT,
     f"the environment has no time limit, so episodes were truncated at the default of {DEFAULT_MAX_STEPS:,} steps. "
-    "Set max_steps to choose the limit."
+    "Set max_steps to choose the limit.",
+    Spoils.DECISIONS,
 )
 
 
@@ -133,12 +136,12 @@ class _Loop:
         batch = self.buffer.finish(self.spaces)
         batch = with_filler_unmasked(batch) if self.failures else batch
         changed_rewards = self.is_wrapped and not same_rewards(batch["reward"], batch["raw_reward"])
-        warnings = wrapper_warnings(
+        doubts = wrapper_doubts(
             changed_rewards=changed_rewards, ended_early=self.ended_early, ended_late=self.ended_late
         )
-        warnings |= {TIME_LIMIT: NO_TIME_LIMIT} if self.hit_default_limit else {}
-        warnings |= self.failures.warnings if self.failures else {}
-        notes: Notes = {"skipped": self.buffer.skipped, "warnings": warnings, "acting": {"summary": self.actor.summary}}
+        doubts += [NO_TIME_LIMIT] if self.hit_default_limit else []
+        doubts += self.failures.doubts if self.failures else []
+        notes = noted(doubts) | {"skipped": self.buffer.skipped, "acting": {"summary": self.actor.summary}}
         if self.reports:
             batch, notes = self.reports.finish(batch, notes)
         return self.callbacks.finish(batch, notes) if self.callbacks else (batch, notes)

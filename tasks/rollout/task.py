@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...storage.batch import Batch
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import RunError
+from ...storage.notes import merged, noted
 from ...storage.shard import Entry, describe_shard, read_shard, select_episodes, write_shard
 from ...storage.store import Store
 from ..environments.reporters import MetricRegistry
@@ -29,10 +31,12 @@ from .spot_check.sides import SIDES
 # Two Python loops on two threads only slow each other down, and would share any global state.
 _SIMULATING = threading.Lock()
 
-_GLOBAL_GENERATOR = (
+_GLOBAL_GENERATOR = Doubt(
+    "global generator",
     "the environment or policy draws from a global random generator, so episodes may not repeat from their "
     "seeds. An environment should use self.np_random, or else run with num_envs: 1; a policy should return a "
-    "distribution and leave the sampling to Rollbook."
+    "distribution and leave the sampling to Rollbook.",
+    Spoils.NOTHING,
 )
 
 
@@ -106,13 +110,13 @@ def _run(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollou
     if not simulators:
         return loop.run(recipe, episodes, simulators)
     first, generators = simulators[0], _global_generators()
-    warnings = dict(first.warnings)
+    doubts = first.doubts
     groups, notes = loop.run(recipe, episodes, simulators)
     if len(simulators) > 1 and _global_generators() != generators:
-        warnings["global generator"] = _GLOBAL_GENERATOR
+        doubts.append(_GLOBAL_GENERATOR)
     if first.longest_episode:
-        notes = {**notes, "limits": {"max_steps": first.longest_episode}}
-    return groups, {**notes, "warnings": {**notes["warnings"], **warnings}}
+        notes["limits"] = {"max_steps": first.longest_episode}
+    return groups, merged(notes, noted(doubts))
 
 
 def adopt_shard(store: Store, key: str) -> Produced:

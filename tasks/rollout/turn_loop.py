@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from ...storage.doubts import Doubt, Spoils
 from ..environments.simulator import Simulator
 from ..policies.acting import TimeStep
 from .loops import Rollout
 from .multi_agent_loop import AgentLoop, World
 from .recipe import Recipe
-from .sync_loop import NO_TIME_LIMIT, TIME_LIMIT, add_simulators
+from .sync_loop import NO_TIME_LIMIT, add_simulators
 
 _NO_MOVE = (
     "some games ended before {agent} had a move. An episode needs a step, so those games and their rewards are left "
@@ -97,8 +98,8 @@ class _TurnLoop(AgentLoop):
         for source, holder in (("obs", life.obs), ("info", life.info)):
             mask = np.asarray(holder.get("action_mask") if isinstance(holder, Mapping) else None)
             if mask.ndim == 1 and np.ndim(action) == 0 and 0 <= action < len(mask) and not mask[action]:
-                warning = _FORBIDDEN_MOVE.format(agent=name, column=f"{source}.action_mask")
-                self.warnings[f"forbidden moves of {name}"] = warning
+                text = _FORBIDDEN_MOVE.format(agent=name, column=f"{source}.action_mask")
+                self.doubts.add(Doubt(f"forbidden moves of {name}", text, Spoils.NOTHING))
 
     def _next_turn(self, world: World) -> None:
         """Retire the agents that have ended, until one has a move or the game is over."""
@@ -129,14 +130,14 @@ class _TurnLoop(AgentLoop):
         simulator = self.simulators[world.slot]
         env = simulator.env
         if not simulator.has_own_limit:
-            self.warnings[TIME_LIMIT] = NO_TIME_LIMIT
+            self.doubts.add(NO_TIME_LIMIT)
         for name in list(world.lives):
             obs, terminated = env.observe(name) if name in env.agents else None, bool(env.terminations.get(name))
             self._retire(world, name, obs, env.infos.get(name), terminated=terminated, truncated=not terminated)
 
     def _retire(self, world: World, name: Any, obs: Any, info: Any, *, terminated: bool, truncated: bool) -> None:
         if name not in world.lives:
-            self.warnings[f"no move of {name}"] = _NO_MOVE.format(agent=name)
+            self.doubts.add(Doubt(f"no move of {name}", _NO_MOVE.format(agent=name), Spoils.NOTHING))
             return
         self._book(world, name, info)
         self._leave(world, name, obs, terminated, truncated)

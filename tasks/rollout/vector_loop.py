@@ -13,11 +13,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from ...storage.batch import Array, Batch, Bools, Ints
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RunError
-from ...storage.layout import Notes
+from ...storage.notes import Notes, merged, noted
 from ...storage.spaces import flatten, leaves, nest
 from ..batches.spaces import cast, stack
-from ..environments.innermost import same_rewards, wrapper_warnings
+from ..environments.innermost import same_rewards, wrapper_doubts
 from ..environments.native import NativeSimulator
 from ..environments.reporters import unheard_reports
 from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
@@ -30,13 +31,15 @@ from .costs import ACTING_CLOCK
 from .loops import Rollout
 from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
-from .sync_loop import NO_TIME_LIMIT, TIME_LIMIT
+from .sync_loop import NO_TIME_LIMIT
 
 MAX_WIDTH = 8192
 _IDLE = -1
-_IGNORED_SEED = (
+_IGNORED_SEED = Doubt(
+    "ignored seed",
     "the vector environment gives its slots the same starts whatever the seed, so every shard repeats them and the "
-    "intervals may be too narrow. Have `reset` use its seed, or have the factory take `seed` and pass it on."
+    "intervals may be too narrow. Have `reset` use its seed, or have the factory take `seed` and pass it on.",
+    Spoils.DECISIONS,
 )
 
 
@@ -54,14 +57,15 @@ def run_native(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> 
     """Run `episodes` in one vector environment of its own, so `simulators` is empty."""
     why = "vectorization: native cannot tell which episode a report is from. Remove it, or put the values in info."
     width, seed = native_width(recipe, episodes), native_seed(recipe, episodes.start)
-    with unheard_reports(why) as warnings, closing(NativeSimulator(recipe.environment, width, seed)) as simulator:
+    with unheard_reports(why) as unheard, closing(NativeSimulator(recipe.environment, width, seed)) as simulator:
         batch, notes = _NativeLoop(recipe, episodes, simulator).run()
+        doubts = list(unheard)
         # Building the plain form takes time, and one shard's warning is the whole dataset's.
         if episodes.start == 0 and (differences := simulator.differences()):
-            warnings["native form"] = differences
+            doubts.append(Doubt("native form", differences, Spoils.NOTHING))
         if simulator.ignores_seed():
-            warnings["ignored seed"] = _IGNORED_SEED
-    return {"": batch}, {**notes, "warnings": {**notes["warnings"], **warnings}}
+            doubts.append(_IGNORED_SEED)
+    return {"": batch}, merged(notes, noted(doubts))
 
 
 class _NativeLoop:
@@ -92,11 +96,11 @@ class _NativeLoop:
                 self._begin(~self.resetting, info)
         batch = self.buffer.finish(self.spaces)
         changed_rewards = "raw_reward" in batch and not same_rewards(batch["reward"], batch["raw_reward"])
-        warnings = wrapper_warnings(
+        doubts = wrapper_doubts(
             changed_rewards=changed_rewards, ended_early=self.ended_early, ended_late=self.ended_late
         )
-        warnings |= {TIME_LIMIT: NO_TIME_LIMIT} if self.hit_limit and not self.has_limit else {}
-        return batch, {"skipped": self.buffer.skipped, "warnings": warnings, "acting": {"summary": self.actor.summary}}
+        doubts += [NO_TIME_LIMIT] if self.hit_limit and not self.has_limit else []
+        return batch, noted(doubts) | {"skipped": self.buffer.skipped, "acting": {"summary": self.actor.summary}}
 
     def _step(self, live: Ints) -> None:
         episode, time = self.episode[live], self.time[live]

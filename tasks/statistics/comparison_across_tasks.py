@@ -12,8 +12,11 @@ import numpy as np
 from scipy import stats
 
 from ...storage.batch import Floats
-from .comparison import Difference, around, chance_above, welch_half_width
-from .intervals import critical
+from . import quantiles
+from .differences import around, chance_above, reach_without_spreads, size_of, welch_half_width
+from .intervals import ROUNDING, critical, reach_without_spread
+from .sample import Gain
+from .scale import UNBOUNDED, Interval, Pair, cut
 
 Scores: TypeAlias = Sequence[Floats]
 
@@ -26,11 +29,13 @@ class Aggregate:
 
     Attributes:
         variance: From the stratified bootstrap; None if some task has a single run.
+        limits: The least and greatest score that a run can have.
     """
 
     scores: Scores
     value: float
     variance: float | None
+    limits: Pair = UNBOUNDED
 
     @property
     def runs(self) -> int:
@@ -41,42 +46,53 @@ class Aggregate:
         # The middle half of the scores may all come from one task, so more tasks promise no more.
         return self.runs - 1
 
-    def interval(self, alpha: float) -> tuple[float, float] | None:
+    @property
+    def has_spread(self) -> bool:
+        return (self.variance or 0.0) > (ROUNDING * size_of(*self.scores)) ** 2
+
+    def mean(self, alpha: float) -> Interval:
         if self.variance is None:
-            return None
-        return around(self.value, critical(alpha, self.freedom) * self.variance**0.5)
+            return Interval(self.value)
+        stderr = self.variance**0.5
+        reach = critical(alpha, self.freedom) * stderr
+        if not self.has_spread:
+            reach = reach_without_spread(size_of(*self.scores), self.runs, alpha)
+        return Interval(self.value, cut(self.value, *around(self.value, reach), self.limits), stderr)
+
+    def minus(self, other: "Aggregate", alpha: float) -> Gain:
+        """Over the same tasks."""
+        gap, ends, stderr = self.value - other.value, None, None
+        if self.variance is not None and other.variance is not None:
+            variances, runs = np.array([other.variance, self.variance]), np.array([other.runs, self.runs])
+            if self.has_spread or other.has_spread:
+                reach = welch_half_width(variances, np.array([other.freedom, self.freedom]), alpha)
+            else:
+                reach = reach_without_spreads(size_of(*self.scores, *other.scores), runs, alpha)
+            limits = self.limits[0] - other.limits[1], self.limits[1] - other.limits[0]
+            ends, stderr = cut(gap, *around(gap, reach), limits), float(variances.sum()) ** 0.5
+        return Gain(gap, ends, stderr, means=(other.value, self.value), counts=(other.runs, self.runs), alpha=alpha)
+
+    def chance_above(self, other: "Aggregate") -> float:
+        """That one of its runs beats one of the other's, on a task drawn at random."""
+        return float(np.mean([chance_above(*task) for task in zip(other.scores, self.scores, strict=True)]))
 
 
-def aggregate(scores: Scores, rng: np.random.Generator) -> Aggregate:
+def aggregate(scores: Scores, rng: np.random.Generator, limits: Pair = UNBOUNDED) -> Aggregate:
     """The interquartile mean, and its variance.
 
     The bootstrap's percentiles are too narrow with a handful of runs. So its variance is corrected
     by n / (n - 1), and goes into a t interval.
     """
-    value, runs = float(interquartile_mean(*scores)), min(map(len, scores))
-    if runs < 2:
-        return Aggregate(scores, value, None)
-    return Aggregate(scores, value, float(_bootstrap(scores, interquartile_mean, rng).var(ddof=1)) * runs / (runs - 1))
-
-
-def aggregate_difference(a: Aggregate, b: Aggregate, *, alpha: float) -> Difference:
-    """Compare two methods' interquartile means over the same tasks."""
-    interval = None
-    if a.variance is not None and b.variance is not None:
-        variances, freedom = np.array([a.variance, b.variance]), np.array([a.freedom, b.freedom])
-        interval = around(b.value - a.value, welch_half_width(variances, freedom, alpha))
-    improvement = np.mean([chance_above(*task) for task in zip(a.scores, b.scores, strict=True)])
-    spread = sum((method.variance or 0.0) * method.runs for method in (a, b))
-    return Difference(a.value, b.value, (a.runs, b.runs), interval, float(improvement), spread)
+    runs, variance = min(map(len, scores)), None
+    if runs > 1:
+        variance = float(_bootstrap(scores, interquartile_mean, rng).var(ddof=1)) * runs / (runs - 1)
+    return Aggregate(scores, float(interquartile_mean(*scores)), variance, limits)
 
 
 def interquartile_mean(*scores: Floats, axis: int = -1) -> Floats:
-    """The mean of the middle half of all scores, where each task weighs the same however many runs it has."""
-    weights = np.concatenate([np.full(task.shape[axis], 1 / task.shape[axis] / len(scores)) for task in scores])
-    pooled = np.concatenate([np.moveaxis(task, axis, -1) for task in scores], axis=-1)
-    order = np.argsort(pooled, axis=-1)
-    middle = np.diff(np.clip(np.cumsum(weights[order], axis=-1), 0.25, 0.75), prepend=0.25)
-    return np.asarray(2 * (np.take_along_axis(pooled, order, -1) * middle).sum(axis=-1))
+    """Of all scores, where each task weighs the same however many runs it has."""
+    weights = np.concatenate([np.full(task.shape[axis], 1 / task.shape[axis]) for task in scores])
+    return quantiles.interquartile_mean(np.concatenate([np.moveaxis(task, axis, 0) for task in scores]), weights)
 
 
 def performance_profile(

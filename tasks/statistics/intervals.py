@@ -15,6 +15,7 @@ Reach: TypeAlias = tuple[Any, Any]  # Below the estimate, and above it.
 # multiplied by this, which was chosen by simulation.
 SKEW_FACTOR = 3.0
 POWER = 0.8
+ROUNDING = 1e-12  # Values that differ by less than this share of their size are equal.
 _TIGHTEST_AT = 800  # The number of episodes at which an anytime interval is least wider than a fixed one.
 
 
@@ -65,6 +66,20 @@ def _standard_quantile(tail: float, skewness: Any) -> Any:
     shape = 4 / np.maximum(np.square(skewness), 1e-8)
     right, left = gammainccinv(shape, tail) - shape, shape - gammaincinv(shape, tail)
     return np.where(skewness >= 0, right, left) / np.sqrt(shape)
+
+
+def wilson(rate: Any, count: float, alpha: float) -> tuple[Any, Any]:
+    """The ends of Wilson's (1927) interval for a rate."""
+    pull = critical(alpha) ** 2 / count
+    middle = (rate + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
+    # At the ends the bounds are exactly 0 and 1, which rounding would miss.
+    return np.where(rate == 0, 0, middle - reach), np.where(rate == 1, 1, middle + reach)
+
+
+def reach_without_spread(size: Any, count: float, alpha: float) -> Any:
+    """No spread so far proves little. It counts as a rate with no failure yet, where a failure is off by `size`."""
+    return size * wilson(0.0, count, alpha)[1]
 
 
 def anytime_alpha(alpha: float, episodes: int) -> float:

@@ -10,8 +10,7 @@ import numpy as np
 from ...storage.batch import Floats
 from .groups import GroupSums, add_groups, fold, leave_outs
 from .intervals import bounded_reach, critical, skewed_reach
-
-Pair = tuple[float, float]  # Below an estimate, and above it.
+from .scale import Pair
 
 _MOST_CORRELATED, _DRAWS = 256, 20_000
 

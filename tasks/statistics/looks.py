@@ -1,19 +1,17 @@
 """When a growing sample is looked at, and how strict each look must be for all of them to hold together."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 
 from ...storage.batch import Floats
+from ...storage.notes import StopNote
 from .intervals import anytime_alpha
 
 FIRST_LOOK = 20  # A smaller sample says too little of its own skew.
 GROWTH = 1.15
-STOPPED = "stopped"  # The key of a stopped dataset's note.
 
 # Stopping at a narrow interval favours the samples that understate the spread. So such an interval uses only this
 # share of its `alpha`, which was chosen by simulation.
@@ -50,9 +48,9 @@ class Looks:
         return spent.get(episodes, min(spent.values()))
 
 
-def allowing_for_looks(notes: Mapping[str, Any], alpha: float) -> float:
-    """The `alpha` for an interval from a dataset with these notes. It is smaller if a rule stopped the dataset."""
-    if (stopped := notes.get(STOPPED)) is None:
+def allowing_for_looks(stopped: StopNote | None, alpha: float) -> float:
+    """The `alpha` for an interval from a dataset. It is smaller if a rule stopped the dataset."""
+    if stopped is None:
         return alpha
     if stopped["until"] == "half_width":
         return alpha * WIDTH_ALPHA_SHARE

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...storage.batch import Floats
-from .intervals import Reach, bounded_reach, critical, skewed_reach
+from .intervals import ROUNDING, Reach, bounded_reach, reach_without_spread, skewed_reach, wilson
+from .scale import Interval, Scale, cut, magnitude
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,26 +81,24 @@ class Moments:
         """How far one more row at each of the limits would move the mean."""
         return (self.mean - limits[0]) / (self.count + 1), (limits[1] - self.mean) / (self.count + 1)
 
-    def interval(
-        self, alpha: float = 0.05, *, may_be_rate: bool = True, limits: tuple[float, float] | None = None
-    ) -> tuple[Any, Any] | None:
-        """For the mean: Gaffke's within declared `limits`, Wilson's for a rate, or else Student's allowing for skew."""
-        is_rate = np.logical_and(self.binary, may_be_rate)
-        if self.count < (1 if is_rate.all() else 2):
-            return None
-        if limits is not None and self.count > 1:
-            below, above = bounded_reach(*self.influence_sums(), self.count - 1, alpha, self.unseen(limits))
-            return np.maximum(self.mean - below, limits[0]), np.minimum(self.mean + above, limits[1])
-        low, high = _wilson(np.where(is_rate, self.mean, 0), self.count, alpha)
-        if self.count > 1:
+    def interval(self, alpha: float, scale: Scale) -> Interval:
+        """The mean of independent rows that count alike.
+
+        Its interval is Gaffke's within a declared range, Wilson's for a rate, or else Student's allowing for skew.
+        """
+        if not self.count:
+            return Interval()
+        mean, is_rate = self.mean, scale.is_rate(self.binary, self.high)
+        low, high = wilson(np.where(is_rate, mean, 0), self.count, alpha)
+        if self.count < 2:
+            return Interval(mean, (low[()], high[()]) if is_rate.all() else None)
+        if scale.declared is not None:
+            below, above = bounded_reach(*self.influence_sums(), self.count - 1, alpha, self.unseen(scale.declared))
+            low, high = cut(mean, mean - below, mean + above, scale.declared)
+        else:
             below, above = skewed_reach(*self.influence_sums(), self.count - 1, alpha)
-            low, high = np.where(is_rate, low, self.mean - below), np.where(is_rate, high, self.mean + above)
-        return low[()], high[()]
-
-
-def _wilson(rate: Any, count: float, alpha: float) -> tuple[Any, Any]:
-    pull = critical(alpha) ** 2 / count
-    middle = (rate + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
-    # At the ends the bounds are exactly 0 and 1, which rounding would miss.
-    return np.where(rate == 0, 0, middle - reach), np.where(rate == 1, 1, middle + reach)
+            size = magnitude(self.low, self.high)
+            least = np.where(self.high - self.low <= ROUNDING * size, reach_without_spread(size, self.count, alpha), 0)
+            low = np.where(is_rate, low, mean - np.maximum(below, least))
+            high = np.where(is_rate, high, mean + np.maximum(above, least))
+        return Interval(mean, cut(mean, low, high, scale.possible), self.standard_error())

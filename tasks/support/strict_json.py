@@ -8,7 +8,9 @@ import numpy as np
 
 
 def strict_json(value: Any) -> Any:
-    """Plain lists, dicts and numbers, with None for NaN and the infinities."""
+    """Plain lists, dicts and numbers, with None for NaN and the infinities. A record gives its own `to_json`."""
+    if hasattr(value, "to_json"):
+        value = value.to_json()
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -3,8 +3,8 @@
 import subprocess
 
 import pytest
-from contests import put
 from hard_reports import spread
+from lotteries import put
 
 pytestmark = pytest.mark.simulators
 

@@ -5,8 +5,8 @@ import os
 import struct
 
 import pytest
-from contests import HOSTILE, lottery, put
 from hard_reports import measured, spread
+from lotteries import HOSTILE, lottery, put
 
 import rollbook as rb
 

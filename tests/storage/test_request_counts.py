@@ -45,7 +45,7 @@ def test_an_idle_round_lists_each_folder_once_and_reads_each_document_once(remot
     assert rb.run(job)["datasets"] == expected
     counts = Counter(requests)
     assert [counts["LIST", folder] for folder in ("shards", "datasets", "plans", "damaged")] == [1, 1, 1, 1]
-    assert [counts["GET", folder] for folder in ("shards", "datasets", "plans", "derived")] == [0, 8, plans, 8]
+    assert [counts["GET", folder] for folder in ("shards", "datasets", "plans", "derived")] == [0, 8, plans, 16]
 
 
 def test_a_new_metric_reads_each_small_shard_in_one_request(remote):
@@ -57,7 +57,7 @@ def test_a_new_metric_reads_each_small_shard_in_one_request(remote):
     assert result["datasets"]["a"]["metrics"]["PERFORMANCE/most_mean"] == 1
     counts = Counter(requests)
     assert (counts["GET", "shards"], counts["PUT", "derived"]) == (5, 6)
-    assert counts["GET", "derived"] <= 7  # One look for each value before it is computed, and two for the summary.
+    assert counts["GET", "derived"] <= 8  # One look for each value, two for the summary and one for the doubts.
 
 
 def test_a_shard_that_another_run_wrote_after_the_listing_is_not_called_missing(tmp_path):

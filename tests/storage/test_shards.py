@@ -169,7 +169,7 @@ def test_differing_shards_read_as_one_dataset(store):
     assert [batch.labels["info.road"][code] for code in batch["info.road"]] == ["wet", "dry", "ice", "wet"]
     assert batch["has.info.late"].tolist() == [False, False, True, True]
     assert "info.odd" not in batch
-    assert "info.odd is not stored" in manifest.layout.warnings[0]
+    assert "info.odd is not stored" in manifest.layout.doubts[0].text
 
 
 def test_only_a_changed_manifest_is_a_new_version(store):

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from contests import coin, lottery, put
+from lotteries import coin, lottery, put
 
 import rollbook as rb
 
@@ -115,7 +115,7 @@ store: runs
 datasets:
   walker: {env: {factory: "hard_reports:Tightrope"}, policy: "walker:make", episodes: 30}
 estimates:
-  far: {dataset: walker, target: {factory: "contests:coin", kwargs: {p: 0.001}}, estimators: [tis, snpdis]}
+  far: {dataset: walker, target: {factory: "lotteries:coin", kwargs: {p: 0.001}}, estimators: [tis, snpdis]}
 require:
   - {dataset: walker, metric: PERFORMANCE/return_mean, at_least: 10}
 """

@@ -1,4 +1,4 @@
-"""What programs can depend on, a line for each name, argument, flag, job key and JSON key."""
+"""The names that programs can depend on, by what they belong to."""
 
 import contextlib
 import inspect
@@ -68,38 +68,26 @@ COMMANDS = (
 def python_names():
     owners = {"rollbook": rb, "rollbook.testing": rb.testing, "rollbook.connectors": rb.connectors}
     values = {f"{prefix}.{name}": getattr(owner, name) for prefix, owner in owners.items() for name in owner.__all__}
-    values |= {path: pkgutil.resolve_name(path) for path in PATHS}
-    for name, value in values.items():
-        yield from callable_lines(name, value)
-        if inspect.isclass(value):
-            yield from member_lines(name, value)
+    for name, value in (values | {path: pkgutil.resolve_name(path) for path in PATHS}).items():
+        yield f"python {name}", parameters(value)
+        own = [base for base in getattr(value, "__mro__", ()) if base.__module__.startswith("rollbook")]
+        for member in sorted({member for base in own for member in vars(base) if not member.startswith("_")}):
+            yield f"python {name}.{member}", parameters(getattr(value, member))
 
 
-def member_lines(name, kind):
-    own = (base for base in kind.__mro__ if base.__module__.startswith("rollbook"))
-    for member in {member for base in own for member in vars(base) if not member.startswith("_")}:
-        yield from callable_lines(f"{name}.{member}", getattr(kind, member))
-
-
-def callable_lines(name, value):
-    yield f"python {name}"
+def parameters(value):
+    """One that may be given by position has its place too."""
     if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
-        return
-    for position, parameter in enumerate(inspect.signature(value).parameters.values()):
-        if parameter.kind == parameter.POSITIONAL_OR_KEYWORD:
-            yield f"python {name} argument {position} {parameter.name}"
-        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            yield f"python {name} keyword {parameter.name}"
-        if parameter.default is not parameter.empty:
-            yield f"python {name} optional {parameter.name}"
+        return []
+    public = [each for each in inspect.signature(value).parameters.values() if each.name[0] != "_"]
+    return [
+        f"{each.name}@{k}" if each.kind == each.POSITIONAL_OR_KEYWORD else each.name for k, each in enumerate(public)
+    ]
 
 
 def flags():
     for name, command in typer.main.get_command(app).commands.items():
-        yield f"command {name}"
-        arguments = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
-        yield from (f"command {name} argument {position}" for position in range(len(arguments)))
-        yield from (f"command {name} {flag}" for option in command.params for flag in option.opts if flag[0] == "-")
+        yield f"command {name}", [flag for option in command.params for flag in option.opts if flag[0] == "-"]
 
 
 def job_keys():
@@ -110,13 +98,13 @@ def job_keys():
             yield from walk(schema["$defs"][node["$ref"].rpartition("/")[2]], path)
         for option in node.get("anyOf", ()):
             yield from walk(option, path)
+        if names := [*node.get("properties", ()), *map(str, node.get("enum", ()))]:
+            yield f"job{path}", names
         for key, part in node.get("properties", {}).items():
-            yield f"job {path}{key}"
-            yield from walk(part, f"{path}{key}.")
+            yield from walk(part, f"{path}.{key}")
         for part in (node.get("items"), node.get("additionalProperties")):
             if isinstance(part, dict):
-                yield from walk(part, f"{path}*.")
-        yield from (f"job {path[:-1]} = {choice}" for choice in node.get("enum", ()))
+                yield from walk(part, path)
 
     return walk(schema, "")
 
@@ -126,19 +114,15 @@ def json_keys():
     Path("job.yaml").write_text(json.dumps(JOB))
     Path("log.csv").write_text(LOG)
     for command in COMMANDS:
-        label = " ".join(command.split()[:1] + [word for word in command.split() if word == "--dry-run"])
-        yield from (f"json {label} {path}" for path in key_paths(json.loads(printed(*command.split(), "--json")), ""))
-    yield from (f"shard {path.name}" for path in Path("store/shards").rglob("*") if path.is_file())
+        yield f"json {command.split()[0]}", list(keys_in(json.loads(printed(*command.split(), "--json"))))
+    yield "shards", [path.name for path in Path("store/shards").iterdir()]
 
 
-def key_paths(tree, path):
-    if isinstance(tree, list):
-        for item in tree:
-            yield from key_paths(item, f"{path}*.")
-    elif isinstance(tree, dict):
-        for key, item in tree.items():
-            yield path + key
-            yield from key_paths(item, f"{path}{key}.")
+def keys_in(tree):
+    if isinstance(tree, dict):
+        yield from tree
+    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from keys_in(item)
 
 
 def printed(*arguments):
@@ -150,4 +134,7 @@ def printed(*arguments):
 
 
 def surface():
-    return {*python_names(), *flags(), *job_keys(), *json_keys()}
+    names = {}
+    for owner, own in (*python_names(), *flags(), *job_keys(), *json_keys()):
+        names.setdefault(owner, set()).update(own)
+    return names

@@ -182,7 +182,7 @@ class Drafting:
         claims = [key for read in reads for key in read.claims]
         in_seconds = None if newest is None else newest / unit
         [(doubts, last_reward)] = yield [own_work(tasks.check_rewards, self.scratch, claims, self.settings, in_seconds)]
-        ledger.doubts |= doubts
+        ledger.doubts += doubts
         newest = None if newest is None else max(newest, last_reward * unit)
         return {agent: replace(schema, newest=newest) for agent, schema in ledger.merged.items()}
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ....storage import cache
 from ....storage.batch import Ints
+from ....storage.doubts import Doubt
 from ....storage.keys import content_key
 from ....storage.logs.ingest.schema import LogSchema, merge_schemas
 from ....storage.manifest import Manifest
@@ -27,7 +28,7 @@ class Ledger:
         schemas: By file, then by agent.
         files: Each file's digest.
         newest: The latest time in each file that has times.
-        doubts: Warnings about the join of late rewards.
+        doubts: About the join of late rewards.
         noted: By agent, the sort keys of episodes that are skipped or incomplete (see `Stitched`).
     """
 
@@ -35,7 +36,7 @@ class Ledger:
     schemas: dict[str, dict[str, LogSchema]] = field(default_factory=dict)
     files: Mapping[str, Seen] = field(default_factory=dict)
     newest: dict[str, float] = field(default_factory=dict)
-    doubts: dict[str, str] = field(default_factory=dict)
+    doubts: list[Doubt] = field(default_factory=list)
     noted: dict[str, dict[str, Ints]] = field(default_factory=dict)
     fault: str = ""
 

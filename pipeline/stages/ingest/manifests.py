@@ -1,18 +1,20 @@
-"""The manifest that an import comes to, with its notes and warnings, and the words that tell of it."""
+"""The manifest that an import comes to, with its notes and doubts, and the words that tell of it."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+from ....storage.doubts import Doubt, Spoils
 from ....storage.layout import Layout, unify
 from ....storage.logs.ingest.inferred_spaces import join_spaces
 from ....storage.logs.ingest.schema import LogSchema
 from ....storage.logs.source import Settings
 from ....storage.manifest import Manifest
+from ....storage.notes import ImportNote, merged, noted
 from ....storage.shard import Entry
 from ....storage.spaces import show
-from ...display.text import counted
+from ...words import counted
 from .ledger import Ledger
 
 
@@ -93,9 +95,12 @@ def dataset_manifest(
     schema = ledger.merged[agent]
     layout = joined_layout(entries, schema, settings, previous)
     manifest = Manifest(name, recipe, tuple(entries), layout)
-    warnings = {**layout.notes.get("warnings", {}), **dict(_incomplete(manifest, schema, ledger, agent))}
-    warnings |= dict(_miscounted(manifest, schema, ledger, agent))
-    warnings |= dict(dataset_doubts(layout, schema, settings)) | ledger.doubts
+    doubts = [
+        *_incomplete(manifest, schema, ledger, agent),
+        *_miscounted(manifest, schema, ledger, agent),
+        *dataset_doubts(layout, schema, settings),
+        *ledger.doubts,
+    ]
     where_true = {
         "skipped_for_reward": ledger.count(agent, "skipped for reward"),
         "waiting": ledger.count(agent, "waiting"),
@@ -105,59 +110,74 @@ def dataset_manifest(
     }
     told = _account(schema, settings) | {"skipped": ledger.count(agent, "skipped")}
     told |= {fact: value for fact, value in where_true.items() if value}
-    notes = {**layout.notes, "warnings": warnings, "import": told} | ({"times": schema.times} if schema.times else {})
+    notes = merged(layout.notes, noted(doubts), {"import": cast(ImportNote, told)})
+    if schema.times:
+        notes["times"] = schema.times
     step = re.fullmatch(r"step=(\d+)", agent)  # A member of `evaluations.npz` is tagged as a sweep's checkpoint is.
     return replace(manifest, layout=replace(layout, notes=notes), tags={"step": step[1]} if step else {})
 
 
-def _incomplete(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[tuple[str, str]]:
-    """The warnings about episodes that count as unfinished, each under a name."""
+def _incomplete(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[Doubt]:
+    """The doubts about episodes that count as unfinished."""
     waiting = ledger.count(agent, "waiting")  # Their time alone leaves them out, which favors none.
     if waiting == manifest.episodes:
-        yield "waiting", "every episode may still get a reward, as none is older than `within`. None is used yet."
+        yield Doubt(
+            "waiting",
+            "every episode may still get a reward, as none is older than `within`. None is used yet.",
+            Spoils.NOTHING,
+        )
     if unfinished := manifest.unfinished - waiting:
-        yield (
+        yield Doubt(
             "unfinished",
             f"{unfinished:,} of {manifest.episodes:,} episodes are unfinished. "
             "Metrics and estimates leave them out, which favors short episodes.",
+            Spoils.NOTHING,
         )
     if count := ledger.count(agent, "headless"):
-        yield (
+        yield Doubt(
             "headless",
             f"{counted(count, 'episode')} began after step {schema.first_step}. With its first steps missing, "
             f"an episode counts as unfinished. If {schema.roles['step']!r} only orders the rows, "
             "name it as `columns.time`.",
+            Spoils.NOTHING,
         )
     if count := ledger.count(agent, "gapped"):
-        yield (
+        yield Doubt(
             "gapped",
             f"{counted(count, 'episode')} lost rows: an observation is not the next observation of the row before. "
             "Such an episode counts as unfinished. Others may lack their first rows, which no column shows.",
+            Spoils.NOTHING,
         )
 
 
-def _miscounted(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[tuple[str, str]]:
-    """The warnings about episodes that were skipped, split or counted twice."""
+def _miscounted(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[Doubt]:
+    """The doubts about episodes that were skipped, split or counted twice."""
     if count := ledger.count(agent, "skipped for reward"):
-        yield (
+        yield Doubt(
             "missing rewards",
             f"{counted(count, 'episode')} had no reward. If that means nothing was earned, leaving them out "
             "biases every result: set `missing: {reward: 0}`.",
+            Spoils.NOTHING,
         )
     if count := ledger.count(agent, "skipped"):
         what = "1 bad episode was" if count == 1 else f"{count:,} bad episodes were"
-        yield "bad episodes", f"{what} skipped. One fault found: {ledger.fault}"
+        yield Doubt("bad episodes", f"{what} skipped. One fault found: {ledger.fault}", Spoils.NOTHING)
     if count := ledger.count(agent, "stepless"):
-        yield "stepless", f"an episode whose one row has no action is left out, and this log has {count:,}."
+        yield Doubt(
+            "stepless",
+            f"an episode whose one row has no action is left out, and this log has {count:,}.",
+            Spoils.NOTHING,
+        )
     if "episode" not in schema.roles and "step" in schema.roles and manifest.steps == manifest.episodes:
-        yield (
+        yield Doubt(
             "no episodes",
             f"there is no episode column, so each row is a whole episode, though {schema.roles['step']!r} looks like "
             "a step number. Name the column with `columns.episode`, or set `columns: {step: false}`.",
+            Spoils.DECISIONS,
         )
     seen: dict[str, str] = {}
     for name, (digest, _) in ledger.files.items():
         # Hive's folders are columns, so equal files in two of them hold different rows.
         if seen.setdefault(digest, name) != name and ledger.schemas.get(name) and "=" not in name.rpartition("/")[0]:
-            yield "copies", f"{name} is a copy of {seen[digest]}, so its episodes count twice."
+            yield Doubt("copies", f"{name} is a copy of {seen[digest]}, so its episodes count twice.", Spoils.DECISIONS)
             break

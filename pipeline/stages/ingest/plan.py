@@ -22,9 +22,9 @@ from ....tasks import ingest as tasks
 from ....tasks.policies.policy import PolicySpec
 from ....tasks.usercode.code import Code
 from ...engine.graph import Plan, Work
-from ...engine.records import describe
 from ...engine.session import Session
 from ...job.datasets import DatasetSection
+from ...job.describing import describe
 from .drafting import Draft, Drafting, own_work
 from .ledger import REVISION, Ledger
 from .log_files import Location, Logs, find_logs, paths_at

@@ -4,14 +4,17 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...doubts import Doubt, Spoils
 from ...errors import InputError
 from ...layout import SAMPLING_WEIGHT
 from ...spaces import Space, discrete
 from ..source import MAX_CHOICES
 
-VARYING_ACTIONS = (
+VARYING_ACTIONS = Doubt(
+    "varying actions",
     "the actions on offer differ between decisions, and an action is only its number in each. "
-    "An estimate is right only for a target that chooses among those on offer."
+    "An estimate is right only for a target that chooses among those on offer.",
+    Spoils.NOTHING,
 )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...batch import Array, root_of
+from ...doubts import Doubt, Spoils
 from ...extras import require
 from ..arrow.convert import from_numpy
 from ..ingest.roles import USUAL, fold, header_names
@@ -24,9 +25,11 @@ from .episode_arrays import episode_table
 _DEMONSTRATION = re.compile(r"data\.demo_(\d+)\.(.+)")
 _END_MARKERS = {"episode_starts", "episode_terminals"}
 _BOUNDARIES = {name for role in ("episode", "terminated", "truncated", "done") for name in USUAL[role].split()}
-_NO_BOUNDARIES = (
+_NO_BOUNDARIES = Doubt(
+    "no episodes",
     "no array says where episodes end, so each row is taken for a whole episode. If all have one length, "
-    "set `end: {length: N}`. If each is one step, set `columns: {episode: false}`."
+    "set `end: {length: N}`. If each is one step, set `columns: {episode: false}`.",
+    Spoils.DECISIONS,
 )
 
 
@@ -117,7 +120,7 @@ def _chunks(arrays: Mapping[str, Any], settings: Settings) -> Iterator[Chunk]:
     size = max(CHUNK_BYTES // max(row_bytes, 1), 1)
     is_told = settings.length is not None or settings.columns.keys() & {"episode", "terminated", "truncated"}
     is_marked = any(fold(name) in _BOUNDARIES | _END_MARKERS for name in columns)
-    doubts = {} if is_told or is_marked else {"no episodes": _NO_BOUNDARIES}
+    doubts = () if is_told or is_marked else (_NO_BOUNDARIES,)
     for start in range(0, count, size):
         stop = min(start + size, count)
         found = {name: array[start : stop + (name == "episode_starts")] for name, array in columns.items()}

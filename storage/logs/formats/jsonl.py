@@ -50,7 +50,7 @@ def _decisions(file: LogFile, numbers: Sequence[int], lines: Sequence[str]) -> C
     records = [_parse(file, number, line) for number, line in zip(numbers, lines, strict=True)]
     rows = [dsjson.decision_row(record, f"{file.name}, row {at}") for at, record in zip(numbers, records, strict=True)]
     spaces, is_constant = dsjson.offered(records)
-    doubts = {} if is_constant else {"varying actions": dsjson.VARYING_ACTIONS}
+    doubts = () if is_constant else (dsjson.VARYING_ACTIONS,)
     return Chunk(_from_records(rows), np.array(numbers), spaces=spaces, doubts=doubts)
 
 

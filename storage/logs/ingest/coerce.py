@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...doubts import Doubt, Spoils
 from ...errors import InputError
 from ..arrow import parse_text, rllib_arrays
 from ..arrow.convert import (
@@ -45,7 +46,7 @@ class Values:
         )
         self._kept_as_text = {fold(name) for name in settings.text}
         self.columns: dict[str, Cells] = {}
-        self.doubts = dict(chunk.doubts)
+        self.doubts = chunk.doubts
         self.dated: set[str] = set()  # The columns that `order` has read as dates.
         for header, column in zip(chunk.table.column_names, chunk.table.columns, strict=True):
             for name, cells in () if is_index(header) else self._spread(header.strip(), column):
@@ -194,7 +195,8 @@ class Values:
             return
         advice = f"If it is, set `time_format: {pattern!r}`. If it counts seconds, set `time_format: {SECONDS}`."
         if pattern == EXCEL_DAYS and not self.settings.wait:  # A simulator's clock passes through these numbers too.
-            self.doubts["days as seconds"] = f"{name!r} is read as seconds, but looks like {looks}. {advice}"
+            text = f"{name!r} is read as seconds, but looks like {looks}. {advice}"
+            self.doubts += (Doubt("days as seconds", text, Spoils.NOTHING),)
         else:
             self._refuse(present(read), name, f"that looks like {looks}. {advice}", fatal=True)
 

@@ -1,4 +1,4 @@
-"""Signs that a log does not mean what it was taken for. Each doubt is a warning, under a name."""
+"""Signs that a log does not mean what it was taken for."""
 
 import re
 import unicodedata
@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...batch import Batch, Floats, root_of
+from ...doubts import Doubt, Spoils
 from ...layout import Layout
 from ...spaces import is_continuous, leaves
 from ..source import Settings
@@ -15,7 +16,7 @@ from .behavior import possible_actions, shares_of
 from .roles import fold
 from .schema import LogSchema
 
-Doubts: TypeAlias = Iterator[tuple[str, str]]
+Doubts: TypeAlias = Iterator[Doubt]
 
 _THINNING = ("pdrop", "_pdrop", "sample_weight", "sampling_weight", "sample_rate", "sampling_rate")
 _EPISODE_LIKE = re.compile(r"info\.(\w*_)?(episode|traj|trajectory|rollout)_?(id|idx|no|num|key|uid|uuid)")
@@ -29,11 +30,11 @@ def shard_doubts(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
     """Those that the episodes of one shard show."""
     for name, rows in batch.columns.items():
         if root_of(name) == "obs" and rows.dtype.kind == "f" and np.isnan(rows).any():
-            yield f"gaps in {name}", f"{name} has empty cells, which a policy is given as NaN."
-    yield from _repeated_outcome(batch, schema)
+            yield Doubt(f"gaps in {name}", f"{name} has empty cells, which a policy is given as NaN.", Spoils.NOTHING)
+    yield from _repeated_outcome(batch, schema, settings)
     yield from _chance_of_treatment(batch, schema)
     yield from _chained_rows(batch, schema, settings)
-    yield from _runs_of_terminals(batch, schema)
+    yield from _runs_of_terminals(batch, schema, settings)
     yield from _short_truncations(batch, schema)
     if settings.ids == "per_file":
         yield from _repeated_episodes(batch)
@@ -41,7 +42,7 @@ def shard_doubts(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
 
 def dataset_doubts(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:
     """Those that a whole dataset's columns, labels and counts show."""
-    yield from schema.doubts.items()
+    yield from schema.doubts
     yield from _similar_labels(layout)
     yield from _unused_columns(layout, schema, settings)
     yield from _normalized_actions(layout, schema, settings)
@@ -49,19 +50,21 @@ def dataset_doubts(layout: Layout, schema: LogSchema, settings: Settings) -> Dou
         yield from _unlikely_shares(schema, settings)
 
 
-def _repeated_outcome(batch: Batch, schema: LogSchema) -> Doubts:
+def _repeated_outcome(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
     """A reward that varies between episodes, and never within one."""
-    if "reward" not in schema.roles or "outcome" in schema.roles or "length" in schema.roles:
+    if "reward" not in schema.roles or "outcome" in {*schema.roles, *settings.columns} or "length" in schema.roles:
         return
     first = batch["reward"][batch.first_row]
     several = batch.length > 1
     repeats = (batch.length - 1)[first != 0]
     has_evidence = (repeats > 0).sum() >= 3 and repeats.sum() >= 12
     if has_evidence and np.ptp(first[several]) > 0 and (batch["reward"] == first[batch.owner]).all():
-        yield (
+        yield Doubt(
             "repeated outcome",
             f"{schema.roles['reward']!r} is the same in every row of an episode, and each row adds to the return. "
-            "If it is the whole episode's outcome, name it as `columns.outcome`, which counts once.",
+            "If it is the whole episode's outcome, name it as `columns.outcome`, which counts once. "
+            "If every row does earn it, set `columns: {outcome: false}`.",
+            Spoils.DECISIONS,
         )
 
 
@@ -88,23 +91,26 @@ def _chance_of_treatment(batch: Batch, schema: LogSchema) -> Doubts:
     if _miscalibration(second, as_read) < 4:
         return
     if "prob" in roles and _miscalibration(second, taken) < 3:
-        yield (
+        yield Doubt(
             "chance of treatment",
             f"{roles['prob']!r} is read as the probability of the action taken, but it fits the actions only as the "
             "chance of the second action, whichever was taken. If it is that, name it as `columns.prob_treated`.",
+            Spoils.ESTIMATES,
         )
     elif "prob" in roles and _miscalibration(second, 1 - taken) < 3:
-        yield (
+        yield Doubt(
             "chance of treatment",
             f"{roles['prob']!r} is read as the probability of the action taken, but it fits the actions only as the "
             "chance of the first action, whichever was taken. If it is that, name it as `columns.prob_treated`, "
             "and list that action second in `action_space: {labels: [...]}`.",
+            Spoils.ESTIMATES,
         )
     elif "prob_treated" in roles and _miscalibration(second, 1 - as_read) < 3:
-        yield (
+        yield Doubt(
             "chance of treatment",
             f"{roles['prob_treated']!r} is read as the chance of the second action, but it fits the first. "
             "List the treatment second in `action_space: {labels: [...]}`.",
+            Spoils.ESTIMATES,
         )
 
 
@@ -116,27 +122,30 @@ def _chained_rows(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts
     seen, after = (batch[name].reshape(len(batch), -1) for name in ("obs", "final_obs"))
     moved = (seen != after).any(axis=1)[:-1]
     if moved.sum() >= 20 and (seen[1:] == after[:-1]).all(axis=1)[moved].mean() > 0.75:
-        yield (
+        yield Doubt(
             "no episodes",
             "there is no episode column, so each row is a whole episode, though most begin with the next observation "
             "of the row before. Name the column with `columns.episode`, or give the episodes' length with "
             "`end: {length: N}`.",
+            Spoils.DECISIONS,
         )
 
 
-def _runs_of_terminals(batch: Batch, schema: LogSchema) -> Doubts:
+def _runs_of_terminals(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
     """In D4RL's AntMaze, `terminals` is set for as long as the ant is at its goal."""
-    if "episode" in schema.roles or "terminated" not in schema.roles:
+    if "episode" in schema.roles or "terminated" not in schema.roles or "terminated" in settings.columns:
         return
     ended = batch["terminated"]
     in_a_run = (batch.length[1:] == 1) & ended[:-1]
     longer = batch.length[batch.length > 1]
     if in_a_run.sum() >= max(len(batch) / 3, 5) and len(longer) and longer.mean() >= 10:
         other = "" if "truncated" in schema.roles else ", and give their length with `end: {length: N}`"
-        yield (
+        yield Doubt(
             "runs of terminals",
             f"{schema.roles['terminated']!r} is set on runs of rows, and each such row became an episode. If it marks "
-            f"a goal and does not end episodes, as in D4RL's AntMaze, set `columns: {{terminated: false}}`{other}.",
+            f"a goal and does not end episodes, as in D4RL's AntMaze, set `columns: {{terminated: false}}`{other}. "
+            "If it does end them, name it as `columns.terminated`.",
+            Spoils.DECISIONS,
         )
 
 
@@ -148,10 +157,11 @@ def _short_truncations(batch: Batch, schema: LogSchema) -> Doubts:
     """A time limit cuts all episodes at one length. With no step numbers, nothing else shows lost first rows."""
     lengths = batch.length[batch["truncated"] & ~batch["terminated"]]
     if _is_from_rllib(schema) and "step" not in schema.roles and len(lengths) and np.ptp(lengths) > 0:
-        yield (
+        yield Doubt(
             "short episodes",
             f"truncated episodes have from {lengths.min():,} to {lengths.max():,} steps, so some may lack their first "
             "rows. RLlib's column mode can drop rows, and has no step column to show it. Record in episode mode.",
+            Spoils.NOTHING,
         )
 
 
@@ -166,11 +176,12 @@ def _repeated_episodes(batch: Batch) -> Doubts:
         by_step = np.nansum(batch[name].reshape(batch.steps, -1), axis=1, dtype=np.float64)
         marks[name] = np.add.reduceat(by_step * (batch.time + 1), batch.first_row)
     if (pd.DataFrame(marks).duplicated().to_numpy() & (batch.length > 1)).sum() > len(batch) / 4:
-        yield (
+        yield Doubt(
             "repeated episodes",
             "many episodes are in several files, with the same id and the same steps, and `ids: per_file` counts each "
             "copy. RLlib repeats all earlier rows in each file unless `output_max_rows_per_file` is set. "
             "Import only each writer's newest file.",
+            Spoils.DECISIONS,
         )
 
 
@@ -184,10 +195,11 @@ def _similar_labels(layout: Layout) -> Doubts:
             if seen.setdefault(plain, label) != label:
                 looks_alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", seen[plain])
                 show = ascii if looks_alike else repr
-                yield (
+                yield Doubt(
                     f"labels of {name}",
                     f"{name} has both {show(seen[plain])} and {show(label)}, which differ only in case, punctuation "
                     "or Unicode form. They count as two values. If they are one, spell them alike in the log.",
+                    Spoils.NOTHING,
                 )
                 break
 
@@ -197,18 +209,20 @@ def _unused_columns(layout: Layout, schema: LogSchema, settings: Settings) -> Do
     for name in layout.columns:
         own = name.removeprefix("info.")
         if fold(own) in _THINNING and "weight" not in settings.columns and "weight" not in schema.roles:
-            yield (
+            yield Doubt(
                 "thinned",
                 f"{own!r} suggests that only some rows were kept, but each episode counts once. Name a column of how "
                 "many episodes each stands for, 1 / (chance of being kept), as `columns.weight`. "
                 "If all were kept, set `columns: {weight: false}`.",
+                Spoils.DECISIONS,
             )
         is_guessed = not {"episode", "terminated", "truncated", "done"} & {*schema.roles, *settings.columns}
         if is_guessed and settings.length is None and _EPISODE_LIKE.fullmatch(fold(name)):
-            yield (
+            yield Doubt(
                 "no episodes",
                 f"there is no episode column, so each row is a whole episode, though {own!r} looks like one. "
                 "Name it with `columns.episode`, or set `columns: {episode: false}`.",
+                Spoils.DECISIONS,
             )
 
 
@@ -219,11 +233,12 @@ def _normalized_actions(layout: Layout, schema: LogSchema, settings: Settings) -
     if is_confirmed or not _is_from_rllib(schema) or "log_prob" not in layout.columns or "action" not in layout.spaces:
         return
     if any(map(is_continuous, leaves(layout.spaces["action"], "action").values())):
-        yield (
+        yield Doubt(
             "normalized actions",
             "with `normalize_actions`, its default, RLlib logs continuous actions on a scale of -1 to 1, and not in "
             "the environment's units. A target must act on the log's scale. "
             "Once yours does, say so with `action_space: {low: -1, high: 1}`.",
+            Spoils.ESTIMATES,
         )
 
 
@@ -239,17 +254,19 @@ def _unlikely_shares(schema: LogSchema, settings: Settings) -> Doubts:
         choices = possible_actions(settings, schema)
         shares = np.full(len(names), 1 / choices)
         if not settings.action_space and total / choices < np.log(choices) + 3 and choices > 10:
-            yield (
+            yield Doubt(
                 "unseen actions",
                 f"`behavior: uniform` is read as uniform over the {choices:,} actions in the log. With so few rows, "
                 "others may have been possible and never taken. Declare them all with `action_space`.",
+                Spoils.NOTHING,
             )
     expected = np.maximum(total * shares, 1e-9)
     statistic = ((counts - expected) ** 2 / expected).sum() + max(total - expected.sum(), 0)
     if choices > 1 and total / choices >= 5 and chdtrc(choices - 1, statistic) < 1e-5:
         worst = int(np.argmax((counts - expected) ** 2 / expected))
-        yield (
+        yield Doubt(
             "shares",
             f"the actions do not fit `behavior`: {names[worst]!r} has {counts[worst] / total:.1%} of the rows, "
             f"and its declared share is {shares[worst]:.1%}. The shares are wrong, or rows were lost.",
+            Spoils.ESTIMATES,
         )

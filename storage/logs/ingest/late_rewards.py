@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...batch import Array, Floats, Ints, ragged_rows
+from ...doubts import Doubt, Spoils
 from ...errors import InputError, suggest
 from ..arrow.convert import is_text, shown, to_numpy
 from ..source import Cells, LateRewards, Settings, units_per_second
@@ -105,7 +106,7 @@ class RewardTable:
         rows = pd.DataFrame({"key": key_of, "time": self.time, "value": self.value})
         return int(rows[self.time % _DAY > 0].duplicated().sum())
 
-    def check_join(self, claims: Sequence[Ints], settings: Settings, log_newest: float | None) -> dict[str, str]:
+    def check_join(self, claims: Sequence[Ints], settings: Settings, log_newest: float | None) -> Iterator[Doubt]:
         """Refuse a join that cannot be right, and give its doubts. `claims` are what `join` gave for the whole log."""
         late, (rows, timings) = settings.late_rewards, np.concatenate([np.zeros((0, 2), np.int64), *claims]).T
         counted = np.bincount(rows[timings == Timing.COUNTS], minlength=len(self.value))
@@ -122,17 +123,20 @@ class RewardTable:
                 "If the key names an episode, name the rewards' column as `columns.outcome`."
             )
         if not len(self.value):
-            return {"no rewards": f"the table of rewards has no rows, so every decision gets {late.default:g}."}
-        doubts = {}
+            text = f"the table of rewards has no rows, so every decision gets {late.default:g}."
+            yield Doubt("no rewards", text, Spoils.DECISIONS)
+            return
         total = f"of {len(self.value):,} rewards"
         if (strays := int((~has_key).sum())) > 0.05 * len(self.value):
             example = self.keys[key_of[has_key.argmin()]]
-            doubts["stray rewards"] = f"{strays:,} {total} have a {late.key!r} that the log lacks, such as {example!r}."
+            text = f"{strays:,} {total} have a {late.key!r} that the log lacks, such as {example!r}."
+            yield Doubt("stray rewards", text, Spoils.NOTHING)
         if repeats := self._repeats(key_of):
-            doubts["repeated rewards"] = f"{repeats:,} {total} repeat another's key, time and value. Each copy counts."
+            text = f"{repeats:,} {total} repeat another's key, time and value. Each copy counts."
+            yield Doubt("repeated rewards", text, Spoils.NOTHING)
         if late.within is not None and log_newest is not None:
-            doubts |= dict(_timing_doubts(timing)) | dict(self._coverage_doubts(late, late.within, log_newest))
-        return doubts
+            yield from _timing_doubts(timing)
+            yield from self._coverage_doubts(late, late.within, log_newest)
 
     def newest(self, log_newest: float | None, within: float | None) -> float:
         """How far the table reaches. A date far past all others, such as 2099-12-31, would end every wait."""
@@ -142,49 +146,58 @@ class RewardTable:
             times = times[~np.logical_or.accumulate(gaps > max(within or 0, _LONGEST_LULL))]
         return float(times.max(initial=-np.inf))
 
-    def _coverage_doubts(self, late: LateRewards, within: float, log_newest: float) -> Iterator[tuple[str, str]]:
+    def _coverage_doubts(self, late: LateRewards, within: float, log_newest: float) -> Iterator[Doubt]:
         """The doubts about whether the table covers the log's time."""
         if np.isnan(self.time).all():
-            yield (
+            yield Doubt(
                 "untimed rewards",
                 "the rewards have no times, so each counts however late it came, and `within` only makes recent "
                 "decisions wait. If they have a column of times, name it with `rewards.time`.",
+                Spoils.NOTHING,
             )
             return
         newest = self.newest(log_newest, within)
         if far := int((self.time > newest).sum()):
-            yield "far rewards", f"{far:,} of the rewards are dated long after all the rest, and do not count."
+            yield Doubt(
+                "far rewards",
+                f"{far:,} of the rewards are dated long after all the rest, and do not count.",
+                Spoils.NOTHING,
+            )
         lulls = np.diff(np.unique(self.time[self.time <= newest]))
         usual = max(2 * lulls.max(), within / 4) if len(lulls) >= 10 else within
         if np.isfinite(newest) and log_newest - newest > min(usual, within):
-            yield (
+            yield Doubt(
                 "old rewards",
                 f"the rewards stop {(log_newest - newest) / _DAY:.1f} days before the log does. If their table "
                 f"is out of date, later decisions wrongly get the default of {late.default:g}.",
+                Spoils.DECISIONS,
             )
 
 
-def _timing_doubts(timing: Ints) -> Iterator[tuple[str, str]]:
+def _timing_doubts(timing: Ints) -> Iterator[Doubt]:
     """`timing` is that of each reward, beside the decision that it fits best."""
     total, count = f"of {len(timing):,} rewards", np.bincount(timing, minlength=len(Timing))
     if (untimely := count[Timing.PERHAPS_LATE : Timing.NO_DECISION].sum()) > 0.5 * len(timing):
-        yield (
+        yield Doubt(
             "untimely rewards",
             f"{untimely:,} {total} came before their decision or after `within`, and do not count. "
             "Check that both tables use one time zone.",
+            Spoils.DECISIONS,
         )
     elif count[Timing.JUST_EARLY] > 0.02 * len(timing):
-        yield (
+        yield Doubt(
             "early rewards",
             f"{count[Timing.JUST_EARLY]:,} {total} came less than a day before their decision, and do not count. "
             "Check that both tables use one time zone.",
+            Spoils.NOTHING,
         )
     if count[Timing.PERHAPS_LATE] > 0.02 * len(timing):
-        yield (
+        yield Doubt(
             "undated decisions",
             "the decisions have dates and no times of day, so `within` runs from midnight. "
             f"{count[Timing.PERHAPS_LATE]:,} {total} miss it by less than a day, and do not count. "
             "To count them, add a day to `within`.",
+            Spoils.NOTHING,
         )
 
 

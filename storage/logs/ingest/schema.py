@@ -7,6 +7,7 @@ from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 from ...batch import root_of
+from ...doubts import Doubt
 from ...errors import InputError
 from ...layout import TEXT, Column
 from ...spaces import Space, discrete
@@ -34,7 +35,7 @@ class LogSchema:
         skipped: Why each column that cannot be stored is left out.
         first_step, newest: The least step number and the latest time.
         times: The columns whose every value is a time, and how many of their units make a second.
-        doubts: Warnings about the files, each under a name.
+        doubts: About the files.
         tally: The counts of "actions", and the "sums" and "counts" of features, where the job needs them.
             Also the "currencies" of the rewards.
     """
@@ -50,7 +51,7 @@ class LogSchema:
     first_step: int = 1
     newest: float | None = None
     times: Mapping[str, float] = field(default_factory=dict)
-    doubts: Mapping[str, str] = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
     tally: Tally = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
@@ -59,7 +60,8 @@ class LogSchema:
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "LogSchema":
         columns = {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in data["columns"].items()}
-        return LogSchema(**{**data, "columns": columns, "rules": tuple(data["rules"])})
+        doubts = tuple(map(Doubt.from_json, data["doubts"]))
+        return LogSchema(**{**data, "columns": columns, "rules": tuple(data["rules"]), "doubts": doubts})
 
     def general(self) -> tuple[object, ...]:
         """What most files of a log have in common."""
@@ -180,7 +182,7 @@ def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
         columns={name: column for name, column in columns.items() if name not in skipped},
         spaces=_shared_spaces(first.spaces, second.spaces),
         times=_shared_times(first, second, spelled),
-        doubts={**second.doubts, **first.doubts},
+        doubts=tuple({doubt.code: doubt for doubt in (*second.doubts, *first.doubts)}.values()),
         labels={n: list(dict.fromkeys([*first.labels.get(n, ()), *second.labels.get(n, ())])) for n in first.labels},
         stacked={**second.stacked, **first.stacked},
         rules=tuple(dict.fromkeys(first.rules + second.rules)),

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....storage.batch import Array, Batch
+from ....storage.doubts import Spoils
 from ....storage.errors import InputError
 from ....storage.spaces import flatten
 from ...batches.spaces import stack, unstack
@@ -28,17 +29,22 @@ from .turns import replay_turns
 _ABSOLUTE, _RELATIVE = 1e-9, 1e-6
 _EPISODES_TO_DIAGNOSE = 4
 
+_USE_THE_SEED = (
+    "Have `reset` call super().reset(seed=seed), and draw every random number from self.np_random. Keep no state in "
+    "a class or a module."
+)
 _LEAKS = (
     "the environment carries state from one episode into the next, or between instances, so results depend on "
     "num_envs and the shard size",
     "Freeze a running normalizer such as NormalizeObservation, or move it into the policy. Choose each start from "
     "self.np_random, and not from a counter. `fresh_env: true` makes every episode a new instance's first, which "
     "mends only a reset that leaves something behind.",
+    Spoils.DECISIONS,
 )
 _WANDERS = (
     "the environment does not repeat an episode from its seed and actions",
-    "Have `reset` call super().reset(seed=seed), and draw every random number from self.np_random. Keep no state in "
-    "a class or a module. If it cannot repeat, say `check: false`.",
+    f"{_USE_THE_SEED} If it cannot repeat, say `check: false`.",
+    Spoils.NOTHING,
 )
 
 # Replays one episode in an instance, and says where that first differs.
@@ -62,12 +68,13 @@ def check_environment(recipe: Recipe, sample: Excerpts) -> Discrepancy | None:
     # If new instances agree with each other, the difference came from what an instance had run before.
     suspects = plan.replays[len(differences) - 1 :][:_EPISODES_TO_DIAGNOSE]
     repeats = all(list(plan.run([replay])) == list(plan.run([replay])) for replay in suspects)
-    cause, remedy = _LEAKS if repeats and not recipe.environment.fresh else _WANDERS
+    cause, remedy, spoils = _LEAKS if repeats and not recipe.environment.fresh else _WANDERS
     if recipe.environment.borrowed:  # There are no new instances to tell the two apart.
-        cause, remedy = f"{_WANDERS[0]}, or carries state from one episode into the next", _WANDERS[1]
+        cause, remedy = f"{_WANDERS[0]}, or carries state from one episode into the next", _USE_THE_SEED
+        spoils = Spoils.DECISIONS
     if recipe.callbacks is not None:
         remedy += " Callbacks do not run in a replay, so one that changes the environment has this effect too."
-    return Discrepancy(differences[-1], cause, remedy)
+    return Discrepancy(differences[-1], cause, remedy, spoils)
 
 
 def _attempt(replay: Replay, simulator: Any) -> str | None:

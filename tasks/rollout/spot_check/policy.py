@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ....storage.doubts import Spoils
 from ....storage.errors import InputError
 from ...policies.model import Model
 from ...policies.policy import Policy, PolicySpec
@@ -23,26 +24,32 @@ _VARIES = (
     "the policy answers the same observations differently from call to call: it samples by itself, or remembers",
     "Return a distribution such as rollbook.Categorical, or take `seeds` and draw from those. Turn dropout off. "
     f"Give a policy with memory `initial_state`, or a `reset()` that clears it. {_NO_LOG_PROB}",
+    Spoils.NOTHING,
 )
 _MIXES_ROWS = (
     "the policy's answer depends on the other observations in its batch, so results depend on num_envs",
     f"BatchNorm in training mode does that: call eval() before exporting or wrapping the network. {_NO_LOG_PROB}",
+    Spoils.DECISIONS,
 )
 _IGNORES_SEEDS = (
     "the policy answers the same observations and seeds differently from call to call",
     "Draw every random number from its `seeds`. Give a policy with memory `initial_state`, or a `reset()`.",
+    Spoils.NOTHING,
 )
 _SHARES_SEEDS = (
     _MIXES_ROWS[0],
     "Give each row a generator of its own, made from that row's seed.",
+    Spoils.NOTHING,
 )
 _NEVER_RESET = (
     "the policy keeps state of its own, and with several agents its reset() is never called, so episodes share it",
     f"Give it `initial_state` and have it return its state, or have it return a `chunk`. {_NO_LOG_PROB}",
+    Spoils.DECISIONS,
 )
 _RELOADS = (
     "the policy acts differently when it is loaded again",
     f"Have its factory load or seed all its weights, and keep nothing from one call to the next. {_NO_LOG_PROB}",
+    Spoils.DECISIONS,
 )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....storage.batch import Batch, Ints, dimension
-from ....storage.layout import Notes
+from ....storage.notes import Notes
 from ....storage.shard import Entry, describe_shard, read_shard
 from ....storage.store import Store
 

@@ -13,8 +13,9 @@ from troubled import attempts, end, is_gone, shards, until, walk, write_job
 
 import rollbook as rb
 from rollbook.pipeline.cli import background
-from rollbook.pipeline.engine import records
 from rollbook.pipeline.engine.session import Options, Session
+from rollbook.pipeline.job.describing import describe
+from rollbook.pipeline.results import runs
 from rollbook.storage import leases
 from rollbook.storage.manifest import load_manifest, publish_manifest
 from rollbook.storage.objects import LocalObjects
@@ -100,7 +101,7 @@ def test_rounds_with_nothing_new_read_no_shard_and_add_no_file(folder, one_round
 
     write_job(folder, datasets, require=[{"dataset": "a", "metric": "STATISTIC/length_mean", "at_least": 99}])
     assert [one_round()[0] for _ in range(2)] == [3, 3]
-    assert len(records.run_ids(Store.at("store"))) == 2
+    assert len(runs.run_ids(Store.at("store"))) == 2
 
 
 def test_a_job_that_is_edited_back_is_recorded_again(folder, one_round):
@@ -111,13 +112,13 @@ def test_a_job_that_is_edited_back_is_recorded_again(folder, one_round):
     write_job(folder, metrics={"best": {"of": "reward", "single_episode": "max"}})
     one_round()
     write_job(folder)
-    assert one_round()[1]["run"] == records.run_ids(Store.at("store"))[-1] != first
+    assert one_round()[1]["run"] == runs.run_ids(Store.at("store"))[-1] != first
 
 
 def test_a_failure_that_repeats_is_recorded_once(folder, one_round):
     write_job(folder, {"a": walk(fault="raise") | {"episodes_per_shard": 12}}, retries=0)
     assert [one_round()[0] for _ in range(3)] == [1, 1, 1]
-    assert len(records.run_ids(Store.at("store"))) == 1
+    assert len(runs.run_ids(Store.at("store"))) == 1
 
 
 @pytest.mark.parametrize(("age", "settled"), [(0, False), (25, False), (35, True), (-5, False), (-3600, True)])
@@ -157,7 +158,7 @@ def test_a_submitted_job_outlives_its_client_and_status_follows_it(cli, command,
 def test_status_tells_why_a_submitted_job_failed_before_it_had_a_result(cli, folder):
     job = write_job(folder, {"a": walk(colour="red")})
     (store := Store.at("store")).create()
-    request = background.Request(str(job), None, None, store.location, run_id=records.new_run_id())
+    request = background.Request(str(job), None, None, store.location, run_id=runs.new_run_id())
     assert background._serve(request) == 2
     done = cli("status", "store")
     assert (done.returncode, "failed" in done.stdout, "colour" in done.stdout) == (2, True, True)
@@ -183,7 +184,7 @@ def test_reprocess_needs_no_simulator_and_sets_the_exit_status(cli, folder):
 
 def test_a_record_holds_no_credential():
     kwargs = {"api_key": "s1", "url": "https://me:s2@s3@host/path?signature=s4", "tokens": 5}
-    assert records.describe({"kwargs": kwargs}) == {
+    assert describe({"kwargs": kwargs}) == {
         "kwargs": {"api_key": "(hidden)", "url": "https://(hidden)@host/path?(hidden)", "tokens": 5}
     }
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from contests import HOSTILE, lottery
+from lotteries import HOSTILE, lottery
 
 import rollbook as rb
 
@@ -57,5 +57,5 @@ def test_a_notebook_shows_tables_with_names_as_text(run):
     result, data = run
     assert "&lt;img src=x" in data._repr_html_()
     assert "<img" not in data._repr_html_()
-    assert all(word in result._repr_html_() for word in ("<table", "PERFORMANCE/return_mean", "snpdis"))
+    assert all(word in result._repr_html_() for word in ("<table", "PERFORMANCE/return", "snpdis"))
     assert "pdis" in rb.estimate(data, "random", estimators=["pdis"])._repr_html_()

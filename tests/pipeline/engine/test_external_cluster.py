@@ -12,7 +12,6 @@ from distributed import Client, Security
 from troubled import end, until, walk, write_job
 
 import rollbook as rb
-from rollbook.pipeline.engine import records
 from rollbook.pipeline.engine.schedulers import cluster as clusters
 from rollbook.pipeline.engine.schedulers import submission
 from rollbook.pipeline.engine.schedulers.preflight import core_versions
@@ -139,7 +138,7 @@ def test_a_store_or_a_large_file_that_the_workers_cannot_see_is_named(run, priva
 
 def test_a_run_records_its_cluster_and_leaves_nothing_on_it(run, folder, site):
     result = json.loads(run(write_job(folder)).stdout)
-    record = records.load_run(Store.at("store"), result["run"])
+    record = Store.at("store").get_document(f"runs/{result['run']}.json")
     assert record["cluster"] == {"scheduler": "distributed", "workers": 2, "address": site[0]["address"]}
     assert record["job"]["datasets"]["a"]["env"]["factory"] == "walks:Walk"
     assert record["started"] < record["ended"]

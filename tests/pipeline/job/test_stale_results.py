@@ -8,9 +8,9 @@ import sys
 import pytest
 
 import rollbook as rb
-from rollbook.pipeline.engine import records
 from rollbook.pipeline.job.import_scan import find_imports, package_version
 from rollbook.pipeline.job.resolver import Resolver
+from rollbook.pipeline.results import runs as records
 from rollbook.storage.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*exact repeats")

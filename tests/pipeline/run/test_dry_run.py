@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from contests import lottery
+from lotteries import lottery
 
 import rollbook as rb
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import racers
 from racers import payoff, racer
+from racing import play
 
 import rollbook as rb
 from rollbook.tasks.rollout.seeding import reset_seeds
@@ -24,11 +25,7 @@ def job(folder, datasets, **rule):
 def played(skills, most):
     seeds = reset_seeds(0, np.arange(most)).tolist()
     values = {name: np.array([payoff(seed, skill) for seed in seeds]) for name, skill in skills.items()}
-    race, used = Race(list(skills), Looks(most)), {}
-    while wanted := race.wanted():
-        used |= wanted
-        race.look({name: values[name][:count] for name, count in wanted.items()})
-    return used
+    return play(Race(list(skills), Looks(most)), values)
 
 
 def test_a_race_drops_the_beaten_confirms_the_winner_and_is_reused(folder, cli):

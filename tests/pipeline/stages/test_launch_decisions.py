@@ -164,7 +164,8 @@ def test_metrics_and_compare_take_a_unit_and_say_when_one_is_needed(tmp_path):
 def test_a_return_that_was_always_0_gets_bounds_only_from_its_range():
     data = rb.from_dataframe(pd.DataFrame({"action": 0, "reward": np.zeros(200)}))
     plain = rb.reduce(data).result
-    assert (plain["intervals"]["PERFORMANCE/return_mean"], "range" in plain["warnings"][0]) == ([0, 0], True)
+    assert plain["intervals"]["PERFORMANCE/return_mean"] == pytest.approx([-0.0188, 0.0188], abs=1e-4)  # Wilson's.
+    assert "range" in plain["warnings"][0]
     bounded = rb.reduce(data, {"return": {"of": "reward", "single_episode": "sum", "range": [-100, 0]}}).result
     assert bounded["intervals"]["PERFORMANCE/return_mean"] == pytest.approx(
         [-100 * (1 - 0.025 ** (1 / 200)), 0], rel=0.02

@@ -13,9 +13,10 @@ from rich.console import Console, Group
 
 import rollbook as rb
 from rollbook.pipeline.data.dataset import unwrap
-from rollbook.pipeline.display.metrics import show_dataset
+from rollbook.pipeline.present.terminal.metrics import show_dataset
+from rollbook.pipeline.results.summaries import Summary
 from rollbook.tasks.environments.cliff import CliffPolicy, CliffWalkingWall
-from rollbook.tasks.reducers.stored import load_episode_values
+from rollbook.tasks.reducers.stored import load_samples
 
 pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
 
@@ -27,7 +28,7 @@ def walk():
 
 
 def shown(entry, width=80):
-    Console(file=(file := io.StringIO()), width=width).print(Group(*show_dataset("a", entry)))
+    Console(file=(file := io.StringIO()), width=width).print(Group(*show_dataset("a", Summary.from_json(entry))))
     return file.getvalue()
 
 
@@ -157,9 +158,8 @@ def test_a_standard_metric_can_gain_aggregators(walk):
     ("name", "section", "message"),
     [
         ("m", {"of": "info.sped"}, "has no column 'info.sped'. Did you mean 'info.speed'"),
-        ("m", {"of": "speed"}, "Did you mean 'info.speed'"),
         ("m", {"of": "info.speed", "by": "info.levl"}, r"m.by: .*Did you mean 'info.level'"),
-        ("m", {"of": "info.speed", "by": "obs"}, "a group is named by one"),
+        ("m", {"of": "info.speed", "by": "obs"}, "must hold one value in each row"),
         ("m", {"of": "info.level"}, "holds text, which has no mean"),
         ("m", {"of": ["reward", "length"]}, "must be your function"),
         ("m", {"of": "reward", "single_episode": "avg"}, "unknown aggregator 'avg'"),
@@ -207,15 +207,18 @@ def test_a_users_aggregator_can_be_mended_without_simulating_again(cli, write, f
     assert entry["metrics"]["PERFORMANCE/third_ends"] == thirds[~np.isnan(thirds)][[0, -1]].tolist()
     assert result["work"]["rollout"]["computed"] == 0
 
-    values = load_episode_values(*unwrap(data), entry)
+    def loaded(located, wanted=None):
+        return {name: sample.values for name, sample in load_samples(*unwrap(data), located, wanted).items()}
+
+    values = loaded(entry["episode_values"])
     np.testing.assert_array_equal(values["PERFORMANCE/third"], thirds)
     assert {f"{name}_mean": np.nanmean(v) for name, v in values.items()} == pytest.approx(
         {key: entry["metrics"][key] for key in entry["intervals"]}
     )
     shutil.rmtree(folder / "s" / "derived")
     del values["PERFORMANCE/third"]
-    np.testing.assert_equal(load_episode_values(*unwrap(data), entry), values)
-    assert list(load_episode_values(*unwrap(data), names=["STATISTIC/length"])) == ["STATISTIC/length"]
+    np.testing.assert_equal(loaded(entry["episode_values"]), values)
+    assert list(loaded(None, {"STATISTIC/length": ["STATISTIC/length"]})) == ["STATISTIC/length"]
 
 
 class Scenarios(gymnasium.Wrapper):

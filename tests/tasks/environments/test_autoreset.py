@@ -9,7 +9,7 @@ from toys import assert_same_episodes
 
 import rollbook as rb
 
-pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning", "ignore:.*so its interval has no width")
+pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning", "ignore:.*every episode.s return is 0")
 
 
 class Task(gym.Env):

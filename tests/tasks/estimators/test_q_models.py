@@ -10,7 +10,7 @@ from toys import linear
 import rollbook as rb
 from rollbook.storage.spaces import box
 from rollbook.tasks.estimators.q_models import sample
-from rollbook.tasks.estimators.q_models.counts import Table
+from rollbook.tasks.estimators.q_models.counts import KeyedSums
 from rollbook.tasks.support.splitmix import scramble
 from rollbook.testing import CliffPolicy, solve_cliff
 
@@ -54,7 +54,7 @@ def steer(obs):
 def test_distinct_moves_are_never_counted_as_one():
     group, state, action = np.indices((20, 50, 4)).reshape(3, -1)
     keys = np.array([group.astype(np.uint64), scramble(state), action.astype(np.uint64)]).T
-    assert Table.of(np.vstack([keys, keys]), np.ones((8000, 1))).sums.tolist() == [[2.0]] * 4000
+    assert KeyedSums.of(np.vstack([keys, keys]), np.ones((8000, 1))).sums.tolist() == [[2.0]] * 4000
 
 
 def test_the_table_is_exact_where_the_task_is_deterministic_and_all_tried(tmp_path):

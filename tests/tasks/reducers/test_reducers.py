@@ -11,11 +11,13 @@ from metric_data import batch_of, cut
 from scipy import stats
 
 from rollbook import Batch
+from rollbook.pipeline.results.summaries import Series, Summary
 from rollbook.tasks.reducers import multi_episode, single_episode
 from rollbook.tasks.reducers.episodes import reduce_batch, reduce_shard
 from rollbook.tasks.reducers.metric import Metric
 from rollbook.tasks.reducers.summary import summarize
 from rollbook.tasks.statistics.moments import Moments
+from rollbook.tasks.statistics.scale import Scale
 from rollbook.tasks.support.strict_json import strict_json
 
 SINGLE = {
@@ -79,7 +81,9 @@ def test_narrow_types_do_not_overflow(dtype):
 
 
 def summary_of(batch, metric, edges=()):
-    return strict_json(summarize([metric], (reduce_batch(shard, [metric]) for shard in cut(batch, edges))))
+    found = summarize([metric], (reduce_batch(shard, [metric]) for shard in cut(batch, edges)))
+    series = {each.name: each for each in map(Series.model_validate, strict_json(found["series"]))}
+    return strict_json(Summary(episodes=len(batch), steps=batch.steps, unfinished=0, version=1, tags={}, series=series))
 
 
 @given(st.lists(st.tuples(cells, st.sampled_from([0, 1, 2, None])), min_size=1, max_size=40), st.booleans(), boundaries)
@@ -116,17 +120,17 @@ def test_equal_values_have_that_mean_and_no_spread():
 def test_a_rate_has_wilsons_interval(true, count):
     expected = stats.binomtest(true, count).proportion_ci(method="wilson")
     for moments in (Moments.of((np.arange(count) < true) * 1.0), Moments.of_flags(true, count)):
-        low, high = moments.interval()
+        low, high = moments.interval(0.05, Scale()).ends
         assert (low, high) == pytest.approx(tuple(expected), abs=1e-12)
         assert ((low == 0), (high == 1)) == (true == 0, true == count)
 
 
 def test_each_element_of_a_vector_has_its_own_kind_of_interval():
     values = np.array([[0, 2.5], [1, 0.5], [1, 4.0], [1, 1.0]])
-    (flag_low, low), (flag_high, high) = Moments.of(values).interval()
+    (flag_low, low), (flag_high, high) = Moments.of(values).interval(0.05, Scale()).ends
     assert (flag_low, flag_high) == pytest.approx(tuple(stats.binomtest(3, 4).proportion_ci(method="wilson")))
     assert (low, high) == pytest.approx(tuple(intervals.of_mean(values[:, 1])))
-    assert Moments.of(values[:1]).interval() is None
+    assert Moments.of(values[:1]).interval(0.05, Scale()).ends is None
 
 
 def test_a_reducer_holds_few_columns_at_once(tmp_path):
@@ -154,7 +158,7 @@ def test_a_summary_of_means_holds_few_episodes_at_once():
     summarize([metric], [shard])
     tracemalloc.start()
     try:
-        assert summarize([metric], (shard for _ in range(200)))["counts"]["m"] == 2_000_000
+        assert summarize([metric], (shard for _ in range(200)))["series"][0]["count"] == 2_000_000
         assert tracemalloc.get_traced_memory()[1] < 1_600_000  # A tenth of all the values.
     finally:
         tracemalloc.stop()

@@ -1,18 +1,10 @@
 import numpy as np
 import pytest
+from racing import play, sample
 from scipy import stats
 
-from rollbook.tasks.statistics.comparison import paired_difference
 from rollbook.tasks.statistics.looks import Looks, _spending_alphas
-from rollbook.tasks.statistics.stopping import BEATEN, Precision, Race, gap_interval
-
-
-def play(rule, values):
-    used = {}
-    while wanted := rule.wanted():
-        used |= wanted
-        rule.look({name: values[name][:count] for name, count in wanted.items()})
-    return used
+from rollbook.tasks.statistics.stopping import BEATEN, Precision, Race
 
 
 def test_random_walks_cross_the_bounds_in_proportion_to_their_length():
@@ -39,21 +31,13 @@ def test_any_limit_has_looks_that_end_at_it(most):
     assert all(0 < looks.alpha_at(count, 1e-7) < 1.0001e-7 for count in looks.counts)
 
 
-@pytest.mark.parametrize(
-    "draw", [lambda rng: rng.lognormal(size=(2, 40)), lambda rng: 5.0 * (rng.random((2, 40)) < 0.4)]
-)
-def test_a_gap_has_the_interval_that_compare_gives(draw):
-    a, b = draw(np.random.default_rng(1))
-    assert gap_interval(a, b, 0.01, None) == pytest.approx(paired_difference(a, b, alpha=0.01).interval)
-
-
 def test_absent_episodes_shift_no_pairs_and_change_no_mean():
     rng, holds, widths = np.random.default_rng(2), [], []
     truth = stats.truncnorm(-1.5, np.inf).mean()
     for _ in range(500):
         a, b = rng.normal(size=200) + 0.1 * rng.normal(size=(2, 200))
         b[b < -1.5] = np.nan  # Its mean is then that of a truncated normal.
-        low, high = gap_interval(a, b, 0.05, None)
+        low, high = sample(b).minus(sample(a)).ends
         holds.append(low < truth < high)
         widths.append(high - low)
     assert np.mean(holds) > 0.92
@@ -65,8 +49,10 @@ def test_only_a_declared_range_allows_for_a_rare_crash():
     studies = [[rng.uniform(-1, 1, 100), 1 - 50.0 * (rng.random(100) < 0.02)] for _ in range(100)]
 
     def splits(limits):
-        races = [Race([0, 1], Looks(100), limits=limits) for _ in studies]
-        return sum(play(race, v) and BEATEN in race.status.values() for race, v in zip(races, studies, strict=True))
+        races = [Race([0, 1], Looks(100)) for _ in studies]
+        return sum(
+            play(race, v, limits) and BEATEN in race.status.values() for race, v in zip(races, studies, strict=True)
+        )
 
     assert splits((-50, 2)) <= 5 < 40 < splits(None)
 

@@ -4,7 +4,7 @@ import traceback
 import pytest
 
 import rollbook as rb
-from rollbook.pipeline.engine.records import describe
+from rollbook.pipeline.job.describing import describe
 from rollbook.tasks.support import secrets
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*exact repeats")

@@ -170,7 +170,7 @@ def test_a_file_still_being_written_waits(folder, log):
     os.utime(log("1", ["a", 0, 0, 1, True]), (0, 0))
     log("2", ["b", 0, 0, "half a ro"])
     result = run_quietly({"datasets": {"log": {"source": "logs"}}}, Options(settle=60), "store")
-    assert (result["datasets"]["log"]["episodes"], len(result["waiting"])) == (1, 1)
+    assert (result.datasets["log"].episodes, len(result.waiting)) == (1, 1)
 
 
 def test_a_run_with_nothing_new_loads_no_table_library(log, write):

@@ -1,0 +1,1 @@
+"""Comparisons, rankings and gates: all that turns results into a decision."""

@@ -1,0 +1,182 @@
+"""What a name stands for in a comparison: one policy, or a method with its training runs."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from ...storage.errors import InputError, suggest
+from ...storage.manifest import Manifest
+from ...storage.names import family
+
+_STEP = re.compile(r"(\w+_)?((time)?steps?|checkpoint|ckpt|epochs?|iter(ations?)?|updates?|frames?)", re.IGNORECASE)
+_UNIT = re.compile(r"\w*seed\w*|run|trial|replicate", re.IGNORECASE)
+_TASK = re.compile(r"task|env(_id|ironment)?|game", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which of a sweep's captures counts checkpoints, training runs and tasks. None goes by its name."""
+
+    step: str | None = None
+    unit: str | None = None
+    task: str | None = None
+
+    def of(self, tags: Mapping[str, str]) -> "Roles":
+        """The roles among these tags. None then means that no tag has the role."""
+        free = [tag for tag in tags if tag not in (self.step, self.unit, self.task)]
+
+        def find(given: str | None, usual: re.Pattern[str]) -> str | None:
+            return given if given in tags else next(filter(usual.fullmatch, free), None)
+
+        return Roles(find(self.step, _STEP), find(self.unit, _UNIT), find(self.task, _TASK))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One thing to compare.
+
+    Attributes:
+        tasks: For each task, the last checkpoint of each training run. A policy has one of each.
+        checkpoints: The steps of those checkpoints, if they have any.
+        is_pinned: Whether its name says which checkpoint it is.
+    """
+
+    name: str
+    tasks: Mapping[str, tuple[Manifest, ...]]
+    warnings: tuple[str, ...] = ()
+    checkpoints: tuple[float, ...] = ()
+    is_pinned: bool = False
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [manifest for runs in self.tasks.values() for manifest in runs]
+
+    @property
+    def is_method(self) -> bool:
+        return len(self.manifests) > 1
+
+    @property
+    def unit(self) -> str:
+        return "training seed" if self.is_method else "episode"
+
+
+def select(name: str, manifests: Mapping[str, Manifest]) -> list[Manifest]:
+    """A dataset, or the members of one that have all the given parts, as in `ppo/step=100`.
+
+    A name that has been both a dataset and a sweep stands for whichever comes first in `manifests`.
+    """
+    root, *parts = re.split("[/,]", name)
+    found = [
+        m for m in manifests.values() if family(m.name) == root and set(parts) <= set(re.split("[/,]", m.name)[1:])
+    ]
+    if name in manifests and (parts or found[0].name == name):
+        return [manifests[name]]
+    if not (found := [manifest for manifest in found if manifest.name != name]):
+        known = {*manifests, *map(family, manifests)}
+        raise InputError(f"the store has no dataset {name!r}. {suggest(name, known)}")
+    return found
+
+
+def without_confirmations(manifests: Iterable[Manifest], named: Collection[str]) -> list[Manifest]:
+    """The fresh episodes of a race's winner are no rival of their own, unless they are named."""
+    return [each for each in manifests if "confirms" not in each.layout.notes or each.name in named]
+
+
+def sweep_tags(manifest: Manifest) -> dict[str, str]:
+    """The tags that stand in a sweep member's name, without those that the job's `tags` gave it."""
+    member = f",{manifest.name.partition('/')[2].partition('/')[0]},"
+    return {key: value for key, value in manifest.tags.items() if f",{key}={value}," in member}
+
+
+def step_number(manifest: Manifest, tag: str | None) -> float | None:
+    """A checkpoint's step, from text such as 20000, 2e4, 20k or 0.5. A whole one is an `int`."""
+    if not (match := re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)([kKmM]?)", manifest.tags.get(tag or "", ""))):
+        return None
+    step = Decimal(match[1]) * {"": 1, "k": 10**3, "m": 10**6}[match[2].lower()]
+    return int(step) if step == int(step) else float(step)
+
+
+def agent_of(manifest: Manifest) -> str:
+    return "/".join(manifest.name.split("/")[2 if sweep_tags(manifest) else 1 :])
+
+
+def _name_without(manifest: Manifest, tags: Collection[str | None]) -> str:
+    parts = [f"{key}={value}" for key, value in sweep_tags(manifest).items() if key not in tags]
+    return "/".join(filter(None, [family(manifest.name), ",".join(parts), agent_of(manifest)]))
+
+
+def contender(manifest: Manifest, roles: Roles, apart: Collection[str] | None = None) -> str:
+    """The name of the policy or method that a dataset is a checkpoint, run or task of.
+
+    `apart` has the tags that are shown elsewhere. By default that is the task.
+    """
+    found = roles.of(manifest.tags)
+    step = None if step_number(manifest, found.step) is None else found.step
+    return _name_without(manifest, [found.unit, step, *([found.task] if apart is None else apart)])
+
+
+def curve_name(manifest: Manifest, roles: Roles) -> str:
+    """The name that the checkpoints of a method share."""
+    return _without_step(contender(manifest, roles), manifest, roles)
+
+
+def _without_step(name: str, manifest: Manifest, roles: Roles) -> str:
+    """Where the step is under `tags`, a `*` takes its place in the name, or else the place of the last number."""
+    step, swept = roles.of(manifest.tags).step, sweep_tags(manifest)
+    if step is None or step in swept:
+        return name
+    root, slash, member = name.partition("/")
+    own = list(re.finditer(rf"(?<![\d.]){re.escape(manifest.tags[step])}(?!\.?\d)", root))
+    if numbers := own or list(re.finditer(r"\d+", root)):
+        root = f"{root[: numbers[-1].start()]}*{root[numbers[-1].end() :]}"
+    others = [f"{key}={tag}" for key, tag in manifest.tags.items() if key != step and key not in swept]
+    return " ".join([root + slash + member, *others])
+
+
+def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[Manifest]]:
+    """Members that differ only in their step, in order of step, under their name without it."""
+    runs: dict[str, list[tuple[float, Manifest]]] = {}
+    for manifest in members:
+        tag, name = roles.of(manifest.tags).step, manifest.name
+        if (step := step_number(manifest, tag)) is not None:
+            name = _without_step(_name_without(manifest, [tag]), manifest, roles)
+        runs.setdefault(name, []).append((step or 0, manifest))
+    return {name: [manifest for _, manifest in sorted(run, key=lambda pair: pair[0])] for name, run in runs.items()}
+
+
+def resolve_candidate(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> Candidate:
+    return candidate_of(name, select(name, manifests), roles)
+
+
+def candidate_of(name: str, members: Sequence[Manifest], roles: Roles) -> Candidate:
+    """Each run counts with its last checkpoint: picking its best would reward the noise."""
+    warnings = []
+    numbered = [m for m in members if step_number(m, roles.of(m.tags).step) is not None]
+    if 0 < len(numbered) < len(members):
+        odd = next(manifest.name for manifest in members if manifest not in numbered)
+        warnings.append(f"{name}: members whose step is not a number, such as {odd}, are left out.")
+    last = [run[-1] for run in training_runs(numbered or members, roles).values()]
+    found = roles.of(last[0].tags)
+    tasks: dict[str, dict[str, Manifest]] = {}
+    for manifest in last:
+        task, unit = (manifest.tags.get(tag or "", "") for tag in (found.task, found.unit))
+        if (twin := tasks.setdefault(task, {}).setdefault(unit, manifest)) is not manifest:
+            parts = re.split("[/,]", manifest.name)
+            own = next((part for part in parts if part not in re.split("[/,]", twin.name)), parts[-1])
+            raise InputError(
+                f"{name} holds {twin.name} and {manifest.name}, which are not known to differ in training seed, "
+                f"step or task. Choose one, as in {name}{',' if '/' in name else '/'}{own}, or say which capture "
+                "is which with --unit, --step or --task."
+            )
+    if len(steps := {m.tags[found.step] for m in last if found.step and found.step in m.tags}) > len(tasks):
+        warnings.append(f"{name}: its runs end at different checkpoints ({', '.join(sorted(steps)[:6])}).")
+    if len(last) == 1 and found.unit and f"{found.unit}=" not in name:
+        warnings.append(f"{name} has one training seed, so this is about that one policy, and not about its method.")
+    return Candidate(
+        name,
+        {task: tuple(runs.values()) for task, runs in sorted(tasks.items())},
+        tuple(warnings),
+        checkpoints=tuple(sorted({step for m in last if (step := step_number(m, found.step)) is not None})),
+        is_pinned=f"{found.step}=" in name or name == last[0].name,
+    )

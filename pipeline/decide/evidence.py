@@ -1,0 +1,30 @@
+"""The one rule for gates, races, comparisons and rankings: a doubt that spoils withholds the decision."""
+
+from collections.abc import Iterable
+
+from ...storage.doubts import Doubt, Spoils
+from ...storage.manifest import Manifest
+from ...tasks.statistics.stopping import UNDECIDED
+from ..results.outcomes import StopResult
+from ..results.sources import Sources
+
+
+def named_doubts(sources: Sources, manifests: Iterable[Manifest], unit: str | None = None) -> list[Doubt]:
+    """Each after its dataset's name. A decision with a `unit` of its own does allow for episodes that are alike."""
+    return [
+        Doubt(doubt.code, f"{manifest.name}: {doubt.text}", doubt.spoils)
+        for manifest in manifests
+        for doubt in sources.doubts(manifest)
+        if not (unit and doubt.code == "clustered")
+    ]
+
+
+def objections(sources: Sources, manifests: Iterable[Manifest], unit: str | None = None) -> list[str]:
+    """Why these datasets can bear no decision. Empty if they can."""
+    return [doubt.text for doubt in named_doubts(sources, manifests, unit) if doubt.spoils == Spoils.DECISIONS]
+
+
+def upheld(stop: StopResult, sources: Sources) -> StopResult:
+    """A rule's result, once its candidates' doubts are known."""
+    reasons = objections(sources, (sources.manifests[name] for name in stop.finished if name in sources.manifests))
+    return stop.replace(outcome=UNDECIDED, best=None, withheld=reasons) if reasons else stop

@@ -1,0 +1,67 @@
+"""Puts candidates in order, and finds those that tie with the leader."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...storage.manifest import Manifest
+from ..results.comparisons import TOO_CLOSE, ComparisonResult
+from ..results.origins import environment, is_simulated
+from ..results.sources import Sources
+from .candidates import Candidate, Roles, agent_of, contender, resolve_candidate
+from .comparison import Comparer, Criterion
+
+
+@dataclass(frozen=True)
+class Standings:
+    """Names, best first.
+
+    Attributes:
+        tied: Those that the data cannot tell from the leader.
+        unranked: Those of one episode, as of a smoke test. One can tie with anything, and would hide the answer.
+        objections: Why there is no best after all, if there is none.
+        comparison: As `compare` gives it, for the leader against each of the others.
+    """
+
+    ranked: list[str]
+    tied: list[str]
+    unranked: list[str]
+    objections: list[str]
+    comparison: ComparisonResult
+
+
+def rival_groups(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Candidate]]:
+    """Groups of candidates to rank: those named, or else those that share an environment. Logs stand alone."""
+    members: dict[str, dict[str, Manifest]] = {}
+    for manifest in manifests:
+        own = manifest.name if manifest.name in names else contender(manifest, roles)
+        members.setdefault(own, {})[manifest.name] = manifest
+    groups: dict[Any, list[Candidate]] = {}
+    for name, its_own in members.items():
+        candidate = resolve_candidate(name, its_own, roles)
+        places = [environment(runs[0]) if is_simulated(runs[0]) else name for runs in candidate.tasks.values()]
+        tasks = tuple(candidate.tasks) if len(candidate.tasks) > 1 else ()
+        key = (tasks, *(() if names else (*places, agent_of(candidate.manifests[0]))))
+        groups.setdefault(key, []).append(candidate)
+    return list(groups.values())
+
+
+def standings(sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> Standings:
+    """The leader is picked after the fact, so all pairs count as tried."""
+    comparer, metric = Comparer(sources, candidates, criterion), criterion.metric
+    in_order = sorted(candidates, key=comparer.value, reverse=criterion.direction(metric) != "lower")
+    lone = [each for each in in_order if not each.is_method and len(comparer.sample(each).present) == 1]
+    lone = lone if len(candidates) - len(lone) > 1 else []
+    leader, *others = [candidate for candidate in in_order if candidate not in lone]
+    answer = comparer.answer([comparer.compare(other, leader) for other in others])
+    sides = {
+        each.name: answer.sides[each.name].replace(ranked=each not in lone, checkpoints=each.checkpoints)
+        for each in (leader, *others, *lone)
+    }
+    return Standings(
+        [candidate.name for candidate in (leader, *others)],
+        [pair.a for pair in answer.comparisons if pair.verdict == TOO_CLOSE],
+        [candidate.name for candidate in lone],
+        comparer.objections(leader, *others),
+        answer.replace(sides=sides),
+    )

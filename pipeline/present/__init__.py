@@ -1,0 +1,1 @@
+"""Results in words, for a terminal, a notebook, a page, tables and trackers."""

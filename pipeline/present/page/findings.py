@@ -1,0 +1,121 @@
+"""The answers that lead a report: which policy is best."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from ...decide.candidates import Candidate
+from ...decide.comparison import Criterion
+from ...decide.evidence import named_doubts
+from ...decide.sentences import tie, unlike_checkpoints
+from ...decide.standings import Standings, standings
+from ...job.metric_names import without_scope
+from ...results.comparisons import Cell, ComparisonResult, Pivot
+from ...results.history import latest_runs
+from ...results.origins import origin
+from ...results.outcomes import StopResult
+from ...results.record import Record
+from ...results.sources import Sources
+from ...words import counted, level, span, with_interval
+from ..wording import stops
+
+
+class Finding(Record):
+    """One card at the top of the page. It has one of the last four kinds of evidence.
+
+    Attributes:
+        older: Whether a later run, which failed, should have replaced some of its datasets.
+        targets: With an `estimate` of several targets, each one's value, interval and rank.
+    """
+
+    headline: str
+    about: str
+    lines: list[str]
+    datasets: list[str]
+    warnings: list[str]
+    older: bool = False
+    comparison: ComparisonResult | None = None
+    race: StopResult | None = None
+    grid: str | None = None
+    estimate: str | None = None
+    targets: dict[str, Any] | None = None
+
+
+def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> Finding:
+    """The leader against each of the others."""
+    order = standings(sources, candidates, criterion)
+    answer, leader = order.comparison, order.ranked[0]
+    if len(order.ranked) == 1:
+        side = answer.sides[leader]
+        value, ends = with_interval(side.value, side.interval)
+        statistic = "an interquartile mean scaled" if answer.bounds else "a mean"
+        headline = f"{leader} has {statistic} {without_scope(criterion.metric)} of {value}"
+        interval = f"its {level(criterion.confidence)} interval is {ends}" if side.interval else "there is no interval"
+        if side.checkpoints and not any(each.is_pinned for each in candidates if each.name == leader):
+            headline += f" at checkpoint {' or '.join(f'{step:,}' for step in side.checkpoints)}"
+        lines = [f"From {counted(side.units, side.unit)}, {interval}."]
+    else:
+        headline, lines = _headline(order, criterion), [pair.sentence for pair in answer.comparisons]
+        lines += [f"{name} has a single episode, too few to rank." for name in order.unranked]
+    if warning := unlike_checkpoints(candidates):
+        headline += ", at different checkpoints"
+        answer = answer.replace(warnings=[warning, *answer.warnings])
+    manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
+    return Finding(
+        headline=headline,
+        about=" · ".join(dict.fromkeys(map(origin, manifests))),
+        lines=lines,
+        comparison=answer,
+        datasets=[manifest.name for manifest in manifests],
+        warnings=answer.warnings,
+    )
+
+
+def _headline(order: Standings, criterion: Criterion) -> str:
+    leader, runner_up, *others = order.ranked
+    if order.objections:
+        return f"The evidence cannot say which of the {len(order.ranked)} compared is best"
+    if order.tied:
+        return tie(leader, order.tied)
+    if not criterion.direction(criterion.metric):
+        return f"{leader} has the highest {without_scope(criterion.metric)}"
+    if others:
+        return f"{leader} is the best of the {len(order.ranked)} compared"
+    return f"{leader} is better than {runner_up}"
+
+
+def races(sources: Sources, covered: Collection[str]) -> Iterator[Finding]:
+    """Each rule whose datasets are still as it left them."""
+    for run, _ in latest_runs(sources):
+        for name, race in (run.result.stop or {}).items():
+            current = {each for each in covered if each in sources.runs and sources.runs[each].id == run.id}
+            if race.finished and current.issuperset(race.finished):
+                doubts = named_doubts(sources, (sources.manifests[each] for each in race.finished))
+                others = [
+                    doubt.text for doubt in doubts if doubt.code != "limit raised" and doubt.text not in race.withheld
+                ]
+                yield Finding(
+                    headline=stops.headline(race),
+                    about=f"Stopping rule {name}",
+                    lines=list(stops.lines(race)),
+                    race=race,
+                    datasets=race.finished,
+                    warnings=[*race.warnings, *others],
+                )
+
+
+def grid_finding(grid: Pivot) -> Finding:
+    def where(end: Cell) -> str:
+        equals = sum(cell.value == end.value for cell in grid.cells)
+        column = f", {grid.columns_by}={end.column}" if grid.columns_by else ""
+        others = f" and in {counted(equals - 1, 'other cell')}" if equals > 1 else ""
+        return f"{grid.rows_by}={end.row}{column}{others}"
+
+    low, high = (pick(grid.cells, key=lambda cell: cell.value) for pick in (min, max))
+    return Finding(
+        headline=f"The mean {without_scope(grid.metric)} of {grid.sweep} runs from {span([low.value, high.value])}",
+        about=f"A grid of {len(grid.cells)} cells",
+        lines=[f"It is lowest at {where(low)}, and highest at {where(high)}."],
+        grid=grid.sweep,
+        datasets=[dataset for cell in grid.cells for dataset in cell.datasets],
+        warnings=grid.warnings,
+    )

@@ -1,0 +1,1 @@
+"""Results for a terminal. A notebook shows the same."""

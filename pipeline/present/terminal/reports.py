@@ -1,0 +1,79 @@
+"""Comparisons, reports and replays for a terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from ...job.metric_names import scope_of
+from ...results.comparisons import ComparisonResult, Row
+from ...words import counted, number, percent, signed_with_interval, with_interval
+from ..wording.comparisons import scales, widening
+from .results import show_gate
+from .text import plain, table
+
+
+def show_comparison(answer: ComparisonResult) -> RenderableType:
+    """Every pair's sentence, then all metrics for the pairs with the first dataset."""
+    return Group(*(plain(pair.sentence, "bold") for pair in answer.comparisons), *_candidates(answer), *_tables(answer))
+
+
+def _candidates(answer: ComparisonResult) -> Iterator[RenderableType]:
+    has_methods = any(side.profile for side in answer.sides.values())
+    if len(answer.sides) == 2 and not has_methods:
+        return
+    extra = ["interquartile mean", "its interval"] if has_methods and not answer.bounds else []
+    rows = table([answer.metric, "from"], [answer.statistic, "interval", *extra])
+    for name, side in sorted(answer.sides.items(), key=lambda item: item[1].value, reverse=answer.better != "lower"):
+        cells = [name, counted(side.units, side.unit), *with_interval(side.value, side.interval)]
+        if extra and (middle := side.interquartile_mean):
+            cells += with_interval(middle["value"], middle["interval"])
+        rows.add_row(*map(plain, cells))
+    yield from ("", rows)
+    yield from (plain(line, "dim") for line in scales(answer))
+
+
+def _tables(answer: ComparisonResult) -> Iterator[RenderableType]:
+    for pair in answer.comparisons[: len(answer.sides) - 1]:
+        rows = table(["metric", "verdict"], [pair.a + " ", pair.b + " ", "difference", "interval", "P(improves)"])
+        for metric, row in pair.metrics.items():
+            if metric == answer.metric or not _is_fixed_for_both(metric, row):
+                numbers = number(row.a), number(row.b), *signed_with_interval(row.difference, row.interval)
+                rows.add_row(*map(plain, (metric, row.verdict, *numbers, percent(row.probability_of_improvement))))
+        yield from ("", rows)
+    yield from (plain(f"\n{line}", "dim") for line in widening(answer))
+
+
+def _is_fixed_for_both(metric: str, row: Row) -> bool:
+    """As when every episode of both is one step long, or ends in the same way."""
+    return scope_of(metric) == "STATISTIC" and row.a == row.b and row.a in (0, 1)
+
+
+def show_report(content: Mapping[str, Any]) -> RenderableType:
+    lines: list[RenderableType] = []
+    for failure in content["failures"]:
+        older = " Some results below are from before it." if failure.older else ""
+        lines.append(plain(f"The latest run of a job failed.{older}", "bold red"))
+    lines += [show_gate(gate) for gate in content["require"] if not gate.passed]
+    lines += [plain(finding.headline, "bold") for finding in content["findings"]]
+    lines.append(plain(f"Wrote {content['output']}"))
+    if content["figures"]:
+        lines.append(plain(f"Wrote {counted(len(content['figures']), 'figure')}"))
+    for key, tracker in {"tensorboard": "TensorBoard events", "mlflow": "to MLflow", "wandb": "to W&B"}.items():
+        if content[key]:
+            lines.append(plain(f"Wrote {tracker} for {counted(len(content[key]), 'run')}"))
+    return Group(*lines)
+
+
+def show_replay(answer: Mapping[str, Any]) -> RenderableType:
+    lines = []
+    for episode in answer["episodes"]:
+        about = f"episode {episode['episode']} (seed {episode['seed']}, return {number(episode['return'])})"
+        if (gap := episode["first_difference"]) is None:
+            lines.append(plain(f"{about}: all {counted(episode['steps'], 'step')} match the store."))
+        else:
+            found = f"{gap['column']} is {gap['replayed']}, but the store has {gap['stored']}"
+            lines.append(plain(f"{about}: DIFFERS at step {gap['step']}: {found}.", "bold red"))
+        if episode["video"]:
+            lines.append(plain(f"Wrote {episode['video']}"))
+    return Group(*lines)

@@ -1,0 +1,1 @@
+"""Results as runs in TensorBoard, MLflow and Weights & Biases."""

@@ -1,0 +1,96 @@
+"""What `compare` and `table` find. The manual's page on comparing says what each field means."""
+
+from typing import Any
+
+from .record import Ends, Record
+
+TOO_CLOSE, WITHHELD = "too close to call", "withheld"
+
+
+class Side(Record):
+    """A candidate by itself. Its interval is not widened for the others.
+
+    Attributes:
+        datasets: Their versions, by name.
+        interquartile_mean, profile: Of a method's training runs.
+        ranked, checkpoints: In a ranking, whether it has a place, and the steps that it was taken at.
+    """
+
+    unit: str
+    datasets: dict[str, int]
+    units: int
+    value: float
+    interval: Ends
+    stopped_early: bool = False
+    interquartile_mean: dict[str, Any] | None = None
+    profile: dict[str, Any] | None = None
+    ranked: bool = True
+    checkpoints: tuple[int | float, ...] = ()
+
+
+class Row(Record):
+    """How B stands to A on one metric."""
+
+    a: float
+    b: float
+    difference: float
+    interval: Ends
+    paired: bool
+    units: tuple[int, int]
+    probability_of_improvement: float
+    verdict: str
+    more_needed: int | None
+
+
+class Pair(Record):
+    a: str
+    b: str
+    verdict: str
+    sentence: str
+    metrics: dict[str, Row]
+
+
+class ComparisonResult(Record):
+    metric: str
+    better: str | None
+    confidence: float
+    pairs: int
+    statistic: str
+    bounds: dict[str, tuple[float, float]]
+    sides: dict[str, Side]
+    comparisons: list[Pair]
+    warnings: list[str]
+
+
+class Cell(Record):
+    row: str
+    column: str
+    value: float
+    interval: Ends
+    units: int
+    unit: str
+    checkpoints: tuple[int | float, ...]
+    stopped_early: bool
+    best: bool
+    datasets: list[str]
+
+
+class Pivot(Record):
+    """Means laid out by tags.
+
+    Attributes:
+        best_within: "row" or "column", if cells competed for best.
+        sweep: For a heat map, the sweep that it shows.
+    """
+
+    metric: str
+    confidence: float
+    rows_by: str
+    columns_by: str | None
+    rows: list[str]
+    columns: list[str]
+    cells: list[Cell]
+    best_within: str | None
+    at_last_checkpoint: bool
+    warnings: list[str]
+    sweep: str = ""

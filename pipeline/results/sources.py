@@ -1,0 +1,167 @@
+"""All that decisions and reports read from a store. No user's code runs."""
+
+import datetime
+import json
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...storage.batch import Batch, Ints
+from ...storage.doubts import Doubt
+from ...storage.errors import InputError
+from ...storage.manifest import Manifest, check_shards, dataset_versions, load_manifest, read_episode
+from ...storage.names import family
+from ...storage.run_store import RunStore
+from ...storage.store import Store
+from ...tasks.batches.columns import find_column, stored_column, unit_keys
+from ...tasks.reducers.stored import load_samples
+from ...tasks.statistics.sample import Sample
+from .estimates import EstimateResult
+from .outcomes import GateResult
+from .runs import Run, newest_runs
+from .summaries import Series, Summary
+
+MAX_GROUPS = 64
+_OF_THE_SAMPLE = ("unit", "likely_unit", "sampling_weight", "range")  # These change no episode's value.
+
+
+def runs_by_dataset(store: Store) -> dict[str, Run]:
+    """For each dataset's newest version, the last run that has a result for it. They come as the jobs list them."""
+    newest, found = {name: versions[-1] for name, versions in dataset_versions(store).items()}, dict[str, Run]()
+    for run in newest_runs(store):
+        current = (name for name, summary in run.result.datasets.items() if summary.version == newest.get(name))
+        found |= {name: run for name in current if name not in found}
+        if len(found) == len(newest):
+            break
+    return found
+
+
+def estimates_on(runs: Mapping[str, Run]) -> dict[str, EstimateResult]:
+    """Those that each dataset's own run made. Where two jobs gave one name, the later has it."""
+    found: dict[str, EstimateResult] = {}
+    for run in {run.id: run for run in runs.values()}.values():
+        own = run.result.estimates.items()
+        found |= {name: each for name, each in own if runs.get(each.dataset) is run and name not in found}
+    return found
+
+
+@dataclass
+class Sources:
+    """Some datasets with their results, all by name.
+
+    Attributes:
+        runs: The run that gave each summary, where that is on record.
+        warnings: What was noticed while reading them.
+    """
+
+    store: Store
+    manifests: dict[str, Manifest]
+    summaries: dict[str, Summary]
+    estimates: Mapping[str, EstimateResult] = field(default_factory=dict)
+    runs: Mapping[str, Run] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    _samples: dict[str, dict[str, Sample]] = field(default_factory=dict)
+    _unit_keys: dict[tuple[str, str], Ints] = field(default_factory=dict)
+
+    @staticmethod
+    def open(location: str | Path) -> "Sources":
+        """The newest version of each dataset, with the last results that were computed from it."""
+        store = RunStore(Store.at(location, must_exist=True))
+        runs, versions = runs_by_dataset(store), dataset_versions(store)
+        manifests = {name: load_manifest(store, name, versions[name][-1]) for name in {**runs, **versions}}
+        summaries = {name: run.result.datasets[name] for name, run in runs.items()}
+        return Sources(store, manifests, summaries, estimates_on(runs), runs)
+
+    def summary(self, manifest: Manifest) -> Summary:
+        """It has no series if no run got that far."""
+        return self.summaries.get(manifest.name) or Summary(**manifest.counts())
+
+    def doubts(self, manifest: Manifest) -> list[Doubt]:
+        """The dataset's own, and those that its summary found."""
+        own = manifest.layout.doubts
+        said = {doubt.text for doubt in own}
+        return [*own, *(doubt for doubt in self.summary(manifest).doubts if doubt.text not in said)]
+
+    def gates(self, run: Run, covered: Container[str]) -> Iterator[GateResult]:
+        """A run's, without those on results that were since replaced."""
+        for gate in run.result.require:
+            if gate.dataset not in run.result.datasets:
+                yield gate.replace(dataset=None)
+            elif gate.dataset in covered and self.runs.get(gate.dataset) is run:
+                name = gate.estimate or ""
+                yield from [gate] if self.estimates.get(name) == run.result.estimates.get(name) else []
+
+    def left_behind(self, manifest: Manifest) -> bool:
+        """Whether its sweep has since run without it, as when its checkpoint was deleted."""
+        own = self.runs.get(manifest.name)
+        fellows = (run for name, run in self.runs.items() if family(name) == family(manifest.name))
+        return (
+            own is not None and bool(manifest.tags) and "/" in manifest.name and any(run.id > own.id for run in fellows)
+        )
+
+    def computed_at(self, manifest: Manifest) -> float:
+        """When the dataset's result was recorded, in seconds since 1970."""
+        run = self.runs.get(manifest.name)
+        return datetime.datetime.fromisoformat(run.ended).timestamp() if run else 0.0
+
+    def series(self, manifest: Manifest) -> dict[str, Series]:
+        """By name. A metric's groups and labels each take a value for every episode, so too many are left out."""
+        series = self.summary(manifest).series
+        sizes = Counter(each.metric for each in series.values())
+        for metric in (metric for metric, size in sizes.items() if size > MAX_GROUPS + 1):
+            self.warnings.append(f"{metric} has over {MAX_GROUPS} groups or labels, which are left out.")
+        return {name: each for name, each in series.items() if each.is_whole or sizes[each.metric] <= MAX_GROUPS + 1}
+
+    def samples(self, manifest: Manifest) -> dict[str, Sample]:
+        """By name, each series that has one finite number an episode."""
+        if manifest.name not in self._samples:
+            found = self._load(manifest, self.series(manifest).values())
+            for name in [name for name, sample in found.items() if np.isinf(sample.values).any()]:
+                self.warnings.append(f"{manifest.name}: {name} is infinite in some episodes, so it is left out.")
+                del found[name]
+            self._samples[manifest.name] = found
+        return self._samples[manifest.name]
+
+    def _load(self, manifest: Manifest, series: Iterable[Series]) -> dict[str, Sample]:
+        check_shards(self.store, manifest.entries)
+        located, wanted, numbers = self.summary(manifest).episode_values, dict[str, set[str]](), []
+        for each in series:
+            wanted.setdefault(each.metric, set()).add(each.name)
+            numbers += [each.name] if any(isinstance(value, float) for value in each.results.values()) else []
+        found = load_samples(self.store, manifest, located, wanted if located else None)
+        if lost := [name for name in numbers if name not in found]:
+            self.warnings.append(f"{manifest.name}: the values of {', '.join(lost)} were deleted. Run the job again.")
+        return {name: sample for name, sample in found.items() if len(sample.present)}
+
+    def sample(self, manifest: Manifest, name: str, unit: str | None = None) -> Sample:
+        """`unit` is a column whose episodes are not independent, in place of any that the metric names."""
+        if (sample := self.samples(manifest).get(name)) is None:
+            raise InputError(f"{manifest.name} has no finished episode with a finite value of {name}.")
+        if unit is None:
+            return sample
+        if (manifest.name, unit) not in self._unit_keys:
+            column = find_column(manifest.layout, unit, f"unit, for {manifest.name}", features=True)
+            batches = (part.read([stored_column(column)]) for part in manifest.parts(self.store))
+            self._unit_keys[manifest.name, unit] = np.concatenate([unit_keys(batch, column) for batch in batches])
+        return replace(sample, units=self._unit_keys[manifest.name, unit])
+
+    def episode(self, manifest: Manifest, number: int, columns: Iterable[str] | None = None) -> Batch:
+        if not 0 <= number < manifest.episodes:
+            raise InputError(f"{manifest.name} has episodes 0 to {manifest.episodes - 1:,}, and no episode {number}.")
+        return read_episode(manifest.parts(self.store), number, columns)
+
+    def shared_metrics(self, manifests: Iterable[Manifest]) -> list[str]:
+        first, *others = map(self.samples, manifests)
+        return [name for name in first if all(name in other for other in others)]
+
+    def unlike_metrics(self, manifests: Iterable[Manifest]) -> list[str]:
+        """Names that the datasets' jobs gave to different metrics."""
+        definitions: dict[str, set[str]] = {}
+        for manifest in manifests:
+            for name, definition in self.summary(manifest).definitions.items():
+                meaning = {key: value for key, value in definition.items() if key not in _OF_THE_SAMPLE}
+                definitions.setdefault(name, set()).add(json.dumps(meaning, sort_keys=True))
+        return [name for name, kinds in definitions.items() if len(kinds) > 1]

@@ -1,0 +1,195 @@
+"""One number an episode, with all that its interval needs. Summaries, races, comparisons, gates and tables share it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...storage.batch import Array, Floats, Ints
+from ...storage.notes import StopNote
+from . import differences
+from .groups import Grouping, GroupSums, hashed_keys
+from .intervals import ROUNDING, reach_without_spread, units_needed
+from .jackknife import Replicates
+from .looks import allowing_for_looks
+from .moments import Moments
+from .scale import RATE, Interval, Pair, Scale, cut, hull
+
+_OTHER_SIDE = 1 << 40  # Added to the numbers of one side's episodes, so that they share no key with the other's.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain(Interval):
+    """How far one mean lies above another.
+
+    Attributes:
+        means, counts: Of the reference and then of the sample, over the units that were compared.
+        alpha: The chance that the interval misses, once any earlier looks are allowed for.
+        unit_variance: What its variance would be with one unit on each side, where `stderr` does not tell.
+    """
+
+    means: Pair
+    counts: tuple[int, int]
+    alpha: float
+    paired: bool = False
+    unit_variance: float | None = None
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 if the whole interval is on that side of zero, or else 0."""
+        return 0 if self.ends is None else int(self.ends[0] > 0) - int(self.ends[1] < 0)
+
+    @property
+    def more_needed(self) -> int | None:
+        """How many more units on each side would detect a gain of the size seen."""
+        if self.sign or self.ends is None or not self.value:
+            return None
+        fewest = min(self.counts)
+        return max(units_needed(self.unit_variance or self.stderr**2 * fewest, self.value, self.alpha) - fewest, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """All arrays are [episode].
+
+    Attributes:
+        values: NaN where an episode has none.
+        units: A hashed key that episodes share if they are not independent. None if all are.
+        weights: How many episodes each stands for. None if they count alike.
+        starts: The seeds that the episodes began from, if known. They pair two samples.
+        stopped: The looks that a stopping rule took, which widen its intervals.
+        is_of_runs: Whether each value is a training run's mean, and not an episode's own.
+    """
+
+    values: Floats
+    scale: Scale = field(default_factory=Scale)
+    units: Ints | None = None
+    weights: Floats | None = None
+    starts: Array | None = None
+    stopped: StopNote | None = None
+    is_of_runs: bool = False
+
+    @staticmethod
+    def of_runs(runs: Sequence["Sample"]) -> "Sample":
+        """Each training run gives one number, since no count of episodes averages away the luck of training."""
+        scale = Scale(possible=hull(run.limits for run in runs), zeros_are_rate=runs[0].scale.zeros_are_rate)
+        return Sample(np.array([run.value for run in runs]), scale, is_of_runs=True)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def select(self, episodes: Any) -> "Sample":
+        arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts")}
+        return replace(self, **{name: rows[episodes] for name, rows in arrays.items() if rows is not None})
+
+    @cached_property
+    def present(self) -> Floats:
+        """The values of the episodes that have one."""
+        return self.values[~np.isnan(self.values)]
+
+    @cached_property
+    def value(self) -> float:
+        """The mean alone."""
+        weights = None if self.weights is None else self.weights[~np.isnan(self.values)]
+        return float(Moments.of(self.present, weights).mean)
+
+    @cached_property
+    def is_rate(self) -> bool:
+        values = self.present
+        return bool(self.scale.is_rate(((values == 0) | (values == 1)).all(), values.max(initial=0)))
+
+    @property
+    def limits(self) -> Pair:
+        """The least and greatest value that an episode can have, as far as that is known."""
+        low, high = self.scale.declared or (RATE if self.is_rate else self.scale.possible)
+        return max(low, self.scale.possible[0]), min(high, self.scale.possible[1])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its episodes are independent, and count alike."""
+        return self.units is None and self.weights is None
+
+    def mean(self, alpha: float = 0.05) -> Interval:
+        """Its interval misses with chance `alpha`."""
+        alpha = allowing_for_looks(self.stopped, alpha)
+        if self.is_plain or not len(self.present):
+            return Moments.of(self.present).interval(alpha, self.scale)
+        mean = self._by_unit(self.scale.declared)
+        if (ends := mean.interval(alpha)) is None:
+            return Interval(mean.value)
+        if mean.unseen is None and mean.stderr <= ROUNDING * (size := differences.size_of(self.present)):
+            ends = differences.around(mean.value, reach_without_spread(size, mean.size, alpha))
+        return Interval(mean.value, cut(mean.value, *ends, self.limits), mean.stderr)
+
+    def minus(self, other: "Sample", alpha: float = 0.05) -> Gain:
+        """Episodes that began alike are paired, and so are units that both have."""
+        stopped = [side for side in (other, self) if side.stopped]
+        # The one that a rule stopped first decides how many episodes are shared.
+        alpha = allowing_for_looks(min(stopped, key=len).stopped if stopped else None, alpha)
+        a, b, paired = other._aligned_with(self)
+        declared, variance = b.scale.declared or a.scale.declared, None
+        if a.is_plain and b.is_plain and paired:
+            gap = differences.paired_difference(a.values, b.values, alpha, declared)
+        elif a.is_of_runs or b.is_of_runs or (a.is_plain and b.is_plain and declared is None):
+            like_units = a.is_of_runs == b.is_of_runs
+            gap = differences.independent_difference(a.present, b.present, alpha, like_units=like_units)
+            # Unlike units grow in proportion, since a few more runs say nothing of how many episodes.
+            variance = a.present.var(ddof=1) + b.present.var(ddof=1) if like_units and gap.ends else None
+        else:
+            gap = b._minus_by_unit(a, alpha, declared, paired=paired)
+        ends = gap.ends and cut(gap.value, *gap.ends, (b.limits[0] - a.limits[1], b.limits[1] - a.limits[0]))
+        means, counts = (a.value, b.value), (len(a.present), len(b.present))
+        return Gain(
+            gap.value, ends, gap.stderr, means=means, counts=counts, alpha=alpha, paired=paired, unit_variance=variance
+        )
+
+    def chance_above(self, other: "Sample") -> float:
+        """That one of its values is above one of the other's, from the same start if paired. Ties count half."""
+        a, b, paired = other._aligned_with(self)
+        if paired and a.is_plain and b.is_plain and np.array_equal(np.isnan(a.values), np.isnan(b.values)):
+            return float((1 + np.sign(b.present - a.present).mean()) / 2)
+        return differences.chance_above(a.present, b.present)
+
+    def _aligned_with(self, other: "Sample") -> tuple["Sample", "Sample", bool]:
+        """The episodes of both that began alike, place by place, if they are at least half of the smaller sample."""
+        if self.starts is None or other.starts is None:
+            return self, other, False
+        smaller = min(len(self), len(other))
+        if np.array_equal(self.starts[:smaller], other.starts[:smaller]):  # Seeds may repeat, if they name scenarios.
+            own = theirs = np.arange(smaller)
+        else:
+            _, own, theirs = np.intersect1d(self.starts, other.starts, return_indices=True)
+        a, b = self.select(own), other.select(theirs)
+        if 2 * len(own) < smaller or not (len(a.present) and len(b.present)):
+            return self, other, False
+        return (a, b, True) if self.units is None and other.units is None else (self, other, True)
+
+    def _minus_by_unit(self, other: "Sample", alpha: float, declared: Pair | None, *, paired: bool) -> Interval:
+        own, theirs = self._by_unit(declared), other._by_unit(declared, 0 if paired else _OTHER_SIDE)
+        gap, size = own.minus(theirs), differences.size_of(self.present, other.present)
+        ends = gap.interval(alpha) if min(own.size, theirs.size) > 1 else None
+        if ends is not None and gap.unseen is None and gap.stderr <= ROUNDING * size:
+            reach = differences.reach_without_spreads(size, np.array([own.size, theirs.size]), alpha)
+            ends = differences.around(gap.value, reach)
+        return Interval(gap.value, ends, gap.stderr)
+
+    @np.errstate(invalid="ignore", divide="ignore")  # One unit alone has no interval.
+    def _by_unit(self, declared: Pair | None, first_number: int = 0) -> Replicates:
+        units = hashed_keys(first_number + np.arange(len(self))) if self.units is None else self.units
+        kept = replace(self, units=units).select(~np.isnan(self.values))
+        assert kept.units is not None
+        groups = unit_sums(kept.values, kept.units, kept.weights)
+        mean = Replicates.ratio(groups)
+        if (limits := declared or (RATE if self.is_rate else None)) is None:
+            return mean
+        largest = 1.0 if kept.weights is None else float(kept.weights.max())
+        return mean.within(limits, largest / (groups["sums"][:, 1].sum() + largest))
+
+
+def unit_sums(values: Floats, units: Ints, weights: Floats | None = None) -> GroupSums:
+    """[group, 3] the episodes, how many they stand for, and the total of their [episode] values."""
+    ones = np.ones(len(values))
+    weights = ones if weights is None else weights
+    return Grouping(units).sums(ones, weights, weights * values)
