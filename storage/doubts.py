@@ -11,6 +11,7 @@ class Spoils(StrEnum):
     NOTHING = "nothing"
     ESTIMATES = "estimates"  # No estimate from these episodes is trusted.
     DECISIONS = "decisions"  # Nor does a gate on them pass, or a race, comparison or ranking name a winner.
+    CLOSE_DECISIONS = "close decisions"  # Outcomes are missing. A decision stands if it holds with them at their worst.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ _SPOILED_BY_CODE = {
     **dict.fromkeys(("chance of treatment", "shares", "normalized actions", "chosen by outcome"), Spoils.ESTIMATES),
     **dict.fromkeys(("thinned", "repeated outcome", "repeated episodes", "copies", "no episodes"), Spoils.DECISIONS),
     **dict.fromkeys(("runs of terminals", "no rewards", "old rewards", "untimely rewards"), Spoils.DECISIONS),
-    **dict.fromkeys(("failed episodes", "no time limit", "ignored seed", "curriculum"), Spoils.DECISIONS),
+    **dict.fromkeys(("no time limit", "ignored seed", "curriculum"), Spoils.DECISIONS),
+    **dict.fromkeys(("failed episodes", "unfinished", "headless", "gapped", "missing rewards"), Spoils.CLOSE_DECISIONS),
 }
 _SPOILING_CAUSES = ("carries state", "BatchNorm", "so episodes share it", "when it is loaded again")
 

@@ -20,6 +20,8 @@ class CheckState:
         reason: Why it took the place of the one before.
         doubts: By side, for each that did not repeat when the episodes were new.
         budget: How much the last check replayed. Later ones replay the same, so that they are not stricter.
+        cohort: What it shares with the checkpoints that were made, or found to repeat, under the same conditions.
+            Only those vouch for each other.
     """
 
     generation: int = 0
@@ -27,6 +29,7 @@ class CheckState:
     is_checked: bool = False
     doubts: Mapping[str, Doubt] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)
+    cohort: str = ""
 
 
 class CheckHistory:
@@ -66,11 +69,12 @@ class CheckHistory:
         while self.state.generation < generation:
             self._save(CheckState(generation, reason))
 
-    def record_check(self, doubts: Mapping[str, Doubt], budget: Budget) -> CheckState:
+    def record_check(self, doubts: Mapping[str, Doubt], budget: Budget, cohort: str) -> CheckState:
         """The state of the generation that was checked, which another run may have replaced meanwhile."""
         while True:
             state = self.state
             checked = replace(state, is_checked=True, doubts={**doubts, **state.doubts}, budget=budget)
+            checked = checked if state.is_checked else replace(checked, cohort=cohort)
             if state.is_checked and (checked.doubts, budget) == (state.doubts, state.budget):
                 return state
             self._save(checked)

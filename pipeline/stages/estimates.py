@@ -72,13 +72,14 @@ class Estimate:
     def _request(self, manifest: Manifest, doubts: Sequence[Doubt]) -> Request:
         section, notes = self.section, manifest.layout.notes
         skipped = notes.get("import", {}).get("skipped_for_reward", 0)
+        spoiling = (doubt for doubt in doubts if doubt.spoils_estimates or doubt.code == "failed episodes")
         return Request(
             section.estimator_names,
             section.confidence,
             anytime=section.intervals == "anytime",
             baseline=section.baseline,
             missing_share=skipped / max(skipped + manifest.episodes, 1),
-            data_doubts=tuple(as_sentence(doubt.text) for doubt in doubts if doubt.spoils_estimates),
+            data_doubts=tuple(as_sentence(doubt.text) for doubt in spoiling),
         )
 
     def _results(

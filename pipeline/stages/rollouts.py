@@ -53,7 +53,7 @@ class Simulation:
         notes: What to publish with it, beside its shards' notes.
         is_forced: Whether to simulate it again, whatever is stored.
         sweep: The members of its sweep, or itself alone.
-        peers: Those of them that differ from it only in their checkpoint. One is checked on reuse, for them all.
+        peers: Those of them that differ from it only in their checkpoint. On reuse, one is checked for each cohort.
     """
 
     def __init__(self, name: str, section: DatasetSection, session: Session, tags: Mapping[str, str]) -> None:
@@ -65,6 +65,7 @@ class Simulation:
         self.is_forced, self.sweep, self.peers = False, [self], [self]
         self.count, self._may_grow = section.count, False
         self.notes: Notes = {}
+        self._sound_cohort = session.run_id  # The first of the peers keeps it: the one that new episodes join.
         self._costs, self._needs_check = Costs(), False
         self._portability = Portability(session.store, self.recipe, may_replay=section.check)
         self._open_generation()
@@ -120,7 +121,7 @@ class Simulation:
         """Start afresh if the stored episodes no longer come out."""
         if (self._state.is_checked and not self.recipe.runs_own_code) or not self._has_stored():
             return
-        representative = self.peers[0]._representative
+        representative = self.peers[0]._representatives[self._cohort]
         if representative._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
             return
         self.claim_processes()
@@ -131,8 +132,10 @@ class Simulation:
             side, discrepancy = next(iter(discrepancies.items()))
             reason = f"the {side} no longer gives the stored episodes: {discrepancy.difference}"
             self._act_on_change(representative, reason)
-        elif not self._state.is_checked and (representative is self or self.previous()):
-            self._state = self._history.record_check({}, self._state.budget)
+            return
+        self.peers[0]._sound_cohort = representative._state.cohort
+        if not self._state.is_checked and (representative is self or self.previous()):
+            self._state = self._history.record_check({}, self._state.budget, representative._state.cohort)
         else:  # A run that was cut short has left a member that was never checked.
             self._needs_check = not self._state.is_checked
 
@@ -141,14 +144,23 @@ class Simulation:
             outcome = "They are reused all the same, as `key` is unchanged. Change `key` to simulate them again."
         else:
             self.start_afresh(reason if representative is self else f"for {representative.name}, {reason}")
-            outcome = f"So {'every checkpoint' if len(self.peers) > 1 else 'it'} is simulated again, as a new version."
+            subject = "every checkpoint that was made with it" if len(self.peers) > 1 else "it"
+            outcome = f"So {subject} is simulated again, as a new version."
         self.session.warn(f"{representative.name}: {reason}. {outcome}")
 
+    @property
+    def _cohort(self) -> tuple[str, int]:
+        """Where no cohort was recorded, those that were simulated again equally often count as one."""
+        return self._state.cohort, 0 if self._state.cohort else self._state.generation
+
     @cached_property
-    def _representative(self) -> "Simulation":
-        """The peer that is checked on reuse: the first of those with the fewest doubts."""
-        soundest_first = sorted(self.peers, key=lambda member: len(member._state.doubts))
-        return next(member for member in soundest_first if not member.is_forced and member._has_stored())
+    def _representatives(self) -> dict[tuple[str, int], "Simulation"]:
+        """For each cohort, the peer that is checked on reuse: the first of those with the fewest doubts."""
+        found: dict[tuple[str, int], Simulation] = {}
+        for member in sorted(self.peers, key=lambda member: len(member._state.doubts)):
+            if member._cohort not in found and not member.is_forced and member._has_stored():
+                found[member._cohort] = member
+        return found
 
     def _has_stored(self) -> bool:
         sizes = shard_sizes(self.session.store)
@@ -196,7 +208,7 @@ class Simulation:
         budget = self._budget()
         if (discrepancies := (yield from self._discrepancies(self._spot_check(self._stored(), budget)))) is not None:
             doubts = {side: Doubt(f"{side} repeats", own.text, own.spoils) for side, own in discrepancies.items()}
-            self._state = self._history.record_check(doubts, budget)
+            self._state = self._history.record_check(doubts, budget, self.peers[0]._sound_cohort)
 
     def _budget(self) -> Budget:
         """From the speed of the shards that this run has simulated."""

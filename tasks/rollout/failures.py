@@ -51,7 +51,7 @@ class Failures:
             "episodes fail more often. STATISTIC/error_rate is their share. The first is episode "
             f"{self._episodes[first]} (seed {self._seeds[first]}): {self._causes[first]}"
         )
-        return [Doubt(FAILED_EPISODES, text, Spoils.DECISIONS)]
+        return [Doubt(FAILED_EPISODES, text, Spoils.CLOSE_DECISIONS)]
 
 
 def _storable(text: str) -> str:

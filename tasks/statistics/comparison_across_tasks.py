@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy import stats
 
 from ...storage.batch import Floats
 from . import quantiles
@@ -110,5 +109,7 @@ def performance_profile(
 
 def _bootstrap(scores: Scores, statistic: Callable[..., Floats], rng: np.random.Generator) -> Floats:
     """[..., resample]. SciPy resamples each of several samples apart, which is to stratify by task."""
+    from scipy import stats
+
     result = stats.bootstrap(scores, statistic, n_resamples=RESAMPLES, batch=500, method="percentile", rng=rng)
     return np.asarray(result.bootstrap_distribution)

@@ -131,7 +131,7 @@ def _incomplete(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: st
             "unfinished",
             f"{unfinished:,} of {manifest.episodes:,} episodes are unfinished. "
             "Metrics and estimates leave them out, which favors short episodes.",
-            Spoils.NOTHING,
+            Spoils.CLOSE_DECISIONS,
         )
     if count := ledger.count(agent, "headless"):
         yield Doubt(
@@ -139,14 +139,14 @@ def _incomplete(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: st
             f"{counted(count, 'episode')} began after step {schema.first_step}. With its first steps missing, "
             f"an episode counts as unfinished. If {schema.roles['step']!r} only orders the rows, "
             "name it as `columns.time`.",
-            Spoils.NOTHING,
+            Spoils.CLOSE_DECISIONS,
         )
     if count := ledger.count(agent, "gapped"):
         yield Doubt(
             "gapped",
             f"{counted(count, 'episode')} lost rows: an observation is not the next observation of the row before. "
             "Such an episode counts as unfinished. Others may lack their first rows, which no column shows.",
-            Spoils.NOTHING,
+            Spoils.CLOSE_DECISIONS,
         )
 
 
@@ -157,7 +157,7 @@ def _miscounted(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: st
             "missing rewards",
             f"{counted(count, 'episode')} had no reward. If that means nothing was earned, leaving them out "
             "biases every result: set `missing: {reward: 0}`.",
-            Spoils.NOTHING,
+            Spoils.CLOSE_DECISIONS,
         )
     if count := ledger.count(agent, "skipped"):
         what = "1 bad episode was" if count == 1 else f"{count:,} bad episodes were"

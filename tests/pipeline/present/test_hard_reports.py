@@ -213,7 +213,7 @@ def test_a_subset_shows_its_conditions_and_its_warning(race):
     assert "a subset of plain, where info.weather is dry or foggy" in card
     for text in (card, race.inner_text("#metrics"), race.inner_text("#passed-checks")):
         assert text.count("is foggy") == 1
-    assert repr(race.made).count("Warning, on the 2 checks above") == 1
+    assert repr(race.made).count("Warning, on the 2 gates above") == 1
     simulated = sum(own["episodes"] for name, own in race.made["datasets"].items() if name != "dry")
     assert f"{simulated} episodes" in race.inner_text("header")
 
