@@ -32,6 +32,14 @@ def span(interval: Sequence[float] | None, digits: int = 4) -> str:
     return f"{number(interval[0], digits)} to {number(interval[1], digits)}"
 
 
+def open_span(interval: Sequence[float | None], digits: int = 4) -> str:
+    """As `span`, for an interval that may lack an end."""
+    low, high = (end if end is not None and math.isfinite(end) else None for end in interval)
+    if low is None:
+        return "unbounded" if high is None else f"{number(high, digits)} or less"
+    return f"{number(low, digits)} or more" if high is None else span((low, high), digits)
+
+
 def interval_digits(value: float | None, interval: Sequence[float] | None, digits: int = 4) -> int:
     """Enough digits to tell a value and the ends of its interval apart, unless only rounding errors do."""
     if value is None or interval is None or None in interval:

@@ -30,13 +30,12 @@ class ImportNote(TypedDict, total=False):
 
 
 class StopNote(TypedDict, total=False):
-    """How a rule under `stop` ended a dataset. `exhausted` lists the limits at which earlier races ran out."""
+    """How a rule under `stop` ended a dataset."""
 
     until: str
     episodes: int
     most: int
     anytime: bool
-    exhausted: list[int]
 
 
 Notes = TypedDict(

@@ -10,10 +10,10 @@ from ...storage.errors import RollbookError
 from ...storage.manifest import check_shards, load_manifest
 from ...storage.store import Store
 from ..data.dataset import Dataset
-from ..engine.session import Options
+from ..engine.session import Session
 from ..job.datasets import DatasetSection
-from ..job.job import Job, load_job
-from ..run.runner import open_session, run_job
+from ..job.job import Job
+from ..run.runner import open_run, run_job
 from .answers import Result
 from .common import Datasets, PathLike, job_keys, python_options, store_or_temporary
 
@@ -42,19 +42,19 @@ def run(
         RollbookError: The run failed. Finished shards are kept, and `error.result` has what succeeded.
     """
     options = replace(python_options(cluster, threads), force=(force,) if isinstance(force, str) else tuple(force))
-    return run_loaded(*load_job(job), options, store)
+    return run_opened(*open_run(job, options, store))
 
 
 def reprocess(
     job: JobLike, *, cluster: Any = None, threads: int | None = None, store: str | Path | None = None
 ) -> Result:
     """As `run`, but on the datasets as stored, so no simulator or behavior policy is needed."""
-    return run_loaded(*load_job(job), python_options(cluster, threads, reprocess=True), store)
+    return run_opened(*open_run(job, python_options(cluster, threads, reprocess=True), store))
 
 
-def run_loaded(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Result:
+def run_opened(job: Job, session: Session) -> Result:
     try:
-        with open_session(job, folder, options, store) as session:
+        with session:
             return Result(run_job(job, session))
     except RollbookError as error:
         error.result = error.result and Result(error.result)

@@ -11,8 +11,9 @@ from ..data.dataset import Dataset
 from ..job.base import validate
 from ..job.job import Job
 from ..job.logs import RewardsSection, SourceSection
+from ..run.runner import open_session
 from .common import Datasets, PathLike, job_keys, python_options, store_or_temporary
-from .jobs import datasets_of, produce_dataset, run_loaded
+from .jobs import datasets_of, produce_dataset, run_opened
 
 if TYPE_CHECKING:
     from ...storage.logs.source import Table
@@ -139,7 +140,9 @@ def _import_table(
     with tempfile.TemporaryDirectory(prefix="rollbook-") as folder:
         with pa.ipc.new_file(os.path.join(folder, label), table.schema) as writer:
             writer.write_table(table)
-        return datasets_of(run_loaded(job, Path(folder), python_options(cluster, threads)), opened, name)
+        return datasets_of(
+            run_opened(job, open_session(job, Path(folder), python_options(cluster, threads))), opened, name
+        )
 
 
 def export(

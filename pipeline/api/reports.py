@@ -41,7 +41,7 @@ def compare(
         store: Or a file of results, such as monitor.csv. The datasets are then files too.
         datasets: Two or more names. A sweep's name stands for a method, whose unit is the training seed.
         metric: The one that decides.
-        better: "higher" or "lower". Without it, only the return is called better or worse.
+        better: "higher" or "lower". By default the metric's own `better`, or higher for the return.
         unit: What is drawn independently: a column such as the user, or a sweep's capture for the training seed.
         step, task: The sweep's captures for checkpoint and task, if unusually named.
         bounds: For each task, the scores that count as 0 and 1.
@@ -54,7 +54,9 @@ def compare(
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
     name = full_metric_name(metric, sources, manifests)
     answer = Comparer(
-        sources, candidates, Criterion(name, better, confidence, bounds or {}, _unit_column(unit, sources))
+        sources,
+        candidates,
+        Criterion(name, better, confidence, bounds or {}, _unit_column(unit, sources), sources.directions),
     ).compare_all()
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])
     sources.warnings += older_results(sources, manifests)
@@ -102,7 +104,7 @@ def report(
     manifests = _named(datasets, sources)
     is_tracked = any(tracker is not None for tracker in (tensorboard, mlflow, wandb))
     runs, location = tracked_runs(sources, manifests, roles) if is_tracked else [], sources.store.location
-    criterion = Criterion(metric, better, confidence, bounds or {}, _unit_column(unit, sources))
+    criterion = Criterion(metric, better, confidence, bounds or {}, _unit_column(unit, sources), sources.directions)
     content = gather(sources, manifests, datasets, criterion, roles, describe(store))
     content["warnings"] = _warned(content["warnings"], sources)
     charts = write_page(content, Path(output).expanduser())
@@ -132,7 +134,7 @@ def table(
     sources, roles = Sources.open(store), Roles(step, unit, task)
     manifests = without_confirmations(_named(datasets, sources), datasets)
     name = full_metric_name(metric, sources, manifests)
-    criterion = Criterion(name, better, confidence, unit=_unit_column(unit, sources))
+    criterion = Criterion(name, better, confidence, {}, _unit_column(unit, sources), sources.directions)
     columns = columns or default_columns(manifests, rows, roles)
     answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
     sources.warnings += older_results(sources, manifests)
@@ -174,7 +176,7 @@ def replay(
     if worst is None:
         episodes = np.ravel(np.asarray(episode)).tolist()
     else:
-        criterion = Criterion(full_metric_name(metric, sources, [manifest]), better)
+        criterion = Criterion(full_metric_name(metric, sources, [manifest]), better, directions=sources.directions)
         if criterion.direction(criterion.metric) is None:
             raise InputError(f"say which end of {criterion.metric} is the worst, with --better higher or lower.")
         episodes = criterion.ranked(sources.sample(manifest, criterion.metric).values)[:worst].tolist()

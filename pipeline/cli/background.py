@@ -18,11 +18,10 @@ from ...storage.store import Store
 from ...tasks.support.strict_json import strict_json
 from ..engine.graph import unexpected
 from ..engine.schedulers.cluster_file import ClusterFile, read_cluster
-from ..job.job import load_job
 from ..maintenance.status import forget_queued, record_queued
 from ..results import runs
 from ..results.runs import RunResult
-from ..run.runner import open_session, producers_for, run_job
+from ..run.runner import open_run, producers_for, run_job
 from .common import cli_options, emit_result, say, show_crashes, stdout_to_stderr
 from .stopping import terminable
 
@@ -47,19 +46,11 @@ class Request:
 
     def check(self, *, inputs: bool) -> Store:
         """Raise now, at the terminal, for a bad job or cluster file and, with `inputs`, for missing files."""
-        job, folder = load_job(self.job)
-        with open_session(job, folder, cli_options(self.cluster, self.threads), self.store) as session:
+        job, session = open_run(self.job, cli_options(self.cluster, self.threads), self.store)
+        with session:
             if inputs:
                 producers_for(job, session)
             return session.store
-
-    def warn_of_repeated_looks(self, warned: set[str]) -> None:
-        """Print each warning that is not in `warned`, and add it. The job may have been edited since the last round."""
-        with suppress(RollbookError):  # The round itself reports a broken job.
-            for warning in load_job(self.job)[0].repeated_looks():
-                if warning not in warned:
-                    warned.add(warning)
-                    say(f"warning: {warning}")
 
 
 def run_round(request: Request) -> int:
@@ -106,8 +97,8 @@ def _serve(request: Request) -> int:
     show_crashes()
     with terminable(), stdout_to_stderr(), ExitStack() as exits:
         try:
-            job, folder = load_job(request.job)
-            session = exits.enter_context(open_session(job, folder, options, request.store))
+            job, session = open_run(request.job, options, request.store)
+            exits.enter_context(session)
             run_id = session.run_id
             result = run_job(job, session)
             status = 0 if result.passed else 3

@@ -94,13 +94,12 @@ def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> N
 
 
 def run_quietly(job: Any, options: "Options", store: str | None) -> "RunResult":
-    from ..job.job import load_job
-    from ..run.runner import open_session, run_job
+    from ..run.runner import open_run, run_job
 
-    checked, folder = load_job(job)
+    checked, session = open_run(job, options, store)
     show_crashes()
     try:
-        with terminable(), stdout_to_stderr(), open_session(checked, folder, options, store) as session:
+        with terminable(), stdout_to_stderr(), session:
             return run_job(checked, session)
     except KeyboardInterrupt as stop:
         say("stopped. Finished shards are kept; the same command goes on from them.")

@@ -49,11 +49,9 @@ def watch(
         quiet = min(period, _SETTLE_SECONDS) if settle is None else _seconds(settle, "--settle", zero=True)
         request = Request(job, cluster, threads, store, as_json, quiet)
         request.check(inputs=False)
-        warned: set[str] = set()
         for number in itertools.count(1):
             due = time.monotonic() + period
             say(f"round {number:,} at {time.strftime('%Y-%m-%d %H:%M:%S')}")
-            request.warn_of_repeated_looks(warned)
             if status := run_round(request):
                 say(
                     f"round {number:,} "
@@ -114,7 +112,7 @@ def status(
         time.sleep(pause := min(pause * 1.3, 5.0))
         try:
             report = run_status(opened, report["run"])
-        except InputError:  # A run that is interrupted, or repeats the last one, leaves no record.
+        except InputError:  # A run that repeats the last one leaves no record.
             report |= {"state": "lost", "exit_status": 1}
     emit(report, as_json, _show_unstarted if "slurm_job" in report else show_status)
     raise typer.Exit(report["exit_status"] or 0)

@@ -22,20 +22,20 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show a store's latest results, or one dataset's recipe, columns and metrics."""
-    from ..present.terminal.results import show_result
-    from ..present.terminal.stores import show_description
-    from ..results.inspection import describe_stored, latest_results
+    from ..present.terminal.stores import show_description, show_latest
+    from ..results.inspection import describe_stored, doubts_of_age, latest_results
 
     if dataset is None:
-        latest = latest_results(store)
+        latest, failures = latest_results(store)
         shown = {
             key: value
             for key, value in latest.to_json().items()
-            if key in ("datasets", "estimates", "estimate_details")
+            if key in ("datasets", "estimates", "estimate_details", "warnings")
         }
-        emit(shown, as_json, lambda _: show_result(latest))
+        emit(shown | {"failures": failures}, as_json, lambda _: show_latest(latest, failures))
     else:
         about, summary = describe_stored(store, dataset, version)
+        about["outdated"] = [] if version else doubts_of_age(store, dataset)
         emit((summary.to_json() if summary else {}) | about, as_json, lambda _: show_description(about, summary))
 
 

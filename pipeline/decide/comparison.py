@@ -1,7 +1,7 @@
 """Compares stored policies or methods."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, combinations
 from typing import Any
 
@@ -12,20 +12,21 @@ from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...tasks.reducers.metric import RETURN
 from ...tasks.statistics import comparison_across_tasks as across
-from ...tasks.statistics.sample import Gain, Sample
+from ...tasks.statistics.sample import Gain, Sample, worst_outcomes
 from ...tasks.statistics.scale import hull
 from ...tasks.support.strict_json import strict_json
 from ..job.metric_names import find_name
 from ..results.comparisons import TOO_CLOSE, WITHHELD, ComparisonResult, Pair, Row, Side
 from ..results.origins import environment
 from ..results.sources import Sources
-from ..words import number
+from ..words import as_sentence, number
 from .candidates import Candidate
-from .evidence import named_doubts, objections
+from .evidence import missing_outcomes, named_doubts, objections
 from .sentences import sentence
 
 MAX_CANDIDATES = 64
 _PROFILE_POINTS = 51
+_UNLIKE = "{} is not defined alike for all of these datasets. Compute it for all of them in one job."
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,10 @@ class Criterion:
     """What decides a comparison.
 
     Attributes:
-        better: "higher" or "lower". None where that is not known, as for all but the return.
+        better: "higher" or "lower", in place of the direction that the metric itself has.
         bounds: For each task, the scores that count as 0 and 1. By default, the lowest and highest run's.
         unit: A column, such as the user, whose episodes are not independent.
+        directions: By metric, those that jobs declared. The return is known to be better higher.
     """
 
     metric: str = RETURN.name
@@ -43,6 +45,7 @@ class Criterion:
     confidence: float = 0.95
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     unit: str | None = None
+    directions: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0.5 <= self.confidence < 1:
@@ -51,11 +54,12 @@ class Criterion:
             raise InputError(f"better must be higher or lower, but it is {self.better!r}.")
 
     def direction(self, metric: str) -> str | None:
-        return (self.better if metric == self.metric else None) or ("higher" if metric == RETURN.name else None)
+        given = self.better if metric == self.metric else None
+        return given or self.directions.get(metric) or ("higher" if metric == RETURN.name else None)
 
     def ranked(self, values: Floats) -> Ints:
         """The episodes that have a value, worst first."""
-        order = np.argsort(-values if self.better == "lower" else values, kind="stable")
+        order = np.argsort(-values if self.direction(self.metric) == "lower" else values, kind="stable")
         return order[: np.count_nonzero(~np.isnan(values))]
 
 
@@ -116,6 +120,8 @@ class Comparer:
     def compare(self, a: Candidate, b: Candidate, others: Sequence[str] = ()) -> Pair:
         metric, reasons = self.criterion.metric, self.objections(a, b)
         main = self._row(a, b, metric, self.alpha / self.pairs)
+        if main.verdict == WITHHELD and not reasons:
+            reasons = [as_sentence(missing_outcomes(self.missing(a, b)))]
         rows = {metric: main} | {name: self._row(a, b, name, self.alpha / self.pairs / len(others)) for name in others}
         words = sentence(a, b, metric, main, self.criterion.confidence, reasons)
         samples = [] if self.across_tasks else [self.sample(a), self.sample(b)]
@@ -126,7 +132,16 @@ class Comparer:
         return Pair(a=a.name, b=b.name, verdict=main.verdict, sentence=words, metrics=rows)
 
     def objections(self, *candidates: Candidate) -> list[str]:
-        return objections(self.sources, (run for each in candidates for run in each.manifests), self.criterion.unit)
+        manifests = [run for each in candidates for run in each.manifests]
+        found = objections(self.sources, manifests, self.criterion.unit)
+        own = self.sources.summary(manifests[0]).series.get(self.criterion.metric)
+        is_unlike = own is not None and own.metric in self.sources.unlike_metrics(manifests)
+        return [*found, _UNLIKE.format(self.criterion.metric)] if is_unlike and not self.across_tasks else found
+
+    def missing(self, *candidates: Candidate) -> int:
+        """How many outcomes of the deciding metric they lack."""
+        runs = (run for each in candidates for run in each.manifests)
+        return sum(self.sources.sample(run, self.criterion.metric).missing for run in runs)
 
     def sample(self, candidate: Candidate, metric: str | None = None) -> Sample:
         """One value for each independent unit: a run's mean, or an episode's value."""
@@ -145,7 +160,16 @@ class Comparer:
 
     def gain(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Gain:
         gain: Gain = self._compared(b, metric).minus(self._compared(a, metric), alpha)
-        return gain
+        if not (self.across_tasks and self.missing(a, b)):
+            return gain
+        own, theirs = self._scores(b), self._scores(a)
+        worst = {task: worst_outcomes([own[task], theirs[task]]) for task in self.tasks}
+
+        def filled(scores: Mapping[str, Sample], end: int) -> across.Aggregate:
+            return self._scaled({task: runs.filled(worst[task][end]) for task, runs in scores.items()})
+
+        lowest, highest = (filled(own, end).minus(filled(theirs, 1 - end), alpha) for end in (0, 1))
+        return replace(gain, extremes=(lowest, highest))
 
     def _row(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Row:
         gain, better = self.gain(a, b, metric, alpha), self.criterion.direction(metric)
@@ -159,7 +183,9 @@ class Comparer:
             paired=gain.paired,
             units=gain.counts,
             probability_of_improvement=1 - chance if better == "lower" else chance,
-            verdict=WITHHELD if self.objections(a, b) else (below, TOO_CLOSE, above)[gain.sign + 1],
+            verdict=WITHHELD
+            if gain.hangs_on_missing or self.objections(a, b)
+            else (below, TOO_CLOSE, above)[gain.sign + 1],
             more_needed=gain.more_needed,
         )
 
@@ -207,24 +233,22 @@ class Comparer:
 
     def _aggregate(self, candidate: Candidate) -> across.Aggregate:
         if candidate.name not in self._aggregates:
-            scaled, limits = [], []
-            for task, scores in self._scores(candidate).items():
-                low, high = self.bounds.get(task, (0.0, 1.0))
-                span = (high - low) or 1.0
-                scaled.append((scores.values - low) / span)
-                limits.append(((scores.limits[0] - low) / span, (scores.limits[1] - low) / span))
-            self._aggregates[candidate.name] = across.aggregate(scaled, np.random.default_rng(0), hull(limits))
+            self._aggregates[candidate.name] = self._scaled(self._scores(candidate))
         return self._aggregates[candidate.name]
+
+    def _scaled(self, by_task: Mapping[str, Sample]) -> across.Aggregate:
+        scaled, limits = [], []
+        for task, scores in by_task.items():
+            low, high = self.bounds.get(task, (0.0, 1.0))
+            span = (high - low) or 1.0
+            scaled.append((scores.values - low) / span)
+            limits.append(((scores.limits[0] - low) / span, (scores.limits[1] - low) / span))
+        return across.aggregate(scaled, np.random.default_rng(0), hull(limits))
 
     def warnings(self) -> list[str]:
         found = [warning for candidate in self.candidates for warning in candidate.warnings]
         manifests = (run for candidate in self.candidates for run in candidate.manifests)
         found += (doubt.text for doubt in named_doubts(self.sources, manifests, self.criterion.unit))
-        for candidate in self.candidates:
-            if old := [manifest.name for manifest in candidate.manifests if self.sources.left_behind(manifest)]:
-                found.append(
-                    f"{candidate.name} counts {', '.join(old[:3])}, which the last run of its sweep did not have."
-                )
         found += (
             f"a race stopped runs of {candidate.name} early, which biases their means. These intervals ignore that."
             for candidate in self.candidates
@@ -238,10 +262,7 @@ class Comparer:
                     f"{first.name} and {odd.name} come from different environments ({environment(first)}; "
                     f"{environment(odd)}), so a difference may not be due to the policies."
                 )
-            found += [
-                f"{metric} is not defined alike for all of these datasets. Compute it for all of them in one job."
-                for metric in self.sources.unlike_metrics([first, *others])
-            ]
+            found += map(_UNLIKE.format, self.sources.unlike_metrics([first, *others]))
         for manifest in (
             candidate.manifests[0] for candidate in self.candidates if not candidate.is_method and self.candidates[1:]
         ):

@@ -7,6 +7,7 @@ from ...storage.manifest import Manifest
 from ...tasks.statistics.stopping import UNDECIDED
 from ..results.outcomes import StopResult
 from ..results.sources import Sources
+from ..words import counted
 
 
 def named_doubts(sources: Sources, manifests: Iterable[Manifest], unit: str | None = None) -> list[Doubt]:
@@ -22,6 +23,14 @@ def named_doubts(sources: Sources, manifests: Iterable[Manifest], unit: str | No
 def objections(sources: Sources, manifests: Iterable[Manifest], unit: str | None = None) -> list[str]:
     """Why these datasets can bear no decision. Empty if they can."""
     return [doubt.text for doubt in named_doubts(sources, manifests, unit) if doubt.spoils == Spoils.DECISIONS]
+
+
+def missing_outcomes(count: int, detail: str = "") -> str:
+    """Why a decision that the other episodes would bear is withheld."""
+    return (
+        f"{counted(count, 'episode')} failed, gave NaN or {'was' if count == 1 else 'were'} cut off, and that could "
+        f"change the answer. {detail}Mend the cause, or give such episodes a value of their own"
+    )
 
 
 def upheld(stop: StopResult, sources: Sources) -> StopResult:

@@ -1,22 +1,30 @@
 """Judges a run's results by the gates under `require`."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...storage.errors import InputError, suggest
-from ...storage.manifest import Manifest, dataset_versions, load_manifest
-from ...storage.names import belongs, members
+from ...storage.manifest import Manifest, load_manifest
+from ...storage.names import family, members
+from ...tasks.batches.segments import By
+from ...tasks.reducers import multi_episode
+from ...tasks.statistics.intervals import anytime_alpha
+from ...tasks.statistics.scale import Interval
 from ..job.metric_names import find_name, no_such_metric
-from ..job.requirements import BEHAVIOR, PREVIOUS, Bounds, Requirement, Version, split_name
-from ..results.estimates import EstimateResult, EstimatorResult
+from ..job.requirements import PREVIOUS, Requirement, Version, split_name
+from ..results.origins import environment, is_simulated
 from ..results.outcomes import GateResult
 from ..results.sources import Sources
-from ..results.summaries import Summary
-from ..words import rounded_count
+from ..results.summaries import Series, Summary
 from .candidates import Candidate
 from .comparison import Comparer, Criterion
-from .evidence import objections
+from .estimate_gates import on_estimates
+from .evidence import missing_outcomes, objections
+from .looks import FirstLooks
+from .verdicts import NUMBER_ALONE, Finding, beyond_reach
+from .versions import last_passed
+
+_ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -26,158 +34,151 @@ class Judge:
     Attributes:
         sources: Its datasets and estimates.
         summarize: Gives another version of a dataset this run's metrics.
+        splits: By estimate, its `by`.
         is_waiting: Whether some files were left for a later round, so that a result may be absent.
     """
 
     sources: Sources
     summarize: Callable[[Manifest], Summary]
+    looks: FirstLooks
+    splits: Mapping[str, Sequence[By]]
     is_waiting: bool = False
 
     def outcomes(self, gate: Requirement) -> Iterator[GateResult]:
         """One for each result that the gate names."""
         if gate.dataset is None:
-            yield from self._on_estimates(gate)
+            wanted = str(gate.estimate)
+            found = list(on_estimates(self.sources, gate, self.splits[family(split_name(wanted)[0])]))
+            is_answered = any(outcome.estimate or not outcome.passed for outcome in found)
+            yield from found if is_answered else [self._no_result(wanted, list(self.sources.estimates))]
             return
         datasets = list(self.sources.summaries)
         if not (names := [name for name in members(datasets, gate.dataset) if name != gate.gain_over]):
             yield self._no_result(gate.dataset, datasets)
         for name in names:
             if gate.gain_over is None:
-                yield self._on_metric(name, str(gate.metric), gate.bounds)
+                yield self._on_metric(name, gate)
             elif isinstance(gate.gain_over, Version):
-                yield self._over_version(name, gate.gain_over.version, str(gate.metric), gate.bounds)
+                yield self._over_version(name, gate.gain_over.version, gate)
             else:  # Between two sweeps, each member is set against the one with the same captures.
                 over = gate.gain_over + ("" if gate.gain_over in datasets else name.removeprefix(gate.dataset))
-                if over in datasets:
-                    yield _on_gain(self.sources, name, over, str(gate.metric), gate.bounds)
-                else:
-                    yield self._no_result(over, datasets)
+                yield self._on_gain(name, over, gate) if over in datasets else self._no_result(over, datasets)
 
     def _no_result(self, name: str, known: Sequence[str]) -> GateResult:
         if not self.is_waiting:
             raise InputError(f"there is no result for {name!r}. {suggest(name, known)}")
         return GateResult(check=f"{name} has a result", passed=False, found="its files may still be being written")
 
-    def _on_metric(self, name: str, metric: str, bounds: Bounds) -> GateResult:
+    def _alpha(self, question: str, manifests: Sequence[Manifest], count: int) -> float:
+        """For a later look at `count` episodes it is smaller, unless a race has already seen to that."""
+        is_allowed_for = all(each.layout.notes.get("stopped", {}).get("anytime") for each in manifests)
+        is_later = self.looks.has_grown(question, manifests)
+        return anytime_alpha(_ALPHA, count) if is_later and not is_allowed_for else _ALPHA
+
+    def _on_metric(self, name: str, gate: Requirement) -> GateResult:
         manifest, summary = self.sources.manifests[name], self.sources.summaries[name]
-        if (key := find_name(metric, summary.metrics)) is None:
-            raise no_such_metric(name, metric, summary.metrics)
-        value, check = summary.metrics[key], f"{name}: {key} is {bounds}"
-        if not isinstance(value, int | float):
-            return GateResult(check=check, passed=False, found="it is not a single number", dataset=name)
-        found, (low, high) = f"it is {value:.6g}", summary.intervals.get(key) or (None, None)
-        if low is not None and high is not None and bounds.lie_within(low, high):
-            found += f", but its interval of {low:.6g} to {high:.6g} crosses the bound"
+        if (key := find_name(str(gate.metric), summary.metrics)) is None:
+            raise no_such_metric(name, str(gate.metric), summary.metrics)
+        if not isinstance(value := summary.metrics[key], int | float):
+            passed, found = False, "it is not a single number"
+        else:  # What a callback added may rest on any episode.
+            series, how = summary.keyed.get(key) or (Series(metric=key, missing=summary.missing), "")
+            passed, found = self._on_number(manifest, series, how, value, gate)
         warnings = [doubt.text for doubt in self.sources.doubts(manifest)]
-        outcome = GateResult(
-            check=check, passed=bounds.hold(value, value), found=found, warnings=warnings, dataset=name
-        )
+        check = f"{name}: {key} is {gate.bounds}"
+        outcome = GateResult(check=check, passed=passed, found=found, warnings=warnings, dataset=name)
         return _upheld(outcome, objections(self.sources, [manifest]))
 
-    def _over_version(self, name: str, version: int | str, metric: str, bounds: Bounds) -> GateResult:
-        sources, current = self.sources, self.sources.manifests[name]
-        earlier = self._previous(current) if version == PREVIOUS else load_manifest(sources.store, name, int(version))
-        if earlier is None:
-            return GateResult(
-                check=f"{name}: the gain in {metric} over its previous version is {bounds}",
-                passed=True,
-                found="this is its first version",
-                warnings=[f"{name} has no previous version, so nothing was compared. Keep the store from run to run."],
-                dataset=name,
+    def _on_number(
+        self, manifest: Manifest, series: Series, how: str, value: float, gate: Requirement
+    ) -> tuple[bool, str]:
+        summary, bounds, shown = self.sources.summaries[manifest.name], gate.bounds, f"{value:.6g}"
+        better, by_value = summary.better(series.name), gate.judge == "value" or how in multi_episode.FACTS
+        if multi_episode.is_tail_mean(how) and better is None and bounds.at_least is None:
+            return (
+                False,
+                f"it is {shown}, but that is the lowest tail. For the highest, give the metric `better: lower`",
             )
+        alpha = _ALPHA if by_value else self._alpha(series.name, [manifest], series.count)
+        recorded = series.intervals.get(how)
+        as_summarized = Finding(Interval(value, recorded if recorded and None not in recorded else None), shown)
+        is_enough = alpha == _ALPHA and not series.missing
+        if is_enough and (verdict := as_summarized.verdict(bounds, by_value=by_value))[0]:
+            return verdict  # No episode's value need be read.
+
+        is_built_in = how in series.intervals or how in ("std", *multi_episode.FACTS)
+        statistic = multi_episode.statistic(how, better) if is_built_in else None
+        if statistic is None or (sample := self.sources.one_sample(manifest, series)) is None:
+            if series.missing:
+                return False, f"it is {shown}; but {missing_outcomes(series.missing)}"
+            return Finding(Interval(value), shown).verdict(bounds, by_value=by_value, advice=NUMBER_ALONE)
+        interval = sample.at_worst(lambda own: statistic(own, alpha))
+        advice = None if by_value else beyond_reach(sample, statistic, alpha, bounds)
+        finding = Finding(interval, shown, missing=sample.missing, is_anytime=alpha != _ALPHA)
+        return finding.verdict(bounds, by_value=by_value, advice=advice)
+
+    def _over_version(self, name: str, version: int | str, gate: Requirement) -> GateResult:
+        store, current, summary = self.sources.store, self.sources.manifests[name], self.sources.summaries[name]
+        is_previous = version == PREVIOUS
+        earlier = last_passed(store, current, summary) if is_previous else load_manifest(store, name, int(version))
+        if earlier is None or earlier.version == current.version:
+            return self._as_standard(current, gate, is_first=earlier is None)
         # As a member of the dataset, it gets the same metrics.
         earlier = replace(earlier, name=f"{name}/version={earlier.version}")
-        manifests = {name: current, earlier.name: earlier}
-        summaries = {name: sources.summaries[name], earlier.name: self.summarize(earlier)}
-        return _on_gain(Sources(sources.store, manifests, summaries), name, earlier.name, metric, bounds)
+        both = Sources(
+            store, {name: current, earlier.name: earlier}, {name: summary, earlier.name: self.summarize(earlier)}
+        )
+        outcome = replace(self, sources=both)._on_gain(name, earlier.name, gate).replace(held_to=earlier.version)
+        if not (is_simulated(current) and environment(current) != environment(earlier)):
+            return outcome
+        advice = f"To make this version the standard, run once with `gain_over: {{version: {current.version}}}`."
+        return _upheld(outcome, [f"the environment has changed since, so the gain may not be the policy's. {advice}"])
 
-    def _previous(self, current: Manifest) -> Manifest | None:
-        """A version that shares episodes with this one is the same policy, run for longer or for less long."""
-        store, own = self.sources.store, {entry.key for entry in current.entries}
-        versions = [version for version in dataset_versions(store)[current.name] if version < current.version]
-        for version in reversed(versions):
-            manifest = load_manifest(store, current.name, version)
-            if own.isdisjoint(entry.key for entry in manifest.entries):
-                return manifest
-        if len(versions) < current.version - 1:
-            raise InputError(
-                f"the previous version of {current.name} has been pruned, so there is nothing to measure a gain over. "
-                "Name the reference policy as a dataset of its own."
-            )
-        return None
+    def _as_standard(self, current: Manifest, gate: Requirement, *, is_first: bool) -> GateResult:
+        """A version that has nothing to be measured against. Later ones are held to it, so it must bear that."""
+        name = current.name
+        _mean_named(self.sources, name, str(gate.metric))
+        unmeasured = (
+            f"{name} has no earlier version that passed, so nothing was compared. Keep the store from run to run."
+        )
+        outcome = GateResult(
+            check=f"{name}: the gain in {gate.metric} over its last version that passed is {gate.bounds}",
+            passed=True,
+            found="this is its first version" if is_first else f"version {current.version} is accepted as the standard",
+            warnings=[unmeasured] if is_first else [],
+            dataset=name,
+            held_to=0 if is_first else current.version,
+        )
+        return _upheld(outcome, objections(self.sources, [current]))
 
-    def _on_estimates(self, gate: Requirement) -> Iterator[GateResult]:
-        """A gate on all segments passes only if each does, so each is judged on its own interval, not the joint one."""
-        estimates, wanted = self.sources.estimates, str(gate.estimate)
-        named = [own for own in estimates.values() if _is_named(own, wanted, each_segment=bool(gate.segments))]
-        if gate.gain_over not in (None, BEHAVIOR):
-            named = [own for own in named if own.target != gate.gain_over]
-        if not named:
-            yield self._no_result(wanted, list(estimates))
-        for own in named:
-            if gate.estimator is not None and gate.estimator not in own.estimators:
-                raise InputError(f"{own.name} has no {gate.estimator!r}. {suggest(gate.estimator, own.estimators)}")
-            used = gate.estimator or own.recommended
-            subject = used or "the estimate"
-            subject = subject if gate.gain_over is None else f"the gain over {gate.gain_over} by {subject}"
-            passed, found = _on_estimator(own, own.estimators.get(used or ""), gate)
-            check = f"{own.name}: {subject} is {gate.bounds}"
-            about = {"warnings": own.warnings, "dataset": own.dataset, "estimate": own.name}
-            yield GateResult.model_validate({"check": check, "passed": passed, "found": found} | about)
+    def _on_gain(self, name: str, over: str, gate: Requirement) -> GateResult:
+        sources, by_value = self.sources, gate.judge == "value"
+        series = [_mean_named(sources, dataset, str(gate.metric)) for dataset in (over, name)]
+        metric, manifests = series[1].name, [sources.manifests[each] for each in (over, name)]
+        check = f"{name}: the gain in {metric} over {over} is {gate.bounds}"
+        if empty := [each.name for each, own in zip(manifests, series, strict=True) if own.mean is None]:
+            return GateResult(check=check, passed=False, found=f"{empty[0]} has no mean of it", dataset=name)
+        old, new = (Candidate(each.name, {"": (each,)}) for each in manifests)
+        comparer = Comparer(sources, [old, new], Criterion(metric))
+        alpha = _ALPHA if by_value else self._alpha(metric, manifests, min(own.count for own in series))
+        gain = comparer.gain(old, new, metric, alpha)
+        shown, missing = f"{gain.value:+.6g} on {gain.means[0]:.6g}", comparer.missing(old, new)
+        finding = Finding(gain, shown, gain.means[0], missing, is_anytime=alpha != _ALPHA)
+        passed, found = finding.verdict(gate.bounds, by_value=by_value)
+        outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=name)
+        return _upheld(outcome, comparer.objections(old, new))
+
+
+def _mean_named(sources: Sources, dataset: str, metric: str) -> Series:
+    summary = sources.summaries[dataset]
+    if (name := find_name(metric, summary.series)) is None:
+        if find_name(metric, summary.metrics):
+            raise InputError(f"a gain is between two means, and {metric!r} is not a mean.")
+        raise no_such_metric(dataset, metric, summary.series)
+    return summary.series[name]
 
 
 def _upheld(outcome: GateResult, reasons: Sequence[str]) -> GateResult:
     if not (outcome.passed and reasons):
         return outcome
     return outcome.replace(passed=False, found=f"{outcome.found}; but a doubt withholds the decision: {reasons[0]}")
-
-
-def _on_gain(sources: Sources, name: str, over: str, metric: str, bounds: Bounds) -> GateResult:
-    for dataset in (over, name):
-        summary = sources.summaries[dataset]
-        if (series := find_name(metric, summary.series)) is None:
-            if find_name(metric, summary.metrics):
-                raise InputError(f"a gain is between two means, and {metric!r} is not a mean.")
-            raise no_such_metric(dataset, metric, summary.series)
-    assert series is not None
-    old, new = (Candidate(each, {"": (sources.manifests[each],)}) for each in (over, name))
-    comparer = Comparer(sources, [old, new], Criterion(series))
-    gain = comparer.gain(old, new, series, comparer.alpha)
-    passed, found, reference = False, "there are too few episodes for an interval", gain.means[0]
-    if gain.ends is not None:
-        low, high = gain.ends
-        passed = bounds.hold(low, high, reference)
-        found = f"it is {gain.value:+.6g} on {reference:.6g}, and its interval is {low:.6g} to {high:.6g}"
-        if not passed and bounds.hold(gain.value, gain.value, reference):
-            found += "; more episodes may show that it holds"
-    check = f"{name}: the gain in {series} over {over} is {bounds}"
-    outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=name)
-    return _upheld(outcome, comparer.objections(old, new))
-
-
-def _is_named(own: EstimateResult, wanted: str, *, each_segment: bool) -> bool:
-    """Whether a gate on `wanted` looks at this result. The parts in brackets may come in any order."""
-    owner, brackets = split_name(wanted)
-    if not belongs(own.owner, owner) or (each_segment and not own.segment):
-        return False
-    asked = re.split(r",\s*(?=[^,=]+=)", brackets) if brackets else []
-    if each_segment:  # Then the brackets narrow the segments down, and say which reward.
-        return set(asked) <= set(own.parts) and (own.guardrail is None or f"reward={own.guardrail}" in asked)
-    return sorted(asked) == sorted(own.parts) or brackets == ",".join(own.parts)
-
-
-def _on_estimator(own: EstimateResult, entry: EstimatorResult | None, gate: Requirement) -> tuple[bool, str]:
-    if entry is None or not entry.is_trusted:
-        return False, "the estimate is unreliable"
-    interval, reference, more = entry.interval, 0.0, None
-    if gate.gain_over is not None:
-        gain = entry.over_baseline if gate.gain_over == own.baseline else entry.over_behavior
-        if gain is None or not gain.is_trusted:
-            return False, f"the estimate of {own.baseline} is unreliable"
-        interval, reference, more = gain.interval, (entry.v_target or 0) - (gain.value or 0), gain.more_needed
-    if interval is None:
-        return False, "the estimate has no interval"
-    passed, found = gate.bounds.hold(*interval, reference), f"its interval is {interval[0]:.6g} to {interval[1]:.6g}"
-    if more and not passed:
-        found += f"; about {rounded_count(more):,} more episodes would show its sign, if it is this large"
-    return passed, found

@@ -40,6 +40,7 @@ def pivot(
     candidates = {place: _candidate(place, own, [*rows, column or ""], roles) for place, own in members.items()}
     rivals = {place: own for place, own in candidates.items() if rank_logs or is_simulated(own.manifests[0])}
     within, groups = _rival_groups(rivals) if mark_best and criterion.direction(criterion.metric) else (None, [])
+    groups = [current for group in groups if (current := [at for at in group if not _has_left(sources, rivals[at])])]
     competing = {place for group in groups for place in group}
     cells = []
     for group in [*groups, *([place] for place in candidates if place not in competing)]:
@@ -61,6 +62,10 @@ def pivot(
         at_last_checkpoint=any(len(own) > len(candidates[place].manifests) for place, own in members.items()),
         warnings=list(dict.fromkeys(warnings)),
     )
+
+
+def _has_left(sources: Sources, candidate: Candidate) -> bool:
+    return all(map(sources.has_left, candidate.manifests))
 
 
 def _cell(place: Place, candidate: Candidate, order: Standings, best: Sequence[str]) -> Cell:

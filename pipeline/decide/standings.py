@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...storage.manifest import Manifest
-from ..results.comparisons import TOO_CLOSE, ComparisonResult
+from ..results.comparisons import TOO_CLOSE, WITHHELD, ComparisonResult
 from ..results.origins import environment, is_simulated
 from ..results.sources import Sources
 from .candidates import Candidate, Roles, agent_of, contender, resolve_candidate
@@ -62,6 +62,7 @@ def standings(sources: Sources, candidates: Sequence[Candidate], criterion: Crit
         [candidate.name for candidate in (leader, *others)],
         [pair.a for pair in answer.comparisons if pair.verdict == TOO_CLOSE],
         [candidate.name for candidate in lone],
-        comparer.objections(leader, *others),
+        comparer.objections(leader, *others)
+        or [pair.sentence for pair in answer.comparisons if pair.verdict == WITHHELD],
         answer.replace(sides=sides),
     )

@@ -144,7 +144,7 @@ class Session:
         values: dict[K, T] = {}
         errors: dict[K, RollbookError] = {}
         replies: dict[K, Any] = dict.fromkeys(plans)
-        self._take_lease()
+        self.take_lease()
         while replies:
             asked: dict[K, Sequence[Work]] = {}
             for name, reply in replies.items():
@@ -157,7 +157,7 @@ class Session:
             replies = dict(zip(asked, self._stage(list(asked.values())), strict=True))
         return {name: values[name] for name in plans if name in values}, errors
 
-    def _take_lease(self) -> None:
+    def take_lease(self) -> None:
         """As soon as there is a store, keep `prune` off it, and wait for one that is under way."""
         if self._leased or not self.store.exists():
             return

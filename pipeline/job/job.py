@@ -34,6 +34,7 @@ class Job(Section):
     require: list[Requirement] = Field([], description="Exit status 3 unless all of these hold.")
     timeout: Seconds | None = Field(None, description="How long a simulator may hang before its task is ended.")
     retries: int = Field(2, ge=0, le=100, description="Further attempts at a task that fails.")
+    _file: Path | None = None
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
@@ -107,19 +108,17 @@ class Job(Section):
         """By dataset, the unit that an estimate on it names."""
         return {section.dataset: section.unit for section in self.estimates.values() if section.unit}
 
-    def repeated_looks(self) -> list[str]:
-        """A warning for each gate that may pass by chance, if it looks at a growing log each round."""
-        warnings = {}
-        for check in self.require:
-            section = self._estimate_of(check)
-            if section is None or section.intervals == "anytime" or self.origin(section.dataset).env:
-                continue
-            name = family(split_name(str(check.estimate))[0])
-            warnings[name] = (
-                f"a gate looks at estimates.{name} again and again as its log grows, and fixed intervals are for one "
-                "look: sooner or later it may pass by chance. Set `intervals: anytime` on that estimate."
-            )
-        return list(warnings.values())
+    @property
+    def gated_estimates(self) -> set[str]:
+        """The estimates whose intervals a gate judges."""
+        return {
+            family(split_name(gate.estimate)[0]) for gate in self.require if gate.estimate and gate.judge != "value"
+        }
+
+    @property
+    def file(self) -> Path | None:
+        """Where it was read from."""
+        return self._file
 
 
 def _check_gate(check: Requirement, section: EstimateSection, where: str) -> None:
@@ -144,4 +143,6 @@ def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Job, Path
     path = Path(job).expanduser()
     if (data := read_yaml(path)) is None:
         raise InputError(f"{path} is empty. `rollbook init` writes a job to start from.")
-    return validate(Job, data, str(path)), Path(os.path.abspath(path)).parent
+    checked = validate(Job, data, str(path))
+    checked._file = Path(os.path.abspath(path))
+    return checked, checked._file.parent

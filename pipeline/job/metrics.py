@@ -41,6 +41,9 @@ class MetricSection(Keyed):
     bins: Bins | None = Field(None, description="The edges between bins, for a `by` of one column of numbers.")
     unit: str | None = Field(None, description="A column, such as the user, whose episodes are not independent.")
     range: Range | None = Field(None, description="The least and greatest value that one episode can have.")
+    better: Literal["higher", "lower"] | None = Field(
+        None, description="Its direction, for `cvar`, races, comparisons and tables."
+    )
     gamma: Share = Field(single.DEFAULT_GAMMA, description="The discount of `discounted_sum`.")
     datasets: Strings | None = Field(None, description="The datasets to compute it for; all by default.")
 
@@ -63,6 +66,8 @@ class MetricSection(Keyed):
             raise ValueError("`bins` goes with a `by` of one column. Among several, write {column: NAME, bins: [...]}.")
         if "gamma" in self.model_fields_set and self.single_episode != "discounted_sum":
             raise ValueError("`gamma` has an effect only with `single_episode: discounted_sum`.")
+        if self.scope == "safety" and self.better is None and any(map(multi.is_tail_mean, self.multi_episode)):
+            raise ValueError("`cvar` is the mean of the worse tail, so say which that is: `better: lower` or `higher`.")
         return self
 
     def resolve(self, name: str, resolver: Resolver) -> Metric:
@@ -82,4 +87,5 @@ class MetricSection(Keyed):
             splits=tuple(replace(split, bins=tuple(self.bins or split.bins)) for split in resolve_by(self.by)),
             unit=self.unit,
             range=self.range,
+            better=self.better,
         )

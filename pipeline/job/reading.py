@@ -1,5 +1,6 @@
 """Reads YAML as people type it (version 1.2, so `1e-3` is a number), within stated limits."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,17 @@ def read_yaml(path: Path, constructor: type[SafeConstructor] = _Constructor) -> 
         raise InputError(f"{path}, line {line}: this is not valid YAML: {error.problem}.{hint}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{path} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
+
+
+def read_setting(path: Path, key: str | None = None) -> Any:
+    """One top-level key of a file that may be broken, or with no key all of it. None if that cannot be read."""
+    with suppress(InputError):
+        data = read_yaml(path)
+        return data if key is None else data.get(key) if isinstance(data, dict) else None
+    with suppress(OSError, StopIteration, YAMLError, ValueError), path.open("rb") as file:
+        line = next(line for line in file.read(MAX_BYTES).splitlines() if line.startswith(f"{key}:".encode()))
+        return YAML(typ="base", pure=True).load(line)[key]
+    return None
 
 
 def _check_expanded_size(data: bytes, path: Path) -> None:

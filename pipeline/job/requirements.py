@@ -37,11 +37,6 @@ class Bounds:
         is_above = self.at_least is None or low >= self.at_least.given(reference)
         return is_above and (self.at_most is None or high <= self.at_most.given(reference))
 
-    def lie_within(self, low: float, high: float) -> bool:
-        """Whether some values from `low` to `high` would pass, and some would not."""
-        is_under = self.at_least is not None and low < self.at_least.amount <= high
-        return is_under or (self.at_most is not None and low <= self.at_most.amount < high)
-
     def __str__(self) -> str:
         named = (("at least", self.at_least), ("at most", self.at_most))
         return " and ".join(f"{words} {bound}" for words, bound in named if bound is not None)
@@ -103,6 +98,9 @@ class Requirement(Section):
         "for an estimate, over its baseline or `behavior`.",
     )
     segments: Literal["all"] | None = Field(None, description="Ask it of each of the estimate's segments.")
+    judge: Literal["interval", "value"] = Field(
+        "interval", description="The whole interval must be within the bounds, or with `value` the number alone."
+    )
     at_least: BoundField | None = Field(None, description="The lowest value that passes.")
     at_most: BoundField | None = Field(None, description="The highest value that passes.")
 

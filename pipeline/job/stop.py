@@ -37,9 +37,11 @@ class StopSection(Section):
     metric: str = Field("return", description="The metric whose mean decides. Its scope may be left out.")
     until: Goal = Field(description="`best`, or {half_width: ...} for an interval of that reach on each side.")
     margin: BoundField | None = Field(None, description="A difference too small to matter: a number, or such as 2%.")
-    better: Literal["higher", "lower"] | None = Field(None, description="By default higher, but for a SAFETY metric.")
+    better: Literal["higher", "lower"] | None = Field(None, description="By default the metric's own, or else higher.")
     confidence: float = Field(0.95, ge=0.5, le=0.9999)
-    intervals: Literal["fixed", "anytime"] = Field("fixed", description="`anytime` lets `episodes` be raised later.")
+    intervals: Literal["fixed", "anytime"] = Field(
+        "fixed", description="`anytime` from the start, not only once `episodes` changes."
+    )
     confirm: Annotated[Count, Field(ge=2, le=MAX_EPISODES)] | None = Field(
         None, description="Run the winner for this many episodes on fresh seeds."
     )

@@ -13,6 +13,7 @@ from ...storage.names import members
 from ...storage.objects import Stat
 from ...storage.shard import shard_path
 from ...storage.store import Store
+from ..decide.versions import versions_in_use
 from ..results.runs import new_run_id
 from .deletions import deleted_manifests, note_dropped
 from .repairs import SetAside
@@ -24,7 +25,7 @@ def prune_store(
     """What can go, by kind. While a run is live, that is nothing: it may adopt any shard that it finds.
 
     Args:
-        keep: How many of each dataset's newest versions stay.
+        keep: How many of each dataset's newest versions stay, besides those that a gate holds it to.
         drop: Datasets to remove altogether, with their members.
         cache: Also remove all cached results.
     """
@@ -63,6 +64,7 @@ def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> tupl
                 f"Run its job first, or give it up with --drop {name}."
             )
     kept = {(name, number) for name, numbers in versions.items() if name not in dropped for number in numbers[-keep:]}
+    kept |= {(name, n) for name, n in versions_in_use(store) if name not in dropped and n in versions.get(name, ())}
     manifests = store.overlap(lambda version: load_manifest(store, *version), kept)
     needed = {entry.key for manifest in manifests for entry in manifest.entries}
     needed_paths = set(map(shard_path, needed))

@@ -12,7 +12,7 @@ from ...storage import leases
 from ...storage.errors import DamageError, InputError, suggest
 from ...storage.store import Store
 from ..engine.schedulers import slurm
-from ..results.runs import load_run, run_ids
+from ..results.runs import load_run, run_ids, unended_ids
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def run_status(store: Store, run_id: str | None = None) -> dict[str, Any]:
     live = [name for name in live if not (name in queued and queued[name].has_ended)]
     live += [name for name, run in queued.items() if name not in holders and not run.has_ended]
     recorded = set(run_ids(store))
-    known, live = recorded | holders.keys() | queued.keys(), [name for name in live if name not in recorded]
+    known, live = recorded | {*holders, *queued, *unended_ids(store)}, [name for name in live if name not in recorded]
     if not known:
         raise InputError(f"{store.location} has no runs.")
     run_id = run_id or max(live or known)
@@ -75,11 +75,13 @@ def run_status(store: Store, run_id: str | None = None) -> dict[str, Any]:
         about = {
             key: getattr(record, key) for key in ("started", "ended", "cluster", "versions", "exit_status", "result")
         }
+        about |= {"finished": record.is_finished}
         return {"run": run_id, "state": state, **about, **others}
     is_live = run_id in live
     if run_id not in holders:
         about = dict.fromkeys(("started", "host", "pid", "progress", "silent_seconds", "result"))
-        about |= {"slurm_job": queued[run_id].job, "slurm_state": queued[run_id].state}
+        if run_id in queued:
+            about |= {"slurm_job": queued[run_id].job, "slurm_state": queued[run_id].state}
         about |= {"exit_status": None if is_live else 1}
         return {"run": run_id, "state": "queued" if is_live else "lost", **about, **others}
     holder = holders[run_id]

@@ -92,8 +92,8 @@ def _uses(store: Store, versions: Mapping[str, list[int]], findings: Faults) -> 
 
 
 def _damaged_documents(store: Store) -> Iterator[dict[str, Any]]:
-    for stat in (*store.objects.list("plans"), *store.objects.list("runs"), *store.objects.list("dropped")):
-        if re.fullmatch(r"plans/\w+/\d+\.json|(runs|dropped)/\d{8}T[^/]+\.json", stat.path):
+    for stat in (stat for top in ("plans", "runs", "dropped", "looks") for stat in store.objects.list(top)):
+        if re.fullmatch(r"(plans/\w+/\d+|looks/\w+)\.json|(runs|dropped)/\d{8}T[^/]+\.(json|started)", stat.path):
             try:
                 store.get_document(stat.path)
             except DamageError:

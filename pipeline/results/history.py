@@ -1,31 +1,58 @@
-"""The runs that still speak for a store: their failures, and the results that those failures left behind."""
+"""The runs that still speak for a store: those that failed or did not finish, and the results that they left behind."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Literal
 
+from ...storage import leases
 from ...storage.manifest import Manifest
 from ...storage.names import family
+from ...storage.store import Store
 from .record import Record
-from .runs import Run, newest_runs
+from .runs import Run, load_run, run_ids, unended_ids
 from .sources import Sources
 
 
 class Failure(Record):
-    """A job's latest run, which failed. `older` has the datasets that it gave no result for."""
+    """A job's latest run, which has no whole result. `older` has the datasets that it gave none for."""
 
     run: str
-    ended: str
+    state: Literal["failed", "did not finish", "is still running"]
+    started: str
+    ended: str | None
     errors: dict[str, str]
     older: list[str]
     checks_not_run: int
 
+    @property
+    def sentence(self) -> str:
+        older = f", so these are from before it: {', '.join(self.older)}" if self.older else ""
+        return f"The latest run {self.state}{older}."
+
+
+def _all_runs(store: Store) -> Iterator[Run]:
+    """Newest first, with those that have not ended."""
+    unended = set(unended_ids(store))
+    for run_id in sorted({*run_ids(store), *unended}, reverse=True):
+        with suppress(FileNotFoundError):  # It has ended meanwhile.
+            yield load_run(store, run_id, has_ended=run_id not in unended)
+
 
 def latest_runs(sources: Sources) -> Iterator[tuple[Run, set[str]]]:
-    """Newest first, each run that was the last to ask for some datasets, with the job's names for those."""
-    stored, seen = set(map(family, sources.manifests)), set[str]()
-    for run in newest_runs(sources.store):
+    """Newest first, each job's last run, with the job's names for the datasets that no later run asked for.
+
+    A job is known by its file. One that has none is known by the stored datasets that it asks for.
+    """
+    stored, seen, files = set(map(family, sources.manifests)), set[str](), set[str | None]()
+    for run in _all_runs(sources.store):
         asked = {*(run.job or {}).get("datasets", ()), *map(family, run.result.datasets)}
-        if asked - seen:
+        if run.job is None:  # It could not be read. It stands for what its file made, or else for all.
+            made = {family(name) for name, own in sources.runs.items() if own.job_file in (run.job_file, None)}
+            asked = made or stored
+        is_replaced = run.job_file in files if run.job_file else bool(asked & stored) and asked & stored <= seen
+        if asked - seen and not is_replaced:
             yield run, asked - seen
+        files.add(run.job_file)
         seen |= asked
         if stored <= seen:
             return
@@ -36,16 +63,34 @@ def failures(sources: Sources, covered: Collection[str]) -> list[Failure]:
     found, is_whole_store = [], len(covered) == len(sources.manifests)
     for run, asked in latest_runs(sources):
         own = [name for name in covered if family(name) in asked]
-        if run.result.errors and (own or is_whole_store):
-            older = [name for name in own if name not in run.result.datasets]
-            unjudged = max(len((run.job or {}).get("require", ())) - len(run.result.require), 0)
-            found.append(
-                Failure(run=run.id, ended=run.ended, errors=run.result.errors, older=older, checks_not_run=unjudged)
+        if (run.result.errors or run.ended is None) and (own or is_whole_store):
+            failure = Failure(
+                run=run.id,
+                state=_state(run, sources.store),
+                started=run.started,
+                ended=run.ended,
+                errors=run.result.errors,
+                older=[name for name in own if name not in run.result.datasets],
+                checks_not_run=max(len((run.job or {}).get("require", ())) - len(run.result.require), 0),
             )
+            found.append(failure)
     return found
 
 
+def _state(run: Run, store: Store) -> Literal["failed", "did not finish", "is still running"]:
+    if run.ended is None and any(holder.id == run.id and holder.is_live for holder in leases.holders(store)):
+        return "is still running"
+    return "failed" if run.is_finished else "did not finish"
+
+
 def older_results(sources: Sources, manifests: Iterable[Manifest]) -> list[str]:
-    """A warning for each failed run that should have replaced some of these datasets."""
+    """A warning for each run that should have replaced some of these datasets, and for those that left their job."""
+    manifests = list(manifests)
     failed = failures(sources, [manifest.name for manifest in manifests])
-    return [f"The latest run failed, so these are from before it: {', '.join(f.older)}." for f in failed if f.older]
+    return [*(failure.sentence for failure in failed if failure.older), *left_their_job(sources, manifests)]
+
+
+def left_their_job(sources: Sources, manifests: Iterable[Manifest]) -> list[str]:
+    left = [manifest.name for manifest in manifests if sources.has_left(manifest)]
+    more = f" and {len(left) - 5:,} more" if left[5:] else ""
+    return [f"A later run of the same job no longer has {', '.join(left[:5])}{more}."] if left else []

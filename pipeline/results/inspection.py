@@ -4,8 +4,9 @@ from typing import Any
 
 from ...storage.manifest import Manifest, dataset_versions, load_manifest
 from ...storage.store import Store
+from .history import Failure, failures, left_their_job, older_results
 from .runs import RunResult, newest_runs
-from .sources import estimates_on, runs_by_dataset
+from .sources import Sources
 from .summaries import Summary
 
 
@@ -30,8 +31,15 @@ def describe_stored(location: str, name: str, version: int | None) -> tuple[dict
     return {"name": name, **_counts(manifest), "columns": layout["columns"], "spaces": layout["spaces"]}, summary
 
 
-def latest_results(location: str) -> RunResult:
-    """For each dataset's newest version, the last summary of it, with the estimates made on it."""
-    runs = runs_by_dataset(Store.at(location, must_exist=True))
-    summaries = {name: run.result.datasets[name] for name, run in runs.items()}
-    return RunResult(run="", datasets=summaries, estimates=estimates_on(runs))
+def latest_results(location: str) -> tuple[RunResult, list[Failure]]:
+    """For each dataset's newest version, its last summary and its estimates; and the runs that failed to renew them."""
+    sources = Sources.open(location)
+    warnings = left_their_job(sources, sources.manifests.values())
+    result = RunResult(run="", datasets=sources.summaries, estimates=dict(sources.estimates), warnings=warnings)
+    return result, failures(sources, sources.manifests)
+
+
+def doubts_of_age(location: str, name: str) -> list[str]:
+    """Why a dataset's newest result may be out of date."""
+    sources = Sources.open(location)
+    return older_results(sources, [sources.manifests[name]])

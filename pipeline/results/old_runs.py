@@ -80,4 +80,5 @@ def _gate(gate: Mapping[str, Any], datasets: Mapping[str, Any], details: Mapping
     owner = next((name for name in (*details, *datasets) if gate["check"].startswith(f"{name}: ")), None)
     if owner is not None and owner in details:
         return {**gate, "estimate": owner, "dataset": details[owner]["dataset"]}
-    return {**gate, "dataset": owner}
+    version = re.search(r" over (?:its previous version|.*/version=(\d+)) is ", gate["check"])
+    return {**gate, "dataset": owner, "held_to": version and int(version[1] or 0)}

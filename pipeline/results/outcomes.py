@@ -32,6 +32,7 @@ class StopResult(Record):
     Attributes:
         episodes, most: By candidate, how many it ran and how many it could have.
         withheld: Why the evidence cannot bear the outcome that the numbers gave, if it cannot.
+        could_miss: With no `range`, the share of the leader's episodes that an outcome could have and yet go unseen.
     """
 
     until: str
@@ -40,6 +41,7 @@ class StopResult(Record):
     metric: str
     better: str
     confidence: float
+    intervals: str = "fixed"
     outcome: str
     best: str | None
     episodes: dict[str, int]
@@ -48,6 +50,7 @@ class StopResult(Record):
     assumes: list[str]
     warnings: list[str]
     withheld: list[str] = []
+    could_miss: float | None = None
     confirmed: Confirmation | None = None
 
     @property
@@ -71,6 +74,7 @@ class GateResult(Record):
     Attributes:
         check, found: What was asked and what was seen, in words.
         dataset, estimate: The results that it judged, if there were any.
+        held_to: For a gain over a version, that version's number; 0 if there was none.
     """
 
     check: str
@@ -79,6 +83,7 @@ class GateResult(Record):
     warnings: list[str] = []
     dataset: str | None = None
     estimate: str | None = None
+    held_to: int | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in self if value or name == "passed"}
+        return {name: value for name, value in self if value not in (None, [])}

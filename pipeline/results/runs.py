@@ -66,16 +66,22 @@ class RunResult(Record):
 
 
 class Run(Record):
-    """`job` and `cluster` are as `describe` gives them."""
+    """`job` and `cluster` are as `describe` gives them. One that has not `ended` has an empty result."""
 
     id: str
     started: str
-    ended: str
-    versions: dict[str, str | None]
-    cluster: Any
+    ended: str | None = None
+    versions: dict[str, str | None] = {}
+    cluster: Any = None
+    job_file: str | None = None
     exit_status: int | None = None
     job: dict[str, Any] | None
     result: RunResult
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it got as far as its datasets' results, though some may have failed."""
+        return self.ended is not None and not self.result.errors.keys() & {"job", "run"}
 
 
 def now() -> str:
@@ -93,8 +99,24 @@ def new_run_id(store: Store | None = None) -> str:
     return f"{started:{_ID_TIME}}-{uuid.uuid4().hex[:6]}"
 
 
+def save_start(store: Store, run_id: str, job: BaseModel, job_file: str | None, started: str) -> None:
+    run = Run(id=run_id, started=started, job_file=job_file, job=describe(job), result=RunResult(run=run_id))
+    store.put_document(f"runs/{run_id}.started", strict_json(run))
+
+
+def forget_start(store: Store, run_id: str) -> None:
+    store.objects.delete(f"runs/{run_id}.started")
+
+
 def save_run(
-    store: Store, result: RunResult, *, job: BaseModel | None, started: str, cluster: Any, status: int
+    store: Store,
+    result: RunResult,
+    *,
+    job: BaseModel | None,
+    job_file: str | None = None,
+    started: str,
+    cluster: Any,
+    status: int,
 ) -> None:
     """`status` is the exit status that the run ends with."""
     versions = {"python": platform.python_version()} | {package: package_version(package) for package in _PACKAGES}
@@ -107,10 +129,12 @@ def save_run(
         versions=versions,
         cluster=describe(cluster),
         exit_status=status,
+        job_file=job_file,
         job=described,
         result=result.replace(errors=errors, warnings=list(map(scrub, result.warnings))),
     )
     store.put_document(f"runs/{run.id}.json", strict_json(run))
+    forget_start(store, run.id)
 
 
 def repeated_run(store: Store, job: BaseModel, result: RunResult) -> str | None:
@@ -118,9 +142,12 @@ def repeated_run(store: Store, job: BaseModel, result: RunResult) -> str | None:
     if any(counts["computed"] for counts in result.work.values()):
         return None
     described = describe(job)
+    stopped = max((run_id for run_id in unended_ids(store) if run_id != result.run), default="")
     for run_id in reversed(run_ids(store)[-_LOOK_BACK:]):
         with suppress(DamageError):
-            if (run := load_run(store, run_id)).job == described:
+            if run_id < stopped or not (run := load_run(store, run_id)).is_finished:
+                return None  # Reports would go on saying that the latest run did not finish.
+            if run.job == described:
                 return run_id if _outcome(run.result) == _outcome(result) else None
             if run.result.datasets.keys() & result.datasets.keys():
                 return None  # Reports show a dataset's last run, which is now another job's.
@@ -140,8 +167,15 @@ def run_ids(store: Store) -> list[str]:
     return [match[1] for match in matches if match]
 
 
-def load_run(store: Store, run_id: str) -> Run:
-    data = store.get_document(path := f"runs/{run_id}.json")
+def unended_ids(store: Store) -> list[str]:
+    """The runs that have started, and are still going or were stopped. Oldest first."""
+    paths = [stat.path for stat in store.objects.list("runs")]
+    matches, known = (re.fullmatch(r"runs/([^/]+)\.started", path) for path in paths), set(paths)
+    return [match[1] for match in matches if match and f"runs/{match[1]}.json" not in known]
+
+
+def load_run(store: Store, run_id: str, *, has_ended: bool = True) -> Run:
+    data = store.get_document(path := f"runs/{run_id}.{'json' if has_ended else 'started'}")
     try:
         return Run.model_validate(data | {"result": RunResult.from_json(upgraded(data["result"]))})
     except (LookupError, TypeError, ValueError) as error:

@@ -3,7 +3,7 @@
 import datetime
 import json
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -25,21 +25,26 @@ from .runs import Run, newest_runs
 from .summaries import Series, Summary
 
 MAX_GROUPS = 64
-_OF_THE_SAMPLE = ("unit", "likely_unit", "sampling_weight", "range")  # These change no episode's value.
+_OF_THE_SAMPLE = ("unit", "likely_unit", "sampling_weight", "range", "better")  # These change no episode's value.
 
 
-def runs_by_dataset(store: Store) -> dict[str, Run]:
-    """For each dataset's newest version, the last run that has a result for it. They come as the jobs list them."""
+def _runs_by_dataset(store: Store) -> tuple[dict[str, Run], list[Run]]:
+    """For each dataset's newest version, the last run that has a result for it. They come as the jobs list them.
+
+    Also all the runs back to the earliest of those.
+    """
     newest, found = {name: versions[-1] for name, versions in dataset_versions(store).items()}, dict[str, Run]()
+    read = []
     for run in newest_runs(store):
+        read.append(run)
         current = (name for name, summary in run.result.datasets.items() if summary.version == newest.get(name))
         found |= {name: run for name in current if name not in found}
         if len(found) == len(newest):
             break
-    return found
+    return found, read
 
 
-def estimates_on(runs: Mapping[str, Run]) -> dict[str, EstimateResult]:
+def _estimates_on(runs: Mapping[str, Run]) -> dict[str, EstimateResult]:
     """Those that each dataset's own run made. Where two jobs gave one name, the later has it."""
     found: dict[str, EstimateResult] = {}
     for run in {run.id: run for run in runs.values()}.values():
@@ -54,6 +59,7 @@ class Sources:
 
     Attributes:
         runs: The run that gave each summary, where that is on record.
+        newest: The store's runs since the earliest of those, newest first.
         warnings: What was noticed while reading them.
     """
 
@@ -62,6 +68,7 @@ class Sources:
     summaries: dict[str, Summary]
     estimates: Mapping[str, EstimateResult] = field(default_factory=dict)
     runs: Mapping[str, Run] = field(default_factory=dict)
+    newest: Sequence[Run] = ()
     warnings: list[str] = field(default_factory=list)
     _samples: dict[str, dict[str, Sample]] = field(default_factory=dict)
     _unit_keys: dict[tuple[str, str], Ints] = field(default_factory=dict)
@@ -70,10 +77,10 @@ class Sources:
     def open(location: str | Path) -> "Sources":
         """The newest version of each dataset, with the last results that were computed from it."""
         store = RunStore(Store.at(location, must_exist=True))
-        runs, versions = runs_by_dataset(store), dataset_versions(store)
+        (runs, newest), versions = _runs_by_dataset(store), dataset_versions(store)
         manifests = {name: load_manifest(store, name, versions[name][-1]) for name in {**runs, **versions}}
         summaries = {name: run.result.datasets[name] for name, run in runs.items()}
-        return Sources(store, manifests, summaries, estimates_on(runs), runs)
+        return Sources(store, manifests, summaries, _estimates_on(runs), runs, newest)
 
     def summary(self, manifest: Manifest) -> Summary:
         """It has no series if no run got that far."""
@@ -94,18 +101,29 @@ class Sources:
                 name = gate.estimate or ""
                 yield from [gate] if self.estimates.get(name) == run.result.estimates.get(name) else []
 
-    def left_behind(self, manifest: Manifest) -> bool:
-        """Whether its sweep has since run without it, as when its checkpoint was deleted."""
-        own = self.runs.get(manifest.name)
-        fellows = (run for name, run in self.runs.items() if family(name) == family(manifest.name))
-        return (
-            own is not None and bool(manifest.tags) and "/" in manifest.name and any(run.id > own.id for run in fellows)
-        )
+    def has_left(self, manifest: Manifest) -> bool:
+        """Whether its job has since run without it: it was taken out of the file, or its checkpoint was deleted."""
+        if (own := self.runs.get(manifest.name)) is None or (later := self._last_run_of(own, manifest)) is own:
+            return False
+        job, name = later.job or {}, family(manifest.name)
+        is_named = name in job.get("datasets", ()) or name.removesuffix(".confirm") in job.get("stop", ())
+        return not (is_named and (later.result.errors or later.result.waiting))
+
+    def _last_run_of(self, own: Run, manifest: Manifest) -> Run:
+        """The last that finished, of the same job file. Without a file, of the same sweep."""
+        if own.job_file:
+            same = (run for run in self.newest if run.job_file == own.job_file and run.is_finished)
+        elif manifest.tags and "/" in manifest.name:
+            same = (run for name, run in self.runs.items() if family(name) == family(manifest.name))
+        else:
+            return own
+        later = next(same, own)
+        return own if manifest.name in later.result.datasets else later
 
     def computed_at(self, manifest: Manifest) -> float:
         """When the dataset's result was recorded, in seconds since 1970."""
         run = self.runs.get(manifest.name)
-        return datetime.datetime.fromisoformat(run.ended).timestamp() if run else 0.0
+        return datetime.datetime.fromisoformat(run.ended).timestamp() if run and run.ended else 0.0
 
     def series(self, manifest: Manifest) -> dict[str, Series]:
         """By name. A metric's groups and labels each take a value for every episode, so too many are left out."""
@@ -124,6 +142,11 @@ class Sources:
                 del found[name]
             self._samples[manifest.name] = found
         return self._samples[manifest.name]
+
+    def one_sample(self, manifest: Manifest, series: Series) -> Sample | None:
+        """Without reading any other. None if it lacks one finite number an episode."""
+        sample = self._load(manifest, [series]).get(series.name)
+        return None if sample is None or np.isinf(sample.values).any() else sample
 
     def _load(self, manifest: Manifest, series: Iterable[Series]) -> dict[str, Sample]:
         check_shards(self.store, manifest.entries)
@@ -152,6 +175,12 @@ class Sources:
         if not 0 <= number < manifest.episodes:
             raise InputError(f"{manifest.name} has episodes 0 to {manifest.episodes - 1:,}, and no episode {number}.")
         return read_episode(manifest.parts(self.store), number, columns)
+
+    @property
+    def directions(self) -> dict[str, str]:
+        """By series, the `better` that its metric declares."""
+        found = ((name, own.better(name)) for own in self.summaries.values() for name in own.series)
+        return {name: better for name, better in found if better}
 
     def shared_metrics(self, manifests: Iterable[Manifest]) -> list[str]:
         first, *others = map(self.samples, manifests)

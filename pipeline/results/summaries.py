@@ -21,6 +21,7 @@ class Series(Record):
         stderr: Of the mean.
         steps: How many steps had a value, where some had none.
         nans: How many NaN values were met.
+        missing: How many episodes of the whole metric failed, were cut off or gave NaN, and so have no value.
     """
 
     metric: str
@@ -32,6 +33,7 @@ class Series(Record):
     stderr: Any = None
     steps: int | None = None
     nans: int = 0
+    missing: int = 0
 
     @property
     def name(self) -> str:
@@ -95,7 +97,18 @@ class Summary(Record):
     @property
     def definitions(self) -> Mapping[str, Any]:
         """What each metric is computed from, and how."""
-        return dict((self.episode_values or {}).get("metrics", {}))
+        definitions: Mapping[str, Any] = (self.episode_values or {}).get("metrics", {})
+        return definitions
+
+    @property
+    def missing(self) -> int:
+        """The most outcomes that any of its metrics lacks."""
+        return max((series.missing for series in self.series.values()), default=0)
+
+    def better(self, series: str) -> str | None:
+        """The direction that its metric declares. A label's share has none."""
+        own = self.series.get(series)
+        return self.definitions.get(own.metric, {}).get("better") if own and own.label is None else None
 
     def to_json(self) -> dict[str, Any]:
         series = self.series.values()
@@ -108,6 +121,7 @@ class Summary(Record):
         where_any = {
             "value_counts": {each.name: each.steps for each in series if each.steps is not None},
             "nan_counts": {each.name: each.nans for each in series if each.nans},
+            "missing_counts": {each.metric: each.missing for each in series if each.missing},
             "groups": {metric: {"by": by, "values": self._group_names(metric)} for metric, by in self.groups.items()},
         }
         data |= {name: values for name, values in where_any.items() if values}
@@ -139,6 +153,7 @@ class Summary(Record):
                 stderr=data["stderr"].get(keys.get("mean")),
                 steps=data.get("value_counts", {}).get(name),
                 nans=data.get("nan_counts", {}).get(name, 0),
+                missing=data.get("missing_counts", {}).get(metric, 0),
             )
         return Summary(
             **{name: data[name] for name in (*_SIZES, *_OPTIONAL, "doubts") if name in data},

@@ -13,18 +13,21 @@ from ...storage.store import Store
 from ...tasks.policies.policy import PolicySpec
 from ..decide.evidence import upheld
 from ..decide.gates import Judge
+from ..decide.looks import FirstLooks
 from ..engine.graph import Plan
 from ..engine.session import Options, Session
 from ..job.datasets import DatasetSection
-from ..job.job import Job
+from ..job.job import Job, load_job
+from ..job.segments import resolve_by
 from ..maintenance.repairs import Repairs
 from ..results.outcomes import GateResult, StopResult
-from ..results.runs import RunResult, repeated_run, save_run
+from ..results.runs import RunResult
 from ..results.sources import Sources
 from ..stages.estimates import Estimate
 from ..stages.metrics import Metrics
 from ..stages.stored import Stored
 from ..stages.subsets import produce_subsets
+from .records import record_end, record_refusal, record_start
 from .studies import metric_refusals, recorded_stops, studies_for
 
 if TYPE_CHECKING:
@@ -84,6 +87,16 @@ def open_session(job: Job, folder: Path, options: Options, store: str | Path | N
     session = Session(opened, folder, options)
     session.needs = replace(session.needs, timeout=None if options.reprocess else job.timeout, retries=job.retries)
     return session
+
+
+def open_run(job: Any, options: Options, store: str | Path | None = None) -> tuple[Job, Session]:
+    """Reads a job file or mapping in order to run it. If it is refused, its store remembers that."""
+    try:
+        checked, folder = load_job(job)
+        return checked, open_session(checked, folder, options, store)
+    except InputError as error:
+        record_refusal(job, store, error, options.run_id)
+        raise
 
 
 def producers_for(job: Job, session: Session) -> dict[str, Producer]:
@@ -147,13 +160,14 @@ def _are_settled(policies: Iterable[PolicySpec], session: Session) -> bool:
 
 def run_job(job: Job, session: Session) -> RunResult:
     """Run all that can be run. A failure is raised at the end, with the rest as its `result`."""
+    record_start(job, session)
     try:
         return _run_job(job, session)
     except RollbookError as error:
         if error.result is None:  # Refused before any work. A report must not pass older results off as current.
             refused = RunResult(run=session.run_id, errors={"job": str(error)})
             with suppress(RunError):
-                _record(job, session, refused, error.exit_status)
+                record_end(job, session, refused, error.exit_status)
         raise
 
 
@@ -167,11 +181,18 @@ def _run_job(job: Job, session: Session) -> RunResult:
     subsets, failures = produce_subsets(job.datasets, manifests, session)
     manifests, errors = manifests | subsets, errors | failures
 
+    looks = FirstLooks(session.store, recipes)
+    for name in job.gated_estimates & estimates.keys():
+        own = [manifests[dataset] for dataset in members(manifests, estimates[name].section.dataset)]
+        # Each is asked, since asking records the look.
+        if [each for each in own if looks.has_grown(f"estimates.{name}", [each])]:
+            estimates[name].section = estimates[name].section.model_copy(update={"intervals": "anytime"})
     sources, failures = _measure(manifests, recipes, estimates, metrics, session, is_whole=not errors)
     errors |= failures
     stops = {name: upheld(stop, sources) for name, stop in made.stops.items()} if job.stop else None
     gates: list[GateResult] = []
-    judge = Judge(sources, lambda manifest: session.finish(metrics.summarize(manifest)), bool(session.waiting))
+    splits = {name: resolve_by(section.by) for name, section in job.estimates.items()}
+    judge = Judge(sources, lambda own: session.finish(metrics.summarize(own)), looks, splits, bool(session.waiting))
     for number, gate in enumerate(() if errors else job.require):
         try:
             gates += judge.outcomes(gate)
@@ -188,7 +209,7 @@ def _run_job(job: Job, session: Session) -> RunResult:
     )
     try:
         status = _combined(errors, None).exit_status if errors else 0 if result.passed else 3
-        result = result.replace(run=_record(job, session, result, status))
+        result = result.replace(run=record_end(job, session, result, status))
     except RunError as error:  # A full disk must not hide the result, or an earlier failure.
         errors["record"] = error
     if errors:
@@ -237,17 +258,6 @@ def _how_it_went(session: Session) -> dict[str, Any]:
     return {"work": session.work(), "retries": retries, "warnings": session.warnings, "waiting": session.waiting}
 
 
-def _record(job: Job, session: Session, result: RunResult, status: int) -> str:
-    """Gives the id of the run whose record has this result."""
-    store = session.store
-    if store.exists():
-        if not session.options.record_repeats and (earlier := repeated_run(store, job, result)):
-            return earlier
-        cluster = session.started and session.started.describe()
-        save_run(store, result, job=job, started=session.started_at, cluster=cluster, status=status)
-    return result.run
-
-
 def _check(
     producers: Mapping[str, Producer], estimates: Mapping[str, Estimate], session: Session
 ) -> dict[str, RollbookError]:
@@ -270,8 +280,9 @@ def _produce(job: Job, estimates: Mapping[str, Estimate], metrics: Metrics, sess
     sound = {name: producer for name, producer in producers.items() if name not in errors}
     if refused := metric_refusals(job, studies, sound, metrics, session):
         raise _combined(refused, None)
-    if sound:
+    if sound and not session.store.exists():
         session.store.create()
+        record_start(job, session)
     repairs = Repairs(session.store)
     made = _Made(recipes={name: producer.recipe for name, producer in producers.items()})
     studied = {simulation.name for study in studies for simulation in study.candidates.values()}

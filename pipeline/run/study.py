@@ -4,24 +4,26 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.keys import content_key
 from ...storage.manifest import Manifest
 from ...storage.names import belongs, family
-from ...storage.notes import Notes, StopNote, doubts_in, noted
+from ...storage.notes import Notes
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.statistics import stopping
 from ...tasks.statistics.looks import Looks
 from ...tasks.statistics.sample import Sample
+from ..decide.evidence import missing_outcomes
+from ..decide.looks import FirstLooks, policy_key
 from ..engine.graph import Plan
 from ..engine.session import Session
-from ..job.metric_names import find_name, no_such_metric, scope_of, without_scope
+from ..job.metric_names import find_name, no_such_metric, scope_of
 from ..job.stop import StopSection, confirmation_name
 from ..results.outcomes import Confirmation, Look, StoppedCandidate, StopResult
 from ..stages.metric_check import check_stop_metric
 from ..stages.metrics import Metrics
 from ..stages.rollouts import Simulation
+from ..words import as_sentence
 
 Drive: TypeAlias = Callable[[Mapping[str, Plan[Any]]], tuple[dict[str, Any], dict[str, RollbookError]]]
 
@@ -50,7 +52,8 @@ class Study:
         self.candidates = dict(self._find_candidates(producers))
         self._metric = section.metric
         self._looks: dict[str, list[Look]] = {}
-        self._samples: dict[str, Sample] = {}
+        self._better: str | None = section.better
+        self._is_anytime = section.intervals == "anytime"
         for candidate, simulation in self.candidates.items():
             simulation.begin_with(Looks(self.most(candidate)).counts[0])
 
@@ -82,7 +85,9 @@ class Study:
             name = yield from check_stop_metric(self.section.metric, simulation, self._metrics)
             if self._metrics.has_units(simulation.name):
                 raise InputError(f"stopping early needs independent episodes, and {simulation.name} has a `unit`.")
-            if scope_of(name) == "SAFETY" and self.section.half_width is None and self.section.better is None:
+            declared = (metric for metric in self._metrics.named_by_job(simulation.name) if metric.name == name)
+            self._better = self._better or next(filter(None, (metric.better for metric in declared)), None)
+            if scope_of(name) == "SAFETY" and self.section.half_width is None and self._better is None:
                 raise InputError(f"say whether more or less of {name} is better, with `better: higher` or `lower`.")
 
     def run(self, drive: Drive, sound: Container[str]) -> Finished:
@@ -93,7 +98,6 @@ class Study:
             samples, failures = drive({name: self._sample_up_to(name, count) for name, count in wanted.items()})
             errors |= failures
             rule.look(samples)
-            self._samples |= samples
             for name, own in samples.items():
                 mean = rule.mean(name, own)
                 self._looks.setdefault(name, []).append(
@@ -116,9 +120,12 @@ class Study:
         section, alpha = self.section, 1 - self.section.confidence
         if section.half_width is not None:
             return stopping.Precision({name: self.most(name) for name in runners}, section.half_width, alpha=alpha)
-        looks = Looks(min(map(self.most, runners[:1]), default=0), section.intervals == "anytime")
+        most = min(map(self.most, runners[:1]), default=0)
+        question = [section.metric, {name: policy_key(self.candidates[name].recipe) for name in runners}]
+        self._is_anytime |= FirstLooks(self._session.store).is_later(question, [most])
+        looks = Looks(most, self._is_anytime)
         margin = None if section.margin_bound is None else section.margin_bound.given
-        return stopping.Race(runners, looks, alpha=alpha, lower_is_better=section.better == "lower", margin=margin)
+        return stopping.Race(runners, looks, alpha=alpha, lower_is_better=self._better == "lower", margin=margin)
 
     def _sample_up_to(self, candidate: str, count: int) -> Plan[Sample]:
         drafts = yield from self.candidates[candidate].draft(count)
@@ -137,49 +144,33 @@ class Study:
 
     def _notes(self, candidate: str) -> Notes:
         """What the dataset remembers of the study."""
-        simulation, anytime, most = (
-            self.candidates[candidate],
-            self.section.intervals == "anytime",
-            self.most(candidate),
-        )
         if self.section.half_width is not None:
             return {"stopped": {"until": "half_width"}}
-        earlier = next((manifest.layout.notes.get("stopped", {}) for manifest in simulation.previous()), StopNote())
-        exhausted = set(earlier.get("exhausted", ()))
-        ran_out = earlier.get("until") == "best" and earlier["episodes"] == earlier["most"]
-        if ran_out and earlier["most"] < most and not (anytime and earlier["anytime"]):
-            exhausted.add(earlier["most"])
-        note = StopNote(
-            until="best", episodes=simulation.count, most=most, anytime=anytime, exhausted=sorted(exhausted)
-        )
-        if not (limits := [limit for limit in sorted(exhausted) if limit < most]):
-            return {"stopped": note}
-        chance = min((len(limits) + 1) * (1 - self.section.confidence), 1)
-        text = (
-            f"`episodes` was raised after a race had used all {limits[-1]:,}. Each limit is a new try, so the "
-            f"chance of a false winner is up to {chance:.0%}. For a clean answer, give the datasets a new `seed`. "
-            "With `intervals: anytime` from the start, the limit can be raised freely."
-        )
-        return noted([Doubt("limit raised", text, Spoils.NOTHING)]) | {"stopped": note}
+        count, most = self.candidates[candidate].count, self.most(candidate)
+        return {"stopped": {"until": "best", "episodes": count, "most": most, "anytime": self._is_anytime}}
 
     def _result(self, rule: stopping.Rule, published: list[str]) -> StopResult:
-        section, samples = self.section, self._samples.values()
-        is_bounded = all(own.is_rate or own.scale.declared for own in samples)
-        raised = (doubt.text for name in published for doubt in doubts_in(self.candidates[name].notes))
+        section = self.section
+        missing = sum(rule.samples[name].missing for name in set(rule.hangs_on_missing))
+        withheld = [as_sentence(missing_outcomes(missing))] if missing and rule.outcome == stopping.UNDECIDED else []
+        best = rule.leader if rule.leader in published and not withheld else None
         return StopResult(
             until="best" if section.half_width is None else "half_width",
             half_width=section.half_width,
             margin=section.margin,
             metric=self._metric,
-            better=section.better or "higher",
+            better=self._better or "higher",
             confidence=section.confidence,
+            intervals="anytime" if self._is_anytime else "fixed",
             outcome=rule.outcome,
-            best=rule.leader if rule.leader in published else None,
+            best=best,
             episodes={name: rule.episodes.get(name, 0) for name in self.candidates},
             most={name: self.most(name) for name in self.candidates},
             candidates={name: self._candidate(rule, name) for name in self.candidates},
-            assumes=[] if is_bounded else ["no_unseen_tail"],
-            warnings=[*dict.fromkeys(raised), *self._gaps(rule.leader)],
+            assumes=[] if rule.is_bounded else ["no_unseen_tail"],
+            could_miss=min(3 / rule.episodes[best], 1) if best and not rule.is_bounded else None,
+            warnings=[],
+            withheld=withheld,
         )
 
     def _candidate(self, rule: stopping.Rule, name: str) -> StoppedCandidate:
@@ -191,15 +182,6 @@ class Study:
             interval=looks[-1].interval if looks else None,
             looks=looks,
         )
-
-    def _gaps(self, leader: str | None) -> list[str]:
-        """A warning if the leader may owe its place to the episodes that have no value, as failed ones do not."""
-        if leader is None or not (absent := len(own := self._samples[leader]) - len(own.present)):
-            return []
-        return [
-            f"{absent:,} of the {len(own):,} episodes of {leader} have no value of "
-            f"{without_scope(self._metric)}. Its mean leaves them out, and it may lead only for that reason."
-        ]
 
     def _confirm(self, best: str, finished: Finished) -> Plan[list[Manifest]]:
         """The winner was picked partly for its luck, so only other episodes can tell its mean."""

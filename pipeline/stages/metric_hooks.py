@@ -29,7 +29,7 @@ _RLLIB_NAMES = {
     "episode_reward_min": "PERFORMANCE/return_min",
     "episode_reward_max": "PERFORMANCE/return_max",
 }
-_RESERVED = ("headline", "groups", "value_counts", "nan_counts", "episode_values", "added", "acting")
+_RESERVED = ("headline", "groups", "value_counts", "nan_counts", "missing_counts", "episode_values", "added", "acting")
 
 
 def with_reported(summary: Summary, selection: Selection, recipe: "Recipe | None", session: Session) -> Plan[Summary]:

@@ -19,7 +19,7 @@ from ...tasks.reducers.presets import PRESETS
 from ...tasks.reducers.selection import Selection, with_standard
 from ...tasks.reducers.series import paid_in
 from ...tasks.reducers.single_episode import SUMS
-from ...tasks.reducers.stored import has_starts, locator, values_key
+from ...tasks.reducers.stored import has_starts, locator, values_key, waiting_and_unstored
 from ...tasks.reducers.summary import summarize
 from ...tasks.statistics.looks import allowing_for_looks
 from ...tasks.statistics.sample import Sample
@@ -122,7 +122,8 @@ class Metrics:
         self._for_samples |= zip((work.key for work in new), found, strict=True)
         parts = [self._for_samples[work.key] for work in works]
         starts = np.concatenate([part["seed"] for part in parts]) if columns else None
-        return Sample(np.concatenate([part["values"] for part in parts]), metric.scale(paid_in(parts)), starts=starts)
+        values, lost = (np.concatenate([part[key] for part in parts]) for key in ("values", "lost"))
+        return Sample(values, metric.scale(paid_in(parts)), starts=starts, lost=lost)
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[Summary]:
         """With no `recipe`, no environment is made."""
@@ -136,7 +137,7 @@ class Metrics:
         stored = Work(key, partial(_summarize, metrics, shards, alpha), tuple(shards), cache=session.store)
         found, repeats = yield [stored, doubts_work(manifest, session.store)]
 
-        series = {each.name: each for each in map(Series.model_validate, strict_json(found["series"]))}
+        series = _series(found["series"], manifest)
         doubts = [*dataset_doubts(manifest, repeats), *selection.doubts, *_value_doubts(found, series, selection)]
         for doubt in doubts[len(manifest.layout.doubts) :]:
             session.warn(f"{manifest.name}: {doubt.text}")
@@ -168,11 +169,19 @@ def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str],
     batch = part.read([*columns, "env_episode"])
     if "env_episode" in batch and len(np.unique(batch["env_episode"])) < len(batch):
         raise InputError("this agent leaves and comes back, so its episodes are not independent, as `stop` needs.")
-    return {"values": values, "paid": found.get("paid")} | {name: batch[name] for name in columns}
+    lost = found["lost"] | found["unfinished"]
+    return {"values": values, "lost": lost, "paid": found.get("paid")} | {name: batch[name] for name in columns}
 
 
 def _summarize(metrics: Sequence[Metric], shards: Sequence[Work], alpha: float, *_: None) -> dict[str, Any]:
     return summarize(metrics, (work.fetch()[0] for work in shards), alpha)
+
+
+def _series(found: Any, manifest: Manifest) -> dict[str, Series]:
+    """By name. An episode that only waits for its reward is not missing, and one that the import left out is."""
+    waiting, unstored = waiting_and_unstored(manifest)
+    series = map(Series.model_validate, strict_json(found))
+    return {each.name: each.replace(missing=max(each.missing - waiting, 0) + unstored) for each in series}
 
 
 def _groups(metrics: Sequence[Metric]) -> Iterator[tuple[str, str | list[str]]]:
@@ -195,7 +204,7 @@ def _value_doubts(found: Mapping[str, Any], series: Mapping[str, Series], select
         by_source.setdefault((" and ".join(metric.of), each.nans), []).append(shown)
     for (source, count), names in by_source.items():  # One for each column, however many metrics use it.
         text = f"{source} gave {counted(count, 'NaN value')}, left out of {', '.join(names)}."
-        yield Doubt("nan values", text, Spoils.NOTHING)
+        yield Doubt("nan values", text, Spoils.CLOSE_DECISIONS)
     for warning in found["clustering"]:
         yield Doubt("clustered", f"{warning[:-1]} on a metric or an estimate.", Spoils.DECISIONS)
     returns = series.get(RETURN.name)

@@ -96,6 +96,7 @@ class _Usable:
 
     Attributes:
         sizes, nans, gaps: [episode] rows kept, rows with a NaN, and steps with no value.
+        counted: [episode] false for those that are left out as unfinished.
     """
 
     name: str
@@ -104,6 +105,7 @@ class _Usable:
     sizes: Ints
     nans: Ints
     gaps: Ints
+    counted: Bools
 
     @staticmethod
     def of(batch: Batch, name: str, within: Bools | None = None) -> "_Usable":
@@ -124,7 +126,7 @@ class _Usable:
             kept = kept if within is None else kept & within
             sizes = np.bincount(owner[kept], minlength=len(batch))
         segments = Segments(values[kept], sizes[sizes > 0], lambda: _times(batch, name)[kept])
-        return _Usable(name, segments, batch.labels.get(name), sizes, nans, gaps)
+        return _Usable(name, segments, batch.labels.get(name), sizes, nans, gaps, counted)
 
     def decoded(self, values: Array) -> Array:
         return values if self.labels is None else np.array(self.labels, np.dtypes.StringDType())[values]
@@ -153,19 +155,26 @@ class _Usable:
 
 def _episode_values(values: Array, present: Bools, sources: Sequence[_Usable]) -> EpisodeValues:
     nan = sum(int(source.nans.sum()) for source in sources)
+    lost = ~present & np.any([(s.nans > 0) | ((s.gaps > 0) & (s.name == "reward")) for s in sources], axis=0)
     if values.dtype.kind != "T":
         values = values.astype(np.float64, copy=False)
         if (is_nan := nan_rows(values)) is not None:
+            lost |= is_nan & present
             nan, present = nan + int((is_nan & present).sum()), present & ~is_nan
         values[~present] = np.nan
     rows, gaps = max(int(s.sizes[present].sum()) for s in sources), max(int(s.gaps.sum()) for s in sources)
-    return {"values": values, "present": present, "nan": nan, "rows": rows, "gaps": gaps}
+    unfinished = ~present & ~sources[0].counted
+    return EpisodeValues(
+        values=values, present=present, lost=lost, unfinished=unfinished, nan=nan, rows=rows, gaps=gaps
+    )
 
 
 def _combined(parts: Sequence[EpisodeValues], how: str) -> EpisodeValues:
     present = np.logical_and.reduce([part["present"] for part in parts])
     values = np.where(present, COMBINE[how](np.array([part["values"] != 0 for part in parts])), np.nan)
-    return {"values": values, "present": present, "nan": sum(part["nan"] for part in parts), "rows": 0, "gaps": 0}
+    lost, nan = np.logical_or.reduce([part["lost"] for part in parts]), sum(part["nan"] for part in parts)
+    unfinished = parts[0]["unfinished"]
+    return EpisodeValues(values=values, present=present, lost=lost, unfinished=unfinished, nan=nan, rows=0, gaps=0)
 
 
 def _by_function(batch: Batch, metric: Metric, code: Code) -> EpisodeValues:

@@ -30,6 +30,7 @@ class Metric:
         likely_unit: A column that may be such a one, to be checked: its name in messages, and as stored.
         sampling_weight: The column that says how many episodes each stands for.
         range: The least and greatest value that an episode can have.
+        better: "higher" or "lower", where that is known.
         possible, max_steps: What the dataset's columns and time limit imply: see `bounded`.
     """
 
@@ -45,6 +46,7 @@ class Metric:
     likely_unit: tuple[str, str] | None = None
     sampling_weight: str | None = None
     range: Pair | None = None
+    better: str | None = None
     possible: Pair = UNBOUNDED
     max_steps: int | None = None
 
@@ -107,7 +109,7 @@ class Metric:
 
 
 LOST = "lost function"
-_OPTIONAL = ("combine", "by", "unit", "likely_unit", "sampling_weight", "range")
+_OPTIONAL = ("combine", "by", "unit", "likely_unit", "sampling_weight", "range", "better")
 
 
 def columns_in(definition: Mapping[str, Any]) -> list[str]:
@@ -133,12 +135,14 @@ ENDINGS = (
     Metric("STATISTIC/truncation_rate", ("truncated", "terminated"), "last", ("mean",), combine="first_only"),
 )
 STANDARD = (RETURN, LENGTH, *ENDINGS)
-
+SUCCESS, SUCCESS_ONCE = "PERFORMANCE/success", "PERFORMANCE/success_once"
+_SUCCESS_FLAGS = ("info.is_success", "info.success")
 
 # These appear where a dataset has their column. A job's, a preset's or a reporter's metric of the same name wins.
 WHERE_POSSIBLE = (
     Metric("PERFORMANCE/raw_return", ("raw_reward",), "sum"),
-    Metric("PERFORMANCE/success", ("info.is_success",), "last", ("mean",)),
+    *(Metric(SUCCESS, (flag,), "last", ("mean",)) for flag in _SUCCESS_FLAGS),
+    *(Metric(SUCCESS_ONCE, (flag,), "any", ("mean",)) for flag in _SUCCESS_FLAGS),
     Metric("STATISTIC/error_rate", (FAILED,), "last", ("mean",)),
 )
 
@@ -149,6 +153,8 @@ class EpisodeValues(TypedDict):
     Attributes:
         values: [episode, ...] float64, NaN where not `present`; or text.
         present: [episode] false if the episode is unfinished, or has no value.
+        lost: [episode] true if it finished, and a NaN or an unknown reward left it without a value.
+        unfinished: [episode] true if it has no value because it failed, was cut off or is still waiting.
         nan: NaN values that were met.
         rows, gaps: How many values were used, and how many steps of finished episodes had none.
         group, grouped: [episode] the value of `by`, and whether there is one.
@@ -159,6 +165,8 @@ class EpisodeValues(TypedDict):
 
     values: Array
     present: Bools
+    lost: Bools
+    unfinished: Bools
     nan: int
     rows: int
     gaps: int

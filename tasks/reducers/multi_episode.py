@@ -8,8 +8,10 @@ import numpy as np
 
 from ...storage.batch import Array, Floats
 from ...storage.errors import suggest
-from ..statistics import quantiles
+from ..statistics import quantiles, tails
 from ..statistics.moments import Moments
+from ..statistics.sample import Sample
+from ..statistics.scale import Interval
 from .single_episode import nan_rows, share_in
 
 DEFAULT = ("mean", "std", "min", "max")
@@ -48,13 +50,41 @@ _FROM_VALUES: dict[str, FromValues] = {
 NAMES = (*FROM_MOMENTS, *_FROM_VALUES, "p90", "cvar10")
 
 
-def from_values(name: str) -> FromValues | None:
-    """The built-in of this name, if it is one that needs every episode's value."""
+def from_values(name: str, better: str | None = None) -> FromValues | None:
+    """The built-in of this name, if it is one that needs every episode's value. `cvar` takes the worse tail."""
     if (share := share_in(name, "p")) is not None:
         return partial(quantiles.quantile, share=share)
     if tail := share_in(name, "cvar"):
-        return partial(quantiles.lower_tail_mean, share=tail)
+        return partial(quantiles.upper_tail_mean if better == "lower" else quantiles.lower_tail_mean, share=tail)
     return _FROM_VALUES.get(name)
+
+
+def is_tail_mean(name: object) -> bool:
+    return isinstance(name, str) and bool(share_in(name, "cvar"))
+
+
+# From a sample, and the chance that its interval may miss.
+Statistic: TypeAlias = Callable[[Sample, float], Interval]
+
+# These describe the sample itself, and so have no interval.
+FACTS = ("min", "max", "sum", "count")
+_STATISTICS: dict[str, Statistic] = {
+    "mean": Sample.mean,
+    "std": tails.spread,
+    "median": partial(tails.quantile, share=0.5),
+    "iqm": tails.interquartile_mean,
+}
+
+
+def statistic(name: str, better: str | None = None) -> Statistic | None:
+    """The built-in of this name with its interval, if it gives one number."""
+    if name in FACTS:
+        return lambda sample, _: Interval(float(FROM_MOMENTS[name](Moments.of(sample.present, sample.present_weights))))
+    if (share := share_in(name, "p")) is not None:
+        return partial(tails.quantile, share=share)
+    if tail := share_in(name, "cvar"):
+        return partial(tails.tail_mean, share=tail, highest=better == "lower")
+    return _STATISTICS.get(name)
 
 
 # Functions that do to single numbers just what a built-in does.

@@ -18,7 +18,7 @@ from ..batches.columns import (
     stored_column,
 )
 from ..batches.segments import By
-from .metric import RETURN, STANDARD, WHERE_POSSIBLE, Metric
+from .metric import RETURN, STANDARD, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
 from .presets import PRESETS
 from .single_episode import FOR_TEXT
 
@@ -77,7 +77,10 @@ class Selection:
         chosen.metrics |= own
         for metric in WHERE_POSSIBLE:
             stored = chosen._columns.get(metric.of[0])
-            if stored is not None and not (stored.is_text or stored.shape):
+            is_redundant = (
+                metric.name == SUCCESS_ONCE and manifest.steps == manifest.episodes and "env" not in manifest.recipe
+            )
+            if stored is not None and not (stored.is_text or stored.shape or is_redundant):
                 chosen.metrics.setdefault(metric.name, metric)
         named = next((metric.unit for metric in own.values() if metric.unit), None)
         chosen._apply_design(named or (unit and find_column(chosen._layout, unit, "unit", features=True)))
@@ -208,4 +211,5 @@ def with_standard(metric: Metric, where: str) -> Metric:
             "and this one is something else. Give it another name or scope."
         )
     aggregators = tuple(dict.fromkeys(standard.multi_episode + metric.multi_episode))
-    return replace(standard, multi_episode=aggregators, splits=metric.splits, unit=metric.unit, range=metric.range)
+    given = {key: getattr(metric, key) for key in ("unit", "range", "better")}
+    return replace(standard, multi_episode=aggregators, splits=metric.splits, **given)

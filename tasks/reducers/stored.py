@@ -51,19 +51,36 @@ def load_samples(
     shards: dict[str, list[EpisodeValues]] = {metric.name: [] for metric in metrics}
     for part in (parts := manifest.parts(store)):
         try:
-            values = cache.load(store, values_key(part, located))
+            values = {
+                name: _with_losses(own, part) for name, own in cache.load(store, values_key(part, located)).items()
+            }
         except KeyError:
             values = reduce_shard(part, [metric for metric in metrics if metric.single_episode != LOST])
         shards = {name: found for name, found in shards.items() if name in values}
         for name, found in shards.items():
             found.append(values[name])
     starts = np.concatenate([part.read(["seed"])["seed"] for part in parts]) if has_starts(manifest) else None
+    waiting, unstored = waiting_and_unstored(manifest)
     return {
-        name: replace(sample, starts=starts, stopped=manifest.layout.notes.get("stopped"))
+        name: replace(sample, starts=starts, stopped=manifest.layout.notes.get("stopped"), unstored=unstored)
         for metric in metrics
         if shards.get(metric.name)
-        for name, sample in samples_of(metric, joined(shards[metric.name]), wanted and wanted[metric.name])
+        for name, sample in samples_of(metric, joined(shards[metric.name]), wanted and wanted[metric.name], waiting)
     }
+
+
+def waiting_and_unstored(manifest: Manifest) -> tuple[int, int]:
+    """How many of a log's unfinished episodes only wait for a late reward, and how many its import left out."""
+    told = manifest.layout.notes.get("import", {})
+    return told.get("waiting", 0), told.get("skipped", 0)
+
+
+def _with_losses(found: Any, part: Part) -> EpisodeValues:
+    """Values that an earlier release kept do not say why an episode has none."""
+    if "lost" not in found:
+        unfinished = ~found["present"] & ~part.read(["terminated", "truncated"]).finished
+        found |= {"unfinished": unfinished, "lost": ~found["present"] & ~unfinished & (found["nan"] > 0)}
+    return found  # type: ignore[no-any-return]
 
 
 def joined(shards: Sequence[EpisodeValues]) -> EpisodeValues:
@@ -80,6 +97,8 @@ def joined(shards: Sequence[EpisodeValues]) -> EpisodeValues:
     whole: EpisodeValues = {
         "values": np.concatenate(values),
         "present": np.concatenate([shard["present"] for shard in shards]),
+        "lost": np.concatenate([shard["lost"] for shard in shards]),
+        "unfinished": np.concatenate([shard["unfinished"] for shard in shards]),
         "nan": sum(shard["nan"] for shard in shards),
         "rows": sum(shard["rows"] for shard in shards),
         "gaps": sum(shard["gaps"] for shard in shards),
@@ -93,16 +112,22 @@ def joined(shards: Sequence[EpisodeValues]) -> EpisodeValues:
 
 
 def samples_of(
-    metric: Metric, found: EpisodeValues, wanted: Container[str] | None = None
+    metric: Metric, found: EpisodeValues, wanted: Container[str] | None = None, waiting: int = 0
 ) -> Iterator[tuple[str, Sample]]:
-    """Each series of a metric, by name. A vector has none."""
+    """Each series of a metric, by name. A vector has none.
+
+    The last `waiting` of the unfinished episodes are not lost. A lost one whose group is unknown counts in each.
+    """
+    lost = found["lost"].copy()
+    lost[np.flatnonzero(found["unfinished"])[::-1][waiting:]] = True
     values, name = found["values"], metric.name
     texts = sorted(text for text, _ in split(values, found["present"], name)) if is_text(found) else [None]
     scale = Scale() if is_text(found) else metric.scale(found.get("paid"))
     units = found["unit"] if metric.unit else None
     for group, places in groups(name, found) if values.ndim == 1 else ():
+        own = lost if group is None else lost & (~found["grouped"] | found["unfinished"] | (found["group"] == group))
         for text in texts:
             if wanted is None or series_name(name, group, text) in wanted:
                 series = np.full(len(values), np.nan)
                 series[places] = values[places] if text is None else values[places] == text
-                yield series_name(name, group, text), Sample(series, scale, units, found.get("size"))
+                yield series_name(name, group, text), Sample(series, scale, units, found.get("size"), lost=own)

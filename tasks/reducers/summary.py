@@ -32,6 +32,7 @@ class _RunningSummary:
     def add(self, shard: EpisodeValues) -> None:
         name = self.metric.name
         self.counts.update(nan=shard["nan"], rows=shard["rows"], gaps=shard["gaps"])
+        self.counts.update(missing=int(shard["lost"].sum() + shard["unfinished"].sum()))
         self._paid = paid_in([shard, {"paid": self._paid}])
         if not shard["present"].any():
             return
@@ -54,6 +55,7 @@ class _RunningSummary:
         for group in (None, *keys):
             series = self.series[group]
             about = {"metric": metric.name, "segment": self._segment(group), "count": series.count}
+            about |= {"missing": self.counts["missing"]}
             for text in texts:
                 share = series.share(text, self._alpha)
                 yield about | {"label": text} | _with_interval({"mean": share.value}, share)
@@ -61,7 +63,20 @@ class _RunningSummary:
                 about |= {"steps": self.counts["rows"] if self.counts["gaps"] else None, "nans": self.counts["nan"]}
             mean = Interval() if texts else series.mean(metric.scale(self._paid), self._alpha)
             results = self._results(series, series_name(metric.name, group))
-            yield about | (_with_interval(results, mean) if not texts else {"results": results})
+            fields = {"results": results} if texts else _with_interval(results, mean)
+            if not texts and (more := self._other_intervals(series)):
+                fields["intervals"] = fields.get("intervals", {}) | more
+            yield about | fields
+
+    def _other_intervals(self, series: RunningSeries) -> dict[str, Any]:
+        """Of the quantiles, and the means of part of the sample. A vector has none."""
+        metric = self.metric
+        hows = [how for how in metric.multi_episode if isinstance(how, str) and how not in FROM_MOMENTS]
+        statistics = {how: found for how in hows if (found := multi_episode.statistic(how, metric.better))}
+        if not (statistics and series.count) or (values := series.values()).ndim > 1 or np.isinf(values).any():
+            return {}
+        sample = series.sample(values, metric.scale(self._paid))
+        return {how: statistic(sample, self._alpha).ends for how, statistic in statistics.items()}
 
     def _segment(self, group: Any) -> dict[str, str]:
         if group is None:
@@ -92,7 +107,7 @@ def _with_interval(results: dict[str, Any], mean: Interval) -> dict[str, Any]:
 
 
 def _built_in(how: str, series: RunningSeries) -> Any:
-    if (function := multi_episode.from_values(how)) is None:
+    if (function := multi_episode.from_values(how, series.metric.better)) is None:
         return FROM_MOMENTS[how](series.moments())
     return function(series.values(), series.sizes())
 

@@ -31,6 +31,10 @@ def lower_tail_mean(values: Floats, weights: Floats | None, *, share: float) -> 
     return _mean_between(values, weights, 0, min(max(math.ceil(round(share * count, 9)), 1), count))
 
 
+def upper_tail_mean(values: Floats, weights: Floats | None, *, share: float) -> Array:
+    return -lower_tail_mean(-values, weights, share=share)
+
+
 def _count(values: Floats, weights: Floats | None) -> float:
     return len(values) if weights is None else round(float(_copies(weights).sum()), 9)
 

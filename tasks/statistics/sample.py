@@ -1,13 +1,13 @@
 """One number an episode, with all that its interval needs. Summaries, races, comparisons, gates and tables share it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Floats, Ints
+from ...storage.batch import Array, Bools, Floats, Ints
 from ...storage.notes import StopNote
 from . import differences
 from .groups import Grouping, GroupSums, hashed_keys
@@ -38,16 +38,25 @@ class Gain(Interval):
 
     @property
     def sign(self) -> int:
-        """1 or -1 if the whole interval is on that side of zero, or else 0."""
-        return 0 if self.ends is None else int(self.ends[0] > 0) - int(self.ends[1] < 0)
+        """1 or -1 if the whole interval is on that side of zero, whatever the missing outcomes were, or else 0."""
+        return _sign(self.safe_ends)
+
+    @property
+    def hangs_on_missing(self) -> bool:
+        """Whether only the missing outcomes keep it from having a sign."""
+        return _sign(self.ends) != self.sign
 
     @property
     def more_needed(self) -> int | None:
         """How many more units on each side would detect a gain of the size seen."""
-        if self.sign or self.ends is None or not self.value:
+        if _sign(self.ends) or self.ends is None or not self.value:
             return None
         fewest = min(self.counts)
         return max(units_needed(self.unit_variance or self.stderr**2 * fewest, self.value, self.alpha) - fewest, 1)
+
+
+def _sign(ends: Pair | None) -> int:
+    return 0 if ends is None else int(ends[0] > 0) - int(ends[1] < 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +69,9 @@ class Sample:
         weights: How many episodes each stands for. None if they count alike.
         starts: The seeds that the episodes began from, if known. They pair two samples.
         stopped: The looks that a stopping rule took, which widen its intervals.
-        is_of_runs: Whether each value is a training run's mean, and not an episode's own.
+        lost: True where an episode should have had a value: it failed, was cut off or gave NaN.
+        unstored: How many further episodes are lost, and have no place in the arrays.
+        runs: If each value is a training run's mean, the runs' own samples.
     """
 
     values: Floats
@@ -69,19 +80,21 @@ class Sample:
     weights: Floats | None = None
     starts: Array | None = None
     stopped: StopNote | None = None
-    is_of_runs: bool = False
+    lost: Bools | None = None
+    unstored: int = 0
+    runs: tuple["Sample", ...] = ()
 
     @staticmethod
     def of_runs(runs: Sequence["Sample"]) -> "Sample":
         """Each training run gives one number, since no count of episodes averages away the luck of training."""
         scale = Scale(possible=hull(run.limits for run in runs), zeros_are_rate=runs[0].scale.zeros_are_rate)
-        return Sample(np.array([run.value for run in runs]), scale, is_of_runs=True)
+        return Sample(np.array([run.value for run in runs]), scale, runs=tuple(runs))
 
     def __len__(self) -> int:
         return len(self.values)
 
     def select(self, episodes: Any) -> "Sample":
-        arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts")}
+        arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts", "lost")}
         return replace(self, **{name: rows[episodes] for name, rows in arrays.items() if rows is not None})
 
     @cached_property
@@ -89,11 +102,38 @@ class Sample:
         """The values of the episodes that have one."""
         return self.values[~np.isnan(self.values)]
 
+    @property
+    def present_weights(self) -> Floats | None:
+        return None if self.weights is None else self.weights[~np.isnan(self.values)]
+
     @cached_property
     def value(self) -> float:
         """The mean alone."""
-        weights = None if self.weights is None else self.weights[~np.isnan(self.values)]
-        return float(Moments.of(self.present, weights).mean)
+        return float(Moments.of(self.present, self.present_weights).mean)
+
+    @cached_property
+    def missing(self) -> int:
+        """How many episodes' outcomes are lost."""
+        own = self.unstored + (0 if self.lost is None else int(self.lost.sum()))
+        return own + sum(run.missing for run in self.runs)
+
+    def filled(self, value: float) -> "Sample":
+        """As if each missing outcome had been this."""
+        if self.runs:
+            return Sample.of_runs([run.filled(value) for run in self.runs])
+        values = self.values if self.lost is None else np.where(self.lost, value, self.values)
+        if not (more := self.unstored):
+            return replace(self, values=values, lost=None)
+        units = None if self.units is None else np.append(self.units, hashed_keys(-_OTHER_SIDE + np.arange(more)))
+        weights = None if self.weights is None else np.pad(self.weights, (0, more), "maximum")
+        return Sample(np.append(values, np.full(more, value)), self.scale, units, weights, stopped=self.stopped)
+
+    def at_worst(self, statistic: Callable[["Sample"], Interval]) -> Interval:
+        """A statistic, with its `extremes`."""
+        if not self.missing:
+            return statistic(self)
+        least, greatest = worst_outcomes([self])
+        return replace(statistic(self), extremes=(statistic(self.filled(least)), statistic(self.filled(greatest))))
 
     @cached_property
     def is_rate(self) -> bool:
@@ -125,6 +165,15 @@ class Sample:
 
     def minus(self, other: "Sample", alpha: float = 0.05) -> Gain:
         """Episodes that began alike are paired, and so are units that both have."""
+        gain = self._minus(other, alpha)
+        if not (self.missing or other.missing):
+            return gain
+        least, greatest = worst_outcomes([self, other])
+        lowest = self.filled(least)._minus(other.filled(greatest), alpha)
+        highest = self.filled(greatest)._minus(other.filled(least), alpha)
+        return replace(gain, extremes=(lowest, highest))
+
+    def _minus(self, other: "Sample", alpha: float) -> Gain:
         stopped = [side for side in (other, self) if side.stopped]
         # The one that a rule stopped first decides how many episodes are shared.
         alpha = allowing_for_looks(min(stopped, key=len).stopped if stopped else None, alpha)
@@ -132,8 +181,8 @@ class Sample:
         declared, variance = b.scale.declared or a.scale.declared, None
         if a.is_plain and b.is_plain and paired:
             gap = differences.paired_difference(a.values, b.values, alpha, declared)
-        elif a.is_of_runs or b.is_of_runs or (a.is_plain and b.is_plain and declared is None):
-            like_units = a.is_of_runs == b.is_of_runs
+        elif a.runs or b.runs or (a.is_plain and b.is_plain and declared is None):
+            like_units = bool(a.runs) == bool(b.runs)
             gap = differences.independent_difference(a.present, b.present, alpha, like_units=like_units)
             # Unlike units grow in proportion, since a few more runs say nothing of how many episodes.
             variance = a.present.var(ddof=1) + b.present.var(ddof=1) if like_units and gap.ends else None
@@ -186,6 +235,21 @@ class Sample:
             return mean
         largest = 1.0 if kept.weights is None else float(kept.weights.max())
         return mean.within(limits, largest / (groups["sums"][:, 1].sum() + largest))
+
+
+def worst_outcomes(samples: Sequence[Sample]) -> Pair:
+    """The least and the greatest that a missing outcome of these samples is taken to be.
+
+    They are the ends of a declared range, or of a rate. Otherwise they are the worst seen on any side, and a little
+    beyond: had the missing episodes been the very worst, those seen would cover only their own share of the span.
+    """
+    samples = [each for sample in samples for each in sample.runs or [sample]]
+    limits = hull(sample.limits for sample in samples)
+    if all(sample.is_rate for sample in samples) or any(sample.scale.declared for sample in samples):
+        return next((sample.limits for sample in samples if sample.scale.declared), limits)
+    seen = np.concatenate([sample.present for sample in samples])
+    beyond = np.ptp(seen) * sum(sample.missing for sample in samples) / len(seen)
+    return max(float(seen.min() - beyond), limits[0]), min(float(seen.max() + beyond), limits[1])
 
 
 def unit_sums(values: Floats, units: Ints, weights: Floats | None = None) -> GroupSums:

@@ -19,11 +19,24 @@ class Interval:
 
     Attributes:
         ends: None where there are too few units to give any.
+        extremes: Where some outcomes are missing, what it would be with those at their least and at their greatest.
     """
 
     value: Any = None
     ends: tuple[Any, Any] | None = None
     stderr: Any = None
+    extremes: "tuple[Interval, Interval] | None" = None
+
+    @property
+    def safe_ends(self) -> Pair | None:
+        """What a decision goes by: the ends with every missing outcome at its worst."""
+        every = [each.ends for each in (self, *(self.extremes or ()))]
+        return hull(filter(None, every)) if all(every) else None
+
+    @property
+    def safe_values(self) -> Pair:
+        """The same for the number alone."""
+        return hull((each.value, each.value) for each in (self, *(self.extremes or ())))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ...decide.standings import rival_groups
 from ...job.metric_names import scope_of, without_scope
 from ...results.comparisons import Pivot
 from ...results.estimates import estimates_json
-from ...results.history import failures
+from ...results.history import failures, left_their_job
 from ...results.origins import environment, origin
 from ...results.outcomes import GateResult
 from ...results.record import Record
@@ -37,7 +37,7 @@ MAX_BINS = 40
 
 
 class ShownDataset(Record):
-    """A dataset's summary, with where it comes from. `older` says that a failed run should have replaced it."""
+    """A dataset's summary, with where it comes from. `older` says that a later run did not renew it."""
 
     summary: Summary
     environment: str
@@ -70,7 +70,8 @@ def gather(
 ) -> dict[str, Any]:
     """`names` and `store` are as the user gave them, and `manifests` are all that the report covers."""
     rivals, covered = without_confirmations(manifests, names), {manifest.name: manifest for manifest in manifests}
-    groups = rival_groups(rivals, names, roles)
+    left = {manifest.name for manifest in manifests if sources.has_left(manifest) and manifest.name not in names}
+    groups = rival_groups([each for each in rivals if each.name not in left] or rivals, names, roles)
     last = [manifest for group in groups for candidate in group for manifest in candidate.manifests]
     criterion = replace(criterion, metric=full_metric_name(criterion.metric, sources, last))
     rankings, warnings = _rankings(sources, groups, criterion)
@@ -79,7 +80,7 @@ def gather(
     layouts = _layouts(sources, manifests, raced, criterion, roles)
     findings = _in_order(raced, rankings, list(estimate_findings(estimates)), layouts)
     failed = failures(sources, covered)
-    older = {name for failure in failed for name in failure.older}
+    older = {name for failure in failed for name in failure.older} | left
     runs = list({run.id: run for name in covered if (run := sources.runs.get(name))}.values())
     gates = [
         ShownGate(**dict(gate), older=gate.dataset in older) for run in runs for gate in sources.gates(run, covered)
@@ -89,6 +90,7 @@ def gather(
     detailed = [covered[name] for name in _most_telling(in_races, rankings, gates, wanted)]
     measured = [manifest for manifest in detailed if criterion.metric in sources.samples(manifest)]
     warnings += [warning for run in runs for warning in run.result.warnings]
+    warnings += left_their_job(sources, manifests)
     warnings += [f"{where}: {error}" for failure in failed for where, error in failure.errors.items()]
     arrays = {
         "distributions": dict(_distributions(sources, measured, criterion.metric)),

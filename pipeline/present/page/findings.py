@@ -90,9 +90,7 @@ def races(sources: Sources, covered: Collection[str]) -> Iterator[Finding]:
             current = {each for each in covered if each in sources.runs and sources.runs[each].id == run.id}
             if race.finished and current.issuperset(race.finished):
                 doubts = named_doubts(sources, (sources.manifests[each] for each in race.finished))
-                others = [
-                    doubt.text for doubt in doubts if doubt.code != "limit raised" and doubt.text not in race.withheld
-                ]
+                others = [doubt.text for doubt in doubts if doubt.text not in race.withheld]
                 yield Finding(
                     headline=stops.headline(race),
                     about=f"Stopping rule {name}",

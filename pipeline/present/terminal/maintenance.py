@@ -69,10 +69,11 @@ def _status(status: Mapping[str, Any]) -> Iterator[RenderableType]:
     else:
         if (done := status["progress"]) and done["expected_episodes"]:
             yield plain(f"{done['episodes']:,} of {done['expected_episodes']:,} episodes, {done['steps']:,} steps.")
-        yield plain(
-            f"Process {status['pid']} on {status['host']}, last heard from {status['silent_seconds']:,.0f} s ago."
-        )
-    if status["state"] == "lost":
-        yield plain("It ended without a result. Finished shards are kept; run the job again to go on.")
+        if status["pid"] is not None:
+            yield plain(
+                f"Process {status['pid']} on {status['host']}, last heard from {status['silent_seconds']:,.0f} s ago."
+            )
+    if status["state"] == "lost" or not status.get("finished", True):
+        yield plain("It did not finish. Finished shards are kept; run the job again to go on.")
     if status["also_running"]:
         yield plain(f"Also running: {', '.join(status['also_running'])}")

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from ...job.metric_names import scope_of, without_scope
 from ...results.summaries import Series, Summary
-from ...words import as_sentence, counted, interval_digits, number
+from ...words import as_sentence, counted, interval_digits, number, open_span
 from ..wording.metrics import says_nothing
 from .text import plain, table, warnings
 
@@ -38,7 +38,9 @@ def show_dataset(name: str, summary: Summary) -> Iterator[RenderableType]:
 
 
 def _result(series: Series, aggregator: str) -> str:
-    return f"{aggregator} {_shown(series.results[aggregator])}"
+    ends = series.intervals.get(aggregator)
+    shown = f"{aggregator} {_shown(series.results[aggregator])}"
+    return f"{shown} ({open_span(ends)})" if ends else shown
 
 
 def _families(summary: Summary) -> list[list[Series]]:

@@ -20,7 +20,17 @@ def headline(stop: StopResult) -> str:
         return f"{stop.best} won the race"
     if stop.outcome == stopping.TIED:
         return f"{stop.best} leads, and none of the rest is better by more than {number(stop.margin)}"
-    return "The race is undecided"
+    return "The race is undecided, and reached its limit" if _reached_limit(stop) else "The race is undecided"
+
+
+def _reached_limit(stop: StopResult) -> bool:
+    return (
+        sum(
+            own.status == stopping.UNDECIDED and stop.episodes[name] == stop.most[name]
+            for name, own in stop.candidates.items()
+        )
+        > 1
+    )
 
 
 def lines(stop: StopResult) -> Iterator[str]:
@@ -41,5 +51,11 @@ def lines(stop: StopResult) -> Iterator[str]:
         yield "The leader's mean is likely too good, since it was picked for that. `confirm` measures it afresh."
     used, most = sum(stop.episodes.values()), sum(stop.most.values())
     yield f"The rule took {used:,} of at most {counted(most, 'episode')}. Its intervals allow for stopping early."
+    if stop.intervals == "anytime":
+        yield "They are anytime intervals, which hold however often the limit is raised."
     if assumed := assumptions(stop.assumes):
+        if stop.could_miss:
+            assumed += (
+                f" One that is rarer than 1 in {1 / stop.could_miss:,.0f} of the leader's could have been missed."
+            )
         yield f"{assumed} A `range` on the metric allows for one."

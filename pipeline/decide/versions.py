@@ -1,0 +1,75 @@
+"""The version that `gain_over: {version: previous}` holds a dataset to: the last one that passed."""
+
+from collections.abc import Iterable, Iterator
+
+from ...storage.errors import InputError
+from ...storage.manifest import Manifest, dataset_versions, load_manifest
+from ...storage.store import Store
+from ..results.outcomes import GateResult
+from ..results.runs import Run, newest_runs
+from ..results.summaries import Summary
+
+
+def last_passed(store: Store, current: Manifest, summary: Summary) -> Manifest | None:
+    """None if it has no such version. It is `current` itself once `{version: N}` has accepted that.
+
+    A version that shares episodes with this one is the same policy, run for longer or for less long.
+    """
+    stored, own = dataset_versions(store)[current.name], {entry.key for entry in current.entries}
+    for found in _standards(newest_runs(store), current.name, current.version):
+        if found.version == current.version:
+            return current
+        if "env" not in current.recipe and found.metrics == summary.metrics:  # The same log, read once more.
+            continue
+        if found.version not in stored:
+            raise InputError(
+                f"version {found.version} of {current.name} was the last to pass, and has been pruned. To make this "
+                f"one the standard, run once with `gain_over: {{version: {current.version}}}`."
+            )
+        manifest = load_manifest(store, current.name, found.version)
+        if own.isdisjoint(entry.key for entry in manifest.entries):
+            return manifest
+    return None
+
+
+def _standards(runs: Iterable[Run], name: str, current: int) -> Iterator[Summary]:
+    """Versions that may serve, the fittest first. Each is judged by its newest record.
+
+    Those that passed every gate on the dataset come first. Then come those that a whole run made, and that no gate on
+    a version failed.
+    """
+    judged, fallbacks = set[int](), dict[int, Summary]()
+    for run in runs:
+        summary = run.result.datasets.get(name)
+        if summary is None or summary.version > current or summary.version in judged:
+            continue
+        gates = [gate for gate in run.result.require if gate.dataset == name]
+        on_versions = [gate for gate in gates if gate.held_to is not None]
+        judged |= {summary.version} if gates else set()
+        if summary.version == current:
+            yield from [summary] if any(_accepts(gate, current) for gate in on_versions) else []
+        elif gates and all(gate.passed for gate in gates):
+            yield summary
+        elif not all(gate.passed for gate in on_versions):
+            fallbacks.pop(summary.version, None)
+        elif not run.result.errors:
+            fallbacks.setdefault(summary.version, summary)
+    yield from (fallbacks[version] for version in sorted(fallbacks, reverse=True))
+
+
+def _accepts(gate: GateResult, version: int) -> bool:
+    return gate.passed and gate.held_to == version
+
+
+def versions_in_use(store: Store) -> set[tuple[str, int]]:
+    """For `prune`: what each dataset's newest gates on a version were held to, and what the next will be."""
+    newest = {name: versions[-1] for name, versions in dataset_versions(store).items()}
+    runs, kept, seen = list(newest_runs(store)), set[tuple[str, int]](), set[str]()
+    for run in runs:
+        gates = [gate for gate in run.result.require if gate.held_to is not None and gate.dataset not in seen]
+        kept |= {(gate.dataset, gate.held_to) for gate in gates if gate.dataset and gate.held_to}
+        seen |= {gate.dataset for gate in gates if gate.dataset}
+    for name in seen & newest.keys():
+        if standard := next(_standards(runs, name, newest[name] + 1), None):
+            kept.add((name, standard.version))
+    return kept
