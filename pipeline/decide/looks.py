@@ -13,6 +13,7 @@ from ...storage.errors import RunError
 from ...storage.keys import content_key
 from ...storage.manifest import Manifest
 from ...storage.store import Store
+from ..results.origins import is_simulated
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
@@ -27,9 +28,14 @@ class FirstLooks:
 
     def has_grown(self, question: Any, manifests: Sequence[Manifest]) -> bool:
         """Since a gate first asked this of these datasets. A new policy makes a new question."""
-        policies = [policy_key(self.recipes.get(each.name), each.recipe.get("key")) for each in manifests]
+        policies = [self._policy(each) for each in manifests]
         sizes = [each.episodes - each.unfinished for each in manifests]
         return self.is_later([question, [each.name for each in manifests], policies], sizes)
+
+    def _policy(self, manifest: Manifest) -> Any:
+        if recipe := self.recipes.get(manifest.name):
+            return policy_key(recipe)
+        return manifest.recipe.get("key") if is_simulated(manifest) else None
 
     def is_later(self, question: Any, sizes: list[int]) -> bool:
         """Records this look, if it is the first."""
@@ -42,8 +48,6 @@ class FirstLooks:
         return False
 
 
-def policy_key(recipe: "Recipe | None", stored: str | None = None) -> Any:
+def policy_key(recipe: "Recipe") -> Any:
     """What tells one policy's episodes from another's. Of live objects with no `key`, only the seed is known."""
-    if recipe is None:
-        return stored
     return recipe.seed if recipe.has_live_objects and not recipe.user_key else recipe.key

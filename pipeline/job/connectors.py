@@ -73,8 +73,8 @@ class PieceSection(Section):
 
     def resolve(self, resolver: Resolver, where: str) -> Code | tuple[str, dict[str, Any]]:
         if self.factory is not None:
-            return resolver.code(self.factory, self.kwargs, where)
-        return self._built_in() or resolver.code(self.object, None, where)
+            return resolver.code(self.factory, self.kwargs, where, is_unchecked=True)
+        return self._built_in() or resolver.code(self.object, None, where, is_unchecked=True)
 
 
 def _expand_piece(value: Any) -> Any:

@@ -151,7 +151,10 @@ class EstimateSection(Keyed):
             classifier=None if isinstance(self.behavior, str) else self.behavior.code(resolver, f"{where}.behavior"),
             q_model=self.q_model.resolve(resolver, f"{where}.q_model"),
             seed=self.seed,
-            plugins=tuple(Plugin(_name_of(each), resolver.code(each, None, f"{where}.estimators")) for each in own),
+            plugins=tuple(
+                Plugin(_name_of(each), resolver.code(each, None, f"{where}.estimators", is_unchecked=True))
+                for each in own
+            ),
         )
 
     def resolve_targets(self, resolver: Resolver, where: str) -> dict[str, Target]:

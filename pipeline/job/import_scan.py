@@ -27,12 +27,16 @@ class Imports:
     """The user's modules by name, the installed top-level packages that they import, and weights that they name.
 
     Attributes:
+        paths: What each quoted text would name, as a path from the job's folder or from its module's.
+        variables: The quoted texts of modules that read environment variables.
         unfollowed: Imports that were not found, in code that adds a folder to `sys.path` which cannot be told.
     """
 
     modules: dict[str, Module] = field(default_factory=dict)
     packages: set[str] = field(default_factory=set)
     weights: set[str] = field(default_factory=set)
+    paths: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
     unfollowed: set[str] = field(default_factory=set)
 
 
@@ -78,10 +82,13 @@ def _follow(name: str, added: AddedPaths) -> Imports:
 
 
 def _scan(module: Module, found: Imports, added: AddedPaths) -> list[str]:
-    """The names that a module imports. Notes the weights that it names, and the folders that it adds."""
+    """The names that a module imports. Notes the texts that it quotes, and the folders that it adds."""
     nodes = list(_nodes(module))
     added.read(nodes, module.path)
-    found.weights.update(filter(_WEIGHTS.fullmatch, map(_text, nodes)))
+    texts = {text for text in map(_text, nodes) if text and text.isprintable()}
+    found.weights.update(filter(_WEIGHTS.fullmatch, texts))
+    found.paths.update(texts, (os.path.join(os.path.dirname(module.path), text) for text in texts))
+    found.variables.update(texts if re.search(rb"environ\b|getenv\b", module.source) else ())
     return [name for node in nodes for name in _imported_names(node, module)]
 
 

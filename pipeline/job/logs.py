@@ -218,7 +218,7 @@ class SourceSection(Section):
     def reader(self, resolver: Resolver, where: str) -> Code | None:
         """The user's own function, if `format` is one."""
         is_built_in = self.format is None or self.format in list(BY_NAME)
-        return None if is_built_in else resolver.code(self.format, None, f"{where}.format")
+        return None if is_built_in else resolver.code(self.format, None, f"{where}.format", is_unchecked=True)
 
     def settings(self) -> Settings:
         end, known = self.end, BY_NAME.get(self.format) if isinstance(self.format, str) else None

@@ -76,7 +76,7 @@ class MetricSection(Keyed):
 
         def aggregator(given: Any, key: str) -> str | Code:
             is_function = callable(given) or _is_reference(given)
-            return resolver.code(given, None, f"{where}.{key}") if is_function else str(given)
+            return resolver.code(given, None, f"{where}.{key}", is_unchecked=True) if is_function else str(given)
 
         return Metric(
             f"{self.scope.upper()}/{name}",

@@ -26,8 +26,8 @@ class UserModel(Section):
 
     def code(self, resolver: Resolver, where: str) -> Code | None:
         if self.factory is not None:
-            return resolver.code(self.factory, self.kwargs, where)
-        return None if self.object is None else resolver.code(self.object, None, where)
+            return resolver.code(self.factory, self.kwargs, where, is_unchecked=True)
+        return None if self.object is None else resolver.code(self.object, None, where, is_unchecked=True)
 
 
 def _expand_user_model(value: Any) -> Any:
@@ -88,7 +88,7 @@ class QModelSection(UserModel):
         module = None
         if self.module is not None:
             is_built = hasattr(self.module, "state_dict") and not isinstance(self.module, type)
-            module = resolver.code(self.module, None if is_built else {}, f"{where}.module")
+            module = resolver.code(self.module, None if is_built else {}, f"{where}.module", is_unchecked=True)
         regressor = self.code(resolver, where)
         implied = "columns" if self.q_column else "regressor" if regressor else "neural"
         settings = {key: value for key, value in self if key not in _USER_MODEL}

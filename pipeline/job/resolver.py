@@ -130,6 +130,7 @@ class Resolver:
         where: str,
         *,
         simulator: bool = False,
+        is_unchecked: bool = False,
         uses: Iterable[str] = (),
     ) -> Code:
         """Resolve `module:name` or a live object, without importing it.
@@ -139,6 +140,7 @@ class Resolver:
                 name files count by content, and arrive as absolute paths.
             where: The job key, for messages.
             simulator: Count the versions of the packages that its modules import.
+            is_unchecked: No spot check would notice a change in what it reads by itself, so count that too.
             uses: More modules that count as imported.
         """
         is_reference = isinstance(target, str)
@@ -156,7 +158,7 @@ class Resolver:
         arguments, described = self._arguments(kwargs, "", reached)
         imports.modules |= reached.modules
         files, live = reached.files, reached.live
-        if not (live or files or self.depends_on):
+        if not (live or files or self.depends_on or is_unchecked):
             self._warn_of_uncounted(imports)
         name = target if is_reference else getattr(target, "__qualname__", type(target).__name__)
         versions = {package: package_version(package) for package in packages}
@@ -171,6 +173,7 @@ class Resolver:
             versions | other_versions,
             [(called, file.digest) for called, file in zip(self.dependency_names, self.depends_on, strict=True)],
             (where, self.live_key or uuid.uuid4().hex) if live else named_key,
+            *(self._own_inputs(imports) if is_unchecked else ()),
         )
         sources = (self.file(Path(module.path)) for module in imports.modules.values() if os.path.exists(module.path))
         needed = tuple({file.path: file for file in (*files, *self.depends_on, *sources)}.values())
@@ -193,6 +196,8 @@ class Resolver:
             imports.modules |= found.modules
             imports.packages |= found.packages
             imports.weights |= found.weights
+            imports.paths |= found.paths
+            imports.variables |= found.variables
             imports.unfollowed |= found.unfollowed
             top = root.partition(".")[0]
             if top not in {*found.modules, *found.packages, "rollbook", "__main__", *sys.stdlib_module_names}:
@@ -200,6 +205,14 @@ class Resolver:
                 near = f" {suggest(top, local)}" if local else ""
                 raise InputError(f"{where}: there is no module {top!r} in {self.folder}, and none is installed.{near}")
         return imports
+
+    def _own_inputs(self, imports: Imports) -> list[Any]:
+        """The files and environment variables that code names. With an import that is lost, it is never reused."""
+        paths = {self.path(text) for text in imports.paths if not text.startswith("~") or text.startswith("~/")}
+        files = sorted(self.file(path).digest for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+        variables = [(name, os.environ[name]) for name in sorted(imports.variables & os.environ.keys())]
+        is_unknown = imports.unfollowed and not (self.depends_on or self.live_key)
+        return [*files, *variables, *([self.run] if is_unknown else [])]
 
     def _warn_of_uncounted(self, imports: Imports) -> None:
         """Weights that code names by itself are not counted, as the code may be writing them."""

@@ -169,7 +169,11 @@ class Study:
             candidates={name: self._candidate(rule, name) for name in self.candidates},
             assumes=[] if rule.is_bounded else ["no_unseen_tail"],
             could_miss=min(3 / rule.episodes[best], 1) if best and not rule.is_bounded else None,
-            warnings=[],
+            warnings=[
+                f"{own.missing:,} of the {len(own):,} episodes of {name} have no outcome, and are left out of its mean."
+                for name, own in rule.samples.items()
+                if own.missing
+            ],
             withheld=withheld,
         )
 

@@ -68,7 +68,7 @@ def interquartile_mean(sample: Sample, alpha: float) -> Interval:
     count = len(sample.present)
     value = float(quantiles.interquartile_mean(sample.present, sample.present_weights))
     kept = count - 2 * (count // 4)
-    edge = max(0.25 - math.sqrt(0.25 * 0.75 / count), 0)
+    edge = max(0.25 - math.sqrt(0.25 * 0.75 / _effective_size(sample, value)), 0)
     ends = _at_rank(sample, edge), _at_rank(sample, 1 - edge)
     winsorized = replace(sample, values=np.clip(sample.values, *ends)).mean(alpha)
     if winsorized.ends is None or kept < 2:

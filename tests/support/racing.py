@@ -7,9 +7,9 @@ from rollbook.tasks.statistics.scale import Scale
 
 
 def sample(values, limits=None, *, paired=True):
-    """If `paired`, its episodes begin as those of any other such sample."""
+    """If `paired`, its episodes begin as those of any other such sample. A NaN is a missing outcome."""
     values = np.asarray(values, dtype=float)
-    return Sample(values, Scale(limits), starts=np.arange(len(values)) if paired else None)
+    return Sample(values, Scale(limits), starts=np.arange(len(values)) if paired else None, lost=np.isnan(values))
 
 
 def play(rule, values, limits=None):

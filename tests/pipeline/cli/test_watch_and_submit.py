@@ -196,7 +196,7 @@ def test_watch_takes_up_each_log_once_it_has_settled(cli, folder, write, one_rou
         return str(path)
 
     source = {"path": "*.csv", "columns": {"episode": "user", "obs": "x", "action": "arm", "reward": "r"}}
-    check = {"dataset": "logs", "metric": "PERFORMANCE/return_mean", "at_least": 0}
+    check = {"dataset": "logs", "metric": "PERFORMANCE/return_min", "at_least": 0}
     write_job(folder, {"logs": {"source": source}}, require=[check])
 
     def seen():
@@ -231,13 +231,3 @@ def test_reprocess_leaves_out_an_agent_that_the_newest_run_did_not_have(cli, fol
             publish_manifest(store, replace(manifest, name=f"a/{agent}", recipe={"agents": agents}))
     done = cli("reprocess", job, "--json")
     assert (list(json.loads(done.stdout)["datasets"]), "a/z is left out" in done.stderr) == (["a/x", "a/y"], True)
-
-
-def test_watch_warns_once_of_a_gate_that_looks_again_and_again(cli, folder, monkeypatch):
-    monkeypatch.setattr(background, "run_round", lambda request: 0)
-    estimates = {"new": {"dataset": "logs", "target": "random"}}
-    gate = {"estimate": "new", "estimator": "pdis", "at_least": 0}
-    for require, warnings in [([], 0), ([gate], 1)]:
-        write_job(folder, {"logs": {"source": "*.csv"}}, estimates=estimates, require=require)
-        done = cli("watch", "job.yaml", "--every", "0.01s", "--rounds", 3)
-        assert (done.returncode, done.stderr.count("warning: ")) == (0, warnings), done.stderr

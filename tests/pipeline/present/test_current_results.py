@@ -42,7 +42,7 @@ def test_a_checkpoint_that_left_its_sweep_is_warned_of(folder):
     later = store.get_document(f"runs/{run_ids(store)[-1]}.json")
     del later["result"]["datasets"]["ppo/seed=1,step=9"]
     store.put_document("runs/9999.json", later | {"id": "9999"})
-    assert "counts ppo/seed=1,step=9, which the last run" in rb.compare("runs", "fixed", "ppo")["warnings"][0]
+    assert "no longer has ppo/seed=1,step=9" in rb.compare("runs", "fixed", "ppo")["warnings"][0]
 
 
 def test_a_single_episode_does_not_hide_the_answer(folder):

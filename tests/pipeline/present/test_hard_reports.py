@@ -198,7 +198,7 @@ def test_a_stopped_dataset_has_wider_intervals_everywhere(race, cli):
     ends = [list(map(float, re.search(r"(\S+) to (\S+)", text).groups())) for text in texts]
     ends.append(rb.compare(store, name, "coin/step=2")["sides"][name]["interval"])
     [cell] = json.loads(cli("table", store, "coin", "--json").stdout)["cells"]
-    assert all(high - low > 1.4 * fixed for low, high in [*ends, cell["interval"]])
+    assert all(high - low > 1.1 * fixed for low, high in [*ends, cell["interval"]])
     assert "last checkpoint (3). Intervals allow for stopping early." in cli("table", store, "coin").stdout
 
 

@@ -39,29 +39,47 @@ def test_the_members_of_two_sweeps_are_matched(folder):
     ]
 
 
-def test_more_episodes_of_a_regression_are_not_its_previous_version(folder):
-    def gate(skill, episodes, version="previous"):
-        wanted = {"dataset": "main", "gain_over": {"version": version}, "metric": "return", "at_least": "-10%"}
-        [check] = checks(folder, {"main": racer(skill, episodes)}, wanted)
-        return check
-
-    assert "nothing was compared" in gate(0, 40)["warnings"][0]
-    for episodes in (40, 40, 50):
-        check = gate(-3, episodes)
-        assert not check["passed"]
-        assert "over main/version=1 " in check["check"]
-    assert gate(-2, 40)["passed"]
-    assert not gate(-2, 40, version=1)["passed"]
+def version_gate(folder, skill, episodes=40, version="previous", force=()):
+    wanted = {"dataset": "main", "gain_over": {"version": version}, "metric": "return", "at_least": "-10%"}
+    job = {"store": str(folder / "runs"), "datasets": {"main": racer(skill, episodes)}, "require": [wanted]}
+    [gate] = rb.run(job, force=force)["require"]
+    return gate["passed"], gate["held_to"]
 
 
-def test_a_plain_gate_takes_any_spelling_and_notes_a_close_call(folder):
+def test_a_version_is_held_to_the_last_that_passed(folder, cli):
+    assert version_gate(folder, 0) == (True, 0)
+    assert version_gate(folder, -3) == (False, 1)
+    assert version_gate(folder, -3, episodes=50) == (False, 1)
+    assert version_gate(folder, -3, episodes=50, force="main") == (False, 1)
+    cli("prune", "runs", "--delete")
+    assert version_gate(folder, -2.9) == (False, 1)
+    assert version_gate(folder, 1) == (True, 1)
+    cli("prune", "runs", "--delete")
+    assert version_gate(folder, 1) == (True, 1)
+    assert version_gate(folder, -1) == (False, 6)
+
+
+def test_naming_a_version_accepts_its_loss(folder):
+    version_gate(folder, 0)
+    assert version_gate(folder, -3) == (False, 1)
+    assert version_gate(folder, -3, version=2) == version_gate(folder, -3) == (True, 2)
+    assert version_gate(folder, -2.5) == (True, 2)
+
+
+def test_a_version_that_no_gate_judged_is_no_standard(folder):
+    version_gate(folder, 0)
+    rb.run({"store": "runs", "datasets": {"main": racer(-3, 40)}})
+    assert version_gate(folder, -2.9) == (False, 1)
+
+
+def test_a_plain_gate_takes_any_spelling_and_judges_the_interval(folder):
     names = ["return", "return_mean", "PERFORMANCE/return", "PERFORMANCE/return_mean"]
     mean = np.mean([payoff(seed, 0) for seed in reset_seeds(0, np.arange(20)).tolist()])
-    gates = [{"dataset": "a", "metric": name, "at_least": mean - 0.01} for name in names]
-    gates += [{"dataset": "a", "metric": name, "at_least": -9} for name in ("return", "return_min", "luck", "success")]
-    found = checks(folder, {"a": racer(0, 20, reports=True, has_success=True)}, *gates)
-    assert all(check["passed"] for check in found)
-    assert ["crosses the bound" in check["found"] for check in found] == [True] * 4 + [False] * 4
+    close = [{"dataset": "a", "metric": name, "at_least": mean - 0.01} for name in names]
+    clear = [{"dataset": "a", "metric": name, "at_least": -9} for name in ("return", "return_min", "luck", "success")]
+    alone = [gate | {"judge": "value"} for gate in close]
+    found = checks(folder, {"a": racer(0, 20, reports=True, has_success=True)}, *close, *clear, *alone)
+    assert [check["passed"] for check in found] == [False] * 4 + [True] * 8
 
 
 @pytest.mark.parametrize(

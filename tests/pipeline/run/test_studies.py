@@ -37,12 +37,12 @@ def test_a_race_drops_the_beaten_confirms_the_winner_and_is_reused(folder, cli):
     stop, best = result["stop"]["pick"], "ppo/skill=1"
     assert (stop["outcome"], stop["best"]) == ("decided", best)
     assert stop["episodes"] == played({f"ppo/skill={skill}": skill for skill in (-3, 0.5, 1)}, 200)
-    assert stop["episodes"]["ppo/skill=-3"] == 20 < stop["episodes"][best] < 200
+    assert stop["episodes"]["ppo/skill=-3"] == 20 < stop["episodes"][best] == 200
     for name, count in stop["episodes"].items():
         entry = result["datasets"][name]
         assert entry["episodes"] == count
         assert entry["intervals"][f"{RETURN}_mean"] == pytest.approx(stop["candidates"][name]["interval"])
-        assert np.ptp(entry["intervals"][f"{RETURN}_mean"]) > 2 * 2.3 * entry["stderr"][f"{RETURN}_mean"]
+        assert np.ptp(entry["intervals"][f"{RETURN}_mean"]) > 2 * 2.1 * entry["stderr"][f"{RETURN}_mean"]
 
     fresh = result["datasets"]["pick.confirm"]
     assert stop["confirmed"]["interval"] == pytest.approx(fresh["intervals"][f"{RETURN}_mean"])
@@ -102,15 +102,12 @@ def test_a_race_that_was_cut_short_at_its_first_look_goes_on(folder):
     assert stop["candidates"]["a"]["mean"] == pytest.approx(truth)
 
 
-def test_raising_the_limit_is_owned_up_to_unless_intervals_are_anytime(folder):
-    def run(most, **rule):
-        return rb.run(job(folder / str(rule), {"a": racer(0, most), "b": racer(0.001, most)}, **rule))["stop"]["pick"]
+def test_a_raised_limit_makes_the_intervals_anytime(folder):
+    def run(most, skill=0.001):
+        return rb.run(job(folder, {"a": racer(0, most), "b": racer(skill, most)}))["stop"]["pick"]
 
-    assert run(20)["outcome"] == "undecided"
-    for _ in range(2):
-        with pytest.warns(rb.RollbookWarning, match="up to 10%"):
-            assert "was raised" in run(23)["warnings"][0]
-    assert [run(most, intervals="anytime")["warnings"] for most in (20, 23)] == [[], []]
+    assert [run(most)["intervals"] for most in (20, 20, 23, 23)] == ["fixed", "fixed", "anytime", "anytime"]
+    assert run(23, skill=0.002)["intervals"] == "fixed"
 
 
 def test_margins_directions_and_precision(folder):

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import rollbook as rb
-from rollbook.pipeline.job.job import load_job
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
 
@@ -88,10 +87,32 @@ def test_gates_judge_the_whole_interval_of_a_gain(run):
         outcomes(estimate="launch", gain_over="model", at_least=0)
 
 
-def test_a_gate_on_a_growing_log_is_warned_of_unless_its_intervals_are_anytime():
-    gated = JOB | {"require": [{"estimate": "launch", "at_least": 0}]}
-    anytime = gated | {"estimates": {"launch": JOB["estimates"]["launch"] | {"intervals": "anytime"}}}
-    assert [len(load_job(job)[0].repeated_looks()) for job in (JOB, gated, anytime)] == [0, 1, 0]
+def test_a_gate_on_a_log_that_has_grown_uses_anytime_intervals(folder, shop):
+    def intervals(rows):
+        shop[:rows].to_csv("shop.csv", index=False)
+        estimate = {"dataset": "shop", "target": {"action_column": "plan"}, "estimators": ["snpdis"]}
+        job = JOB | {"estimates": {"model": estimate}, "require": [{"estimate": "model", "at_least": 0}]}
+        return rb.run(job)["estimate_details"]["model"]["intervals"]
+
+    assert [intervals(rows) for rows in (1000, 1000, 2000, 2000)] == ["fixed", "fixed", "anytime", "anytime"]
+
+
+def test_a_segment_that_is_wholly_waiting_fails_its_gate_unless_it_is_a_period(folder, shop):
+    log = shop.assign(request=range(len(shop)))
+    log.loc[log["time"] > "2026-11-17 12:00", "country"] = "DE"
+    log.drop(columns="reward").to_csv("shop.csv", index=False)
+    log.loc[log["reward"] > 0, ["request", "time", "reward"]].to_csv("orders.csv", index=False)
+    source = JOB["datasets"]["shop"]["source"] | {"rewards": {"path": "orders.csv", "key": "request", "within": "36h"}}
+    estimate = {"dataset": "shop", "target": {"action_column": "plan"}, "estimators": ["snpdis"]}
+    job = {
+        "store": "store",
+        "datasets": {"shop": {"source": source}},
+        "estimates": {"place": estimate | {"by": "country"}, "day": estimate | {"by": {"time": "day"}}},
+        "require": [{"estimate": name, "at_least": 0, "segments": "all"} for name in ("place", "day")],
+    }
+    gates = {gate["check"].partition(":")[0]: gate for gate in rb.run(job)["require"]}
+    assert [name for name, gate in gates.items() if not gate["passed"]] == ["place[country=DE]"]
+    assert [name for name, gate in gates.items() if "skipped" in gate["found"]] == ["day[day=2026-11-17]"]
 
 
 def test_the_rows_said_to_settle_an_open_gain_are_those_of_a_power_calculation():

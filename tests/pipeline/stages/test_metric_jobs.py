@@ -298,3 +298,18 @@ def test_a_headers_case_changes_no_result():
 
     data = rb.from_dataframe(pd.DataFrame({"action": [0, 1], "reward": [0.0, 1.0], "Speed": [2.0, 5.0]}))
     assert rb.reduce(data, {"speed": {"of": "info.speed"}}).summary["PERFORMANCE/speed_mean"] == 3.5
+
+
+def test_a_function_is_run_again_when_a_file_or_a_variable_that_it_names_changes(write, monkeypatch):
+    write("scaled.py", "import os\ndef f(r):\n    return float(open('by.txt').read()) * float(os.environ['TIMES'])")
+    job = {
+        "store": "runs",
+        "datasets": {"a": {"env": "CartPole-v1", "policy": "random", "episodes": 2}},
+        "metrics": {"scaled": {"of": "reward", "single_episode": "scaled:f"}},
+    }
+    for by, times, computed in ((2, 3, True), (2, 3, False), (5, 3, True), (5, 7, True)):
+        write("by.txt", str(by))
+        monkeypatch.setenv("TIMES", str(times))
+        result = rb.run(job)
+        assert result["datasets"]["a"]["metrics"]["PERFORMANCE/scaled_mean"] == by * times
+        assert bool(result["work"]["reduce"]["computed"]) == computed

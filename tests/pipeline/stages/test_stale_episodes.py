@@ -249,3 +249,20 @@ def test_a_cached_estimate_of_an_installed_target_is_checked(write, folder, monk
         monkeypatch.setenv("ACTION", action)
         values.append(rb.run(job() | {"estimates": {"e": estimate}})["estimates"]["e"]["pdis"]["v_target"])
     assert values == [1, 0]  # The target is the behavior, and then one that never takes the logged action.
+
+
+def test_a_checkpoint_vouches_only_for_those_made_with_it(write):
+    policy = "def load(weights):\n    return lambda obs: np.full(len(obs), int(Path('action.txt').read_text()))\n"
+    write("mine.py", MINE.format(action=1) + policy)
+
+    def returns(pattern):
+        result = rb.run(job(policy={"factory": "mine:load", "kwargs": {"weights": pattern}}))
+        return [outcome(result, name)[0] for name in result["datasets"]]
+
+    for step in (1, 2, 3):
+        write(f"{step}.ckpt", str(step))
+    write("action.txt", "3")
+    assert returns("{step}.ckpt") == [3, 3, 3]
+    write("action.txt", "2")
+    assert returns("1.ckpt") == [2]
+    assert returns("{step}.ckpt") == [2, 2, 2]

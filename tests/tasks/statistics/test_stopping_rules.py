@@ -44,17 +44,33 @@ def test_absent_episodes_shift_no_pairs_and_change_no_mean():
     assert np.mean(widths) < 0.6 * 2 * 1.96 * np.sqrt(2 / 200)
 
 
-def test_only_a_declared_range_allows_for_a_rare_crash():
+def test_a_rare_crash_is_allowed_for_by_a_range_or_by_running_on():
     rng = np.random.default_rng(3)
-    studies = [[rng.uniform(-1, 1, 100), 1 - 50.0 * (rng.random(100) < 0.02)] for _ in range(100)]
-
-    def splits(limits):
-        races = [Race([0, 1], Looks(100)) for _ in studies]
-        return sum(
-            play(race, v, limits) and BEATEN in race.status.values() for race, v in zip(races, studies, strict=True)
+    studies = [[rng.uniform(-1, 1, 250), 1 - 50.0 * (rng.random(250) < 0.02)] for _ in range(50)]
+    for limits in ((-50, 2), None):
+        races = [Race([0, 1], Looks(250)) for _ in studies]
+        assert (
+            sum(
+                play(race, v, limits) and BEATEN in race.status.values() for race, v in zip(races, studies, strict=True)
+            )
+            <= 3
         )
 
-    assert splits((-50, 2)) <= 5 < 40 < splits(None)
+
+def test_only_a_leader_without_bounds_runs_on():
+    returns = np.random.default_rng(4).normal([[0], [5]], size=(2, 1000))
+    assert play(Race([0, 1], Looks(1000)), returns) == {0: 20, 1: 212}
+    assert play(Race([0, 1], Looks(150)), returns) == {0: 20, 1: 150}
+    assert play(Race([0, 1], Looks(1000)), returns > 2.5) == {0: 20, 1: 20}
+    assert play(Race([0, 1], Looks(1000)), returns, (-5, 10))[1] < 60
+
+
+def test_a_beaten_candidate_returns_when_the_leader_falls_and_may_win():
+    returns = np.random.default_rng(5).normal([[0], [5]], size=(2, 1000))
+    returns[1, 20:] -= 10
+    race = Race([0, 1], Looks(1000))
+    assert play(race, returns) == {0: 212, 1: 212}
+    assert (race.leader, race.outcome, race.beaten_by) == (0, "decided", {1: 0})
 
 
 def test_twenty_equal_returns_prove_neither_a_tie_nor_a_precise_mean():
