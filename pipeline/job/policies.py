@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 
 from ...storage.errors import InputError, suggest
+from ...storage.keys import content_key
 from ...tasks.policies import files
 from ...tasks.policies.loaders.table import CLASSIFIER, LOADERS, PolicyLoader, loader_for
 from ...tasks.policies.meanings import OutputNames
@@ -134,7 +135,8 @@ class PolicySection(Section):
             "predicts": loader is CLASSIFIER and self.deterministic and not self.action_mask,
         }
         code = resolver.code(files.LOADER, {"path": path} | {k: v for k, v in options.items() if v}, where)
-        return replace(code, label=f"{where} ({path.name})")
+        key = content_key(code.key, loader.revision) if loader.revision else code.key
+        return replace(code, key=key, label=f"{where} ({path.name})")
 
     def _loader(self, path: Path, where: str) -> PolicyLoader:
         if (loader := loader_for(path)) is None:

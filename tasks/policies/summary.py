@@ -20,6 +20,15 @@ _TRANSFORMS = {
     "rescale": "stretched from [-1, 1] to the bounds",
     "none": "not clipped",
 }
+_PREDICTS = "The target takes the class that its classifier predicts."
+_DRAWS = (
+    "The target draws each action by its classifier's probabilities. If you will deploy its `predict`, "
+    "give the target `deterministic: true`."
+)
+_BY_POSITION = (
+    "The target's classifier knows no names for its features. It was given them in the order of the observations, "
+    "which a log's `columns.obs` sets. That must be the order that it was fitted with."
+)
 
 
 def acting_summary(policy: Policy, transform: str | None, *, in_waves: bool) -> str:
@@ -43,18 +52,18 @@ def acting_summary(policy: Policy, transform: str | None, *, in_waves: bool) -> 
     return "; ".join(parts)
 
 
-def target_notes(spec: PolicySpec | None) -> list[str]:
-    """What an estimate says about how its target acts, where there is more than one natural way."""
-    if spec is None or (code := spec.code) is None or not (isinstance(code.target, str) and code.target == LOADER):
-        return []
-    if Path((code.kwargs or {})["path"].path).suffix.lower() != CLASSIFIER.suffix:
-        return []
-    if spec.deterministic:
-        return ["The target takes the class that its classifier predicts."]
-    return [
-        "The target draws each action by its classifier's probabilities. If you will deploy its `predict`, "
-        "give the target `deterministic: true`."
-    ]
+def is_classifier(spec: PolicySpec) -> bool:
+    if (code := spec.code) is None or not (isinstance(code.target, str) and code.target == LOADER):
+        return False
+    return Path((code.kwargs or {})["path"].path).suffix.lower() == CLASSIFIER.suffix
+
+
+def classifier_notes(spec: PolicySpec, *_: None) -> list[str]:
+    """What an estimate says about how such a target acts. This loads it."""
+    model = spec.load()
+    assert model is not None
+    notes = [_PREDICTS if spec.deterministic else _DRAWS]
+    return notes + [_BY_POSITION] * (model.function.features is None)
 
 
 def _choice(policy: Policy) -> str:

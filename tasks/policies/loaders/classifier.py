@@ -1,6 +1,6 @@
 """A fitted scikit-learn-style classifier, saved by joblib, whose classes are the actions."""
 
-import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ....storage.errors import InputError
 from ....storage.extras import require
 from ..distributions import Categorical
+from .features import feature_names, match_features, with_categories
 from .table import LoadOptions
 
 _NAMES_SHOWN = 12
@@ -22,6 +23,9 @@ class Classifier:
     """Draws from the model's `predict_proba`, or with `predicts` takes its `predict`.
 
     The second is not always the likeliest class of the first, since a model may have a threshold of its own.
+
+    Attributes:
+        features: The columns that it was fitted on, in order. None if it was fitted on an array.
     """
 
     dataframe = True
@@ -36,17 +40,20 @@ class Classifier:
         if not (predicts or hasattr(model, "predict_proba")):
             raise InputError(f"its {kind} has no predict_proba. To take its `predict`, say `deterministic: true`.")
         self._model, self._predicts, self._classes = model, predicts, np.asarray(classes)
-        self._features = _feature_names(model)
+        parts = list(_parts(model, set()))
+        self.features = _first_names(parts)
+        for part in parts:
+            match_features(part)
 
     def __call__(self, frame: Any) -> Categorical:
-        if self._features is None:
-            return self._answer(_with_categories(frame).to_numpy())
+        if self.features is None:
+            return self._answer(with_categories(frame).to_numpy())
         # LightGBM remembers a name with underscores for its spaces.
         stored = {name.replace(" ", "_"): name for name in frame.columns} | {name: name for name in frame.columns}
-        missing = [name for name in self._features if name not in stored]
-        chosen = frame[[stored[name] for name in self._features if name in stored]]
+        missing = [name for name in self.features if name not in stored]
+        chosen = frame[[stored[name] for name in self.features if name in stored]]
         try:
-            return self._answer(_with_categories(chosen))
+            return self._answer(with_categories(chosen))
         except Exception as error:
             if not missing:
                 raise
@@ -64,19 +71,27 @@ class Classifier:
         return Categorical(probs=probs, labels=self._classes.tolist())
 
 
-def _feature_names(model: Any) -> list[str] | None:
-    """None for a model that was fitted on an array, whose columns LightGBM calls Column_0, Column_1 and so on."""
-    names = [str(name) for name in getattr(model, "feature_names_in_", getattr(model, "feature_name_", ()))]
-    return None if all(re.fullmatch(r"Column_\d+", name) for name in names) else names
+def _first_names(parts: list[Any]) -> list[str] | None:
+    """Those of the first part that says what it was fitted on. A pipeline or a search may only speak for its parts."""
+    for part in parts:
+        if names := feature_names(part):
+            return names
+        if "n_features_in_" in getattr(part, "__dict__", ()) and len(list(_parts(part, set()))) == 1:
+            return None
+    return None
 
 
-def _with_categories(frame: Any) -> Any:
-    """Text as pandas' categories, which gradient-boosted trees need, and an empty cell as missing."""
-    import pandas as pd
-
-    categories = {}
-    for name, column in frame.items():
-        if not pd.api.types.is_numeric_dtype(column):
-            text = column.astype(object).where(column != "")
-            categories[name] = pd.Categorical(text, pd.Index(sorted(text.dropna().unique()), dtype=object))
-    return frame.assign(**categories)
+def _parts(model: Any, seen: set[int]) -> Iterator[Any]:
+    """A model and all the estimators within it, such as a pipeline's steps in order, or a search's best one."""
+    if id(model) in seen:
+        return
+    seen.add(id(model))
+    if isinstance(model, list | tuple):
+        inner = list(model)
+    elif any(hasattr(type(model), method) for method in ("fit", "predict", "predict_proba", "transform")):
+        yield model
+        inner = list(getattr(model, "__dict__", {}).values())
+    else:
+        return
+    for each in inner:
+        yield from _parts(each, seen)

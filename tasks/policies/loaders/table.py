@@ -39,6 +39,7 @@ class PolicyLoader:
         function: `module:name` of its `Load` in this folder, which is imported only when it is needed.
         takes_outputs: Whether it is a bare network, whose outputs a job may name.
         takes_normalize: Whether a job may name VecNormalize statistics for it.
+        revision: Raised when the same file comes to act differently, so that what was stored is not reused.
     """
 
     suffix: str
@@ -46,6 +47,7 @@ class PolicyLoader:
     function: str
     takes_outputs: bool = False
     takes_normalize: bool = True
+    revision: int = 0
 
     @property
     def load(self) -> Load:
@@ -53,7 +55,7 @@ class PolicyLoader:
         return function
 
 
-CLASSIFIER = PolicyLoader(".joblib", "a classifier", "classifier:load_classifier", takes_normalize=False)
+CLASSIFIER = PolicyLoader(".joblib", "a classifier", "classifier:load_classifier", takes_normalize=False, revision=1)
 LEROBOT = PolicyLoader("", "a LeRobot policy", "lerobot:load_lerobot", takes_normalize=False)
 LOADERS = (
     PolicyLoader(".zip", "a Stable-Baselines3 model", "sb3:load_sb3"),

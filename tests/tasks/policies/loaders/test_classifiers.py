@@ -8,10 +8,11 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import rollbook as rb
+from rollbook.tasks.policies.loaders.classifier import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*empty cells")
 
@@ -82,7 +83,9 @@ def test_deterministic_takes_a_models_own_threshold(log):
 def test_a_model_fitted_on_an_array_gets_the_features_in_the_logs_order(log):
     features = log[["visits", "age in years"]].to_numpy()
     model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(features, log["best"])
-    assert estimated(model, obs=["visits", "age in years"])[0] == by_probabilities(log, model, features)
+    value, notes = estimated(model, obs=["visits", "age in years"])
+    assert value == by_probabilities(log, model, features)
+    assert "knows no names for its features" in notes
 
 
 @pytest.mark.parametrize(
@@ -97,3 +100,22 @@ def test_a_model_fitted_on_an_array_gets_the_features_in_the_logs_order(log):
 def test_a_model_that_does_not_fit_the_log_is_refused(log, model, labels, obs, message):
     with pytest.raises(rb.RollbookError, match=message):
         estimated(pipeline(model).fit(log[FEATURES], log[labels]), obs=obs)
+
+
+class Unchanged:
+    """A step of the user's own, which records nothing of what it was fitted on."""
+
+    def fit(self, features, labels):
+        return self
+
+    def transform(self, features):
+        return features
+
+
+@pytest.mark.parametrize("first", ["passthrough", None, Unchanged()], ids=["passthrough", "none", "own"])
+def test_a_pipeline_whose_first_step_shows_no_names_goes_by_those_of_the_next(log, first):
+    features = log[["age in years", "visits"]]
+    model = Pipeline([("first", first), ("gaps", SimpleImputer()), ("model", LogisticRegression())])
+    probs = model.fit(features, log["best"]).predict_proba(features)
+    frame = log[["visits", "age in years"]]
+    np.testing.assert_allclose(Classifier(model, predicts=False)(frame).probs, probs)
