@@ -1,6 +1,7 @@
 """A job's estimate: its section fitted to a dataset, and the driver's answer as sections of the result."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ...storage.doubts import Doubt
@@ -11,9 +12,9 @@ from ...storage.manifest import Manifest
 from ...tasks.estimators.binding import bind
 from ...tasks.estimators.request import Request
 from ...tasks.estimators.spec import EstimateSpec, Source, identity
-from ...tasks.policies.summary import target_notes
+from ...tasks.policies.summary import classifier_notes, is_classifier
 from ...tasks.support.strict_json import strict_json
-from ..engine.graph import Plan
+from ..engine.graph import START, Plan, Work
 from ..engine.session import Session
 from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
@@ -67,7 +68,16 @@ class Estimate:
         keyed = {content_key(asked, part.identity(), part.origin or part.first): source for part, source in shards}
         estimation = Estimation(bound, keyed, store)
         answers = yield from estimation.evaluate((yield from estimation.fit()))
-        return list(self._results(strict_json(answers), bound.spec, manifest, name, doubts))
+        answers = {**strict_json(answers), "target_notes": (yield from self._target_notes())}
+        return list(self._results(answers, bound.spec, manifest, name, doubts))
+
+    def _target_notes(self) -> Plan[dict[str, list[str]]]:
+        works = {
+            name: Work(derived_key("notes", own.key), partial(classifier_notes, own), (START,), self.session.store)
+            for name, target in self._members.items()
+            if (own := target.policy) and is_classifier(own)
+        }
+        return dict(zip(works, (yield list(works.values())), strict=True)) if works else {}
 
     def _request(self, manifest: Manifest, doubts: Sequence[Doubt]) -> Request:
         section, notes = self.section, manifest.layout.notes
@@ -115,7 +125,7 @@ class Estimate:
             if "source" not in manifest.recipe and "env" in manifest.recipe:
                 details["assumes"] = [each for each in details["assumes"] if each not in _TRUE_OF_ROLLOUTS]
             details["notes"] = list(_notes(details, manifest, answers["assumed_order"].get(scope["target"])))
-            details["notes"] += target_notes(self._members[scope["target"]].policy)
+            details["notes"] += answers["target_notes"].get(scope["target"], [])
             result = EstimateResult.model_validate(details | {"estimators": scope["estimates"]})
             if ranking := result.ranking:
                 ties = [result.replace(target=other).name for other in ranking.tied_with]
