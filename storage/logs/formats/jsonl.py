@@ -25,7 +25,9 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     if (first := next(blocks, None)) is None:
         return
     blocks = chain([first], blocks)
-    if first[1][0].lstrip().startswith("["):
+    if settings.format == "dsjson" or dsjson.holds_decisions(first[1]):
+        yield from _decisions(file, blocks)
+    elif first[1][0].lstrip().startswith("["):
         yield from _list_of_rows(file, blocks)
     elif _is_by_column(record := _parse(file, first[0][0], first[1][0])):
         raise ValueError('it holds a table column by column. Save it with `to_json(orient="records", lines=True)`')
@@ -33,8 +35,6 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
         for numbers, lines in blocks:
             for number, line in zip(numbers, lines, strict=True):
                 yield from rllib.batch_chunks(_parse(file, number, line), file, number)
-    elif dsjson.is_decision(record) or settings.format == "dsjson":
-        yield from (_decisions(file, numbers, lines) for numbers, lines in blocks)
     else:
         known: dict[str, None] = {}
         probs = next((name for name in record if is_probs(name, settings)), None)
@@ -46,12 +46,16 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
             yield Chunk(table.select(list(known)), np.array(numbers), untyped=True)
 
 
-def _decisions(file: LogFile, numbers: Sequence[int], lines: Sequence[str]) -> Chunk:
-    records = [_parse(file, number, line) for number, line in zip(numbers, lines, strict=True)]
-    rows = [dsjson.decision_row(record, f"{file.name}, row {at}") for at, record in zip(numbers, records, strict=True)]
-    spaces, is_constant = dsjson.offered(records)
-    doubts = () if is_constant else (dsjson.VARYING_ACTIONS,)
-    return Chunk(_from_records(rows), np.array(numbers), spaces=spaces, doubts=doubts)
+def _decisions(file: LogFile, blocks: Iterator[tuple[list[int], list[str]]]) -> Iterator[Chunk]:
+    has_skipped = False
+    for numbers, lines in blocks:
+        parsed = {at: _parse(file, at, line) for at, line in zip(numbers, lines, strict=True) if dsjson.is_record(line)}
+        records = {at: record for at, record in parsed.items() if dsjson.counts(record)}
+        has_skipped |= len(records) < len(lines)
+        if rows := [dsjson.decision_row(record, f"{file.name}, row {at}") for at, record in records.items()]:
+            spaces, is_constant = dsjson.offered(list(records.values()))
+            doubts = (dsjson.VARYING_ACTIONS,) * (not is_constant) + (dsjson.SKIPPED_LINES,) * has_skipped
+            yield Chunk(_from_records(rows), np.array(list(records)), spaces=spaces, doubts=doubts)
 
 
 def _is_by_column(record: dict[str, Any]) -> bool:
