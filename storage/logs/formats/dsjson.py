@@ -1,6 +1,7 @@
 """Vowpal Wabbit's DSJSON: one decision a line, with its context, the actions in ranked order, and a cost."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,9 +17,38 @@ VARYING_ACTIONS = Doubt(
     "An estimate is right only for a target that chooses among those on offer.",
     Spoils.NOTHING,
 )
+SKIPPED_LINES = Doubt(
+    "skipped events",
+    "some lines are left out, as Vowpal Wabbit leaves them out: events marked _skipLearn, whose action was never "
+    "confirmed as taken, and lines that hold no decision.",
+    Spoils.NOTHING,
+)
+_SIGN = re.compile(r'"(_label_cost|_outcomes|a)"\s*:')
+_SAMPLED_LINES = 1000
 
 
-def is_decision(record: Mapping[str, Any]) -> bool:
+def holds_decisions(lines: Sequence[str]) -> bool:
+    """From a file's first lines. It may begin with other things, such as rewards for an earlier file's decisions."""
+    line = next((line for line in lines[:_SAMPLED_LINES] if is_record(line) and _SIGN.search(line)), "")
+    try:
+        return _is_decision(json.loads(line))
+    except ValueError:
+        return False
+
+
+def is_record(line: str) -> bool:
+    return line.lstrip().startswith("{")
+
+
+def counts(record: Mapping[str, Any]) -> bool:
+    """Whether Vowpal Wabbit would learn from it. It needs the ranking `a` only where actions have features."""
+    if record.get("_skipLearn") is True:
+        return False
+    has_label_alone = "_label_Action" in record and "a" not in record and "_multi" not in (record.get("c") or {})
+    return bool(record.get("a")) or has_label_alone or "_outcomes" in record or "_label_ca" in record
+
+
+def _is_decision(record: Mapping[str, Any]) -> bool:
     is_ranking = isinstance(record.get("a"), list) and isinstance(record.get("p"), list) and "c" in record
     return is_ranking or "_label_cost" in record or ("_outcomes" in record and "c" in record)
 

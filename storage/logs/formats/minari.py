@@ -36,10 +36,10 @@ def read_minari(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise ValueError("its metadata lacks the spaces, and Minari would run the code that it names to find them")
-    spaces = {
-        "obs": _space(json.loads(metadata["observation_space"])),
-        "action": _space(json.loads(metadata["action_space"])),
-    }
+    actions = json.loads(metadata["action_space"])
+    spaces = {"obs": _space(json.loads(metadata["observation_space"]))}
+    if not _has_text(actions):  # Texts become labels, so only the episodes can say how many actions there are.
+        spaces["action"] = _space(actions)
     storage_class = _storage_class("Reading Minari datasets", metadata["data_format"])
     if metadata["data_format"] == "hdf5":
         _check_episode_sizes(folder / "main_data.hdf5")
@@ -73,6 +73,11 @@ def _check_episode_sizes(path: Path) -> None:
             episode = name.partition(".")[0]
             sizes[episode] = sizes.get(episode, 0) + array.nbytes
             check_size(sizes[episode], episode, MAX_EPISODE_BYTES)
+
+
+def _has_text(space: Mapping[str, Any]) -> bool:
+    parts = space.get("subspaces", ())
+    return space["type"] == "Text" or any(map(_has_text, parts.values() if isinstance(parts, Mapping) else parts))
 
 
 def _space(space: Mapping[str, Any]) -> Space:

@@ -137,3 +137,11 @@ def test_a_sheet_of_robot_trials_goes_to_compare(write):
     found = rb.import_logs(write("trials.csv", "Policy,Success\n" + "".join(rows)), columns={"agent": "policy"})
     assert {name: np.mean(returns(data)) for name, data in found.items()} == {"new": 0.9, "old": 0.15}
     assert "0.75" in str(rb.compare(found["old"].store, "default/old", "default/new"))
+
+
+def test_dsjson_leaves_out_what_vowpal_wabbit_does(write):
+    event = {"_label_cost": -1, "a": [1, 2], "p": [0.5, 0.5], "c": {"x": 1}}
+    lines = ["[start]", {"RewardValue": 1}, event | {"_skipLearn": True}, event | {"a": []}, event, "end"]
+    path = write("log.json", "\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines))
+    with pytest.warns(rb.RollbookWarning, match="_skipLearn"):
+        assert contents(rb.import_logs(path))["reward"] == [1]
