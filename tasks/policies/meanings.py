@@ -1,17 +1,42 @@
-"""What a bare network's outputs mean, going by their names."""
+"""What a bare network's outputs mean, going by their names, or by the look of their values."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array
+from ...storage.batch import Array, Bools
 from ...storage.errors import InputError
 from ..support.tensors import to_numpy
 from .distributions import Categorical, Gaussian
 
 _ALONE = ("logits", "probs", "q_values", "actions")
 _SYNONYMS = {"probabilities": "probs", "action": "actions", "mu": "mean", "sigma": "std"}
+_MASKED = -1e4  # Networks mask an action with -inf, or with a number at least this far down.
+_LEAST_OFFSET, _OFFSET_IN_SPREADS = 2.0, 5.0
+
+
+def refuse_q_values(values: Array, allowed: Bools | None) -> None:
+    """Refuse [row, action] values that are about to be sampled as logits, if most rows look like Q-values.
+
+    Q-values share their state's value, which dwarfs their differences. A softmax ignores such an offset, so training
+    gives logits none, except that log-probabilities sum to 1.
+    """
+    counted = np.isfinite(values) & (values > _MASKED) & (True if allowed is None else allowed)
+    has_choice = counted.sum(axis=1) > 1
+    values, counted = values[has_choice].astype(np.float64), counted[has_choice]
+    low, high = np.where(counted, values, np.inf).min(axis=1), np.where(counted, values, -np.inf).max(axis=1)
+    offset = np.maximum(low, -high)  # How far all of a row's values lie from 0.
+    is_offset = (offset > _LEAST_OFFSET) & (offset > _OFFSET_IN_SPREADS * (high - low))
+    with np.errstate(invalid="ignore"):
+        totals = [np.logaddexp.reduce(each, axis=1) for each in (values, np.where(counted, values, -np.inf))]
+    suspect = is_offset & (np.abs(totals) > 0.05).all(axis=0)
+    if suspect.sum() > len(suspect) / 2:
+        row = np.argmax(suspect)
+        raise InputError(
+            f"its output has no name, and looks like Q-values: one row lies between {low[row]:.4g} and "
+            f"{high[row]:.4g}. Say `outputs: [q_values]` to take the highest, or `outputs: [logits]` to sample."
+        )
 
 
 class OutputNames:

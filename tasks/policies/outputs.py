@@ -12,6 +12,7 @@ from ..batches.spaces import as_text
 from ..support.process_state import loaded_torch
 from ..support.tensors import to_numpy
 from .distributions import Categorical, Choice, Gaussian, Leaf, Normal, Point, Uniform
+from .meanings import refuse_q_values
 
 # Loose enough for a float32 softmax over many actions, and for no real mistake.
 _SUM_TOLERANCE = 1e-4
@@ -61,6 +62,8 @@ class Reader:
             self.form = "Gaussian" if isinstance(output, Normal) else "distribution"
             return self._settled(output)
         if self.bare_logits and self.kind in ("Discrete", "MultiDiscrete") and output.shape == (rows, self.sizes.sum()):
+            if self.form != "bare logits" and not self.greedy:
+                refuse_q_values(_numbers(output, "logits"), allowed if self.kind == "Discrete" else None)
             self.form = "bare logits"
             return self._choice(Categorical(logits=output), rows, allowed)
         self.form = "actions"

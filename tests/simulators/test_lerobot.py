@@ -131,3 +131,19 @@ def test_a_folder_that_lacks_weights_or_processors_is_refused(act, folder):
     Path("copy/policy_postprocessor.json").unlink()
     with pytest.raises(rb.InputError, match=r"has no policy_postprocessor\.json"):
         rb.rollout(ENV, "copy/", episodes=1)
+
+
+def renamed(env, names):
+    space = gymnasium.spaces.Dict({names[key]: part for key, part in env.observation_space.items()})
+    return gymnasium.wrappers.TransformObservation(env, lambda obs: {names[key]: obs[key] for key in obs}, space)
+
+
+def test_observations_may_have_their_datasets_names_and_liberos_raw_ones_are_refused(act):
+    def actions(**names):
+        env = ENV | {"wrappers": [{"factory": renamed, "kwargs": {"names": names}}]}
+        return rb.rollout(env, {"path": act}, seeds=SEEDS[:1], max_steps=10)[0]["action"]
+
+    canonical = actions(pixels="observation.image", agent_pos="observation.state")
+    assert canonical == pytest.approx(plain_loop(act, SEEDS[0]), abs=1e-2)
+    with pytest.raises(rb.InputError, match="turns the images"):
+        actions(pixels="pixels", agent_pos="robot_state")

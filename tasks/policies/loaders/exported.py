@@ -57,7 +57,16 @@ def read_onnx(path: str, device: str) -> Network:
     provider = f"{kind.upper()}ExecutionProvider"
     if provider not in runtime.get_available_providers():
         raise InputError(f"this onnxruntime cannot use the device {device!r}. For CUDA, install onnxruntime-gpu.")
-    session = runtime.InferenceSession(path, options, [(provider, {"device_id": number} if number else {})])
+    settings = {"device_id": number} if number else {}
+    if kind == "cuda":
+        settings["use_tf32"] = "0"  # By default its products keep 10 bits, and their rounding depends on the batch.
+    session = runtime.InferenceSession(path, options, [(provider, settings)])
+    if provider not in session.get_providers():
+        raise InputError(
+            f"onnxruntime could not start the device {device!r}, and would run on the CPU. Check that the device "
+            "exists and that its libraries match this onnxruntime, or remove `device`."
+        )
+    session.disable_fallback()  # Or a call that fails would move it to the CPU.
     inputs = []
     for given in session.get_inputs():
         dtype = given.type.removeprefix("tensor(").removesuffix(")")

@@ -20,18 +20,37 @@ def _is_image(value: Any) -> bool:
     return len(value.shape) == 3 and value.dtype == np.uint8
 
 
-def _stack_axis(space: Any) -> int:
-    """Frames are joined along the last axis, unless they are images that have their channels first."""
-    return 0 if _is_image(space) and np.argmin(space.shape) == 0 else -1
+def _stack_axis(stacked: Any, frame: tuple[int, ...], frames: int) -> int | None:
+    """The axis along which frames of this shape make an observation of a model's space, if there is one.
+
+    VecFrameStack joins them along the last axis, unless a single frame is an image with its channels first.
+    The algorithm may then move the channels of the whole stack to the front.
+    """
+    is_channels_first = len(frame) == 3 and np.argmin(frame) == 0
+    for axis in (0, -1) if is_channels_first else (-1,):
+        shape = list(frame)
+        shape[axis] *= frames
+        if stacked.shape == tuple(shape) or (_is_image(stacked) and stacked.shape == (shape[-1], *shape[:-1])):
+            return axis
+    return None
 
 
-def single_frame(stacked: Any, frames: int) -> Any:
-    """The space of one observation, from the space that a model was trained on."""
+def single_frame(stacked: Any, frames: int, given: Any = None) -> Any:
+    """The space of one observation, from the space that a model was trained on.
+
+    A stack of small images can be taken apart in several ways. The environment's space, `given`, says which.
+    """
     if isinstance(stacked, spaces.Dict):
-        return spaces.Dict([(key, single_frame(part, frames)) for key, part in stacked.items()])
-    if not (isinstance(stacked, spaces.Box) and stacked.shape and stacked.shape[_stack_axis(stacked)] % frames == 0):
+        known = parts_of(given)
+        return spaces.Dict([(key, single_frame(part, frames, known.get(key))) for key, part in stacked.items()])
+    shape = stacked.shape if isinstance(stacked, spaces.Box) else ()
+    axes = [-1] if shape else []
+    if shape and _is_image(stacked):
+        if _count(stacked, given) == frames:
+            return spaces.Box(stacked.low.min(), stacked.high.max(), given.shape, stacked.dtype.type)
+        axes = np.argsort(shape, kind="stable").tolist()  # The channels are usually the fewest.
+    if (axis := next((axis for axis in axes if shape[axis] % frames == 0), None)) is None:
         raise InputError(f"frame_stack is {frames}, but its observation space {stacked} is no stack of so many.")
-    axis = _stack_axis(stacked)
     # VecFrameStack repeats each bound in place, although it lays the frames themselves end to end.
     low, high = (bound.take(range(0, bound.shape[axis], frames), axis) for bound in (stacked.low, stacked.high))
     return spaces.Box(low, high, dtype=stacked.dtype.type)
@@ -49,8 +68,8 @@ def stacked_frames(own: Any, given: Any) -> int:
 def _count(own: Any, given: Any) -> int:
     if not (isinstance(own, spaces.Box) and isinstance(given, spaces.Box) and own.shape and given.shape):
         return 1
-    mine, theirs = (np.moveaxis(space.low, _stack_axis(space), -1).shape for space in (own, given))
-    return mine[-1] // theirs[-1] if mine[:-1] == theirs[:-1] and mine[-1] % theirs[-1] == 0 else 1
+    frames = own.low.size // max(given.low.size, 1)
+    return 1 if _stack_axis(own, given.shape, frames) is None else frames
 
 
 def shows_stacking(own: Any, frames: int) -> bool:
@@ -60,7 +79,7 @@ def shows_stacking(own: Any, frames: int) -> bool:
 
 def _shows_stacking(space: Any, frames: int) -> bool:
     if _is_image(space):
-        return bool(space.shape[_stack_axis(space)] != 3)  # Three grey frames look like one in color.
+        return not (frames == 3 and min(space.shape) == 3)  # Three grey frames look like one in color.
     bounds = np.stack([space.low, space.high]).reshape(2, -1, frames)
     return bool((bounds == bounds[..., :1]).all() and (bounds != bounds[:, :1]).any())
 
@@ -85,8 +104,9 @@ class FrameStack:
     The earlier frames are a policy's state: by key, [batch, frames - 1, size of a frame].
     """
 
-    def __init__(self, stacked: Any, frames: int) -> None:
-        self.frames, self.frame_space = frames, single_frame(stacked, frames)
+    def __init__(self, stacked: Any, frames: int, given: Any = None) -> None:
+        self.frames, self.frame_space = frames, single_frame(stacked, frames, given)
+        self._stacked = parts_of(stacked)
 
     def initial_state(self, rows: int) -> dict[str, Array]:
         return {
@@ -100,7 +120,7 @@ class FrameStack:
         for key, frame in parts_of(obs).items():
             before = earlier[str(key)]
             recent = np.concatenate([before, frame.reshape(len(frame), 1, -1).astype(before.dtype)], axis=1)
-            axis = 1 if _stack_axis(frame[0]) == 0 else -1
+            axis = 1 if _stack_axis(self._stacked[key], frame.shape[1:], self.frames) == 0 else -1
             stacked[key] = np.concatenate([recent[:, k].reshape(frame.shape) for k in range(self.frames)], axis)
             following[str(key)] = recent[:, 1:]
         return stacked.get(None, stacked), following

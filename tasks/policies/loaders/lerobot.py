@@ -50,7 +50,7 @@ class _Processed:
         self._network, self._config, self._before, self._after = network, network.config, before, after
 
     def _inputs(self, obs: Any) -> dict[str, Any]:
-        from lerobot.envs.utils import preprocess_observation
+        from lerobot.envs.utils import prepare_canonical_observation, preprocess_observation
 
         if not isinstance(obs, Mapping):
             raise InputError(
@@ -62,7 +62,16 @@ class _Processed:
                 f"a {self._config.type} policy may follow an instruction, and the observations have none. "
                 "Give the environment a wrapper that adds it as text, under the key `task`."
             )
-        batch = preprocess_observation({key: values for key, values in obs.items() if key != "task"})
+        if "robot_state" in obs and "observation.robot_state" not in self._config.input_features:
+            raise InputError(
+                "the observations have LIBERO's raw `robot_state`. LeRobot's processor for that simulator makes the "
+                "policy's state from it and turns the images by 180°, and it is not saved with the policy. "
+                "Give the environment a wrapper that does the same, and gives `agent_pos` in its place."
+            )
+        # LeRobot's own simulators give their observations under the names that its datasets have.
+        is_canonical = any(key.startswith("observation.") for key in obs)
+        prepare = prepare_canonical_observation if is_canonical else preprocess_observation
+        batch = prepare({key: values for key, values in obs.items() if key != "task"})
         rows = len(next(iter(batch.values())))
         inputs = self._before(batch | {"task": obs["task"].tolist() if "task" in obs else [""] * rows})
         needed = self._config.input_features if self._config.type in _NEED_NO_INSTRUCTION else ()

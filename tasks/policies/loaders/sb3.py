@@ -34,12 +34,12 @@ def adapt(model: Any) -> "Sb3Policy":
     return wrap(policy, None if wrapper is None else Normalizer(wrapper))
 
 
-def wrap(policy: Any, normalizer: Normalizer | None, frames: int | None = None) -> "Sb3Policy":
-    """`frames` is how many observations VecFrameStack joined, or None if the spaces are to tell."""
+def wrap(policy: Any, normalizer: Normalizer | None, frames: int | None = None, given: Any = None) -> "Sb3Policy":
+    """`frames` is how many observations VecFrameStack joined, if known. `given` is the space of one, if known."""
     if not hasattr(policy, "obs_to_tensor"):
         raise InputError(f"a {type(policy).__name__} is not a Stable-Baselines3 algorithm or policy.")
     has_memory = hasattr(policy, "lstm_actor") or (frames or 1) > 1
-    return (WithMemory if has_memory else Sb3Policy)(policy, normalizer, frames)
+    return (WithMemory if has_memory else Sb3Policy)(policy, normalizer, frames, given)
 
 
 def _from_zero(space: Any) -> Any:
@@ -59,11 +59,11 @@ def _is_array_space(leaf: Space) -> bool:
 class Sb3Policy:
     """Gives the distribution that `predict` samples from, before any clipping. A Q-network is greedy."""
 
-    def __init__(self, policy: Any, normalizer: Normalizer | None, frames: int | None) -> None:
+    def __init__(self, policy: Any, normalizer: Normalizer | None, frames: int | None, given: Any = None) -> None:
         policy.set_training_mode(False)
         self._policy, self._normalizer = policy, normalizer
         self.stacked_frames, self._is_told_frames = frames or 1, frames is not None
-        self._stack = FrameStack(policy.observation_space, frames) if frames and frames > 1 else None
+        self._stack = FrameStack(policy.observation_space, frames, given) if frames and frames > 1 else None
         self._part: str | None = None
         self.observation_space = self._stack.frame_space if self._stack else policy.observation_space
         self.action_space = _from_zero(policy.action_space)
@@ -87,14 +87,15 @@ class Sb3Policy:
             if fitted.observation_space is not None:
                 fitted.observation_space = spaces.Dict({**given, "observation": fitted.observation_space})
             return fitted
-        if not self._is_told_frames and (frames := stacked_frames(own, given)) > 1:
-            if not shows_stacking(own, frames):
+        frames = stacked_frames(own, given)
+        if frames > 1 and (frames == self.stacked_frames or not self._is_told_frames):
+            if not (self._is_told_frames or shows_stacking(own, frames)):
                 raise InputError(
                     f"it was made for the observation space {own}, which is {frames} times the size of this one, "
                     f"{given}. If it was trained under VecFrameStack, give the policy `frame_stack: {frames}`. "
                     "Otherwise the environment needs the `wrappers` that the policy was trained with."
                 )
-            return wrap(self._policy, self._normalizer, frames)
+            return wrap(self._policy, self._normalizer, frames, given)
         if self._stack is None and (reordered := with_bounds_end_to_end(own, given)) is not own:
             fitted = copy.copy(self)
             fitted.observation_space = reordered

@@ -3,6 +3,8 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +21,7 @@ from rollbook.pipeline.job.policies import PolicySection
 from rollbook.pipeline.job.resolver import Resolver
 from rollbook.storage.spaces import box, discrete
 from rollbook.storage.store import Store
+from rollbook.tasks.policies.loaders.exported import read_onnx
 from rollbook.tasks.policies.policy import Policy
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -323,3 +326,23 @@ def test_a_policy_file_on_cuda_equals_the_cpu(folder, name):
     batch = rb.rollout(env_id, {"path": path, "device": "cuda"}, episodes=4, max_steps=8).load()
     assert torch.cuda.memory_stats()["allocation.all.allocated"] > allocated
     np.testing.assert_allclose(log_probs(path, batch), batch["log_prob"], atol=5e-3)  # cuDNN may use TF32.
+
+
+@pytest.mark.parametrize("starts", [True, False])
+def test_onnx_on_a_gpu_keeps_float32_and_never_falls_back_in_silence(monkeypatch, starts):
+    """With a stand-in for a session, which has only the CPU if the GPU's libraries are missing."""
+    import onnxruntime
+
+    session = mock.Mock(spec=onnxruntime.InferenceSession)
+    session.get_providers.return_value = ["CUDAExecutionProvider"] * starts + ["CPUExecutionProvider"]
+    session.get_inputs.return_value = [SimpleNamespace(name="obs", type="tensor(float)", shape=["batch", 4])]
+    session.get_outputs.return_value = []
+    monkeypatch.setattr(onnxruntime, "InferenceSession", make := mock.Mock(return_value=session))
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    if not starts:
+        with pytest.raises(rb.InputError, match="would run on the CPU"):
+            read_onnx("model.onnx", "cuda:1")
+        return
+    read_onnx("model.onnx", "cuda:1")
+    assert make.call_args.args[2] == [("CUDAExecutionProvider", {"device_id": "1", "use_tf32": "0"})]
+    session.disable_fallback.assert_called_once()
