@@ -42,6 +42,7 @@ WrapperField = Annotated[WrapperSection, BeforeValidator(_expand_wrapper, json_s
 
 class EnvironmentSection(Section):
     id: str | None = Field(None, description="A Gymnasium id; `module:id` imports the module that registers it.")
+    imports: list[str] = Field([], description="With a `module:id`: other modules to import first, in order.")
     factory: Reference = Field(None, description="`module:name` of a function or class that returns an environment.")
     object: SkipJsonSchema[Any] = None
     kwargs: dict[str, Any] = Field({}, description="The environment's arguments.")
@@ -54,6 +55,8 @@ class EnvironmentSection(Section):
     def _one_kind(self) -> Self:
         if sum(kind is not None for kind in (self.id, self.factory, self.object)) != 1:
             raise ValueError("an environment needs exactly one of `id` and `factory`.")
+        if self.imports and ":" not in (self.id or ""):
+            raise ValueError("`imports` go with an `id` that is written as module:id.")
         return self
 
     @model_validator(mode="after")
@@ -62,8 +65,6 @@ class EnvironmentSection(Section):
             return self
         if self.id is None:
             raise ValueError("`preset: atari` needs a game's `id`, such as ALE/Pong-v5.")
-        if self.kwargs.get("frameskip", 1) != 1:
-            raise ValueError("`preset: atari` repeats each action for 4 frames itself. Remove `frameskip`.")
         if self.kwargs.get("obs_type", "rgb") != "rgb":
             raise ValueError("`preset: atari` makes its grey frames from colored ones. Remove `obs_type`.")
         if any(str(wrapper.factory).endswith(("AtariWrapper", "AtariPreprocessing")) for wrapper in self.wrappers):
@@ -87,7 +88,8 @@ class EnvironmentSection(Section):
                 raise InputError(f"{where}: `preset: atari` needs a game, and {game} is none. {suggest(game, games)}")
         keys = {
             "id": game if ":" in game else f"ale_py:{game}",
-            "kwargs": {**self.kwargs, "frameskip": 1},
+            "kwargs": {"frameskip": 1, **self.kwargs},
+            "imports": self.imports,
             "wrappers": [WrapperSection(factory=ATARI_WRAPPER, kwargs=WHOLE_GAMES), *self.wrappers],
         }
         return EnvironmentSection.model_validate(keys)
@@ -140,7 +142,8 @@ class EnvironmentSection(Section):
 
         kwargs, label = {**self.kwargs, "id": name}, f"{where} ({name})"
         if ":" in name:
-            uses = [name.partition(":")[0]]
+            uses = [*self.imports, name.partition(":")[0]]
+            kwargs |= {"imports first": self.imports} if self.imports else {}  # No argument can have this name.
             return replace(resolver.code("gymnasium:make", kwargs, where, simulator=True, uses=uses), label=label)
         if (spec := gymnasium.registry.get(name)) is None:
             raise InputError(

@@ -6,6 +6,7 @@ from ...storage.doubts import Doubt, Spoils
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest
 from ...storage.store import Store
+from ...tasks.environments.atari import preset_doubts
 from ...tasks.reducers import repeats
 from ..engine.graph import START, Work
 
@@ -24,4 +25,8 @@ def _repeats(shares: repeats.Shares, is_simulated: bool, *_: None) -> str:
 def dataset_doubts(manifest: Manifest, found: str) -> list[Doubt]:
     """`found` is the value of `doubts_work`. A simulator's repeats are still fair draws from that simulator."""
     spoils = Spoils.NOTHING if "env" in manifest.recipe else Spoils.DECISIONS
-    return [*manifest.layout.doubts, *([Doubt("repeats", found, spoils)] if found else [])]
+    return [
+        *manifest.layout.doubts,
+        *preset_doubts(manifest.recipe),
+        *([Doubt("repeats", found, spoils)] if found else []),
+    ]

@@ -16,7 +16,10 @@ def make_by_id(code: Code, overrides: Mapping[str, Any]) -> Any:
     if not isinstance(reference := (code.kwargs or {})["id"], str):
         return code.build(disable_env_checker=True, **overrides)
     module, _, name = reference.partition(":")
-    replace(code, target=f"{module}:__name__", kwargs=None).build()  # Importing it registers its environments.
+    kwargs = dict(code.kwargs or {})
+    for each in (*kwargs.pop("imports first", ()), module):
+        replace(code, target=f"{each}:__name__", kwargs=None).build()  # Importing it registers its environments.
+    code = replace(code, kwargs=kwargs)
     parallel, turns = (getattr(sys.modules.get("pettingzoo"), f"{api}_registry", {}) for api in ("parallel", "aec"))
     if name in parallel or name in turns:
         api = "parallel" if name in parallel else "aec"
