@@ -1,21 +1,28 @@
 """Spells out a dataset whose policy is an RL Zoo run, with the environment that the run was trained in."""
 
+import importlib.util
 import re
 from typing import Any
 
 from ...storage.errors import InputError
+from ...storage.extras import require
 from .datasets import DatasetSection
 from .environments import ATARI_WRAPPER, EnvironmentSection, WrapperSection
 from .resolver import Resolver
-from .zoo_runs import ZooRun, nearby_run
+from .zoo_runs import MINIGRID_IDS, ZooRun, nearby_run
 
-# The modules that RL Zoo imports by itself, by the ids that they register.
+_ROBOTICS = "gymnasium_robotics"
+# The modules that RL Zoo imports, or once imported, by itself, by the ids that they register.
 _REGISTERED_BY = {
-    r"^MiniGrid-": "minigrid",
+    MINIGRID_IDS: "minigrid",
+    r"^(Fetch|Hand(Reach|Manipulate)|(Point|Ant)Maze_|AdroitHand|FrankaKitchen)": _ROBOTICS,
+    r"^donkey-": "gym_donkeycar",
+    r"^RocketLander-": "rocket_lander_gym",
     r"^Panda": "panda_gym",
     r"BulletEnv-": "pybullet_envs_gymnasium",
     r"NoVel-": "rl_zoo3.import_envs",
     r"^(parking|highway|merge|roundabout|intersection|racetrack)-": "highway_env",
+    r"^(exit|lane-keeping|two-way|u-turn|random-road)-": "highway_env",
 }
 
 
@@ -43,9 +50,10 @@ def with_zoo_run(name: str, dataset: DatasetSection, resolver: Resolver) -> Data
 def _environment(run: ZooRun, given: EnvironmentSection | None, where: str, resolver: Resolver) -> EnvironmentSection:
     """The job's own `env` wins. The run's wrappers go inside the job's, unless the job lists them too."""
     if given is None:
-        given = EnvironmentSection.model_validate({"id": current_id(run)})
-    trained = [(name, kwargs) for name, kwargs in run.wrappers if not (given.preset and name == ATARI_WRAPPER)]
-    wrappers = _merged(trained, given.wrappers)
+        given = _own_environment(run, where)
+    elif given.id is not None and any(name == ATARI_WRAPPER for name, _ in run.wrappers):
+        given = _at_trained_pace(run, given, where)
+    wrappers = _merged(run.wrappers, given.wrappers)
     if given.id is None:
         if added := [wrapper for wrapper in wrappers if wrapper not in given.wrappers]:
             resolver.warn(
@@ -64,6 +72,32 @@ def _environment(run: ZooRun, given: EnvironmentSection | None, where: str, reso
     return given.model_copy(update=update)
 
 
+def _own_environment(run: ZooRun, where: str) -> EnvironmentSection:
+    if run.env_id in ("Ant-v2", "Ant-v3"):
+        raise InputError(
+            f"{where}: the run was trained in {run.env_id}, which Gymnasium no longer has. Its 111 observations "
+            "included contact forces, which Ant-v4 leaves out. `env: {id: Ant-v4, kwargs: {use_contact_forces: true}}` "
+            "has the same spaces. But those forces were always 0 under MuJoCo 2.0 and 2.1, so a model from then "
+            "needs a wrapper that sets them to 0."
+        )
+    name = current_id(run)
+    imports = [module for module in _modules(run) if module != name.partition(":")[0]]
+    return EnvironmentSection.model_validate({"id": name, "imports": imports} if imports else {"id": name})
+
+
+def _at_trained_pace(run: ZooRun, given: EnvironmentSection, where: str) -> EnvironmentSection:
+    """The job's Atari game, with the run's frame skip. The run's own wrapper takes the place of the preset."""
+    import gymnasium
+
+    require("ale_py", "atari", f"{where}.env")  # It registers the games.
+    game, trained = str(given.id), gymnasium.registry.get(run.env_id)
+    update: dict[str, Any] = {"id": game if ":" in game else f"ale_py:{game}", "preset": None}
+    frameskip = run.env_kwargs.get("frameskip", trained and trained.kwargs.get("frameskip"))
+    if frameskip is not None and not game.endswith(run.env_id):
+        update["kwargs"] = {"frameskip": frameskip} | given.kwargs
+    return given.model_copy(update=update)
+
+
 def _merged(trained: list[tuple[str, dict[str, Any]]], listed: list[WrapperSection]) -> list[WrapperSection]:
     """The job's wrappers, with each of the run's that they lack just outside the one that it wrapped in training."""
     merged, unmatched, place = list(listed), list(listed), 0
@@ -79,17 +113,29 @@ def _merged(trained: list[tuple[str, dict[str, Any]]], listed: list[WrapperSecti
 
 def current_id(run: ZooRun) -> str:
     """The run's id as a job writes it. If Gymnasium has retired that version, the next one that it has."""
-    import gymnasium
-
     name = run.env_id
     if ":" in name:
         return name
     if run.is_atari:
         return f"ale_py:{name}"
-    if packages := run.args.get("gym_packages"):
-        return f"{packages[-1]}:{name}"
-    if module := next((module for pattern, module in _REGISTERED_BY.items() if re.search(pattern, name)), None):
-        return f"{module}:{name}"
+    module = next(reversed(_modules(run)), None)
+    if module == _ROBOTICS and importlib.util.find_spec(module):
+        importlib.import_module(module)  # Only its registry says which versions it still has.
+        return f"{module}:{_next_version(name)}"
+    return f"{module}:{name}" if module else _next_version(name)
+
+
+def _modules(run: ZooRun) -> list[str]:
+    """What the Zoo had imported. Beside the run's own packages, a known module is needed only if it is installed."""
+    known = [module for pattern, module in _REGISTERED_BY.items() if re.search(pattern, run.env_id)]
+    if run.packages:
+        known = [module for module in known if importlib.util.find_spec(module.partition(".")[0])]
+    return list(dict.fromkeys([*known, *run.packages]))
+
+
+def _next_version(name: str) -> str:
+    import gymnasium
+
     if (versioned := re.fullmatch(r"(.+)-v(\d+)", name)) is None:
         return name
     usable = [
@@ -105,7 +151,8 @@ def _is_retired(spec: Any) -> bool:
     entry = spec.entry_point
     if callable(entry):
         return str(getattr(entry, "__module__", "")) == "gymnasium.envs"
-    return str(entry).startswith("gymnasium.envs.mujoco") and spec.version < 4
+    is_mujoco = re.match(r"gymnasium(_robotics)?\.envs\.mujoco", str(entry)) is not None
+    return "MujocoPy" in str(entry) or (is_mujoco and spec.version < 4)
 
 
 def _task(env_id: str) -> str:

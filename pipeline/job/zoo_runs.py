@@ -15,6 +15,8 @@ from ...storage.errors import InputError
 from .environments import ATARI_WRAPPER, WHOLE_GAMES
 from .reading import read_yaml
 
+MINIGRID_IDS = r"(^|:)(MiniGrid|BabyAI)-"
+
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")  # The second is its name on a model hub.
 _MOVED_MODULES = {"utils.wrappers": "rl_zoo3.wrappers", "gym_minigrid.wrappers": "minigrid.wrappers"}
 # These record or check, and change nothing that a policy sees or scores.
@@ -95,6 +97,16 @@ class ZooRun:
         return is_game or any(factory == ATARI_WRAPPER for factory, _ in self.wrappers)
 
     @property
+    def packages(self) -> list[str]:
+        """The modules that its command line had imported, in order."""
+        return [str(name) for name in self.args.get("gym_packages") or ()]
+
+    @property
+    def is_minigrid(self) -> bool:
+        """The Zoo looks for the word in the entry point. That would take an import, so the module stands in for it."""
+        return re.search(MINIGRID_IDS, self.env_id) is not None or any("minigrid" in name for name in self.packages)
+
+    @property
     def wrappers(self) -> list[tuple[str, dict[str, Any]]]:
         """Each one's `module:name` and arguments, innermost first. Atari's is set to score whole games."""
         listed = self._listed_wrappers("env_wrapper")
@@ -114,7 +126,7 @@ class ZooRun:
                     "model's file under `path`, and give `env` a wrapper that does the same to one environment."
                 )
         model = self.folder / given["path"].name if "path" in given else self._final_model()
-        keys = {"deterministic": not (self.is_atari or "minigrid" in self.env_id.lower()), **given}
+        keys = {"deterministic": not (self.is_atari or self.is_minigrid), **given}
         keys["path"] = path / model.name
         keys.setdefault("frame_stack", max(int(self.config.get("frame_stack") or 1), 1))
         if given.get("normalize", "auto") == "auto":

@@ -97,7 +97,6 @@ def test_the_preset_skips_frames_once_and_refuses_what_contradicts_it(folder):
     assert (batch["obs"].shape, warnings) == ((20, 84, 84, 1), {})
     assert set(np.diff(batch["info.episode_frame_number"])) == {4}
     for env, message in [
-        ({"id": GAME, "kwargs": {"frameskip": 4}}, "Remove `frameskip`"),
         ({"id": GAME, "wrappers": [WRAPPER]}, "Keep one"),
         ({"id": GAME, "kwargs": {"obs_type": "ram"}}, "Remove `obs_type`"),
         ({"id": "CartPole-v1"}, "needs a game"),
@@ -106,3 +105,48 @@ def test_the_preset_skips_frames_once_and_refuses_what_contradicts_it(folder):
             collect(env | {"preset": "atari"}, episodes=1)
     with pytest.raises(rb.InputError, match="Remove `vectorization: native`"):
         collect({"id": GAME, "preset": "atari"}, episodes=1, vectorization="native")
+
+
+@pytest.fixture
+def trained_on_v5(folder):
+    """An untrained model, and how many frames a step took in its environment."""
+    import ale_py
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_atari_env
+
+    gym.register_envs(ale_py)
+    env = make_atari_env("ALE/Pong-v5", seed=0)
+    model = PPO("MlpPolicy", env, n_steps=64, policy_kwargs={"net_arch": [2]})
+    model.save("model.zip")
+    env.reset()
+    return model, set(np.diff([env.step([0])[3][0]["episode_frame_number"] for _ in range(4)]))
+
+
+def paced(env, policy):
+    """The frames that a step took, and the codes of the doubts that spoil decisions."""
+    dataset = {"env": env, "policy": policy, "episodes": 1, "max_steps": 5}
+    result = rb.run({"store": "runs", "datasets": {"pong": dataset}})
+    frames = rb.open_dataset("runs", "pong").load()["info.episode_frame_number"]
+    doubts = result["datasets"]["pong"]["doubts"]
+    return set(np.diff(frames)), [doubt["code"] for doubt in doubts if doubt["spoils"] == "decisions"]
+
+
+def test_a_model_on_a_v5_id_decides_nothing_until_its_frame_skip_is_given(trained_on_v5):
+    model, frames = trained_on_v5
+    env = {"id": "ALE/Pong-v5", "preset": "atari"}
+    assert paced(env, "model.zip") == paced(env, model) == ({4}, ["frame skip"])
+    assert paced(env | {"kwargs": {"frameskip": 4}}, "model.zip") == (frames, []) == ({16}, [])
+    assert paced(env | {"kwargs": {"frameskip": 1}}, "model.zip") == ({4}, [])
+    assert paced(env | {"id": "PongNoFrameskip-v4"}, "model.zip") == ({4}, [])
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "frames"),
+    [("ALE/Pong-v5", "ALE/Pong-v5", 8), ("PongNoFrameskip-v4", "ALE/Pong-v5", 2), ("ALE/Pong-v5", "Pong-v4", 8)],
+)
+def test_a_zoo_run_keeps_its_own_pace_under_the_preset(trained_on_v5, write, trained, given, frames):
+    name = trained.replace("/", "-")
+    write(f"run/{name}/args.yml", f"{{algo: ppo, env: {trained}}}")
+    write(f"run/{name}/config.yml", f"env_wrapper: [{{{WRAPPER.replace(':', '.')}: {{frame_skip: 2}}}}]")
+    trained_on_v5[0].save(f"run/{name}.zip")
+    assert paced({"id": given, "preset": "atari"}, {"path": "run"}) == ({frames}, [])

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import rollbook as rb
+from rollbook.pipeline.job.zoo import current_id
+from rollbook.pipeline.job.zoo_runs import ZooRun
 
 pytestmark = pytest.mark.simulators
 
@@ -76,3 +78,30 @@ def test_its_checkpoints_are_a_sweep_with_no_env(run, command, write):
     assert list(result["datasets"]) == ["ppo/step=256", "ppo/step=512"]
     [warning] = result["warnings"]
     assert "no statistics of their own" in warning
+
+
+REGISTRY = """
+import json, gymnasium, rl_zoo3.import_envs
+from rl_zoo3.exp_manager import ExperimentManager as Zoo
+
+print(json.dumps({name: [Zoo.is_minigrid(name), Zoo.entry_point(name)] for name in gymnasium.registry}))
+"""
+
+
+def test_each_id_that_the_zoo_knows_has_its_module_and_its_way_of_acting(folder):
+    known = json.loads(python("-c", REGISTRY, cwd=folder).splitlines()[-1])
+    assert known["BabyAI-GoToObj-v0"][0]
+    for name, (is_minigrid, entry_point) in known.items():
+        run = ZooRun(folder, folder, {"env": name}, {})
+        assert run.is_minigrid == is_minigrid, name
+        if (package := entry_point.partition(".")[0]) in ("minigrid", "highway_env"):
+            assert current_id(run) == f"{package}:{name}"
+
+
+def test_a_fetch_run_gets_its_module_and_the_version_that_still_runs(folder):
+    program = """
+from rollbook.pipeline.job.zoo import ZooRun, current_id
+for name in ("FetchReach-v1", "FetchReach-v3", "Hopper-v3"):
+    print(current_id(ZooRun(None, None, {"env": name}, {})))
+"""
+    assert python("-c", program, cwd=folder).split()[-3:] == [*["gymnasium_robotics:FetchReach-v4"] * 2, "Hopper-v4"]

@@ -1,6 +1,7 @@
 """Stable-Baselines3 models with what surrounded them in training, against the library's own `predict`."""
 
 import collections
+import functools
 import io
 import json
 import zipfile
@@ -87,6 +88,34 @@ def test_a_stack_that_the_bounds_do_not_show_must_be_declared(folder):
     with pytest.raises(rb.InputError, match="no stack of so many"):
         collect(unbounded, {"frame_stack": 4})
     assert_acts_as_predict(collect(unbounded, {"frame_stack": 2}), model, env)
+
+
+class Screen(gym.Env):
+    action_space = gym.spaces.Box(-9, 9, (2,))
+
+    def __init__(self, shape, high):
+        self.observation_space = gym.spaces.Box(0, high, shape, np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), float(action[0]), False, False, {}
+
+
+@pytest.mark.filterwarnings("ignore:Treating image space")
+@pytest.mark.parametrize("told", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "high", "frames"),
+    [((7, 7, 3), 255, 4), ((7, 7, 3), 255, 2), ((8, 8, 3), 255, 4), ((3, 7, 7), 255, 4), ((2, 5, 6), 9, 2)],
+)
+def test_small_images_are_stacked_along_the_axis_of_a_single_frame(folder, shape, high, frames, told):
+    make = functools.partial(Screen, shape, high)
+    model = PPO("MlpPolicy", VecFrameStack(make_vec_env(make), frames), **SMALL)
+    model.save("model.zip")
+    data = collect(make, {"frame_stack": frames} if told else {})
+    assert_acts_as_predict(data, model, model.get_env())
 
 
 def test_an_ars_file_with_the_old_names_loads(folder):
@@ -218,6 +247,24 @@ def test_an_atari_run_scores_whole_games_and_explores_as_enjoy_does(folder):
 @pytest.mark.parametrize(("old", "new"), [("Hopper-v3", "Hopper-v4"), ("CartPole-v0", "CartPole-v0")])
 def test_a_retired_id_becomes_the_next_version_and_no_other_changes(folder, old, new):
     assert current_id(ZooRun.find(write_run(folder, old).parent)) == new
+
+
+def test_a_run_on_ant_v3_is_told_why_ant_v4_will_not_do(folder, write):
+    write_run(folder, "Ant-v3")
+    write("run_1/Ant-v3.zip", "")
+    with pytest.raises(rb.InputError, match="use_contact_forces"):
+        rb.rollout(None, {"path": "run_1"}, episodes=1)
+
+
+def test_every_package_of_a_run_is_imported(folder, write):
+    entry = "gymnasium.envs.classic_control:CartPoleEnv"
+    write(
+        "zoo_tasks/__init__.py", f"import gymnasium\ngymnasium.register('ZooPole-v0', '{entry}', max_episode_steps=3)"
+    )
+    write("zoo_extras.py", "")
+    write_run(folder, "ZooPole-v0", {"gym_packages": ["zoo_tasks", "zoo_extras"]})
+    PPO("MlpPolicy", "CartPole-v1", **SMALL).save("run_1/ZooPole-v0.zip")
+    assert rb.rollout(None, {"path": "run_1"}, episodes=2).steps == 6
 
 
 def test_a_run_from_a_model_hub_has_its_records_beside_its_model(folder, write):
