@@ -1,15 +1,20 @@
 """Objects on Amazon S3, or on a server that speaks its protocol."""
 
+import base64
+import hashlib
 import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
+from botocore.retries import standard
+from urllib3.exceptions import HTTPError
 
 from . import s3_client
 from .errors import InputError, RunError
@@ -21,15 +26,20 @@ T = TypeVar("T")
 # One PUT holds 5 GB. Going in parts sooner than that keeps a retry short.
 LARGEST_PUT_BYTES = 256 << 20
 PART_BYTES = 64 << 20
+_UPLOADS = 5
 
-_NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
-# 409 says that another write to the object is under way.
-_PASSING_STATUSES = frozenset({408, 409, 429, 500, 502, 503, 504})
-_PASSING_CODES = frozenset({"RequestTimeout", "InternalError", "SlowDown", "Throttling"})
+# botocore lets some of urllib3's errors through while it reads a body, such as those of TLS.
+_NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
+_BOTOCORES_RULES = standard.OrRetryChecker([standard.TransientRetryableChecker(), standard.ThrottledRetryableChecker()])
+_ALSO_PASSING = frozenset({408, 409, 429})  # 409 says that another write to the object is under way.
 
 
 class _ConditionFailed(Exception):
     """The object exists though it should not, or has another ETag than it should."""
+
+
+class _UploadVoid(Exception):
+    """Another write came between an upload's parts and its completion. That upload can never be completed."""
 
 
 class _PastTheEnd(Exception):
@@ -92,7 +102,7 @@ class S3Objects:
             if len(data) > LARGEST_PUT_BYTES:
                 self._create_in_parts(path, data)
             else:
-                self._write(self._client.put_object, path, Body=data, IfNoneMatch="*")
+                self._write(self._client.put_object, path, **_checked(data), IfNoneMatch="*")
         except _ConditionFailed:
             return False
         return True
@@ -113,6 +123,12 @@ class S3Objects:
             self._request(f"delete {path} from", partial(self._client.delete_object, **self._address(path)))
 
     def _create_in_parts(self, path: str, data: bytes) -> None:
+        for _ in range(_UPLOADS):
+            with suppress(_UploadVoid):
+                return self._upload(path, data)
+        raise RunError(f"cannot write {path} to {self._label}: other writes to it keep coming between. Run again.")
+
+    def _upload(self, path: str, data: bytes) -> None:
         """The object appears, whole, only with the last request, which is conditional as one PUT is."""
         client = self._client
         upload = self._write(client.create_multipart_upload, path)["UploadId"]
@@ -120,7 +136,7 @@ class S3Objects:
             parts = []
             for number, start in enumerate(range(0, len(data), PART_BYTES), 1):
                 body = data[start : start + PART_BYTES]
-                reply = self._write(client.upload_part, path, UploadId=upload, PartNumber=number, Body=body)
+                reply = self._write(client.upload_part, path, UploadId=upload, PartNumber=number, **_checked(body))
                 parts.append({"PartNumber": number, "ETag": reply["ETag"]})
             whole = {"UploadId": upload, "MultipartUpload": {"Parts": parts}}
             self._write(client.complete_multipart_upload, path, **whole, IfNoneMatch="*")
@@ -129,7 +145,7 @@ class S3Objects:
                 self.stat(path)
                 raise _ConditionFailed from None
             raise RunError(f"cannot write {path} to {self._label}: the server dropped the upload.") from None
-        except (_ConditionFailed, RunError):
+        except (_ConditionFailed, _UploadVoid, RunError):
             with suppress(RunError, FileNotFoundError):
                 self._write(client.abort_multipart_upload, path, UploadId=upload)
             raise
@@ -153,7 +169,7 @@ class S3Objects:
                 return send()
             except exceptions.ClientError as error:
                 return self._refusal(error, action)
-            except (exceptions.BotoCoreError, ResponseParserError) as error:
+            except (exceptions.BotoCoreError, ResponseParserError, HTTPError) as error:
                 return _failure(error, action)
 
         outcome = self._retries.call(attempt, action)
@@ -168,7 +184,9 @@ class S3Objects:
         reason = f"the server says {code}"
         if error.operation_name.startswith("AssumeRole"):
             reason = f"the service that gives the role's keys says {code}"
-        if status in _PASSING_STATUSES or code in _PASSING_CODES:
+        if status == 409 and error.operation_name == "CompleteMultipartUpload":
+            return _UploadVoid()
+        if _may_pass(error.response, status):
             raise Trouble(reason)
         if code == "NoSuchBucket":
             return InputError(f"{self._where}: there is no bucket for {self._label}. Create it first.")
@@ -182,6 +200,16 @@ class S3Objects:
             s3_client.forget_connections()
             return RunError(f"cannot {action}: the keys have expired. A profile or a role renews its own.")
         return RunError(f"cannot {action}: {reason}.")
+
+
+def _checked(body: bytes) -> dict[str, Any]:
+    """A body with the one checksum that every server knows. A bucket under Object Lock takes none without."""
+    return {"Body": body, "ContentMD5": base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()}
+
+
+def _may_pass(response: Any, status: int | None) -> bool:
+    answer = standard.RetryContext(1, parsed_response=response, http_response=SimpleNamespace(status_code=status))
+    return status in _ALSO_PASSING or bool(_BOTOCORES_RULES.is_retryable(answer))
 
 
 def _failure(error: Exception, action: str) -> RunError:

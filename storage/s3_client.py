@@ -62,6 +62,13 @@ def without_keys(text: str) -> str:
 def _connect(variables: tuple[tuple[str, str], ...]) -> Connection:
     """`variables` only tells one set-up from another."""
     session = botocore.session.get_session()
+    profile = session.get_scoped_config()
+    # Many servers other than Amazon's lack the newer checksums, so those are off unless the user says otherwise.
+    checksums = {
+        name: "when_required"
+        for name in ("request_checksum_calculation", "response_checksum_validation")
+        if not (_variable(f"AWS_{name.upper()}") or name in profile)
+    }
     # As the session's default, these limits also hold for the requests that fetch a role's keys.
     session.set_default_client_config(
         Config(
@@ -69,9 +76,7 @@ def _connect(variables: tuple[tuple[str, str], ...]) -> Connection:
             read_timeout=SILENCE_SECONDS,
             retries={"total_max_attempts": 1},
             max_pool_connections=WIDTH,
-            # Many servers other than Amazon's lack the newer checksums, and all that is stored has its own.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
+            **checksums,
         )
     )
     if endpoint := _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT").rstrip("/"):

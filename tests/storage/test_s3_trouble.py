@@ -1,6 +1,8 @@
 """Where an S3 client's settings come from, and what it does when the server is in trouble. All on loopback."""
 
+import base64
 import datetime
+import hashlib
 import itertools
 import json
 import os
@@ -12,6 +14,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+import urllib3
 from s3_server import KEY, NOWHERE, SECRET, moto_server, point_at
 from troubled import write_job
 
@@ -216,3 +219,66 @@ def test_a_server_that_freezes_ends_the_run_with_status_1(serve, cli, folder, mo
         thawed.set()
     assert (done.returncode, "there was no answer" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
     assert KEY not in done.stderr
+
+
+@pytest.mark.parametrize("code", ["ThrottlingException", "RequestLimitExceeded", "RequestTimeout"])
+def test_what_botocore_would_retry_is_retried_even_with_status_400(serve, clock, code):
+    objects = s3.open_s3(serve(lambda request, answer: refusal(code, 400) if clock.now < 1003 else answer()))
+    assert objects.create("a", b"1")
+    assert (objects.get("a"), clock.now >= 1003) == (b"1", True)
+
+
+def test_a_tls_error_within_a_body_is_retried(serve, clock, monkeypatch):
+    objects = s3.open_s3(serve(None))
+    objects.create("a", b"whole")
+    read, faults = urllib3.HTTPResponse.read, []
+
+    def read_or_fail(response, *args, **kwargs):
+        if faults:
+            raise faults.pop()
+        return read(response, *args, **kwargs)
+
+    monkeypatch.setattr(urllib3.HTTPResponse, "read", read_or_fail)
+    faults.append(urllib3.exceptions.SSLError("decryption failed or bad record mac"))
+    assert (objects.get("a"), faults) == (b"whole", [])
+
+
+def test_an_upload_that_meets_a_conflict_on_completion_begins_again(serve, clock, monkeypatch):
+    monkeypatch.setattr(s3, "LARGEST_PUT_BYTES", 4)
+    completed = []
+
+    def intercept(request, answer):
+        if request.method == "POST" and "uploadId" in request.args:
+            completed.append(request.args["uploadId"])
+            if completed[-1] == completed[0]:
+                return refusal("ConditionalRequestConflict", 409)
+        return answer()
+
+    objects = s3.open_s3(serve(intercept))
+    assert objects.create("a", b"whole")
+    assert (objects.get("a"), len(set(completed)), len(completed)) == (b"whole", 2, 2)
+
+
+@pytest.mark.parametrize("largest", [4, 100])
+def test_every_body_has_the_checksum_that_object_lock_needs(serve, monkeypatch, largest):
+    monkeypatch.setattr(s3, "LARGEST_PUT_BYTES", largest)
+    digest = base64.b64encode(hashlib.md5(b"whole").digest()).decode()
+
+    def intercept(request, answer):
+        is_bare = request.method == "PUT" and request.headers.get("Content-MD5") != digest
+        return refusal("InvalidRequest", 400) if is_bare else answer()
+
+    assert s3.open_s3(serve(intercept)).create("a", b"whole")
+
+
+@pytest.mark.parametrize("source", [None, "environment", "profile"])
+def test_the_newer_checksums_are_sent_if_the_user_asks(serve, monkeypatch, write, source):
+    sent = []
+    url = serve(lambda request, answer: sent.append("x-amz-sdk-checksum-algorithm" in request.headers) or answer())
+    if source == "environment":
+        monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_supported")
+    elif source == "profile":
+        config = write("config", "[default]\nrequest_checksum_calculation = when_supported")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+    s3.open_s3(url).create("a", b"1")
+    assert sent == [source is not None]
