@@ -42,10 +42,11 @@ def _queued_runs(store: Store) -> dict[str, _QueuedRun]:
                 documents[match[1]] = store.get_document(stat.path)
     # Another machine may belong to another SLURM, where the same id is some other job.
     here = {name: about for name, about in documents.items() if about["host"] == socket.gethostname()}
-    queues = {user: slurm.queued_jobs(user) for user in {about["user"] for about in here.values()}}
+    asked = {name: (about["user"], about["slurm_job"].partition(";")[2]) for name, about in here.items()}
+    queues = {where: slurm.queued_jobs(*where) for where in set(asked.values())}
     runs = {}
     for name, about in documents.items():
-        job, queue = about["slurm_job"], queues[about["user"]] if name in here else None
+        job, queue = about["slurm_job"].partition(";")[0], queues[asked[name]] if name in here else None
         runs[name] = _QueuedRun(job, (queue or {}).get(job), has_ended=queue is not None and job not in queue)
     return runs
 
