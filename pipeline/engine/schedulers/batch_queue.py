@@ -31,8 +31,12 @@ def site_setting(manager: Any, options: Mapping[str, Any], name: str) -> Any:
 
 
 def prologue(manager: Any, options: Mapping[str, Any]) -> list[str]:
-    """The lines that a job's script runs first. `env_extra` is the argument's older name."""
-    names = ("job_script_prologue", "env_extra")
+    """The lines that a job's script runs first."""
+    return _lines(manager, options, "job_script_prologue", "env_extra")
+
+
+def _lines(manager: Any, options: Mapping[str, Any], *names: str) -> list[str]:
+    """An argument that is a list, under its name or its older one."""
     given = [options[name] for name in names if options.get(name) is not None]
     return list(next(filter(None, given or [site_setting(manager, options, name) for name in names]), []))
 
@@ -41,7 +45,17 @@ def with_site_settings(manager: Any, options: Mapping[str, Any]) -> dict[str, An
     """dask-jobqueue ignores the site's value of any argument that it is given, so those that Rollbook adds to merge."""
     scheduler = (site_setting(manager, options, "scheduler_options") or {}) | (options.get("scheduler_options") or {})
     lines = [_ALLOW_PROCESSES, *prologue(manager, options)]
-    return {**options, "scheduler_options": scheduler, "job_script_prologue": lines}
+    merged = {**options, "scheduler_options": scheduler, "job_script_prologue": lines}
+    if slurm.is_slurm(manager) and (clusters := _slurm_clusters(manager, options)):
+        # A plain scancel would leave the job running, and cancel the job that has its id on the usual cluster.
+        job = options.get("job_cls") or manager.job_cls
+        own = {"clusters": clusters, "cancel_command": f"{job.cancel_command} --clusters={clusters}"}
+        merged["job_cls"] = type(job.__name__, (job,), own)
+    return merged
+
+
+def _slurm_clusters(manager: Any, options: Mapping[str, Any]) -> str:
+    return slurm.clusters_in(_lines(manager, options, "job_extra_directives", "job_extra"))
 
 
 class _KeepingPlace(Adaptive):  # type: ignore[misc]
@@ -112,7 +126,8 @@ class QueueWatch:
         if refused := [job for job in jobs.values() if job.job_id is None]:
             self._submit_again(refused[0], is_last_hope=len(refused) == len(jobs))
         absent = {name: job for name, job in jobs.items() if name not in staffed and job.job_id is not None}
-        if absent and slurm.is_slurm(self._cluster) and (queued := slurm.queued_jobs()) is not None:
+        clusters = getattr(self._cluster.job_cls, "clusters", "")
+        if absent and slurm.is_slurm(self._cluster) and (queued := slurm.queued_jobs(None, clusters)) is not None:
             states = Counter(queued[job.job_id] for job in absent.values() if job.job_id in queued)
             self._state = " ".join(f"SLURM shows {count} of its jobs as {state}." for state, count in states.items())
             for name, job in absent.items():
