@@ -11,9 +11,10 @@ from typing import Any
 
 from ...storage.errors import InputError
 from ...storage.names import natural_order
-from ...tasks.support.secrets import hide, scrub
+from ...tasks.support.secrets import hide_named, scrub
 from .base import validate
 from .datasets import DatasetSection
+from .describing import describe
 from .grid import PLACEHOLDER, as_text, fill, strings
 from .resolver import PATH_ARGUMENT, Resolver
 from .zoo import with_zoo_run
@@ -48,12 +49,13 @@ def expand_sweep(
     members = _without_unmatched(name, members, resolver)
     expanded = {}
     for member in members:
+        describe(member.section)  # So that a tag which repeats one of its secrets is hidden too.
         if clash := sorted(member.labels.keys() & member.section.tags.keys()):
             raise InputError(f"datasets.{name}.tags: {clash[0]!r} is a grid key or a capture, and so a tag already.")
         path = _policy_path(member.section)
         if not (path and resolver.path(path).exists()) or is_settled(resolver.path(path)):
             section = with_zoo_run(_member_name(name, member.labels), member.section, resolver)
-            own_tags = {key: scrub(as_text(tag)) for key, tag in member.section.tags.items()}
+            own_tags = {key: scrub(_shown(key, tag)) for key, tag in member.section.tags.items()}
             expanded[_member_name(name, member.labels)] = (section, {**member.labels, **own_tags})
     return expanded
 
@@ -63,16 +65,23 @@ def _grid_members(name: str, dataset: DatasetSection) -> Iterator[_Member]:
         yield _Member(dataset, {})
         return
     template = {key: value for key, value in dataset.template.items() if key != "grid"}
-    labels = {key: _labels(values) for key, values in dataset.grid.items()}
+    for point in dataset.points():  # First, to learn of a value that only its place in the job shows to be a secret.
+        describe(fill(template, {key: dataset.grid[key][position] for key, position in point.items()}))
+    labels = {key: _labels(key, values) for key, values in dataset.grid.items()}
     for point in dataset.points():
         values = {key: dataset.grid[key][position] for key, position in point.items()}
         own = {key: labels[key][position] for key, position in point.items()}
         yield _Member(validate(DatasetSection, fill(template, values), f"datasets.{_member_name(name, own)}"), own)
 
 
-def _labels(values: Sequence[Any]) -> list[str]:
+def _shown(key: str, value: Any) -> str:
+    """A tag's value without credentials. A number is none, even under a name such as `pass`."""
+    return as_text(hide_named(key if isinstance(value, str) else "", value))
+
+
+def _labels(key: str, values: Sequence[Any]) -> list[str]:
     """A short name for each value that is safe in a dataset's name. Those that would be alike are numbered."""
-    labels = [re.sub(r"[^\w.+@-]+", "_", as_text(hide(value))).strip("_")[-_MAX_LABEL:] for value in values]
+    labels = [re.sub(r"[^\w.+@-]+", "_", _shown(key, value)).strip("_")[-_MAX_LABEL:] for value in values]
     uses = Counter(label.casefold() for label in labels)
     return [
         label if label and uses[label.casefold()] == 1 else f"{label}~{number}"
