@@ -53,6 +53,8 @@ _UNNAMED = tuple(
 )
 
 _known: set[str] = set()
+# Those that were named as credentials and look like them. Wherever else a job repeats one, it is the same secret.
+_credentials: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ def hide(value: Any) -> Any:
         return value
     for start, stop in _spans(text := str(value)):
         _remember_span(text[start:stop])
+    for credential in sorted(_credentials, key=len, reverse=True):
+        text = text.replace(credential, HIDDEN)
     return _without_spans(text)
 
 
@@ -106,6 +110,8 @@ def hide_named(name: str, value: Any) -> Any:
         return hide(value)
     for text in _leaves(value):
         _remember_whole_and_parts(text)
+        if _RANDOM_TEXT.fullmatch(text):
+            _credentials.add(text)
     return HIDDEN
 
 

@@ -1,5 +1,6 @@
 import json
 import traceback
+import uuid
 
 import pytest
 
@@ -125,3 +126,28 @@ def test_a_bad_job_does_not_repeat_it(folder):
     with pytest.raises(rb.InputError, match="name of an environment variable") as caught:
         rb.rollout("CartPole-v1", {"factory": "os:getcwd", "kwargs": {"word": {"$secret": VALUE}}}, episodes=1)
     assert VALUE not in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"tags": {"api_key": "KEY"}},
+        {"tags": {"note": "with KEY"}, "key": "KEY", "kwargs": {"token": "KEY"}},
+        {"grid": {"token": ["KEY", "other"]}, "kwargs": {"word": "{token}"}},
+        {"grid": {"account": ["KEY"]}, "kwargs": {"api_key": "{account}"}},
+        {"tags": {"server": "https://me:KEY@example.org"}},
+    ],
+    ids=lambda keys: "+".join(keys),
+)
+def test_a_credential_is_hidden_wherever_the_job_holds_it(keys, write, folder, cli):
+    secret = f"sk4{uuid.uuid4().hex}"  # A new one, since a process remembers those that it has met.
+    keys = json.loads(json.dumps(keys).replace("KEY", secret))
+    write("acts.py", "def make(**kwargs):\n    return lambda obs: [0] * len(obs)")
+    policy = {"factory": "acts:make", "kwargs": keys.pop("kwargs", {})}
+    dataset = {"env": "CartPole-v1", "policy": policy, "episodes": 1, **keys}
+    write("job.yaml", json.dumps({"store": "runs", "datasets": {"agent": dataset}}))
+    done = cli("run", "job.yaml", "--json")
+    assert done.returncode == 0, done.stderr
+    names = " ".join(map(str, (folder / "runs").rglob("*")))
+    assert secret not in done.stdout + done.stderr + names + stored_text(folder).decode("latin-1")
