@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from ....storage.errors import InputError
 from ....storage.manifest import Manifest
 from ....storage.names import family
 from ...decide.candidates import Roles, step_number, training_runs
@@ -35,6 +36,8 @@ def tracked_runs(sources: Sources, manifests: Sequence[Manifest], roles: Roles) 
     scale = 1
     while any(step * scale % 1 for step in steps.values()):
         scale *= 10
+    if (last := max(steps.values(), default=0) * scale) >= 2**63:
+        raise InputError(f"Trackers take whole steps below 2⁶³, and these would reach {last:.3g}. Use rounder steps.")
     if scale > 1:
         sources.warnings.append(f"Trackers take whole steps, so every step was multiplied by {scale:,} for them.")
     runs = []

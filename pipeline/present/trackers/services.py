@@ -1,9 +1,11 @@
 """Stored metrics as runs in MLflow and in Weights & Biases. Neither can take a point back, so none is written twice."""
 
+import io
 import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,9 @@ from .points import Point, TrackedRun
 
 _EXPERIMENT = "rollbook"
 _LONGEST_NAME = 200
+_LONGEST_MLFLOW_RUN_NAME = 250  # The width of its column, which SQLite alone does not enforce.
+_OUR_TAGS = ("rollbook_run", "rollbook_points")
+_MOST_DELETED = 20
 
 
 def tracker_names(names: Iterable[str]) -> dict[str, str]:
@@ -54,6 +59,11 @@ def write_mlflow(runs: Sequence[TrackedRun], uri: str, store: str) -> list[str]:
         client = mlflow.MlflowClient(uri)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _EXPERIMENT)
         found = client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == "deleted":
+            raise InputError(
+                f"MLflow's experiment {name!r} has been deleted, and its name cannot be used again. "
+                "Restore it, or name another in MLFLOW_EXPERIMENT_NAME."
+            )
         experiment = found.experiment_id if found else client.create_experiment(name)
         return [_write_mlflow_run(mlflow, client, experiment, run, store) for run in _renamed(runs)]
     except mlflow.exceptions.MlflowException as error:
@@ -69,14 +79,18 @@ def _write_mlflow_run(mlflow: Any, client: Any, experiment: str, run: TrackedRun
         else:
             client.delete_run(earlier.info.run_id)  # It can be restored from MLflow's own list of deleted runs.
     if run_id is None:
-        run_id = client.create_run(experiment, tags={"rollbook_run": key}, run_name=run.name).info.run_id
+        name = run.name[:_LONGEST_MLFLOW_RUN_NAME]
+        run_id = client.create_run(experiment, tags={"rollbook_run": key}, run_name=name).info.run_id
+    entities = mlflow.entities
+    tags = [entities.RunTag(f"tag/{name}" if name in _OUR_TAGS else name, value) for name, value in run.tags.items()]
+    client.log_batch(run_id, tags=tags)  # They may have changed while the numbers have not.
     if points := run.points[done:]:
         client.set_tag(run_id, "rollbook_points", "0:")  # If this write is cut short, the next replaces the run.
-        entities = mlflow.entities
         metrics = [entities.Metric(k, v, int(1000 * p.time), p.step) for p in points for k, v in p.values.items()]
-        client.log_batch(run_id, metrics, tags=[entities.RunTag(name, value) for name, value in run.tags.items()])
+        client.log_batch(run_id, metrics)
         client.set_tag(run_id, "rollbook_points", f"{len(run.points)}:{_digest(run.points)}")
-        client.set_terminated(run_id)
+        with redirect_stdout(io.StringIO()):  # With a server it prints links, where `--json` must stand alone.
+            client.set_terminated(run_id)
     return str(run_id)
 
 
@@ -95,9 +109,21 @@ def write_wandb(runs: Sequence[TrackedRun], project: str, store: str) -> list[st
 
 def _write_wandb_run(wandb: Any, project: str, run: TrackedRun, store: str) -> str:
     key = f"rollbook{content_key(project, store, run.name)[:12]}"
-    run_id = key + _digest(run.points)
+    # W&B never takes the id of a deleted run again. The ids are tried in one order, so the next export finds the same.
+    for suffix in ("", *(f"-{number}" for number in range(2, _MOST_DELETED + 1))):
+        try:
+            return _log_wandb_run(wandb, project, run, key, key + _digest(run.points) + suffix)
+        except wandb.errors.Error as error:
+            if "deleted" not in str(error):
+                raise
+    raise RunError(f"{run.name} has been deleted from {project} {_MOST_DELETED} times. Name another project.")
+
+
+def _log_wandb_run(wandb: Any, project: str, run: TrackedRun, key: str, run_id: str) -> str:
     # This machine did not train anything, so its code, console and load would only mislead.
     settings = wandb.Settings(silent=True, console="off", disable_git=True, x_disable_stats=True, x_disable_meta=True)
+    if "WANDB_INIT_TIMEOUT" not in os.environ:
+        settings.init_timeout = 30  # It tries a deleted id for this long before it says why it fails.
     options = {"project": project, "name": run.name, "id": run_id, "config": dict(run.tags), "settings": settings}
     with wandb.init(**options, resume="allow", reinit="create_new") as tracked:
         for point in run.points:
