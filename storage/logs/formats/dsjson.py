@@ -58,6 +58,8 @@ def decision_row(record: Mapping[str, Any], where: str) -> dict[str, Any]:
     if "_outcomes" in record or "_label_ca" in record:
         raise InputError(f"{where}: DSJSON is read only with one discrete action a decision, and not slates or slots.")
     ranked, cost = record.get("a") or [None], record.get("_label_cost")
+    if isinstance(cost, str):
+        raise InputError(f"{where}: _label_cost is the text {cost!r}, where DSJSON has a number.")
     row = {
         "action": record.get("_label_Action", ranked[0]),
         "prob": record.get("_label_probability", (record.get("p") or [None])[0]),
