@@ -51,7 +51,7 @@ def read_setting(path: Path, key: str | None = None) -> Any:
     with suppress(InputError):
         data = read_yaml(path)
         return data if key is None else data.get(key) if isinstance(data, dict) else None
-    with suppress(OSError, StopIteration, YAMLError, ValueError), path.open("rb") as file:
+    with suppress(OSError, StopIteration, YAMLError, ValueError, TypeError), path.open("rb") as file:
         line = next(line for line in file.read(MAX_BYTES).splitlines() if line.startswith(f"{key}:".encode()))
         return YAML(typ="base", pure=True).load(line)[key]
     return None

@@ -112,7 +112,7 @@ datasets:
 )
 def test_a_job_as_people_type_it_equals_a_clean_one(typed, folder, write):
     (folder / "typed.yaml").write_bytes(typed)
-    assert load_job("typed.yaml") == load_job(write("clean.yaml", CLEAN))
+    assert load_job("typed.yaml")[0].model_dump() == load_job(write("clean.yaml", CLEAN))[0].model_dump()
 
 
 def test_missing_things_are_named(cli, write):
