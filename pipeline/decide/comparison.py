@@ -121,7 +121,7 @@ class Comparer:
         metric, reasons = self.criterion.metric, self.objections(a, b)
         main = self._row(a, b, metric, self.alpha / self.pairs)
         if main.verdict == WITHHELD and not reasons:
-            reasons = [as_sentence(missing_outcomes(self.missing(a, b)))]
+            reasons = [as_sentence(missing_outcomes(self.gain(a, b, metric, self.alpha).missing))]
         rows = {metric: main} | {name: self._row(a, b, name, self.alpha / self.pairs / len(others)) for name in others}
         words = sentence(a, b, metric, main, self.criterion.confidence, reasons)
         samples = [] if self.across_tasks else [self.sample(a), self.sample(b)]
@@ -169,7 +169,7 @@ class Comparer:
             return self._scaled({task: runs.filled(worst[task][end]) for task, runs in scores.items()})
 
         lowest, highest = (filled(own, end).minus(filled(theirs, 1 - end), alpha) for end in (0, 1))
-        return replace(gain, extremes=(lowest, highest))
+        return replace(gain, extremes=(lowest, highest), missing=self.missing(a, b))
 
     def _row(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Row:
         gain, better = self.gain(a, b, metric, alpha), self.criterion.direction(metric)

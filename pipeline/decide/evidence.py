@@ -28,7 +28,7 @@ def objections(sources: Sources, manifests: Iterable[Manifest], unit: str | None
 def missing_outcomes(count: int, detail: str = "") -> str:
     """Why a decision that the other episodes would bear is withheld."""
     return (
-        f"{counted(count, 'episode')} failed, gave NaN or {'was' if count == 1 else 'were'} cut off, and that could "
+        f"{counted(count, 'episode')} gave no outcome, as one does that fails, gives NaN or is cut off. That could "
         f"change the answer. {detail}Mend the cause, or give such episodes a value of their own"
     )
 

@@ -141,6 +141,7 @@ class Judge:
         unmeasured = (
             f"{name} has no earlier version that passed, so nothing was compared. Keep the store from run to run."
         )
+        unmeasured += " Each member of a sweep is held only to its own versions." if "/" in name else ""
         outcome = GateResult(
             check=f"{name}: the gain in {gate.metric} over its last version that passed is {gate.bounds}",
             passed=True,
@@ -162,7 +163,7 @@ class Judge:
         comparer = Comparer(sources, [old, new], Criterion(metric))
         alpha = _ALPHA if by_value else self._alpha(metric, manifests, min(own.count for own in series))
         gain = comparer.gain(old, new, metric, alpha)
-        shown, missing = f"{gain.value:+.6g} on {gain.means[0]:.6g}", comparer.missing(old, new)
+        shown, missing = f"{gain.value:+.6g} on {gain.means[0]:.6g}", gain.missing
         finding = Finding(gain, shown, gain.means[0], missing, is_anytime=alpha != _ALPHA)
         passed, found = finding.verdict(gate.bounds, by_value=by_value)
         outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=name)

@@ -1,5 +1,6 @@
 """One rule under `stop:` at work: simulate up to the next look, judge, and go on with those that are left."""
 
+import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -17,7 +18,7 @@ from ..decide.evidence import missing_outcomes
 from ..decide.looks import FirstLooks, policy_key
 from ..engine.graph import Plan
 from ..engine.session import Session
-from ..job.metric_names import find_name, no_such_metric, scope_of
+from ..job.metric_names import find_name, no_such_metric, scope_of, without_scope
 from ..job.stop import StopSection, confirmation_name
 from ..results.outcomes import Confirmation, Look, StoppedCandidate, StopResult
 from ..stages.metric_check import check_stop_metric
@@ -26,6 +27,12 @@ from ..stages.rollouts import Simulation
 from ..words import as_sentence
 
 Drive: TypeAlias = Callable[[Mapping[str, Plan[Any]]], tuple[dict[str, Any], dict[str, RollbookError]]]
+
+_COSTS = re.compile(
+    r"(?<![a-z])(cost|collision|crash|error|fail|fall|latency|loss|regret|violation|time|duration|token)"
+    r"(s|es|ures?)?(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -87,13 +94,16 @@ class Study:
                 raise InputError(f"stopping early needs independent episodes, and {simulation.name} has a `unit`.")
             declared = (metric for metric in self._metrics.named_by_job(simulation.name) if metric.name == name)
             self._better = self._better or next(filter(None, (metric.better for metric in declared)), None)
-            if scope_of(name) == "SAFETY" and self.section.half_width is None and self._better is None:
+            may_be_cost = scope_of(name) == "SAFETY" or _COSTS.search(without_scope(name))
+            if may_be_cost and self.section.half_width is None and self._better is None:
                 raise InputError(f"say whether more or less of {name} is better, with `better: higher` or `lower`.")
 
     def run(self, drive: Drive, sound: Container[str]) -> Finished:
         """`sound` has the simulations that passed their check. The study goes on without any other."""
         runners = [name for name, simulation in self.candidates.items() if simulation.name in sound]
         rule, errors = self._rule(runners), dict[str, RollbookError]()
+        if any(self.candidates[name].section.seeds is not None for name in runners):
+            rule.look_only_at_the_end()
         while wanted := rule.wanted():
             samples, failures = drive({name: self._sample_up_to(name, count) for name, count in wanted.items()})
             errors |= failures
@@ -151,7 +161,7 @@ class Study:
 
     def _result(self, rule: stopping.Rule, published: list[str]) -> StopResult:
         section = self.section
-        missing = sum(rule.samples[name].missing for name in set(rule.hangs_on_missing))
+        missing = max(rule.hangs_on_missing.values(), default=0)
         withheld = [as_sentence(missing_outcomes(missing))] if missing and rule.outcome == stopping.UNDECIDED else []
         best = rule.leader if rule.leader in published and not withheld else None
         return StopResult(

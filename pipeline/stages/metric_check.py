@@ -1,7 +1,7 @@
 """Refuses a gate or a stopping rule on a metric that a dataset will not have, before any episode is stored.
 
 The job alone gives most names. The others come from the environment, the callbacks or a column of `info`, so one
-episode is tried for those and then thrown away.
+episode is tried for those and then thrown away. A metric that the job expects gets more, as only some may have it.
 """
 
 import re
@@ -23,6 +23,7 @@ from .metrics import Metrics
 from .rollouts import Simulation
 
 _SIMILAR = 0.8
+_MOST_TRIED = 20
 
 
 def check_gate_metric(wanted: str, simulation: Simulation, metrics: Metrics) -> Plan[None]:
@@ -30,7 +31,7 @@ def check_gate_metric(wanted: str, simulation: Simulation, metrics: Metrics) -> 
     known = metrics.named_by_job(simulation.name)
     if _is_given(wanted, known) or _is_given(wanted, _metrics_of(simulation.previous(), metrics)):
         return
-    if not (found := (yield from _tried(wanted, simulation, known))):
+    if not (found := (yield from _tried(wanted, simulation, known, metrics))):
         raise no_such_metric(simulation.name, wanted, _keys(known))
     if any(manifest.layout.notes.get("callbacks", {}).get("on_train_result") for manifest in found):
         return  # It may add any name.
@@ -43,13 +44,13 @@ def check_gate_metric(wanted: str, simulation: Simulation, metrics: Metrics) -> 
 
 
 def check_stop_metric(wanted: str, simulation: Simulation, metrics: Metrics) -> Plan[str]:
-    """The metric's full name. A rule needs a value from most episodes, so the first one must have its column."""
+    """The metric's full name. A rule needs a value from most episodes, so an early one must have its column."""
     by_job = metrics.named_by_job(simulation.name)
     if (name := find_name(wanted, _names(by_job))) is not None and name in _names(STANDARD):
         return name
     if stored := find_name(wanted, _names(_metrics_of(simulation.previous(), metrics))):
         return stored
-    found = yield from _tried(wanted, simulation, by_job)
+    found = yield from _tried(wanted, simulation, by_job, metrics)
     known = _names(_metrics_of(found, metrics) if found else by_job)
     if tried := find_name(wanted, known):
         return tried
@@ -58,21 +59,26 @@ def check_stop_metric(wanted: str, simulation: Simulation, metrics: Metrics) -> 
     raise no_such_metric(simulation.name, wanted, known)
 
 
-def _tried(wanted: str, simulation: Simulation, known: list[Metric]) -> Plan[list[Manifest]]:
-    """A dataset of one episode, or one for each agent. There is none where `wanted` can only be a misspelling."""
+def _tried(wanted: str, simulation: Simulation, known: list[Metric], metrics: Metrics) -> Plan[list[Manifest]]:
+    """A small dataset, or one for each agent. There is none where `wanted` can only be a misspelling."""
     recipe, possible = simulation.recipe, [*known, *WHERE_POSSIBLE]
-    is_misspelt = not _is_given(wanted, possible) and _is_near(wanted, _keys(possible)) and not recipe.callbacks
+    is_expected = _is_given(wanted, possible)
+    is_misspelt = not is_expected and _is_near(wanted, _keys(possible)) and not recipe.callbacks
     simulation.claim_processes()
-    key = content_key("trial", recipe.key, is_misspelt)
-    [entries] = yield [Work(key, partial(_try_episode, recipe, only_with_reporters=is_misspelt))]
-    return [Manifest.of(simulation.member(entry.group), {}, [entry]) for entry in entries]
+    for count in (1, min(_MOST_TRIED, simulation.section.count)):
+        key = content_key("trial", recipe.key, is_misspelt, count)
+        [entries] = yield [Work(key, partial(_try_episodes, recipe, count, only_with_reporters=is_misspelt))]
+        found = [Manifest.of(simulation.member(entry.group), {}, [entry]) for entry in entries]
+        if not is_expected or _is_given(wanted, _metrics_of(found, metrics)):
+            break
+    return found
 
 
-def _try_episode(recipe: Recipe, *, only_with_reporters: bool) -> list[Entry]:
+def _try_episodes(recipe: Recipe, count: int, *, only_with_reporters: bool) -> list[Entry]:
     if only_with_reporters and (recipe.native or not any(each.reporters for each in simulate(recipe, range(0)))):
         return []
     with tempfile.TemporaryDirectory() as folder:
-        return list(produce_shard(Store(folder), "trial", recipe, range(1)).entries.values())
+        return list(produce_shard(Store(folder), "trial", recipe, range(count)).entries.values())
 
 
 def _metrics_of(manifests: Iterable[Manifest], metrics: Metrics) -> list[Metric]:

@@ -19,7 +19,7 @@ from ...tasks.reducers.presets import PRESETS
 from ...tasks.reducers.selection import Selection, with_standard
 from ...tasks.reducers.series import paid_in
 from ...tasks.reducers.single_episode import SUMS
-from ...tasks.reducers.stored import has_starts, locator, values_key, waiting_and_unstored
+from ...tasks.reducers.stored import has_starts, lacking_column, locator, values_key, waiting_and_unstored
 from ...tasks.reducers.summary import summarize
 from ...tasks.statistics.looks import allowing_for_looks
 from ...tasks.statistics.sample import Sample
@@ -123,7 +123,8 @@ class Metrics:
         parts = [self._for_samples[work.key] for work in works]
         starts = np.concatenate([part["seed"] for part in parts]) if columns else None
         values, lost = (np.concatenate([part[key] for part in parts]) for key in ("values", "lost"))
-        return Sample(values, metric.scale(paid_in(parts)), starts=starts, lost=lost)
+        lacking = None if parts[0]["lacking"] is None else np.concatenate([part["lacking"] for part in parts])
+        return Sample(values, metric.scale(paid_in(parts)), starts=starts, lost=lost, lacking=lacking)
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[Summary]:
         """With no `recipe`, no environment is made."""
@@ -170,7 +171,9 @@ def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str],
     if "env_episode" in batch and len(np.unique(batch["env_episode"])) < len(batch):
         raise InputError("this agent leaves and comes back, so its episodes are not independent, as `stop` needs.")
     lost = found["lost"] | found["unfinished"]
-    return {"values": values, "lost": lost, "paid": found.get("paid")} | {name: batch[name] for name in columns}
+    return {"values": values, "lost": lost, "lacking": lacking_column(metric, found), "paid": found.get("paid")} | {
+        name: batch[name] for name in columns
+    }
 
 
 def _summarize(metrics: Sequence[Metric], shards: Sequence[Work], alpha: float, *_: None) -> dict[str, Any]:

@@ -47,6 +47,8 @@ def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeVa
                 parts = [usable(name).aggregate(metric.single_episode, metric.gamma) for name in metric.of]
                 result = parts[0] if metric.combine is None else _combined(parts, metric.combine)
             _check_range(batch, metric, result)
+            if metric.is_success:
+                result["lost"] = ~result["present"] & ~result["unfinished"]
             if metric.is_return and len(rewards := usable(metric.of[0]).segments.values):
                 result["paid"] = float(rewards.min()), float(rewards.max())
             if metric.by:

@@ -84,6 +84,11 @@ class Metric:
     def is_return(self) -> bool:
         return self.of in (("reward",), ("raw_reward",)) and self.single_episode == "sum"
 
+    @property
+    def is_success(self) -> bool:
+        """Every episode succeeds or does not, so one with no such flag has lost its outcome."""
+        return self.of[0] in _SUCCESS_FLAGS and self.single_episode != LOST and isinstance(self.single_episode, str)
+
     def bounded(self, layout: Layout) -> "Metric":
         """With what a dataset's layout says of the values that it can have."""
         column, how, most = layout.columns.get(self.of[0]), self.single_episode, layout.max_steps or math.inf

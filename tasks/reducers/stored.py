@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...storage import cache
+from ...storage.batch import Bools
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest, Part
 from ...storage.store import Store
@@ -75,6 +76,12 @@ def waiting_and_unstored(manifest: Manifest) -> tuple[int, int]:
     return told.get("waiting", 0), told.get("skipped", 0)
 
 
+def lacking_column(metric: Metric, found: EpisodeValues) -> Bools | None:
+    """See `Sample.lacking`. A user's function decides for itself which episodes count."""
+    is_built_in = isinstance(metric.single_episode, str) and metric.single_episode != LOST
+    return ~(found["present"] | found["lost"] | found["unfinished"]) if is_built_in else None
+
+
 def _with_losses(found: Any, part: Part) -> EpisodeValues:
     """Values that an earlier release kept do not say why an episode has none."""
     if "lost" not in found:
@@ -126,8 +133,12 @@ def samples_of(
     units = found["unit"] if metric.unit else None
     for group, places in groups(name, found) if values.ndim == 1 else ():
         own = lost if group is None else lost & (~found["grouped"] | found["unfinished"] | (found["group"] == group))
+        lacking = lacking_column(metric, found) if group is None else None
         for text in texts:
             if wanted is None or series_name(name, group, text) in wanted:
                 series = np.full(len(values), np.nan)
                 series[places] = values[places] if text is None else values[places] == text
-                yield series_name(name, group, text), Sample(series, scale, units, found.get("size"), lost=own)
+                yield (
+                    series_name(name, group, text),
+                    Sample(series, scale, units, found.get("size"), lost=own, lacking=lacking),
+                )

@@ -18,6 +18,7 @@ from .moments import Moments
 from .scale import RATE, Interval, Pair, Scale, cut, hull
 
 _OTHER_SIDE = 1 << 40  # Added to the numbers of one side's episodes, so that they share no key with the other's.
+_UNLIKE_SHARES = 0.01  # The chance that equal shares of episodes with no value are taken to differ.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,7 @@ class Gain(Interval):
         means, counts: Of the reference and then of the sample, over the units that were compared.
         alpha: The chance that the interval misses, once any earlier looks are allowed for.
         unit_variance: What its variance would be with one unit on each side, where `stderr` does not tell.
+        missing: How many outcomes its `extremes` fill in.
     """
 
     means: Pair
@@ -35,6 +37,7 @@ class Gain(Interval):
     alpha: float
     paired: bool = False
     unit_variance: float | None = None
+    missing: int = 0
 
     @property
     def sign(self) -> int:
@@ -70,6 +73,7 @@ class Sample:
         starts: The seeds that the episodes began from, if known. They pair two samples.
         stopped: The looks that a stopping rule took, which widen its intervals.
         lost: True where an episode should have had a value: it failed, was cut off or gave NaN.
+        lacking: True where an episode ended without the metric's column, as one with no lap has no lap time.
         unstored: How many further episodes are lost, and have no place in the arrays.
         runs: If each value is a training run's mean, the runs' own samples.
     """
@@ -81,6 +85,7 @@ class Sample:
     starts: Array | None = None
     stopped: StopNote | None = None
     lost: Bools | None = None
+    lacking: Bools | None = None
     unstored: int = 0
     runs: tuple["Sample", ...] = ()
 
@@ -94,7 +99,7 @@ class Sample:
         return len(self.values)
 
     def select(self, episodes: Any) -> "Sample":
-        arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts", "lost")}
+        arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts", "lost", "lacking")}
         return replace(self, **{name: rows[episodes] for name, rows in arrays.items() if rows is not None})
 
     @cached_property
@@ -166,12 +171,21 @@ class Sample:
     def minus(self, other: "Sample", alpha: float = 0.05) -> Gain:
         """Episodes that began alike are paired, and so are units that both have."""
         gain = self._minus(other, alpha)
-        if not (self.missing or other.missing):
+        own, theirs = self._beside(other), other._beside(self)
+        if not (missing := own.missing + theirs.missing):
             return gain
-        least, greatest = worst_outcomes([self, other])
-        lowest = self.filled(least)._minus(other.filled(greatest), alpha)
-        highest = self.filled(greatest)._minus(other.filled(least), alpha)
-        return replace(gain, extremes=(lowest, highest))
+        least, greatest = worst_outcomes([own, theirs])
+        lowest = own.filled(least)._minus(theirs.filled(greatest), alpha)
+        highest = own.filled(greatest)._minus(theirs.filled(least), alpha)
+        return replace(gain, extremes=(lowest, highest), missing=missing)
+
+    def _beside(self, other: "Sample") -> "Sample":
+        """If one side lacks the column clearly more often, the means are of unlike episodes. Those count as lost."""
+        if self.lacking is None or other.lacking is None or not self.lacking.any():
+            return self
+        if not Sample(self.lacking.astype(float))._minus(Sample(other.lacking.astype(float)), _UNLIKE_SHARES).sign:
+            return self
+        return replace(self, lost=self.lacking if self.lost is None else self.lost | self.lacking)
 
     def _minus(self, other: "Sample", alpha: float) -> Gain:
         stopped = [side for side in (other, self) if side.stopped]

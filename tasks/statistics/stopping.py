@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from .looks import FIRST_LOOK, WIDTH_ALPHA_SHARE, Looks
-from .sample import Sample
+from .sample import Gain, Sample
 from .scale import UNBOUNDED, Interval, Pair
 
 BEST, BEATEN, TIED, PRECISE, UNDECIDED, FAILED = "best", "beaten", "tied", "precise", "undecided", "failed"
@@ -27,7 +27,7 @@ class Rule:
         status: How each candidate that has stopped came to stop.
         leader: The candidate with the best mean at the last look, if the rule ranks them.
         samples: What each candidate had at its latest look.
-        hangs_on_missing: The candidates whose missing outcomes kept the latest look from a decision.
+        hangs_on_missing: By candidate, how many missing outcomes kept its latest look from a decision.
     """
 
     def __init__(self, looks: Mapping[str, Looks], alpha: float) -> None:
@@ -37,9 +37,13 @@ class Rule:
         self.beaten_by: dict[str, str] = {}
         self.leader: str | None = None
         self.samples: dict[str, Sample] = {}
-        self.hangs_on_missing: list[str] = []
+        self.hangs_on_missing: dict[str, int] = {}
         self._counts = {name: own.counts for name, own in looks.items()}
         self._looks_taken = 0
+
+    def look_only_at_the_end(self) -> None:
+        """For episodes whose order may mean something, so that the first of them are no sample of the rest."""
+        self._counts = {name: counts[-1:] for name, counts in self._counts.items()}
 
     def wanted(self) -> dict[str, int]:
         """How many episodes each running candidate needs for the next look. It is empty once the study has ended."""
@@ -113,7 +117,7 @@ class Race(Rule):
         if not (means := {name: own.value for name, own in samples.items() if len(own.present)}):
             return
         self.leader = leader = max(means, key=lambda name: self._sign * means[name])
-        widest, self.hangs_on_missing = 0.0, []
+        widest, self.hangs_on_missing = 0.0, {}
         is_early = not self.is_bounded and self.episodes[leader] < self._run_on
         for name in [name for name in self.beaten_by if self._has_returned(name, leader)]:
             del self.status[name], self.beaten_by[name]
@@ -124,8 +128,8 @@ class Race(Rule):
                 self.status[name], self.beaten_by[name] = BEATEN, leader
                 continue
             widest = max(widest, -low, high)
-            if lead.extremes and ((lead.ends or UNBOUNDED)[0] > 0 or lead.safe_values[0] < 0):
-                self.hangs_on_missing += [each for each in (leader, name) if samples[each].missing]
+            if isinstance(lead, Gain) and lead.missing and ((lead.ends or UNBOUNDED)[0] > 0 or lead.safe_values[0] < 0):
+                self.hangs_on_missing[name] = lead.missing
         if is_early or self.wanted():
             return
         if not (rivals := [name for name in self._running if name != leader]):
@@ -151,9 +155,9 @@ class Race(Rule):
 
     def _next_look(self) -> int:
         """A leader that is alone runs on in one go."""
-        if len(self._running) > 1:
+        if len(self._running) != 1:
             return self._looks_taken + 1
-        return max(self._looks_taken + 1, bisect_left(self._schedule.counts, self._run_on))
+        return max(self._looks_taken + 1, bisect_left(self._counts[self._running[0]], self._run_on))
 
     @property
     def _is_whole(self) -> bool:
@@ -186,11 +190,11 @@ class Precision(Rule):
             if len(own.present) < min(FIRST_LOOK, self.episodes[name]):
                 continue
             mean = own.at_worst(lambda sample: sample.mean(self.alpha))
-            self.hangs_on_missing = [each for each in self.hangs_on_missing if each != name]
+            self.hangs_on_missing.pop(name, None)
             if self._is_narrow(mean.value, mean.safe_ends):
                 self.status[name] = PRECISE
             elif self._is_narrow(mean.value, mean.ends):
-                self.hangs_on_missing.append(name)
+                self.hangs_on_missing[name] = own.missing
 
     def _is_narrow(self, value: float, ends: Pair | None) -> bool:
         return ends is not None and max(abs(end - value) for end in ends) <= self._half_width

@@ -83,7 +83,7 @@ def test_a_plain_gate_takes_any_spelling_and_judges_the_interval(folder):
 
 
 @pytest.mark.parametrize(
-    ("metric", "steps"), [("retrun", 0), ("PERFORMANCE/return_maen", 0), ("success", 1), ("elephants", 1)]
+    ("metric", "steps"), [("retrun", 0), ("PERFORMANCE/return_maen", 0), ("success", 21), ("elephants", 1)]
 )
 def test_a_misspelt_metric_is_refused_before_any_episode_is_stored(folder, metric, steps):
     racers.STEPS.clear()

@@ -100,3 +100,35 @@ def test_success_before_the_last_step_is_counted_too(flag):
         "a"
     ]["metrics"]
     assert (metrics["PERFORMANCE/success_mean"], metrics["PERFORMANCE/success_once_mean"]) == (0, 1)
+
+
+class Laps(fooling.Lottery):
+    """The new car is slower on every start, and finishes only the easiest. An unfinished lap tells nothing."""
+
+    def step(self, action):
+        is_done = not action or self.ease < 0.3
+        info = {"lap_time": 100 * self.ease + 5 * action, "is_success": True} if is_done else {}
+        return np.zeros(1, np.float32), 0.0, is_done, not is_done, info
+
+
+def test_episodes_that_give_no_flag_or_no_time_earn_no_pass_and_no_win():
+    job = both(None, 1, 60, env=lambda: Laps(None)) | {
+        "metrics": {"lap_time": {"of": "info.lap_time"}},
+        "stop": {"race": {"datasets": ["old", "new"], "metric": "lap_time", "until": "best"}},
+        "require": [{"dataset": name, "metric": "success", "at_least": 0.5} for name in ("old", "new")],
+    }
+    with pytest.raises(rb.InputError, match="whether more or less"):
+        run(job)
+    job["metrics"]["lap_time"]["better"] = "lower"
+    result = run(job)
+    assert [outcome["passed"] for outcome in result["require"]] == [True, False]
+    assert result["stop"]["race"]["best"] is None
+
+
+def test_a_race_sees_all_of_a_list_of_seeds():
+    class Ordered(fooling.Lottery):
+        def step(self, action):
+            return np.zeros(1, np.float32), float(action == (self.start >= 20)), True, False, {}
+
+    stop = race(None, 0, 80, env=lambda: Ordered(None), seeds=list(range(80)))
+    assert (stop["best"], stop["episodes"]) == ("new", {"old": 80, "new": 80})
