@@ -1,8 +1,8 @@
 """Which columns a shard or a dataset has, and how differing shards read as one dataset."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -16,6 +16,8 @@ from .spaces import Space
 
 TEXT = "text"
 MAX_LABELS = 4096
+# Labels are listed in every manifest, so long text is stored as text.
+MAX_LABEL_BYTES, MAX_LABEL_TABLE_BYTES = 1024, 256 << 10
 SAMPLING_WEIGHT = "episode.sampling_weight"  # How many episodes each one stands for.
 _REQUIRED = frozenset({"obs", "final_obs", "action", "reward"})
 
@@ -25,7 +27,7 @@ class Column:
     """One row's type.
 
     Attributes:
-        dtype: A NumPy name, or "text" for strings too varied for a label table, such as ids.
+        dtype: A NumPy name, or "text" for strings too varied or too long for a label table, such as ids.
         labels: For a column of codes, the text of each code.
     """
 
@@ -166,15 +168,32 @@ def format_time(seconds: float) -> str:
     return moment.isoformat().removesuffix("T00:00:00")
 
 
+def are_labels(texts: Collection[str]) -> bool:
+    """Whether distinct texts are few and short enough for a label table."""
+    if len(texts) > MAX_LABELS:
+        return False
+    return max(map(len, texts), default=0) <= MAX_LABEL_BYTES and sum(map(len, texts)) <= MAX_LABEL_TABLE_BYTES
+
+
 def encode_text(values: Array, present: Bools) -> tuple[Array, tuple[str, ...] | None]:
-    """Strings as codes in order of first appearance, or unchanged if there are over `MAX_LABELS`."""
+    """Strings as codes in order of first appearance, or unchanged unless they `are_labels`."""
     texts = values[present].ravel().tolist()
     table = {label: code for code, label in enumerate(dict.fromkeys(texts))}
-    if len(table) > MAX_LABELS:
+    if not are_labels(table):
         return values, None
     codes = np.zeros(values.shape, np.int32)
     codes[present] = np.reshape([table[text] for text in texts], (-1, *values.shape[1:]))
     return codes, tuple(table)
+
+
+def with_varied_as_text(layout: Layout) -> Layout:
+    """Where shards' labels together are too many for one table, the column reads as text. Spaces keep their codes."""
+    varied = {
+        name: Column(TEXT, column.shape)
+        for name, column in layout.columns.items()
+        if column.labels and root_of(name) not in _REQUIRED and not are_labels(column.labels)
+    }
+    return replace(layout, columns={**layout.columns, **varied})
 
 
 def unify(layouts: Iterable[Layout], *, labels: Mapping[str, tuple[str, ...]] | None = None) -> Layout:

@@ -184,7 +184,7 @@ def _archive(groups: Mapping[str, Batch], layouts: Mapping[str, Layout]) -> byte
                     raise RunError(f"{name} is above the limit of {arrays.MAX_ARRAY_BYTES:,} bytes in one shard.")
                 folder = _folder(group) + arrays.array_name(name)
                 members = arrays.encode(name, batch[name], batch.labels.get(name))
-                nodes[folder] = json.loads(bytes(members["zarr.json"]))
+                nodes[folder] = json.loads(members["zarr.json"])
                 for path, data in members.items():
                     archive.writestr(zipfile.ZipInfo(f"{folder}/{path}"), data)
         ours = {"format": FORMAT, "groups": {group: layout.to_json() for group, layout in layouts.items()}}

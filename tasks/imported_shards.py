@@ -1,14 +1,13 @@
 """Merges the small shards of a growing import."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ..storage import cache
-from ..storage.batch import Batch, root_of
+from ..storage.batch import Batch
 from ..storage.keys import content_key
-from ..storage.layout import MAX_LABELS, TEXT, Column, Layout
+from ..storage.layout import TEXT, Layout
 from ..storage.manifest import Part
 from ..storage.shard import Entry, write_shard
 from ..storage.store import Store
@@ -25,21 +24,17 @@ def tail_to_merge(entries: Sequence[Entry]) -> list[Entry]:
     """
     count, total = 0, 0
     for taken, entry in enumerate(reversed(entries), 1):
-        if total + entry.memory_bytes > MERGED_BYTES:
+        has_text = any(column.dtype == TEXT for column in entry.layout.columns.values())
+        size = max(entry.memory_bytes, entry.size * has_text)  # The length of text shows only in the file's size.
+        if total + size > MERGED_BYTES:
             break
-        count = taken if entry.memory_bytes <= total else count
-        total += entry.memory_bytes
+        count = taken if size <= total else count
+        total += size
     return list(entries[-count:]) if count >= _MERGED_AT_ONCE else []
 
 
 def merge_shards(store: Store, entries: Sequence[Entry], layout: Layout) -> Entry:
     """One shard of these entries' episodes, in the `layout` that joins theirs."""
-    too_varied = {
-        name: Column(TEXT, column.shape)
-        for name, column in layout.columns.items()
-        if len(column.labels or ()) > MAX_LABELS and root_of(name) not in ("obs", "final_obs", "action")
-    }
-    layout = replace(layout, columns={**layout.columns, **too_varied})
     batch = Batch.concatenate([Part(store, entry, layout, 0).read() for entry in entries])
     key = content_key("merged", [(entry.digest, entry.key, entry.select) for entry in entries])
     merged = write_shard(store, key, {"": batch}, layout.notes)[""]

@@ -20,11 +20,14 @@ from .source import METADATA_KEY, Cells, Table
 _FIRST = ("obs", "action", "reward", "log_prob", "terminated", "truncated")
 _SPREAD = ("obs", "final_obs", "action")
 _MAX_SPREAD = 1000
+_MAX_DECLARED_BYTES = 4 << 20
 
 
 def declared(layout: Layout) -> dict[str, Any]:
     """What a table's cells cannot say of a dataset."""
-    return {"spaces": layout.spaces, "labels": {name: list(table) for name, table in layout.labels.items()}}
+    # Earlier imports have long text as labels, and no reader opens a Parquet file whose footer is that large.
+    labels = {name: list(table) for name, table in layout.labels.items() if sum(map(len, table)) <= _MAX_DECLARED_BYTES}
+    return {"spaces": layout.spaces if len(labels) == len(layout.labels) else {}, "labels": labels}
 
 
 def column_cells(values: Array, labels: tuple[str, ...] | None = None, has: Bools | None = None) -> Cells:

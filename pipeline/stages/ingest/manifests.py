@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ....storage.doubts import Doubt, Spoils
-from ....storage.layout import Layout, unify
+from ....storage.layout import Layout, unify, with_varied_as_text
 from ....storage.logs.ingest.inferred_spaces import join_spaces
 from ....storage.logs.ingest.schema import LogSchema
 from ....storage.logs.source import Settings
@@ -34,7 +34,7 @@ def joined_layout(entries: Sequence[Entry], schema: LogSchema, settings: Setting
         tables[name] = tables[name.removeprefix("final_")]
     layout = unify(layouts, labels=tables)
     spaces = {name: join_spaces([part.spaces[name] for part in layouts], name, layout.labels) for name in layout.spaces}
-    return replace(layout, spaces=spaces)
+    return with_varied_as_text(replace(layout, spaces=spaces))
 
 
 def _account(schema: LogSchema, settings: Settings) -> dict[str, Any]:

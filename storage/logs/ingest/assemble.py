@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ...batch import Array, Batch, Bools, Floats, Ints, dimension, root_of
 from ...errors import InputError
-from ...layout import MAX_LABELS, SAMPLING_WEIGHT
+from ...layout import MAX_LABELS, SAMPLING_WEIGHT, are_labels
 from ...spaces import Space, bounds, is_continuous, leaves, shape_of, show
 from ..arrow import parse_text
 from ..arrow.convert import describe, from_numpy, innermost, is_list, is_text, present, to_numpy
@@ -104,13 +104,18 @@ class Assembler:
         if not is_text(flat):
             self._columns[name] = to_numpy(cells)
             return
-        if labels is None and len(found := pc.unique(flat).drop_null()) > MAX_LABELS:
+        if labels is None and (labels := self._few_labels(name, flat)) is None:
             self._columns[name] = np.array(flat.fill_null("").to_pylist(), np.dtypes.StringDType()).reshape(-1, *shape)
             return
-        labels = self._in_order(name, found) if labels is None else labels
         codes = to_numpy(pc.index_in(flat, pa.array(labels, pa.string())), -1)
         self._columns[name] = np.where(present(flat), codes, 0).astype(np.int32).reshape(len(cells), *shape)
         self._labels[name] = tuple(labels)
+
+    def _few_labels(self, name: str, texts: Cells) -> list[str] | None:
+        """None for a column that is stored as text."""
+        if name in self._schema.long_text or len(found := pc.unique(texts).drop_null()) > MAX_LABELS:
+            return None
+        return labels if are_labels(labels := self._in_order(name, found)) else None
 
     def _in_order(self, name: str, found: Cells) -> list[str]:
         """Labels as the file declares them, then sorted, so that the order of rows changes no code."""
@@ -149,6 +154,9 @@ class Assembler:
             cells = cells.take(last_known(present(cells), episodes))
         both = pa.concat_arrays([cells, after])
         both = both if is_list(both) else both.fill_null("")
+        if name in self._schema.long_text:
+            self._put(name, both)
+            return self._columns[name][: len(cells)], self._columns[name][len(cells) :]
         used = both.filter(np.append(np.ones(len(cells), dtype=bool), has_final))
         self._put(name, both, self._in_order(name, pc.unique(innermost(used)[0]).drop_null()))
         codes = np.maximum(self._columns[name], 0).astype(np.int64)
@@ -169,7 +177,7 @@ class Assembler:
             self._columns[name] = steps
             if has_final.any():
                 self._columns[f"final_{name}"] = np.where(
-                    has_final.reshape(-1, *[1] * (finals.ndim - 1)), finals, finals.dtype.type(0)
+                    has_final.reshape(-1, *[1] * (finals.ndim - 1)), finals, np.zeros((), finals.dtype)
                 )
                 self._columns |= {} if has_final.all() else {f"has.final_{name}": has_final}
                 self._labels |= {f"final_{name}": self._labels[name]} if name in self._labels else {}
@@ -189,7 +197,7 @@ class Assembler:
 
     def _fits(self, space: Space, root: str, names: Mapping[str, object]) -> bool:
         declared = leaves(space, root)
-        if any(leaf["type"] == "Text" for leaf in declared.values()):  # A log's text becomes labels.
+        if any(leaf["type"] == "Text" for leaf in declared.values()):  # A log's text has a space of its own.
             return False
         return declared.keys() == names.keys() and all(
             self._columns[n].shape[1:] == shape_of(declared[n]) for n in names
@@ -222,7 +230,8 @@ class Assembler:
 
     def _put_action(self, name: str, cells: Cells) -> None:
         labels = self._action_space.get("labels")
-        if labels is None and not describe(cells).is_text:
+        is_free_text = name in self._schema.long_text and not (self._action_space or self._schema.parts("action_probs"))
+        if is_free_text or (labels is None and not describe(cells).is_text):
             self._put(name, cells)
             return
         if labels is not None and not is_list(cells) and not is_text(cells):

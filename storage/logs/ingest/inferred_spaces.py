@@ -26,6 +26,8 @@ def infer_space(
 
 
 def _leaf(values: Array, labels: Sequence[str] | None, *, choice: bool) -> Space:
+    if values.dtype.kind == "T":
+        return {"type": "Text", "dtype": "T"}
     if values.ndim == 1 and labels is not None:
         return discrete(len(labels))
     if values.ndim == 1 and choice and values.dtype.kind in "iu":

@@ -24,7 +24,7 @@ import pyarrow.compute as pc
 
 from ...batch import Bools, Floats, Ints, root_of
 from ...errors import InputError
-from ...layout import SAMPLING_WEIGHT, Column
+from ...layout import MAX_LABEL_BYTES, MAX_LABEL_TABLE_BYTES, SAMPLING_WEIGHT, Column
 from ...spaces import leaves, shape_of
 from ..arrow import parse_text
 from ..arrow.convert import (
@@ -56,6 +56,7 @@ from .times import time_columns
 
 _STORED_NAMES = re.compile(r"(info|episode|reset_info|report)\..+|applied_action(\..+)?")
 _IF_NO_ACTION = "If empty means that nothing was done, write a name for that action in the log."
+_ID_BYTES = 64
 _ROLES = {"obs": "obs", "next_obs": "final_obs", "action": "action", "probs": "action_probs"}
 
 
@@ -145,9 +146,11 @@ class RowReader:
         return steps
 
     def _tally(self, table: Table) -> Tally:
-        """What the job's `behavior` and `missing` need to know of the whole log."""
+        """What must be known of the whole log before any shard is made."""
         columns = {name: table[name].chunk(0) for name in table.column_names if root_of(name) in ("obs", "action")}
         tally: dict[str, Mapping[str, float]] = {}
+        if long_text := [name for name in table.column_names if _is_long_text(name, table[name].chunk(0))]:
+            tally["long text"] = dict.fromkeys(long_text, 1)
         if needs_action_counts(self.settings):
             actions = [cells for name, cells in columns.items() if root_of(name) == "action"]
             tally["actions"] = count_actions(actions) if actions else {}
@@ -238,6 +241,16 @@ def _by_agent(table: Table, values: Values, roles: Mapping[str, Match]) -> Itera
     for agent in pc.unique(agents):
         own = pc.equal(agents, agent)
         yield agent.as_py(), to_numpy(own), whole(table.filter(own))
+
+
+def _is_long_text(name: str, cells: Cells) -> bool:
+    """Prose, as opposed to names and ids. A few long actions, such as prompts to choose among, are still choices."""
+    if not is_text(cells):
+        return False
+    lengths = pc.binary_length(cells)
+    if root_of(name) != "action" and (pc.max(lengths).as_py() or 0) > MAX_LABEL_BYTES:
+        return True
+    return bool((pc.mean(lengths).as_py() or 0) > _ID_BYTES and pc.unique(cells).nbytes > MAX_LABEL_TABLE_BYTES)
 
 
 def _keyed(role: str, roles: Mapping[str, Match], file: str) -> Mapping[str, str]:

@@ -1,7 +1,7 @@
 """What a log's rows hold, and whether those of its files fit together."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any, TypeAlias
@@ -37,7 +37,7 @@ class LogSchema:
         times: The columns whose every value is a time, and how many of their units make a second.
         doubts: About the files.
         tally: The counts of "actions", and the "sums" and "counts" of features, where the job needs them.
-            Also the "currencies" of the rewards.
+            Also the "currencies" of the rewards, and the columns of "long text".
     """
 
     origin: str
@@ -77,6 +77,11 @@ class LogSchema:
             self.doubts,
         )
 
+    @property
+    def long_text(self) -> Collection[str]:
+        """The columns that are stored as text in every shard, and never as labels."""
+        return self.tally.get("long text", {}).keys()
+
     def parts(self, root: str) -> list[str]:
         """The columns that make up `obs`, `action` or the like."""
         return self.stacked.get(root) or [name for name in self.columns if root_of(name) == root]
@@ -98,7 +103,7 @@ class LogSchema:
             ordered_by = schema.columns.get("step"), "id" in schema.columns and schema.columns["id"].is_text
             whole_log = set(schema.tally.get("actions", ())), schema.tally.get("counts"), schema.tally.get("sums")
             times = {name: unit for name, unit in schema.times.items() if name in earlier.columns}
-            declared = schema.stacked, schema.spaces, "weight" in schema.roles
+            declared = schema.stacked, schema.spaces, "weight" in schema.roles, set(schema.long_text)
             return kept, ordered_by, declared, schema.first_step, set(schema.skipped), whole_log, times
 
         return (
