@@ -1,8 +1,12 @@
 """A reason to think that numbers from some episodes may be wrong, and what that rules out."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
+
+# A bias of this many standard errors lowers a 95% interval's coverage to 92%. A smaller one spoils nothing.
+NOTABLE_BIAS = 0.5
 
 
 class Spoils(StrEnum):
@@ -32,6 +36,11 @@ class Doubt:
     @property
     def spoils_estimates(self) -> bool:
         return self.spoils in (Spoils.ESTIMATES, Spoils.DECISIONS)
+
+
+def is_notable_loss(lost: int, kept: int) -> bool:
+    """Whether leaving out episodes that are one standard deviation unlike the rest would bias a mean notably."""
+    return lost > NOTABLE_BIAS * math.sqrt(kept)
 
 
 # Doubts that were stored before they said what they spoil. The spot check had one code for each side, whatever the
