@@ -18,8 +18,8 @@ MAX_SEGMENTS = 1000
 MISSING = "(missing)"
 PERIODS = ("hour", "day", "week", "month", "quarter", "year")
 NO_TIME = (
-    "Name the log's column for it with `columns.time`. If that holds dates as numbers, set `time_format` too: "
-    "`excel` for 46327, or '%Y%m%d' for 20261101."
+    "Name the log's column for it with `columns.time`. If its dates have two readings, set `time_format` too: "
+    "'%d/%m/%Y' for 01/11/2026, `excel` for 46327, or '%Y%m%d' for 20261101."
 )
 
 _DAY = 86_400
