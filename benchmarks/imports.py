@@ -7,16 +7,21 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 from harness import Row, cpu_seconds, measure_process, race, report
 
 import rollbook as rb
+from rollbook.pipeline.data.dataset import unwrap
+from rollbook.pipeline.stages.ingest import audits
+from rollbook.tasks.audits.table import audits_of, tally_shard
 
-ROWS, EPISODE_STEPS, DECISIONS = 5_000_000, 50, 600_000
+ROWS, EPISODE_STEPS, DECISIONS, AUDITED = 5_000_000, 50, 600_000, 1_000_000
 WRITERS = {"parquet": pyarrow.parquet.write_table, "csv": pyarrow.csv.write_csv}
 READERS = {"parquet": pyarrow.parquet.read_table, "csv": pyarrow.csv.read_csv}
 
@@ -97,10 +102,70 @@ def many_actions(folder: Path) -> Row:
     return Row("Peak memory to import 10,000 actions by 100,000 rows", "one GB", (mb / 1024,), at_most=1)
 
 
+def experiment(rows: int, columns: int = 0) -> pa.Table:
+    """A sound A/B test that gets the audits of shares, copies and weights. It has `columns` of counts besides."""
+    random = np.random.default_rng(0)
+    times = np.datetime64("2026-10-01", "ms") + np.sort(random.integers(30 * 86_400_000, size=rows))
+    table = {"request_id": np.arange(rows), "user_id": random.integers(rows // 3, size=rows), "time": times}
+    table |= {"country": random.choice(["NO", "IT", "JP"], rows), "weight": random.uniform(0.9, 1.1, rows)}
+    table |= {"obs": random.integers(5, size=rows), "action": random.integers(2, size=rows)}
+    table |= {f"count_{k}": random.integers(1000, size=rows) for k in range(columns)}
+    return pa.table(table | {"reward": random.binomial(1, 0.1, rows)})
+
+
+def estimated(path: Path) -> float:
+    """CPU seconds to import a log and to estimate on it."""
+    store, began = path.with_name("store"), cpu_seconds()
+    rb.estimate(rb.import_logs(path, store=store, behavior="uniform"), {"action": 1})
+    seconds = cpu_seconds() - began
+    shutil.rmtree(store)
+    return seconds
+
+
+def auditing(table: pa.Table) -> float:
+    """CPU seconds of the audits alone, at best of three."""
+    store, manifest = unwrap(rb.from_dataframe(table, behavior="uniform"))
+    parts, seconds = manifest.parts(store), []
+    for _ in range(3):
+        began = cpu_seconds()
+        for audit in audits_of(manifest):
+            audit.judge([tally_shard(audit, part) for part in parts], parts)
+        seconds.append(cpu_seconds() - began)
+    return min(seconds)
+
+
+def cost_of_audits(folder: Path) -> Iterator[Row]:
+    path = folder / "experiment.parquet"
+    pyarrow.parquet.write_table(experiment(AUDITED), path)
+    estimated(path)
+    ratios = []
+    for _ in range(5):
+        with mock.patch.object(audits, "audits_of", return_value=[]):
+            without = estimated(path)
+        ratios.append(estimated(path) / without)
+    work = f"CPU time to import and estimate {AUDITED:,} rows"
+    yield Row(work, "the same with no audits", tuple(ratios), at_most=1.2, note=f"{without:.1f} s without")
+    for what, small, large in (("rows", (AUDITED, 0), (4 * AUDITED, 0)), ("columns", (100_000, 12), (100_000, 72))):
+        few, many = (auditing(experiment(*size)) for size in (small, large))
+        yield Row(f"CPU time to audit four times the {what}", "a quarter of them", (many / few,), at_most=5)
+
+
+def wide_table(folder: Path) -> Iterator[Row]:
+    random, path = np.random.default_rng(0), folder / "wide.csv"
+    table = pd.DataFrame(random.normal(size=(500, 2000))).add_prefix("x")
+    pd.concat([table, pd.DataFrame({"action": 0, "reward": random.random(500)})], axis=1).to_csv(path, index=False)
+    speeds, _ = race(partial(ours, path), lambda: len(pd.read_csv(path)), rounds=5)
+    yield Row(
+        "CPU time to import 500 rows by 2,000 columns", "pandas", tuple(1 / speed for speed in speeds), at_most=10
+    )
+
+
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore", category=rb.RollbookWarning):
         yield one_step_episodes(Path(folder))
         yield many_actions(Path(folder))
+        yield from cost_of_audits(Path(folder))
+        yield from wide_table(Path(folder))
         yield from tables(Path(folder))
 
 

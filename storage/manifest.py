@@ -107,6 +107,11 @@ class Manifest:
     def unfinished(self) -> int:
         return sum(entry.unfinished for entry in self.entries)
 
+    @property
+    def fuller_version(self) -> int | None:
+        """The last version that had rows or rewards which this log's files have since lost."""
+        return self.layout.notes.get("import", {}).get("fuller_version")
+
     def counts(self) -> dict[str, Any]:
         """How a result introduces the dataset."""
         sizes = {"episodes": self.episodes, "steps": self.steps, "unfinished": self.unfinished}

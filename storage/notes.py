@@ -17,6 +17,12 @@ class ImportNote(TypedDict, total=False):
         time: The stored column that says when each step happened.
         behavior: The shares of the actions, as the job declared them.
         totals_only: Whether the log has only each episode's return and length.
+        declined: The roles that the job turned off with `false`.
+        end_is_guessed: Whether episodes end at their last row only because nothing says otherwise.
+        latest: The whole log's latest time, in its column's unit, if episodes may have been cut there.
+        wait: For how many seconds a decision waits for a late reward.
+        duplicates, dropped: What the job says of exact copies, and how many rows were left out as such.
+        fuller_version: The last version that had rows or rewards which the files have since lost.
     """
 
     columns: Mapping[str, str]
@@ -27,6 +33,13 @@ class ImportNote(TypedDict, total=False):
     time: str
     behavior: str | Mapping[str, float]
     totals_only: bool
+    declined: list[str]
+    end_is_guessed: bool
+    latest: float
+    wait: float
+    duplicates: str
+    dropped: int
+    fuller_version: int
 
 
 class StopNote(TypedDict, total=False):

@@ -18,7 +18,6 @@ import numpy as np
 
 from ..storage import cache
 from ..storage.batch import Bools, Ints
-from ..storage.doubts import Doubt
 from ..storage.errors import RunError
 from ..storage.keys import content_key
 from ..storage.logs.ingest.schema import LogSchema, merge_schemas
@@ -33,7 +32,7 @@ from .usercode.counted_files import File
 
 if TYPE_CHECKING:
     from ..storage.logs.ingest.external_sort import Piece
-    from ..storage.logs.ingest.late_rewards import RewardTable
+    from ..storage.logs.ingest.late_rewards import Joined, RewardTable, Span
 
 STALE = "stale"  # The scratch key of the sort keys that must be stitched again.
 REWARDS = "rewards"  # That of the table of late rewards.
@@ -118,7 +117,7 @@ def read_logs(
                 size = 0
         if reader.claims:
             done.claims.append(uuid.uuid4().hex)
-            cache.save(scratch, done.claims[-1], np.concatenate(reader.claims))
+            cache.save(scratch, done.claims[-1], reader.claims)
         done.schemas[log.file.name] = schemas
         done.faults.extend(filter(None, [reader.first_fault]))
         if wanted is None:
@@ -162,12 +161,14 @@ def _load_rewards(scratch: Store) -> "RewardTable":
 
 
 def check_rewards(
-    scratch: Store, claims: Sequence[str], settings: Settings, log_newest: float | None
-) -> tuple[list[Doubt], float]:
-    """The doubts about the join of late rewards, and the time of the last."""
+    scratch: Store, claims: Sequence[str], settings: Settings, log_newest: float | None, earlier: Mapping[str, Any]
+) -> tuple["Joined", dict[str, "Span"], list[str]]:
+    """What the join of late rewards shows, and `RewardTable.spans`, given those of the `earlier` import."""
+    from ..storage.logs.ingest.late_rewards import Span
+
     table = _load_rewards(scratch)
-    doubts = list(table.check_join([cache.load(scratch, key) for key in claims], settings, log_newest))
-    return doubts, table.newest(log_newest, settings.wait)
+    joined = table.check_join([each for key in claims for each in cache.load(scratch, key)], settings, log_newest)
+    return joined, *table.spans({name: Span(*span) for name, span in earlier.items()}, joined.oldest)
 
 
 def _check_unchanged(files: Sequence[File]) -> None:

@@ -44,6 +44,7 @@ def import_(
         list[str] | None, typer.Option(metavar="ROLE=VALUE", help="Such as reward=0 or obs=mean. Repeat it.")
     ] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of an Excel workbook.")] = None,
+    duplicates: Annotated[str | None, typer.Option(help="drop or keep, for exact copies of a row.")] = None,
     cluster: ClusterOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -71,6 +72,7 @@ def import_(
         "behavior": _pairs("--behavior", behavior.split(",")) if behavior and "=" in behavior else behavior,
         "missing": _pairs("--missing", missing) if missing else None,
         "sheet": sheet,
+        "duplicates": duplicates,
     }
     execute({"datasets": {name: {"source": source}}}, cli_options(cluster, threads), store, as_json)
 

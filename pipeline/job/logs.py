@@ -175,9 +175,9 @@ class RewardsSection(Section):
 
     path: Files
     key: str = Field(description="The column, in both tables, that names the decision.")
-    within: Seconds | None = Field(None, description="How late a reward may come. Younger decisions wait.")
+    within: Seconds | None = Field(None, description="How late a reward counts. By default, the delays seen decide.")
     default: FiniteFloat = Field(0.0, description="The reward of a decision that has none in the table.")
-    time: str | None = Field(None, description="The table's column of times. By default, it is found as a log's is.")
+    time: One = Field(None, description="The table's column of times, by default found as a log's is, or false.")
 
 
 class SourceSection(Section):
@@ -208,6 +208,7 @@ class SourceSection(Section):
     missing: MissingSection | None = None
     rewards: RewardsSection | None = None
     sheet: str | None = Field(None, description="The sheet of an Excel workbook, if several could be the log.")
+    duplicates: Literal["drop", "keep"] | None = Field(None, description="What to do with exact copies of a row.")
 
     @model_validator(mode="after")
     def _one_behavior(self) -> Self:
@@ -241,6 +242,7 @@ class SourceSection(Section):
             missing_obs=self.missing.obs if self.missing else None,
             rewards=LateRewards(**self.rewards.model_dump(exclude={"path"})) if self.rewards else None,
             sheet=self.sheet,
+            duplicates=self.duplicates,
         )
 
 

@@ -9,10 +9,20 @@ from ...storage.keys import derived_key
 from ...storage.layout import format_time
 from ...storage.manifest import Manifest, Part, publish_manifest
 from ...storage.names import family, members
-from ...tasks.batches.subsets import Condition, Subset, Window, choose, columns_read, own_doubts, time_span
+from ...tasks.batches.subsets import (
+    Condition,
+    Subset,
+    Window,
+    choose,
+    columns_read,
+    needs_audits,
+    own_doubts,
+    time_span,
+)
 from ..engine.graph import Plan, Work
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
+from .ingest.audits import audited
 
 _DAY = 86_400
 
@@ -50,6 +60,8 @@ def _produce(name: str, subset: Subset, parent: Manifest, session: Session) -> P
         windows = [window.within(span) for span in spans]
     choices = yield [_choice_work(part, conditions, own) for part, own in zip(parts, windows, strict=True)]
     manifest = subset.manifest(name, parent, window, choices)
+    if needs_audits(manifest):
+        [manifest] = yield from audited([manifest], session.store)
     for doubt in own_doubts(manifest, parent):
         session.warn(f"{name}: {doubt.text}")
     if window and window.last:

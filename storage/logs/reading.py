@@ -21,6 +21,7 @@ from .ingest.schema import LogSchema
 from .source import CHUNK_BYTES, Chunk, LogFile, Settings, Table
 
 _FREE_EXPANSION_BYTES, _MAX_COMPRESSION = 64 << 20, 200
+_COLUMN_BYTES = 16 << 10  # Each column of a chunk has a fixed cost, so a wide table's chunks are larger.
 _PARTITION = re.compile(r"([^\W\d]\w*)=([^=]*)")
 
 # What libraries raise for a file that is damaged, or is not what it seems.
@@ -106,7 +107,7 @@ def _joined(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
             yield release(chunk.agent)
         held.setdefault(chunk.agent, []).append(chunk)
         size += chunk.table.nbytes + 1024 * chunk.table.num_columns
-        if size >= CHUNK_BYTES * 3 // 4:
+        if size >= max(CHUNK_BYTES * 3 // 4, _COLUMN_BYTES * chunk.table.num_columns):
             yield from map(release, list(held))
             size = 0
     yield from map(release, list(held))

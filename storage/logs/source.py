@@ -32,7 +32,7 @@ class LateRewards:
     key: str
     within: float | None = None
     default: float = 0.0
-    time: str | None = None
+    time: str | Literal[False] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,10 @@ class Settings:
     missing_obs: str | float | None = None
     rewards: LateRewards | None = None
     sheet: str | None = None
+    duplicates: str | None = None
 
     def for_key(self) -> dict[str, Any]:
-        later = ("behavior", "missing_reward", "missing_obs", "rewards", "sheet")
+        later = ("behavior", "missing_reward", "missing_obs", "rewards", "sheet", "duplicates")
         return {name: value for name, value in asdict(self).items() if value is not None or name not in later}
 
     @property
@@ -69,7 +70,7 @@ class Settings:
 
     @property
     def wait(self) -> float | None:
-        """For how many seconds a decision's reward may still come."""
+        """For how many seconds a decision's reward may still come, if the job says."""
         return None if self.rewards is None else self.rewards.within
 
     @property

@@ -8,20 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Bools
-from ...storage.doubts import Doubt, Spoils
+from ...storage.batch import Array, Batch, Bools, root_of
+from ...storage.doubts import Doubt, Spoils, is_notable_loss
 from ...storage.errors import InputError, suggest
 from ...storage.keys import content_key
 from ...storage.layout import Layout, format_time
+from ...storage.logs.ingest.roles import fold
 from ...storage.manifest import Manifest, Part
-from ...storage.notes import ImportNote, merged, noted
+from ...storage.notes import ImportNote, Notes, doubts_in, merged, noted
 from ...storage.shard import Entry, as_ranges, expand_ranges
+from ..audits.cut_episodes import unfinished_doubts
+from ..audits.table import SUBSET_CODES, audits_of, tally_shard, with_findings
 from .columns import decoded, episode_values, find_column, follows_action, stored_column
 from .segments import NO_TIME, label
 
 _DAY = 86_400
 # What a recipe says of how the parent's own shards are found, which is not true of a subset.
-_PARENT_ONLY = ("key", "settings", "agents")
+_PARENT_ONLY = ("key", "settings", "agents", "reward_files", "lost_rewards")
+_BY_OUTCOME = "chosen by outcome"
+_CHOICES = ("action", "applied_action", "log_prob")
+_UNFINISHED = ("headless", "gapped", "waiting")  # The doubts that say why episodes are unfinished.
 
 
 @dataclass(frozen=True)
@@ -227,10 +233,16 @@ class Subset:
         entries, origins = zip(*kept, strict=True)
         subset = Manifest(name, recipe, entries, parent.layout, parent.tags, origins=origins)
 
-        notes = merged(parent.layout.notes, noted(self._doubts(parent, choices)))
+        own, notes = list(self._doubts(parent, choices)), parent.layout.notes
         if "import" in notes:
+            notes = merged(notes)
             notes["import"] = _share_of_counts(notes["import"], subset, parent)
-        return replace(subset, layout=replace(parent.layout, notes=notes))
+            if not any(doubt.code == _BY_OUTCOME for doubt in (*own, *parent.layout.doubts)):
+                notes = _without_doubts(
+                    notes, [*SUBSET_CODES, "unfinished", *(() if subset.unfinished else _UNFINISHED)]
+                )
+                own += unfinished_doubts(subset, notes["import"].get("waiting", 0))
+        return replace(subset, layout=replace(parent.layout, notes=merged(notes, noted(own))))
 
     def _check_left(self, parent: Manifest, window: Window | None, left: Array) -> None:
         if left[-1]:
@@ -253,23 +265,25 @@ class Subset:
             if absent := [label(value) for value, occurs in zip(given, seen, strict=True) if not occurs]:
                 labels = parent.layout.labels.get(condition.column, ())
                 hint = f" {suggest(absent[0], labels)}" if labels else ""
+                is_misspelled = bool({fold(value) for value in absent if value not in labels} & set(map(fold, labels)))
                 yield Doubt(
                     f"where.{condition.name}",
                     f"no episode's {condition.name} is {' or '.join(absent[:5])}.{hint}",
-                    Spoils.NOTHING,
+                    Spoils.DECISIONS if is_misspelled else Spoils.NOTHING,
                 )
             if follows_action(parent.layout, condition.column):
                 yield Doubt(
-                    "chosen by outcome",
+                    _BY_OUTCOME,
                     f"its episodes are chosen by their {condition.name}, which the policy had a part in, "
                     "so they do not show how any policy does.",
-                    Spoils.ESTIMATES,
+                    # The arms of an experiment can still be compared.
+                    Spoils.ESTIMATES if root_of(condition.column) in _CHOICES else Spoils.DECISIONS,
                 )
         if untimed := sum(choice["untimed"] for choice in choices):
             yield Doubt(
                 "untimed",
                 f"the window leaves out the episodes that have no time, which number {untimed:,}.",
-                Spoils.NOTHING,
+                Spoils.DECISIONS if is_notable_loss(untimed, parent.episodes) else Spoils.NOTHING,
             )
 
 
@@ -279,9 +293,20 @@ def _entry(entry: Entry, choice: Mapping[str, Any]) -> Entry:
     return replace(entry, select=tuple(map(tuple, choice["ranges"].tolist())), **choice["counts"])
 
 
+def _without_doubts(notes: Notes, codes: Sequence[str]) -> Notes:
+    kept = noted(doubt for doubt in doubts_in(notes) if doubt.code not in codes)
+    return notes | {"spoils": {}} | kept
+
+
+def needs_audits(subset: Manifest) -> bool:
+    """One that is chosen by what the policy did would fail them for that alone, so it keeps its parent's findings."""
+    return not any(doubt.code == _BY_OUTCOME for doubt in subset.layout.doubts)
+
+
 def _share_of_counts(told: ImportNote, subset: Manifest, parent: Manifest) -> ImportNote:
     """Nothing says which of the episodes that an import skipped would be in the subset, so it takes its share."""
     counts = told.copy()
+    counts.pop("fuller_version", None)
     if "skipped_for_reward" in told:
         counts["skipped_for_reward"] = math.ceil(told["skipped_for_reward"] * subset.episodes / parent.episodes)
     if "waiting" in told:
@@ -290,7 +315,7 @@ def _share_of_counts(told: ImportNote, subset: Manifest, parent: Manifest) -> Im
 
 
 def own_doubts(subset: Manifest, parent: Manifest) -> list[Doubt]:
-    """A subset has its parent's doubts, and these besides."""
+    """Those that its parent does not have."""
     return [doubt for doubt in subset.layout.doubts if doubt not in parent.layout.doubts]
 
 
@@ -298,4 +323,7 @@ def select_subset(name: str, subset: Subset, parent: Manifest, parts: Sequence[P
     """The whole choice, in this process."""
     conditions = subset.bound(parent)
     window = subset.window and subset.window.ending([time_span(part) for part in parts])
-    return subset.manifest(name, parent, window, [choose(part, conditions, window) for part in parts])
+    manifest = subset.manifest(name, parent, window, [choose(part, conditions, window) for part in parts])
+    own = manifest.parts(parts[0].store)
+    audits = audits_of(manifest) if needs_audits(manifest) else []
+    return with_findings(manifest, (audit.judge([tally_shard(audit, part) for part in own], own) for audit in audits))

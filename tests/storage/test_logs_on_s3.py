@@ -60,3 +60,17 @@ def test_logs_are_read_from_s3_and_an_overwritten_one_is_noticed(folder, url):
     assert returns("s3://bucket/logs/*/*.csv") == returns("s3://bucket/logs/country=FR/0.csv") == {"FR": 3}
     with pytest.raises(rb.InputError, match="s3://bucket/lgos does not exist"):
         returns("s3://bucket/lgos")
+
+
+def test_a_folder_on_s3_has_the_logs_that_it_would_have_on_a_disk(folder, url):
+    bucket, table = Store("s3://bucket").objects, b"action,reward\n0,1\n"
+    for path in ("robot/data/0.csv", "robot/data/0.csv.1", "lake/day=1/0.csv", "odd/0.csv", "odd/000001_0"):
+        bucket.create(path, table)
+    for path in ("robot/meta/info.json", "robot/meta/tasks.jsonl", "lake/_delta_log/0.json"):
+        bucket.create(path, b'{"task": "lift"}')
+    assert len(rb.import_logs("s3://bucket/robot", duplicates="keep")) == 2
+    for path in ("lake", "lake/day=1"):
+        with pytest.raises(rb.InputError, match="s3://bucket/lake is a Delta Lake table"):
+            rb.import_logs(f"s3://bucket/{path}")
+    with pytest.warns(rb.RollbookWarning, match="odd/000001_0 is not read"):
+        rb.import_logs("s3://bucket/odd")

@@ -175,16 +175,19 @@ class Drafting:
 
     def _check_rewards(self, reads: Sequence[Read], ledger: Ledger) -> Plan[Mapping[str, LogSchema]]:
         """Note the join's doubts. Gives the schemas, whose latest time is then that of the log or of its rewards."""
-        if self.rewards is None:
+        claims = [key for read in reads for key in read.claims]
+        if not claims:
             return ledger.merged
         newest = _newest(ledger.merged)
         unit = units_per_second(newest or 0)
-        claims = [key for read in reads for key in read.claims]
         in_seconds = None if newest is None else newest / unit
-        [(doubts, last_reward)] = yield [own_work(tasks.check_rewards, self.scratch, claims, self.settings, in_seconds)]
-        ledger.doubts += doubts
-        newest = None if newest is None else max(newest, last_reward * unit)
-        return {agent: replace(schema, newest=newest) for agent, schema in ledger.merged.items()}
+        earlier: Mapping[str, Any] = next((own.recipe.get("reward_files", {}) for own in self.earlier.values()), {})
+        work = own_work(tasks.check_rewards, self.scratch, claims, self.settings, in_seconds, earlier)
+        [(joined, ledger.reward_files, ledger.lost_rewards)] = yield [work]
+        ledger.doubts += joined.doubts
+        ledger.wait = joined.wait
+        newest = None if newest is None else max(newest, joined.reach * unit)
+        return {agent: replace(schema, newest=newest, wait=joined.wait) for agent, schema in ledger.merged.items()}
 
     def _stitch(
         self, reads: Sequence[Read], schemas: Mapping[str, LogSchema], ledger: Ledger, lineage: str

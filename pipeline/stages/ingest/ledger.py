@@ -1,6 +1,6 @@
 """What an import keeps for the next one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from ....storage.store import Store
 from .log_files import Seen
 
 # Raised when the same files and settings could give other episodes or doubts. Older imports are then read again.
-REVISION = 4
+REVISION = 5
 
 
 @dataclass
@@ -28,7 +28,9 @@ class Ledger:
         schemas: By file, then by agent.
         files: Each file's digest.
         newest: The latest time in each file that has times.
-        doubts: About the join of late rewards.
+        doubts: About the files, and the join of late rewards.
+        wait, reward_files, lost_rewards: What that join showed: see `Joined` and `RewardTable.spans`.
+        has_lost_rows: Whether the import before had rows or rewards that this one lacks.
         noted: By agent, the sort keys of episodes that are skipped or incomplete (see `Stitched`).
     """
 
@@ -39,6 +41,10 @@ class Ledger:
     doubts: list[Doubt] = field(default_factory=list)
     noted: dict[str, dict[str, Ints]] = field(default_factory=dict)
     fault: str = ""
+    wait: float | None = None
+    reward_files: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    lost_rewards: Sequence[str] = ()
+    has_lost_rows: bool = False
 
     @staticmethod
     def key(manifests: Mapping[str, Manifest]) -> str:
@@ -94,6 +100,10 @@ class Ledger:
     def note(self, agent: str, noted: Mapping[str, Ints]) -> None:
         own = self.noted.setdefault(agent, {})
         own |= {kind: np.concatenate([own.get(kind, sort_keys[:0]), sort_keys]) for kind, sort_keys in noted.items()}
+
+    def rows(self) -> dict[str, int]:
+        """How many each file has."""
+        return {name: sum(int(s.tally["rows"]["all"]) for s in own.values()) for name, own in self.schemas.items()}
 
     def count(self, agent: str, kind: str) -> int:
         return len(self.noted.get(agent, {}).get(kind, ()))

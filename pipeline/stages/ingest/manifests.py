@@ -5,15 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from ....storage.doubts import Doubt, Spoils
+from ....storage.doubts import Doubt, Spoils, is_notable_loss
 from ....storage.layout import Layout, unify, with_varied_as_text
 from ....storage.logs.ingest.inferred_spaces import join_spaces
+from ....storage.logs.ingest.roles import USUAL, find_column
 from ....storage.logs.ingest.schema import LogSchema
 from ....storage.logs.source import Settings
 from ....storage.manifest import Manifest
 from ....storage.notes import ImportNote, merged, noted
 from ....storage.shard import Entry
 from ....storage.spaces import show
+from ....tasks.audits.cut_episodes import unfinished_doubts
 from ...words import counted
 from .ledger import Ledger
 
@@ -74,8 +76,17 @@ def summary(manifest: Manifest, settings: Settings) -> Iterator[str]:
         yield f"the log's time is {manifest.layout.time}" + (
             "." if "time" in settings.columns else "; `columns.time` sets another."
         )
+    elif name := find_column(USUAL["time"].split(), (column.partition(".")[2] for column in manifest.layout.labels)):
+        yield f"{name!r} is kept as text, so the log has no time; `time_format` says how to read it as times."
     if waiting := told.get("waiting"):
-        yield f"{counted(waiting, 'episode')} may still get a reward, and stay unfinished until `within` has passed."
+        until = "`within` has passed"
+        if settings.wait is None:
+            until = f"{told['wait'] / 86_400:.3g} days have passed, as the delays seen demand; `within` sets another"
+        yield f"{counted(waiting, 'episode')} may still get a reward, and stay unfinished until {until}."
+    elif settings.rewards is not None and "wait" not in told:
+        yield "no decision waits for a reward, so the table of rewards is taken to be complete."
+    if dropped := told.get("dropped"):
+        yield f"{counted(dropped, 'row')} left out as exact copies."
     yield f"{counted(manifest.episodes, 'episode')}, {manifest.unfinished:,} unfinished. They end {told['end']}."
 
 
@@ -98,6 +109,7 @@ def dataset_manifest(
     doubts = [
         *_incomplete(manifest, schema, ledger, agent),
         *_miscounted(manifest, schema, ledger, agent),
+        *(() if settings.duplicates == "keep" or ledger.count(agent, "dropped") else _copied_files(ledger)),
         *dataset_doubts(layout, schema, settings),
         *ledger.doubts,
     ]
@@ -107,6 +119,12 @@ def dataset_manifest(
         "time": own_time(schema, settings),
         "behavior": settings.behavior,
         "totals_only": "length" in schema.roles,
+        "declined": [role for role, wanted in settings.columns.items() if wanted is False],
+        "end_is_guessed": settings.end is None and "" in schema.rules and "episode" in schema.roles,
+        "wait": ledger.wait,
+        "duplicates": settings.duplicates,
+        "dropped": ledger.count(agent, "dropped"),
+        "fuller_version": previous and (previous.version if ledger.has_lost_rows else previous.fuller_version),
     }
     told = _account(schema, settings) | {"skipped": ledger.count(agent, "skipped")}
     told |= {fact: value for fact, value in where_true.items() if value}
@@ -119,20 +137,14 @@ def dataset_manifest(
 
 def _incomplete(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[Doubt]:
     """The doubts about episodes that count as unfinished."""
-    waiting = ledger.count(agent, "waiting")  # Their time alone leaves them out, which favors none.
+    waiting = ledger.count(agent, "waiting")
     if waiting == manifest.episodes:
         yield Doubt(
             "waiting",
-            "every episode may still get a reward, as none is older than `within`. None is used yet.",
+            "every episode may still get a reward, as none is old enough. None is used yet.",
             Spoils.NOTHING,
         )
-    if unfinished := manifest.unfinished - waiting:
-        yield Doubt(
-            "unfinished",
-            f"{unfinished:,} of {manifest.episodes:,} episodes are unfinished. "
-            "Metrics and estimates leave them out, which favors short episodes.",
-            Spoils.CLOSE_DECISIONS,
-        )
+    yield from unfinished_doubts(manifest, waiting)
     if count := ledger.count(agent, "headless"):
         yield Doubt(
             "headless",
@@ -152,21 +164,27 @@ def _incomplete(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: st
 
 def _miscounted(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: str) -> Iterator[Doubt]:
     """The doubts about episodes that were skipped, split or counted twice."""
+
+    def spoiled(count: int, if_few: Spoils = Spoils.NOTHING) -> Spoils:
+        """No decision can allow for episodes that are not stored."""
+        return Spoils.DECISIONS if is_notable_loss(count, manifest.episodes) else if_few
+
     if count := ledger.count(agent, "skipped for reward"):
         yield Doubt(
             "missing rewards",
             f"{counted(count, 'episode')} had no reward. If that means nothing was earned, leaving them out "
             "biases every result: set `missing: {reward: 0}`.",
-            Spoils.CLOSE_DECISIONS,
+            spoiled(count, Spoils.CLOSE_DECISIONS),
         )
     if count := ledger.count(agent, "skipped"):
         what = "1 bad episode was" if count == 1 else f"{count:,} bad episodes were"
-        yield Doubt("bad episodes", f"{what} skipped. One fault found: {ledger.fault}", Spoils.NOTHING)
+        yield Doubt("bad episodes", f"{what} skipped. One fault found: {ledger.fault}", spoiled(count))
     if count := ledger.count(agent, "stepless"):
         yield Doubt(
             "stepless",
-            f"an episode whose one row has no action is left out, and this log has {count:,}.",
-            Spoils.NOTHING,
+            f"an episode whose one row has no action is left out, and this log has {count:,}. "
+            "If empty means that nothing was done, write a name for that action in the log.",
+            spoiled(count),
         )
     if "episode" not in schema.roles and "step" in schema.roles and manifest.steps == manifest.episodes:
         yield Doubt(
@@ -175,9 +193,13 @@ def _miscounted(manifest: Manifest, schema: LogSchema, ledger: Ledger, agent: st
             "a step number. Name the column with `columns.episode`, or set `columns: {step: false}`.",
             Spoils.DECISIONS,
         )
+
+
+def _copied_files(ledger: Ledger) -> Iterator[Doubt]:
     seen: dict[str, str] = {}
     for name, (digest, _) in ledger.files.items():
         # Hive's folders are columns, so equal files in two of them hold different rows.
         if seen.setdefault(digest, name) != name and ledger.schemas.get(name) and "=" not in name.rpartition("/")[0]:
-            yield Doubt("copies", f"{name} is a copy of {seen[digest]}, so its episodes count twice.", Spoils.DECISIONS)
+            text = f"{name} is a copy of {seen[digest]}, so its episodes count twice. Remove one of them."
+            yield Doubt("copies", text, Spoils.DECISIONS)
             break

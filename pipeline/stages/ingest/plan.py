@@ -25,9 +25,11 @@ from ...engine.graph import Plan, Work
 from ...engine.session import Session
 from ...job.datasets import DatasetSection
 from ...job.describing import describe
+from .audits import audited
 from .drafting import Draft, Drafting, own_work
 from .ledger import REVISION, Ledger
 from .log_files import Location, Logs, find_logs, paths_at
+from .lost_rows import loss_doubts, lost_log_files, unread_doubts
 from .manifests import dataset_manifest, joined_layout, summary
 from .scratch import Scratch
 
@@ -47,10 +49,11 @@ class Import:
         resolver = session.resolver.within(where, section.key, section.depends_on)
         self._user_reader = source.reader(resolver, f"{where}.source")
         self._settings_key = _settings_key(self.settings, self._user_reader, section.key)
-        self._reward_paths = find_logs(
-            source.rewards.path if source.rewards else (), resolver, f"{where}.source.rewards.path"
-        )
-        paths = find_logs(source.path, resolver, f"{where}.source.path", any_name=self._user_reader is not None)
+        late = find_logs(source.rewards.path if source.rewards else (), resolver, f"{where}.source.rewards.path")
+        found = find_logs(source.path, resolver, f"{where}.source.path", any_name=self._user_reader is not None)
+        self._reward_paths, paths = late.logs, found.logs
+        self._unread = sorted({*found.unread, *late.unread} - {*paths, *late.logs})
+        self._rotated = [*found.rotated, *late.rotated]
         rewards = set(self._reward_paths.values())
         self._paths = {name: path for name, path in paths.items() if path not in rewards} if rewards else paths
         self._earlier: dict[str, Manifest] = {}
@@ -68,6 +71,8 @@ class Import:
         logs = Logs(ready, self.session.resolver, before.files if before else {})
         rewards = Logs(self._reward_paths, self.session.resolver, {}) if self._reward_paths else None
         key = content_key(self._settings_key, logs.digests, *([rewards.digests] if rewards else []))
+        if self._unread or self._rotated:
+            key = content_key(key, self._unread, self._rotated)
         same = next((found for found in imports if _recipe(found)["key"] == key), None)
         if same is not None and same is not self._earlier:
             self._earlier, before = same, Ledger.load(store, same)
@@ -76,7 +81,6 @@ class Import:
             self.session.note(f"{self.name}: its logs are read again, since this Rollbook reads or checks them anew.")
         elif is_whole and same is not None:
             return
-        self._warn_of_lost_files(before)
         self._recipe = describe(self.section) | {"key": key, "settings": self._settings_key, "revision": REVISION}
         self._recipe |= {"files": dict(list(logs.digests.items())[-_LISTED_FILES:]), "file_count": len(logs.digests)}
         drafting = Drafting(
@@ -97,6 +101,7 @@ class Import:
         except BaseException:
             self._scratch.discard()
             raise
+        self._note_missing_rows(before, self._draft.ledger)
 
     def _imported_names(self, before: Ledger | None) -> Mapping[str, object]:
         return before.files if before else _recipe(self._earlier)["files"] if self._earlier else {}
@@ -121,13 +126,20 @@ class Import:
         check_shards(store, sound, sizes)
         return bool(entries) and len(sound) == len(entries)
 
-    def _warn_of_lost_files(self, before: Ledger | None) -> None:
-        if gone := [name for name in self._imported_names(before) if name not in self._paths]:
-            which = f"{gone[0]} is" if len(gone) == 1 else f"{gone[0]} and {len(gone) - 1:,} more are"
-            self.session.warn(
-                f"{self.name}: {which} no longer among the logs, so the dataset loses those rows. "
-                "Its earlier version keeps them until `rollbook prune` deletes it."
-            )
+    def _note_missing_rows(self, before: Ledger | None, ledger: Ledger) -> None:
+        if before is not None:
+            lost = lost_log_files(before, ledger)
+        else:
+            listed = _recipe(self._earlier)["files"] if self._earlier else {}
+            digests = {seen.digest for seen in ledger.files.values()}
+            lost = [name for name, digest in listed.items() if name not in ledger.files and digest not in digests]
+        ledger.doubts += loss_doubts(lost, ledger)
+        ledger.doubts += unread_doubts(self._unread, self._rotated)
+        known = _recipe(self._earlier).get("lost_rewards", ()) if self._earlier else ()
+        ledger.has_lost_rows = bool(lost or set(ledger.lost_rewards).difference(known))
+        if ledger.reward_files:
+            spans = {name: list(span) for name, span in ledger.reward_files.items()}
+            self._recipe = {**self._recipe, "reward_files": spans, "lost_rewards": list(ledger.lost_rewards)}
 
     def produce(self) -> Plan[list[Manifest]]:
         store, draft = self.session.store, self._draft
@@ -138,13 +150,14 @@ class Import:
         self.session.count("import", (entry.key for own in entries.values() for entry in own))
         if draft.standing and draft.made:
             entries = yield from self._merge_small_shards(entries, draft.ledger)
-        manifests = self._manifests(entries, draft.ledger)
+        if not draft.standing:  # A store that this run made has had no lease to keep `prune` away.
+            check_shards(store, [entry for own in entries.values() for entry in own])
+        checked = yield from audited(list(self._manifests(entries, draft.ledger).values()), store)
+        manifests = dict(zip(entries, checked, strict=True))
         for manifest in manifests.values():
             for line in summary(manifest, self.settings):
                 self.session.note(f"{manifest.name}: {line}")
         draft.ledger.save(store, manifests)
-        if not draft.standing:  # A store that this run made has had no lease to keep `prune` away.
-            check_shards(store, [entry for own in entries.values() for entry in own])
         published = [publish_manifest(store, manifest) for manifest in manifests.values()]
         if (
             self._earlier and len(draft.ledger.files) > _LISTED_FILES

@@ -27,6 +27,14 @@ _CURRENCY = "[$€£¥₹]"
 # An accountant's negative number, which is no tuple: (12.50), ($1,234) or (1,234.50).
 _IN_BRACKETS = rf"\((\s*{_CURRENCY}\s*[\d.,]+|[\d.,]+\s*{_CURRENCY}|\d+(\.\d+)?|\d{{1,3}}(,\d{{3}})+\.\d+)\)"
 _ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*$"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+# The other ways to write a date that have only one reading, each with its year, month and day.
+_PLAIN_DATES = {
+    r"^\s*(\d{4})[/.](\d\d?)[/.](\d\d?)\b": r"\1-\2-\3",
+    rf"(?i)^\s*(?:\pL{{3}}, )?(\d\d?)[ -]{_MONTH}[ -](\d{{4}})\b,?": r"\3-\2-\1",
+    rf"(?i)^\s*{_MONTH} (\d\d?),? (\d{{4}})\b,?": r"\3-\1-\2",
+}
 _COMPACT_DATE = r"^(19[7-9]|20[0-4])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?$"
 _FULL_WIDTH_NUMBER = "^[ -@\u3000\uff01-\uff20\uffe1\uffe5]+$"  # Digits and punctuation, in either width.
 _PROBE = 64
@@ -81,7 +89,8 @@ def cast_all(cells: Cells, *kinds: Any) -> Cells | None:
 def decimal_marks(sample: Iterable[str]) -> set[str]:
     """The marks that can only be decimal marks in some of these cells."""
     sure = re.compile(r"[+-]?(?![1-9]\d{0,2}[.,]\d{3}$)[\d.,]*?([.,])\d+([eE][+-]?\d+)?%?")
-    found = (sure.fullmatch(re.sub(_CURRENCY, "", cell).strip()) for cell in sample)
+    currency = re.compile(_CURRENCY)
+    found = (sure.fullmatch(currency.sub("", cell).strip()) for cell in sample)
     return {match[1] for match in found if match and match[0].count(match[1]) == 1}
 
 
@@ -153,20 +162,36 @@ def flags(cells: Cells) -> Cells:
 
 
 def times(cells: Cells, time_format: str | None) -> Cells:
-    """Seconds since 1970, from ISO 8601 or a `strptime` format. A time with no zone counts as UTC."""
+    """Seconds since 1970, from a `strptime` format or a form with one reading. A time with no zone counts as UTC."""
     cells = trimmed(narrowed(cells))
     read = None if time_format else cast_all(cells, pa.timestamp("ns", "UTC"), pa.timestamp("ns"))
     if read is None:
         import pandas as pd
 
-        cells = pc.replace_substring_regex(cells, " ?UTC$", "Z") if time_format is None else cells
+        cells = pc.replace_substring_regex(_as_iso(cells), " ?(UTC|GMT)$", "Z") if time_format is None else cells
         read = pa.array(pd.to_datetime(cells.to_pandas(), format=time_format or "ISO8601", utc=True, errors="coerce"))
     return seconds(read)
 
 
+def _as_iso(cells: Cells) -> Cells:
+    """Dates such as 2024/1/31, 31 Jan 2024 and January 31, 2024 as 2024-01-31."""
+    given = cells
+    for pattern, order in _PLAIN_DATES.items():
+        cells = pc.replace_substring_regex(cells, pattern, order)
+    if cells.equals(given):
+        return cells
+    for number, month in enumerate(_MONTHS, 1):
+        cells = pc.replace_substring_regex(cells, f"(?i)-{month}-", f"-{number}-")
+    cells = pc.replace_substring_regex(cells, r"^(\d{4})-(\d)-", r"\1-0\2-")
+    return pc.replace_substring_regex(cells, r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2")
+
+
 def are_times(cells: Cells) -> bool:
-    """Whether all text is ISO 8601 times, apart from empty cells."""
-    start = narrowed(cells.drop_null().slice(0, _PROBE))
+    """Whether all text is times that have only one reading, apart from empty cells."""
+    start = cells.drop_null().slice(0, _PROBE)
+    if not re.search(r"\d{4}[-/.／－]\d\d?[-/.／－]|[a-zA-Z.,\d][ -]\d{4}\b", "\n".join(start.to_pylist())):
+        return False
+    start = _as_iso(narrowed(start))
     return bool(matches(start, _ISO_TIME).any()) and not unread(cells, times(cells, None)).any()
 
 

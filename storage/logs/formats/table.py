@@ -82,6 +82,9 @@ BY_NAME: dict[str, LogFormat | None] = {
     "rllib": None,
 }
 _BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}
+_ROTATED = re.compile(
+    rf"(?i)(\.(?:{'|'.join(suffix[1:] for suffix in _BY_SUFFIX)}))[._-](\d[\dT_.:-]*?)(\.(gz|bz2|zst))?$"
+)
 
 
 def detect_format(path: Path) -> LogFormat:
@@ -103,9 +106,15 @@ def detect_format(path: Path) -> LogFormat:
     return next(signed, None) or format_by_name(path) or _BY_SUFFIX[".csv"]
 
 
+def rotation_of(path: str) -> tuple[str, str]:
+    """A log's name before it was rotated, and the number or date that it gained: `a.csv.2.gz` gives `a.csv` and `2`."""
+    match = _ROTATED.search(path)
+    return (path[: match.end(1)], match[2]) if match else (path, "")
+
+
 def format_by_name(path: Path | str) -> LogFormat | None:
-    """The format that a file's ending stands for, looking past that of a compression."""
-    stem, _, ending = str(path).lower().rpartition(".")
+    """The format that a file's ending stands for, looking past those of a rotation and a compression."""
+    stem, _, ending = rotation_of(str(path))[0].lower().rpartition(".")
     return _BY_SUFFIX.get(f".{stem.rpartition('.')[2]}" if f".{ending}" in COMPRESSIONS else f".{ending}")
 
 

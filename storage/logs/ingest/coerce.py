@@ -33,6 +33,7 @@ from .roles import fold, is_index, is_probs
 _EXACT = 2**53  # Floats hold every whole number below this.
 _EPOCH = 10**8  # A step number above this is a time.
 _EXCEL_1970, _EXCEL_2000, _EXCEL_2050 = 25_569, 36_526, 54_789  # Excel counts days from the end of 1899.
+_NUMBERS = (pa.int64(), pa.uint64(), pa.float64())
 _FLAG_WORDS = ("true", "false", "yes", "no", "t", "f", "y", "n")
 
 
@@ -196,12 +197,12 @@ class Values:
         advice = f"If it is, set `time_format: {pattern!r}`. If it counts seconds, set `time_format: {SECONDS}`."
         if pattern == EXCEL_DAYS and not self.settings.wait:  # A simulator's clock passes through these numbers too.
             text = f"{name!r} is read as seconds, but looks like {looks}. {advice}"
-            self.doubts += (Doubt("days as seconds", text, Spoils.NOTHING),)
+            self.doubts += (Doubt("days as seconds", text, Spoils.DECISIONS),)
         else:
             self._refuse(present(read), name, f"that looks like {looks}. {advice}", fatal=True)
 
     def holds_times(self, name: str) -> bool:
-        """Whether a column is typed as times, or is all ISO 8601 text."""
+        """Whether a column is typed as times, or is all text that can only be times."""
         cells = self.columns[name]
         if pa.types.is_timestamp(cells.type):
             return True
@@ -282,7 +283,11 @@ class Values:
             return cells
         if self._stays_text(name) or not (is_text(cells) and (self.chunk.untyped or name in self.chunk.partitions)):
             return self._plain(name, cells)
-        read = None if _is_padded(cells) else self._guess(cells, ("true", "false", "yes", "no"))
+        if _is_padded(cells):
+            return parse_text.restored(parse_text.trimmed(cells))
+        if self.chunk.decimal == "." and (read := parse_text.cast_all(cells, *_NUMBERS)) is not None:
+            return parse_text.no_nan(read)  # Most columns of a wide table end here.
+        read = self._guess(cells, ("true", "false", "yes", "no"))
         return (
             parse_text.restored(parse_text.trimmed(cells))
             if read is None or parse_text.unread(cells, read).any()

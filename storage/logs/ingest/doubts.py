@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -12,13 +12,11 @@ from ...doubts import Doubt, Spoils
 from ...layout import Layout
 from ...spaces import is_continuous, leaves
 from ..source import Settings
-from .behavior import possible_actions, shares_of
 from .roles import fold
 from .schema import LogSchema
 
 Doubts: TypeAlias = Iterator[Doubt]
 
-_THINNING = ("pdrop", "_pdrop", "sample_weight", "sampling_weight", "sample_rate", "sampling_rate")
 _EPISODE_LIKE = re.compile(r"info\.(\w*_)?(episode|traj|trajectory|rollout)_?(id|idx|no|num|key|uid|uuid)")
 # What may come and go between words. A sign, or a point between digits, is part of a label's meaning.
 _SEPARATORS = re.compile(
@@ -35,19 +33,20 @@ def shard_doubts(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
     yield from _chance_of_treatment(batch, schema)
     yield from _chained_rows(batch, schema, settings)
     yield from _runs_of_terminals(batch, schema, settings)
-    yield from _short_truncations(batch, schema)
-    if settings.ids == "per_file":
+    if "step" not in settings.columns:
+        yield from _short_truncations(batch, schema)
+    if settings.ids == "per_file" and settings.duplicates != "keep":
         yield from _repeated_episodes(batch)
 
 
 def dataset_doubts(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:
     """Those that a whole dataset's columns, labels and counts show."""
     yield from schema.doubts
-    yield from _similar_labels(layout)
+    yield from _similar_labels(layout, has_declared_actions="labels" in settings.action_space)
     yield from _unused_columns(layout, schema, settings)
     yield from _normalized_actions(layout, schema, settings)
-    if settings.behavior is not None and "actions" in schema.tally and "weight" not in schema.roles:
-        yield from _unlikely_shares(schema, settings)
+    if settings.behavior == "uniform" and "actions" in schema.tally:
+        yield from _unseen_actions(schema, settings)
 
 
 def _repeated_outcome(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
@@ -160,8 +159,9 @@ def _short_truncations(batch: Batch, schema: LogSchema) -> Doubts:
         yield Doubt(
             "short episodes",
             f"truncated episodes have from {lengths.min():,} to {lengths.max():,} steps, so some may lack their first "
-            "rows. RLlib's column mode can drop rows, and has no step column to show it. Record in episode mode.",
-            Spoils.NOTHING,
+            "rows. RLlib's column mode can drop rows, and has no step column to show it. Record in episode mode. "
+            "If their time limits do differ, set `columns: {step: false}`.",
+            Spoils.DECISIONS,
         )
 
 
@@ -185,7 +185,7 @@ def _repeated_episodes(batch: Batch) -> Doubts:
         )
 
 
-def _similar_labels(layout: Layout) -> Doubts:
+def _similar_labels(layout: Layout, *, has_declared_actions: bool = False) -> Doubts:
     for name, labels in layout.labels.items():
         if root_of(name) not in ("action", "obs", "info"):
             continue
@@ -195,11 +195,14 @@ def _similar_labels(layout: Layout) -> Doubts:
             if seen.setdefault(plain, label) != label:
                 looks_alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", seen[plain])
                 show = ascii if looks_alike else repr
+                splits_an_action = name == "action" and not has_declared_actions
                 yield Doubt(
                     f"labels of {name}",
                     f"{name} has both {show(seen[plain])} and {show(label)}, which differ only in case, punctuation "
-                    "or Unicode form. They count as two values. If they are one, spell them alike in the log.",
-                    Spoils.NOTHING,
+                    "or Unicode form. They count as two values. If they are one, spell them alike in the log."
+                    + " If they are two, list the actions under `action_space`."
+                    * splits_an_action,
+                    Spoils.ESTIMATES if splits_an_action else Spoils.NOTHING,
                 )
                 break
 
@@ -208,14 +211,6 @@ def _unused_columns(layout: Layout, schema: LogSchema, settings: Settings) -> Do
     """Columns whose names suggest a role that is never guessed."""
     for name in layout.columns:
         own = name.removeprefix("info.")
-        if fold(own) in _THINNING and "weight" not in settings.columns and "weight" not in schema.roles:
-            yield Doubt(
-                "thinned",
-                f"{own!r} suggests that only some rows were kept, but each episode counts once. Name a column of how "
-                "many episodes each stands for, 1 / (chance of being kept), as `columns.weight`. "
-                "If all were kept, set `columns: {weight: false}`.",
-                Spoils.DECISIONS,
-            )
         is_guessed = not {"episode", "terminated", "truncated", "done"} & {*schema.roles, *settings.columns}
         if is_guessed and settings.length is None and _EPISODE_LIKE.fullmatch(fold(name)):
             yield Doubt(
@@ -242,31 +237,12 @@ def _normalized_actions(layout: Layout, schema: LogSchema, settings: Settings) -
         )
 
 
-def _unlikely_shares(schema: LogSchema, settings: Settings) -> Doubts:
-    """Pearson's test of the actions' counts against `behavior`, which experimenters call a sample ratio mismatch."""
-    from scipy.special import chdtrc
-
-    names, counts = list(schema.tally["actions"]), np.array(list(schema.tally["actions"].values()))
-    total = counts.sum()
-    if isinstance(settings.behavior, Mapping):
-        shares, choices = shares_of(names, settings.behavior), len(settings.behavior)
-    else:
-        choices = possible_actions(settings, schema)
-        shares = np.full(len(names), 1 / choices)
-        if not settings.action_space and total / choices < np.log(choices) + 3 and choices > 10:
-            yield Doubt(
-                "unseen actions",
-                f"`behavior: uniform` is read as uniform over the {choices:,} actions in the log. With so few rows, "
-                "others may have been possible and never taken. Declare them all with `action_space`.",
-                Spoils.NOTHING,
-            )
-    expected = np.maximum(total * shares, 1e-9)
-    statistic = ((counts - expected) ** 2 / expected).sum() + max(total - expected.sum(), 0)
-    if choices > 1 and total / choices >= 5 and chdtrc(choices - 1, statistic) < 1e-5:
-        worst = int(np.argmax((counts - expected) ** 2 / expected))
+def _unseen_actions(schema: LogSchema, settings: Settings) -> Doubts:
+    choices, rows = len(schema.tally["actions"]), sum(schema.tally["actions"].values())
+    if not settings.action_space and choices > 10 and rows / choices < np.log(choices) + 3:
         yield Doubt(
-            "shares",
-            f"the actions do not fit `behavior`: {names[worst]!r} has {counts[worst] / total:.1%} of the rows, "
-            f"and its declared share is {shares[worst]:.1%}. The shares are wrong, or rows were lost.",
+            "unseen actions",
+            f"`behavior: uniform` is read as uniform over the {choices:,} actions in the log. With so few rows, "
+            "others may have been possible and never taken. Declare them all with `action_space`.",
             Spoils.ESTIMATES,
         )

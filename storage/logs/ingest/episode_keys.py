@@ -31,7 +31,7 @@ class EpisodeKeys:
         columns = {"file": pa.array(np.full(count, self.file.order, np.int32)), "row": pa.array(chunk.rows)}
         if "episode" in roles:
             ids = _with_agent_index(values.ids(roles["episode"].column), values, roles)
-            key = _sort_keys_of(ids)
+            key = sort_keys_of(ids)
             scope = scope if chunk.ids == "local" else self.file.scope
             columns["id"] = ids
             if "step" in roles:
@@ -91,7 +91,7 @@ class EpisodeKeys:
         return ends
 
 
-def _sort_keys_of(ids: Cells) -> Ints:
+def sort_keys_of(ids: Cells) -> Ints:
     """A whole number for each id: itself if it spells one, and otherwise a hash."""
     if not is_text(ids):
         return to_numpy(ids)

@@ -11,7 +11,8 @@ import pyarrow as pa
 from ...batch import Array, Ints
 from ...errors import InputError
 from ...store import Store
-from ..arrow.convert import arrow_type, whole
+from ..arrow import parse_text
+from ..arrow.convert import arrow_type, is_text, whole
 from ..source import MAX_EPISODE_BYTES, Table
 from .schema import LogSchema, spellings
 
@@ -132,6 +133,10 @@ def gather(scratch: Store, pieces: Iterable[Piece], low: int, high: int, schema:
         start, stop = np.searchsorted(sort_key, low), np.searchsorted(sort_key, high, "right")
         table = table.slice(start, stop - start).rename_columns(spellings(arrow_schema.names, types))
         have = set(table.column_names)
+        for name in have.intersection(schema.times, types):
+            if is_text(table[name]) and not schema.columns[name].is_text:
+                seconds = parse_text.times(table[name].combine_chunks(), None)
+                table = table.set_column(table.column_names.index(name), name, seconds)
         yield pa.table(
             {
                 n: table[n].cast(kind, safe=False) if n in have else pa.nulls(len(table), kind)

@@ -1,25 +1,29 @@
 """Rewards that arrive later than the decisions, in a table of their own, and their join to the log's rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...batch import Array, Floats, Ints, ragged_rows
-from ...doubts import Doubt, Spoils
+from ...doubts import Doubt, Spoils, is_notable_loss
 from ...errors import InputError, suggest
-from ..arrow.convert import is_text, shown, to_numpy
+from ..arrow.convert import is_empty, is_text, shown, to_numpy
 from ..source import Cells, LateRewards, Settings, units_per_second
 from .coerce import Values
-from .roles import USUAL, find_column
+from .fingerprints import are_copies, fingerprints
+from .roles import USUAL, Match, find_column, is_id_name
 from .schema import check_one_currency
+from .times import row_seconds
 
 _DAY = 86_400
 _LONGEST_LULL = 30 * _DAY
+_MOST_OF_THE_LOG = 0.75  # Delays that reach this share of a log's time may well go on beyond it.
 
 
 class Timing(IntEnum):
@@ -33,6 +37,60 @@ class Timing(IntEnum):
     NO_DECISION = 5
 
 
+class Claims(NamedTuple):
+    """[claim] a row of rewards, a decision that has its key, and its `Timing`. `decided` is [decision], in seconds."""
+
+    rows: Ints
+    decisions: Ints
+    timing: Ints
+    decided: Floats | None
+
+    def summary(self, fingerprints: Ints | None) -> dict[str, Any]:
+        """What `check_join` needs. `fingerprints` are the decisions', if their copies are to be dropped."""
+        decided = np.full(1, np.nan) if self.decided is None else self.decided
+        return {
+            "rows": self.rows,
+            "timing": self.timing,
+            "decided": decided[self.decisions] if self.decided is not None else np.full(len(self.rows), np.nan),
+            "copies": self.rows[:0] if fingerprints is None else fingerprints[self.decisions] + self.rows,
+            "oldest": np.fmin.reduce(decided, keepdims=True),
+        }
+
+
+class Joined(NamedTuple):
+    """What the join of the whole log shows. Times are in seconds.
+
+    Attributes:
+        reach: The time up to which rewards are known.
+        wait: How long a decision waits for its reward, if any does.
+        oldest: The time of the first decision, or NaN.
+    """
+
+    doubts: list[Doubt]
+    reach: float
+    wait: float | None
+    oldest: float
+
+
+class Span(NamedTuple):
+    """A file's rows, the times of its first and last, and how many rows all files have between those."""
+
+    rows: int
+    first: float | None
+    last: float | None
+    all_rows: int
+
+
+class _Rows(NamedTuple):
+    """`rest` is a hash of the other columns, and `has_id` says whether one of those is an id."""
+
+    keys: Cells
+    value: Floats
+    time: Floats
+    rest: Ints
+    has_id: bool
+
+
 @dataclass(frozen=True)
 class RewardTable:
     """The rows of all files of rewards, in order of key.
@@ -42,26 +100,43 @@ class RewardTable:
         counts: [key] how many rows have it.
         value: [row]
         time: [row] in seconds, or NaN if the table has no times.
+        file: [row] the place of its file among `files`.
+        copies: How many rows are exact copies, and share an id or a time of day.
     """
 
     keys: Array
     counts: Ints
     value: Floats
     time: Floats
+    file: Ints
+    files: list[str]
+    copies: int
 
     @staticmethod
     def of(chunks: Iterable[tuple[str, Values]], settings: Settings) -> "RewardTable":
         """`chunks` are the files' columns, each with its file's name."""
         currencies: dict[str, str] = {}
-        parts = [_reward_rows(values, settings, file, currencies) for file, values in chunks]
+        named = [(file, _reward_rows(values, settings, file, currencies)) for file, values in chunks]
         check_one_currency(currencies)
-        coded = pa.chunked_array([keys for keys, _, _ in parts], pa.string()).combine_chunks().dictionary_encode()
+        files, parts = list(dict.fromkeys(file for file, _ in named)), [part for _, part in named]
+        places = {file: place for place, file in enumerate(files)}
+        file = np.repeat([places[file] for file, _ in named], [len(part.value) for part in parts]).astype(np.int64)
+        keys = pa.chunked_array([part.keys for part in parts], pa.string()).combine_chunks()
+        value = np.concatenate([np.zeros(0), *(part.value for part in parts)])
+        time = np.concatenate([np.zeros(0), *(part.time for part in parts)])
+        rest = np.concatenate([np.zeros(0, np.int64), *(part.rest for part in parts)])
+        coded = keys.dictionary_encode()
         codes = to_numpy(coded.indices)
+        content = {"key": codes, "value": value, "time": time, "rest": rest}
+        is_copy = are_copies(fingerprints({name: pa.array(own) for name, own in content.items()}, len(codes)))
+        is_copy = is_copy & (
+            (time % _DAY > 0) | any(part.has_id for part in parts)
+        )  # A date cannot tell two events apart.
         order = np.argsort(codes, kind="stable")
-        value, time = (np.concatenate([np.zeros(0), *(part[k] for part in parts)])[order] for k in (1, 2))
-        return RewardTable(
-            np.array(coded.dictionary.to_pylist(), np.dtypes.StringDType()), np.bincount(codes), value, time
-        )
+        order = order[~is_copy[order]] if settings.duplicates == "drop" else order
+        texts = np.array(coded.dictionary.to_pylist(), np.dtypes.StringDType())
+        counts = np.bincount(codes[order], minlength=len(texts))
+        return RewardTable(texts, counts, value[order], time[order], file[order], files, int(is_copy.sum()))
 
     @cached_property
     def _key_cells(self) -> Cells:
@@ -71,8 +146,8 @@ class RewardTable:
     def _has_only_dates(self) -> bool:
         return bool((self.time % _DAY == 0).all() and (self.time > _DAY).all())
 
-    def join(self, keys: Cells, time: Floats | None, late: LateRewards) -> tuple[Floats, Ints]:
-        """Each decision's reward, and [claim, 2] the rows of this table that have its key, each with its `Timing`."""
+    def join(self, keys: Cells, time: Floats | None, late: LateRewards) -> tuple[Floats, Claims]:
+        """Each decision's reward, and the rows of this table that have its key."""
         code = to_numpy(pc.index_in(keys.cast(pa.string()), self._key_cells), -1)
         found = np.flatnonzero(code >= 0)
         sizes = self.counts[code[found]]
@@ -84,7 +159,7 @@ class RewardTable:
         counts = timing == Timing.COUNTS
         total = np.bincount(decision[counts], self.value[rows[counts]], len(code))
         is_rewarded = np.bincount(decision[counts], minlength=len(code)) > 0
-        return np.where(is_rewarded, total, late.default), np.stack([rows, timing], axis=1)
+        return np.where(is_rewarded, total, late.default), Claims(rows, decision, timing, time)
 
     def _timing(self, rows: Ints, decided: Floats, within: float) -> Ints:
         """Rewards that have only dates are set against the decision's date, or those of its own day would be lost."""
@@ -99,16 +174,31 @@ class RewardTable:
         }
         return np.select(list(cases.values()), list(cases), Timing.COUNTS)
 
-    def _repeats(self, key_of: Ints) -> int:
-        """How many rows equal an earlier one. Times that are only dates cannot tell two events from a copy."""
-        import pandas as pd
+    def check_join(self, claims: Sequence[Mapping[str, Array]], settings: Settings, log_newest: float | None) -> Joined:
+        """Refuse a join that cannot be right, and give its doubts. `claims` are the summaries of the whole log's."""
+        rows, timings, decided, copies, oldest = (
+            np.concatenate([each[name] for each in claims])
+            for name in ("rows", "timing", "decided", "copies", "oldest")
+        )
+        if len(copies):
+            rows, timings, decided = (values[~are_copies(copies)] for values in (rows, timings, decided))
+        doubts = list(self._join_doubts(rows, timings, settings))
+        wait, first = settings.wait, float(np.fmin.reduce(oldest))
+        reach = self._reach(log_newest, wait)
+        if log_newest is None or not len(self.value):
+            return Joined(doubts, reach, wait, first)
+        if wait is not None:
+            doubts += self._coverage_doubts(settings.late_rewards, wait, log_newest)
+        elif len(delays := (self.time[rows] - decided)[(self.time[rows] <= reach) & ~np.isnan(decided)]):
+            doubts += self._staleness(settings.late_rewards, np.inf, log_newest, reach)
+            wait = _longest_usual_delay(delays) or None
+            if wait and wait > _MOST_OF_THE_LOG * (max(log_newest, reach) - first):
+                doubts.append(_still_arriving(wait))
+                wait = None
+        return Joined(doubts, reach, wait, first)
 
-        rows = pd.DataFrame({"key": key_of, "time": self.time, "value": self.value})
-        return int(rows[self.time % _DAY > 0].duplicated().sum())
-
-    def check_join(self, claims: Sequence[Ints], settings: Settings, log_newest: float | None) -> Iterator[Doubt]:
-        """Refuse a join that cannot be right, and give its doubts. `claims` are what `join` gave for the whole log."""
-        late, (rows, timings) = settings.late_rewards, np.concatenate([np.zeros((0, 2), np.int64), *claims]).T
+    def _join_doubts(self, rows: Ints, timings: Ints, settings: Settings) -> Iterator[Doubt]:
+        late = settings.late_rewards
         counted = np.bincount(rows[timings == Timing.COUNTS], minlength=len(self.value))
         timing = np.full(len(self.value), Timing.NO_DECISION)
         np.minimum.at(timing, rows, timings)
@@ -120,7 +210,8 @@ class RewardTable:
             raise InputError(
                 f"the reward for {late.key} {self.keys[key_of[counted.argmax()]]!r} fits {counted.max()} rows "
                 "of the log, and would count for each. Join on a key that names one decision. "
-                "If the key names an episode, name the rewards' column as `columns.outcome`."
+                "If the key names an episode, name the rewards' column as `columns.outcome`. "
+                "If the rows are exact copies, set `duplicates: drop`."
             )
         if not len(self.value):
             text = f"the table of rewards has no rows, so every decision gets {late.default:g}."
@@ -131,14 +222,15 @@ class RewardTable:
             example = self.keys[key_of[has_key.argmin()]]
             text = f"{strays:,} {total} have a {late.key!r} that the log lacks, such as {example!r}."
             yield Doubt("stray rewards", text, Spoils.NOTHING)
-        if repeats := self._repeats(key_of):
-            text = f"{repeats:,} {total} repeat another's key, time and value. Each copy counts."
-            yield Doubt("repeated rewards", text, Spoils.NOTHING)
-        if late.within is not None and log_newest is not None:
-            yield from _timing_doubts(timing)
-            yield from self._coverage_doubts(late, late.within, log_newest)
+        if self.copies and settings.duplicates is None:
+            text = (
+                f"{self.copies:,} {total} are exact copies of others, and each counts. If they were logged twice, "
+                "set `duplicates: drop` under `source`. If each is real, set `duplicates: keep`."
+            )
+            yield Doubt("repeated rewards", text, Spoils.DECISIONS)
+        yield from _timing_doubts(timing)
 
-    def newest(self, log_newest: float | None, within: float | None) -> float:
+    def _reach(self, log_newest: float | None, within: float | None) -> float:
         """How far the table reaches. A date far past all others, such as 2099-12-31, would end every wait."""
         times = np.unique(self.time[~np.isnan(self.time)])
         if log_newest is not None:
@@ -149,29 +241,79 @@ class RewardTable:
     def _coverage_doubts(self, late: LateRewards, within: float, log_newest: float) -> Iterator[Doubt]:
         """The doubts about whether the table covers the log's time."""
         if np.isnan(self.time).all():
-            yield Doubt(
-                "untimed rewards",
-                "the rewards have no times, so each counts however late it came, and `within` only makes recent "
-                "decisions wait. If they have a column of times, name it with `rewards.time`.",
-                Spoils.NOTHING,
-            )
+            if late.time is not False:
+                yield Doubt(
+                    "untimed rewards",
+                    "the rewards have no times, so each counts however late it came, and `within` only makes recent "
+                    "decisions wait. Name their column of times with `rewards.time`, or accept that with `false`.",
+                    Spoils.DECISIONS,
+                )
             return
-        newest = self.newest(log_newest, within)
-        if far := int((self.time > newest).sum()):
+        reach = self._reach(log_newest, within)
+        if far := int((self.time > reach).sum()):
             yield Doubt(
                 "far rewards",
-                f"{far:,} of the rewards are dated long after all the rest, and do not count.",
-                Spoils.NOTHING,
+                f"{far:,} of the rewards are dated long after all the rest, and do not count. "
+                "Correct their times, or remove them.",
+                Spoils.DECISIONS if is_notable_loss(far, len(self.time)) else Spoils.NOTHING,
             )
-        lulls = np.diff(np.unique(self.time[self.time <= newest]))
-        usual = max(2 * lulls.max(), within / 4) if len(lulls) >= 10 else within
-        if np.isfinite(newest) and log_newest - newest > min(usual, within):
+        yield from self._staleness(late, within, log_newest, reach)
+
+    def _staleness(self, late: LateRewards, within: float, log_newest: float, reach: float) -> Iterator[Doubt]:
+        """`within` is infinite if the job gives none."""
+        lulls = np.diff(np.unique(self.time[self.time <= reach]))
+        usual = max(2 * lulls.max(), within / 4 if np.isfinite(within) else 0) if len(lulls) >= 10 else within
+        if np.isfinite(reach) and log_newest - reach > min(usual, within):
             yield Doubt(
                 "old rewards",
-                f"the rewards stop {(log_newest - newest) / _DAY:.1f} days before the log does. If their table "
+                f"the rewards stop {(log_newest - reach) / _DAY:.1f} days before the log does. If their table "
                 f"is out of date, later decisions wrongly get the default of {late.default:g}.",
                 Spoils.DECISIONS,
             )
+
+    def spans(self, earlier: Mapping[str, Span], oldest: float) -> tuple[dict[str, Span], list[str]]:
+        """A `Span` for each file, and the `earlier` files whose rewards the table lacks, which keep theirs.
+
+        A file is not missed once the log has lost the decisions that it could reward: `oldest` is the log's first.
+        """
+        times = np.sort(self.time)
+
+        def count(first: float | None, last: float | None) -> int:
+            if first is None or last is None:
+                return len(times)
+            return int(np.searchsorted(times, last, "right") - np.searchsorted(times, first))
+
+        sizes = np.bincount(self.file, minlength=len(self.files))
+        ends = np.full((2, len(self.files)), np.nan)
+        np.fmin.at(ends[0], self.file, self.time)
+        np.fmax.at(ends[1], self.file, self.time)
+        spans: dict[str, Span] = {}
+        for name, size, (first, last) in zip(self.files, sizes.tolist(), ends.T.tolist(), strict=True):
+            first, last = (None, None) if np.isnan(first) else (first, last)
+            spans[name] = Span(size, first, last, count(first, last))
+        lost = {
+            name: span
+            for name, span in earlier.items()
+            if (name not in spans or 2 * spans[name].rows <= span.rows)
+            and count(span.first, span.last) < span.all_rows
+            and not (span.last is not None and span.last < oldest)
+        }
+        return spans | lost, list(lost)
+
+
+def _longest_usual_delay(delays: Floats) -> float:
+    """So few rewards came later that losing them all would move their count by a quarter of its standard error."""
+    return max(float(np.sort(delays)[-1 - int(np.sqrt(len(delays)) / 4)]), 0)
+
+
+def _still_arriving(delay: float) -> Doubt:
+    return Doubt(
+        "rewards still arriving",
+        f"rewards come up to {delay / _DAY:.3g} days after their decisions, which is most of the time that the log "
+        "covers, so more may come for any decision. Say how late a reward counts with `rewards.within`. "
+        "If no more can come, set `rewards.time: false`.",
+        Spoils.DECISIONS,
+    )
 
 
 def _timing_doubts(timing: Ints) -> Iterator[Doubt]:
@@ -189,7 +331,8 @@ def _timing_doubts(timing: Ints) -> Iterator[Doubt]:
             "early rewards",
             f"{count[Timing.JUST_EARLY]:,} {total} came less than a day before their decision, and do not count. "
             "Check that both tables use one time zone.",
-            Spoils.NOTHING,
+            # Rewards that have nothing to do with the decisions would fall on other days too.
+            Spoils.DECISIONS if count[Timing.JUST_EARLY] > count[Timing.OUTSIDE] else Spoils.NOTHING,
         )
     if count[Timing.PERHAPS_LATE] > 0.02 * len(timing):
         yield Doubt(
@@ -201,10 +344,8 @@ def _timing_doubts(timing: Ints) -> Iterator[Doubt]:
         )
 
 
-def _reward_rows(
-    values: Values, settings: Settings, file: str, currencies: dict[str, str]
-) -> tuple[Cells, Floats, Floats]:
-    """Each row's key, value and time. `currencies` gains the file's name under each sign that it uses."""
+def _reward_rows(values: Values, settings: Settings, file: str, currencies: dict[str, str]) -> _Rows:
+    """`currencies` gains the file's name under each sign that it uses."""
     late, names = settings.late_rewards, list(values.columns)
     key = key_column(names, late, file)
     time = find_column([late.time] if late.time else [settings.named.get("time", ""), *USUAL["time"].split()], names)
@@ -212,14 +353,21 @@ def _reward_rows(
     if late.time and time is None:
         raise InputError(f"{file}: there is no column {late.time!r} for `rewards.time`. {suggest(late.time, names)}")
     seconds = np.full(len(values.chunk.rows), np.nan)
-    if time is not None and late.within is not None:
+    if time is not None and late.time is not False and late.within is None:
+        found = row_seconds(values, {"time": Match({"": time})})
+        seconds = seconds if found is None else found
+    elif time is not None and late.time is not False:
         seconds = to_numpy(values.order(time, counts=False), np.nan)
         values.faults.add(np.isnan(seconds), time, lambda _: "it is empty, and `within` needs a time.", fatal=True)
         seconds = seconds / units_per_second(float(np.median(seconds)))
     others = [name for name in names if name not in (key, time)]
     value, signs = _reward_values(values, settings, others, file)
     currencies |= dict.fromkeys(signs, file)
-    return values.ids(key).cast(pa.string()), value, seconds
+    rest = {name: cells for name, cells in values.columns.items() if name != key and not is_empty(cells)}
+    if not np.isnan(seconds).all():
+        del rest[str(time)]
+    hashes = fingerprints(rest, len(value))
+    return _Rows(values.ids(key).cast(pa.string()), value, seconds, hashes, any(map(is_id_name, rest)))
 
 
 def _reward_values(values: Values, settings: Settings, names: list[str], file: str) -> tuple[Floats, list[str]]:

@@ -9,6 +9,8 @@ Rows keep a stored dataset's column names, and `final_obs` is the observation af
     final       it holds only the observation after the last step
     unflagged   its file has no column that ends episodes
     bad         it has a fault, and its episode is to be skipped
+    fingerprint under `duplicates: drop`, a hash that copies of the row share
+    decided     the time in seconds, where late rewards need it and no column has the role
     bad_reward  that fault is a missing reward
     outcome, prob_treated   as the file has them, until the whole episode and all actions are known
 """
@@ -17,6 +19,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -46,13 +49,14 @@ from . import totals
 from .behavior import count_actions, needs_action_counts, prob_of_action
 from .coerce import Values, as_integers
 from .episode_keys import EpisodeKeys
-from .late_rewards import RewardTable, joined_role, key_column
+from .fingerprints import fingerprints
+from .late_rewards import Claims, RewardTable, joined_role, key_column
 from .missing import feature_sums, with_room_for_nan
 from .odd_rows import check_odd_rows
 from .rewards import earnings, sampling_weight, step_reward
 from .roles import EARNINGS, Match, find_column, fold, match_roles
 from .schema import LogSchema, Tally
-from .times import time_columns
+from .times import row_seconds, time_columns
 
 _STORED_NAMES = re.compile(r"(info|episode|reset_info|report)\..+|applied_action(\..+)?")
 _IF_NO_ACTION = "If empty means that nothing was done, write a name for that action in the log."
@@ -66,7 +70,8 @@ class RowReader:
     def __init__(self, file: LogFile, settings: Settings, late: RewardTable | None = None) -> None:
         self.file, self.settings, self._late = file, settings, late
         self.first_fault = ""
-        self.claims: list[Ints] = []
+        self.claims: list[dict[str, Any]] = []
+        self._claims: Claims | None = None  # Of the chunk that is being read.
         self._steps = 0
         self._episode_keys = EpisodeKeys(file, settings)
 
@@ -84,16 +89,44 @@ class RowReader:
         if values.faults.first:
             self.first_fault = self.first_fault or values.faults.first
             columns["bad"] = pa.array(values.faults.bad)
+        if self.settings.duplicates == "drop":
+            dated = {n: parse_text.times(columns[n], None) for n in times if n in columns and is_text(columns[n])}
+            columns |= self._fingerprints(columns | dated, values, roles, length)
+        if self._claims is not None:
+            self._note_claims(self._claims, columns)
         if length is not None and "unflagged" in columns:
             columns["terminated"] = columns.pop("unflagged")
         schema = replace(self._schema(chunk, roles, columns, skipped), times=times, doubts=values.doubts)
         signs = {sign: 1.0 for role in EARNINGS if role in roles for sign in values.currencies(roles[role].column)}
         schema = replace(schema, tally={"currencies": signs} if signs else {})
         for agent, rows, table in _by_agent(whole(pa.table(columns)), values, roles):
-            if length is None:
-                yield agent, table, replace(schema, tally={**schema.tally, **self._tally(table)})
-            else:
-                yield from ((agent, part, schema) for part in totals.spread_over_steps(table, length[rows]))
+            own = replace(schema, tally={**schema.tally, **self._tally(table)})
+            for part in [table] if length is None else totals.spread_over_steps(table, length[rows]):
+                yield agent, part, own
+                own = schema
+
+    def _fingerprints(
+        self, columns: dict[str, Cells], values: Values, roles: Mapping[str, Match], length: Ints | None
+    ) -> dict[str, Cells]:
+        """Copies get one sort key, so that they meet in one shard whatever their files."""
+        content = {name: cells for name, cells in columns.items() if name not in ("sort_key", "file", "row")}
+        content |= {} if length is None else {"length": pa.array(length)}
+        if "episode" not in roles:
+            if length is None and ("flags" in (values.chunk.ids, self.settings.ids) or self.settings.length):
+                raise InputError(
+                    f"{self.file.name}: `duplicates: drop` needs an episode column, or one row an episode. "
+                    "Here only the order of the rows says where episodes end. Remove the copies from the file."
+                )
+            del content["scope"]
+        hashes = pa.array(fingerprints(content, len(values.chunk.rows)))
+        return {"fingerprint": hashes} | ({} if "episode" in roles else {"sort_key": hashes})
+
+    def _note_claims(self, claims: Claims, columns: dict[str, Cells]) -> None:
+        """A row and its copies make one claim, and a row that waits needs its time."""
+        copies = to_numpy(columns["fingerprint"]) if "fingerprint" in columns else None
+        self.claims.append(claims.summary(copies))
+        if claims.decided is not None and "time" not in columns:
+            columns["decided"] = pa.array(claims.decided, mask=np.isnan(claims.decided))
 
     def _roles(self, values: Values) -> dict[str, Match]:
         """Late rewards are joined here, and from then on are a column like any other."""
@@ -126,8 +159,9 @@ class RowReader:
         if late.within is not None and (when := roles.get("time") or roles.get("step")):
             time = to_numpy(values.order(when.column, counts=False), np.nan)
             time = time / units_per_second(np.fmax.reduce(time))
-        rewards, claims = table.join(keys, time, late)
-        self.claims.append(claims)
+        elif late.time is not False:
+            time = row_seconds(values, roles)
+        rewards, self._claims = table.join(keys, time, late)
         return pa.array(rewards)
 
     def _lengths(self, values: Values, name: str) -> Ints:
@@ -148,7 +182,7 @@ class RowReader:
     def _tally(self, table: Table) -> Tally:
         """What must be known of the whole log before any shard is made."""
         columns = {name: table[name].chunk(0) for name in table.column_names if root_of(name) in ("obs", "action")}
-        tally: dict[str, Mapping[str, float]] = {}
+        tally: dict[str, Mapping[str, float]] = {"rows": {"all": len(table)}}
         if long_text := [name for name in table.column_names if _is_long_text(name, table[name].chunk(0))]:
             tally["long text"] = dict.fromkeys(long_text, 1)
         if needs_action_counts(self.settings):
@@ -225,7 +259,7 @@ class RowReader:
             chunk.labels,
             (chunk.rule or (flags and f"at a row where {flags} is set"),),
             skipped,
-            newest=pc.max(columns["time"]).as_py() if "time" in columns else None,
+            newest=next((pc.max(columns[name]).as_py() for name in ("time", "decided") if name in columns), None),
         )
         if "step" in columns and columns["step"].type == pa.int64():
             return replace(schema, first_step=min(pc.min(columns["step"]).as_py(), 1))

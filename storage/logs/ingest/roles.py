@@ -73,6 +73,15 @@ def fold(name: str) -> str:
     return re.sub(r"^infos[./]", "info.", re.sub(r"[\s_-]+", "_", name.strip()).casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """In lower case: `userID`, `User Id` and `user_id2` all have `user` and `id`."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def is_id_name(name: str) -> bool:
+    return any(word in ("id", "key", "uid", "uuid", "guid") for word in words_of(name)[-1:])
+
+
 def is_index(name: str) -> bool:
     """Whether a column is the row number that pandas or R wrote."""
     return re.fullmatch(r"|unnamed:_\d+|_index_level_\d+_", fold(name)) is not None
@@ -104,13 +113,16 @@ def match_roles(
 ) -> dict[str, Match]:
     """The job's own mapping first, then usual names among the columns that are left.
 
-    A folder's name in `partitions` is too coarse to order rows, so it is never guessed to be their step or time.
+    A file's own columns take roles before the folders' names in `partitions` do. Those are too coarse to order rows.
     """
     folded = {name: fold(name) for name in names}
     found = {role: _given(role, wanted, folded, where) for role, wanted in settings.named.items()}
-    _add_usual(found, folded, settings, where, partitions)
-    if "action" not in found and not found.keys() & {"obs", *_PROPENSITIES} and settings.behavior is None:
-        _add_results(found, names, settings)
+    own = {name: key for name, key in folded.items() if name not in partitions}
+    _add_usual(found, own, settings, where, ())
+    if partitions and not (_holds_results(found, settings) and find_column((*_RETURNS, *_RESULTS), own)):
+        _add_usual(found, folded, settings, where, partitions)
+    if _holds_results(found, settings):
+        _add_results(found, list(own), settings)
     elif "length" in found or ("action" not in found and (settings.behavior or "prob_treated" in found)):
         need = "`length` is for results with one row an episode, which have no observations or actions"
         raise InputError(
@@ -124,6 +136,10 @@ def match_roles(
     if "next_obs" in found and ("obs" not in found or (is_guess and not _follows(found["next_obs"], found["obs"]))):
         del found["next_obs"]
     return {role: found[role] for role in USUAL if role in found}
+
+
+def _holds_results(found: Mapping[str, Match], settings: Settings) -> bool:
+    return not found.keys() & {"action", "obs", *_PROPENSITIES} and settings.behavior is None
 
 
 def _require(role: str, found: Mapping[str, Match], settings: Settings, names: Sequence[str], where: str) -> None:

@@ -16,7 +16,7 @@ from ...spaces import Space, discrete
 Tally: TypeAlias = Mapping[str, Mapping[str, float]]
 
 _NEEDED_EVERYWHERE = ("episode", "step", "obs", "action", "reward", "length")
-_PASSING = {"bad", "bad_reward", "final", "unflagged"}  # These mark some rows, and are never stored.
+_PASSING = {"bad", "bad_reward", "final", "unflagged", "decided"}  # These mark some rows, and are never stored.
 _REQUIRED = ("obs", "final_obs", "action", "action_probs")
 
 
@@ -34,10 +34,11 @@ class LogSchema:
         rules: The ways in which episodes end.
         skipped: Why each column that cannot be stored is left out.
         first_step, newest: The least step number and the latest time.
+        wait: For how many seconds a decision waits for a late reward. It is set once the whole log is read.
         times: The columns whose every value is a time, and how many of their units make a second.
         doubts: About the files.
         tally: The counts of "actions", and the "sums" and "counts" of features, where the job needs them.
-            Also the "currencies" of the rewards, and the columns of "long text".
+            Also the "currencies" of the rewards, the columns of "long text", and "all" of the "rows".
     """
 
     origin: str
@@ -53,6 +54,7 @@ class LogSchema:
     times: Mapping[str, float] = field(default_factory=dict)
     doubts: tuple[Doubt, ...] = ()
     tally: Tally = field(default_factory=dict)
+    wait: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "columns": {name: [c.dtype, c.shape] for name, c in self.columns.items()}}
@@ -168,9 +170,13 @@ def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
                 f"{second.origin} has the {role} columns {second.roles[role]}, but {first.origin} has "
                 f"{first.roles[role]}. List those to use, in order, under `columns.{role}`."
             )
+    times = _shared_times(first, second, spelled)
     columns, skipped = dict(first.columns), {**second.skipped, **first.skipped}
     for name, column in ((spelled[name], column) for name, column in second.columns.items()):
         earlier = columns.setdefault(name, column)
+        if name in times and earlier.is_text != column.is_text:  # One file types its times, and the other cannot.
+            columns[name] = Column("float64")
+            continue
         if wider := _widen(name, earlier, column):
             columns[name] = wider
             continue
@@ -186,7 +192,7 @@ def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
         roles={**second.roles, **first.roles},
         columns={name: column for name, column in columns.items() if name not in skipped},
         spaces=_shared_spaces(first.spaces, second.spaces),
-        times=_shared_times(first, second, spelled),
+        times=times,
         doubts=tuple({doubt.code: doubt for doubt in (*second.doubts, *first.doubts)}.values()),
         labels={n: list(dict.fromkeys([*first.labels.get(n, ()), *second.labels.get(n, ())])) for n in first.labels},
         stacked={**second.stacked, **first.stacked},
@@ -206,10 +212,10 @@ def _shared_spaces(first: Mapping[str, Space], second: Mapping[str, Space]) -> d
 
 
 def _shared_times(first: LogSchema, second: LogSchema, spelled: Mapping[str, str]) -> dict[str, float]:
-    """The columns that are times, written alike, wherever they have a value."""
-    one = {name: (first.times.get(name), column.is_text) for name, column in first.columns.items()}
-    other = {spelled[name]: (second.times.get(name), column.is_text) for name, column in second.columns.items()}
-    return {name: kind[0] for name, kind in (one | other).items() if kind[0] and one.get(name, kind) == kind}
+    """The columns that are times, in one unit, wherever they have a value."""
+    one = {name: first.times.get(name) for name in first.columns}
+    other = {spelled[name]: second.times.get(name) for name in second.columns}
+    return {name: unit for name, unit in (one | other).items() if unit and one.get(name, unit) == unit}
 
 
 def _widen(name: str, first: Column, second: Column) -> Column | None:

@@ -9,16 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...batch import Array, Batch, Bools, Floats, Ints
-from ..arrow.convert import describe, is_text, present, shown, to_numpy
+from ..arrow.convert import describe, is_text, present, shown, to_numpy, whole
 from ..source import Cells, Faults, Settings, Table, units_per_second
 from .assemble import Assembler
 from .external_sort import stable_order
 from .schema import LogSchema
 
 _AFRESH = "If each file numbers its episodes afresh, set `ids: per_file`."
+_COPIED = "The two rows are exact copies. To leave such copies out, set `duplicates: drop`."
 _REPEATED = (
     "The later file repeats the earlier one's rows, as RLlib's files do unless `output_max_rows_per_file` is set. "
-    "Import only the newest of such files."
+    "Import only the newest of such files, or set `duplicates: drop`."
 )
 
 
@@ -33,7 +34,7 @@ class Stitched:
         noted: The sort keys of the episodes that are "skipped" as bad, of the "headless", whose first steps
             are not in the log, and of the "stepless", which have only a final observation.
             Those "skipped for reward" are among the skipped, the "gapped" lack steps in their middle, and
-            the "waiting" may still get a late reward.
+            the "waiting" may still get a late reward. An episode is among the "dropped" once for each copied row.
     """
 
     batch: Batch | None
@@ -45,6 +46,7 @@ class Stitched:
 
 def stitch(table: Table, schema: LogSchema, settings: Settings, files: Mapping[int, str]) -> Stitched:
     """Make episodes of rows in any order, given all the rows of each. `files` has each file's name."""
+    table, dropped = _without_copies(table)
     rows = _Ordered(table, schema, files, skip=settings.skip_bad_episodes)
     rows.check(settings.length)
     sort_key = rows.values("sort_key")[rows.first]
@@ -53,7 +55,7 @@ def stitch(table: Table, schema: LogSchema, settings: Settings, files: Mapping[i
         bad = rows.any_in_episode(rows.faults.bad)
         steps = np.flatnonzero(~rows.final & ~bad[rows.episode])
         kept, starts, length = _runs(rows.episode[steps])
-        noted = {"skipped": sort_key[bad], "stepless": sort_key[rows.final[rows.first] & ~bad]}
+        noted = {"skipped": sort_key[bad], "stepless": sort_key[rows.final[rows.first] & ~bad], "dropped": dropped}
         noted["skipped for reward"] = sort_key[rows.any_in_episode(lacks_reward)]
         if not len(kept):
             return Stitched(None, kept, np.zeros(0), noted, rows.faults.first)
@@ -61,10 +63,10 @@ def stitch(table: Table, schema: LogSchema, settings: Settings, files: Mapping[i
         terminated, truncated, last_time = _ends(rows, kept, length, settings, schema.newest)
         headless = rows.values("step")[first] > schema.first_step if rows.is_counted else np.zeros(len(kept), bool)
         waiting = np.zeros(len(kept), dtype=bool)
-        if settings.wait is not None:
-            waiting = ~is_idle(rows.last_time()[kept], schema.newest, settings.wait)
-        whole = ~(headless | gapped[kept] | waiting)
-        ends = {"length": length, "terminated": terminated & whole, "truncated": truncated & whole}
+        if schema.wait is not None:
+            waiting = ~is_idle(rows.last_time()[kept], schema.newest, schema.wait)
+        is_whole = ~(headless | gapped[kept] | waiting)
+        ends = {"length": length, "terminated": terminated & is_whole, "truncated": truncated & is_whole}
         closing = np.where(rows.final[rows.last[kept]], rows.order[rows.last[kept]], -1)
         found = rows.faults.among(steps)
         assembler = Assembler(table, schema, settings, rows.order[steps], found)
@@ -76,6 +78,20 @@ def stitch(table: Table, schema: LogSchema, settings: Settings, files: Mapping[i
             incomplete = {"headless": headless, "gapped": gapped[kept], "waiting": waiting}
             noted |= {kind: sort_key[kept[own]] for kind, own in incomplete.items()}
             return Stitched(batch, sort_key[kept], last_time, noted, rows.faults.first)
+
+
+def _without_copies(table: Table) -> tuple[Table, Ints]:
+    """The first of each set of rows with one fingerprint, and a sort key for each row of the log that is left out."""
+    if "fingerprint" not in table.column_names:
+        return table, np.zeros(0, np.int64)
+    hashes, file, row, sort_key = (table[name].to_numpy() for name in ("fingerprint", "file", "row", "sort_key"))
+    order = np.lexsort((row, file, hashes))
+    # A row of results has become several steps by now, which are no copies of each other.
+    is_new_row = np.append(True, (np.diff(file[order]) != 0) | (np.diff(row[order]) != 0))
+    is_first = np.append(True, hashes[order][1:] != hashes[order][:-1])
+    is_copy = np.empty(len(order), dtype=bool)
+    is_copy[order] = is_first[is_new_row][np.cumsum(is_new_row) - 1] == 0
+    return whole(table.filter(~is_copy)), sort_key[order[is_new_row & ~is_first]]
 
 
 def is_idle(last_time: Floats, newest: float | None, idle: float) -> Bools:
@@ -129,6 +145,10 @@ class _Ordered:
         self.is_counted = self._by == "step" and schema.columns["step"].dtype == "int64"
         keys = [to_numpy(self._cells("scope"))] if "scope" in schema.columns else []
         keys.append(_ranks(self._cells("id")) if "id" in schema.columns else to_numpy(self._cells("sort_key")))
+        if (
+            "fingerprint" in schema.columns and "id" not in schema.columns
+        ):  # Each row is an episode, and keeps its place.
+            keys = [to_numpy(self._cells("file")), to_numpy(self._cells("row"))]
         within = self._cells(self._by or "file")
         latest = pc.max(within).as_py() or 0
         self.order = stable_order(*keys, to_numpy(within, latest + 1 if self.is_counted else np.inf))
@@ -158,7 +178,8 @@ class _Ordered:
 
     def last_time(self) -> Floats:
         """[episode]"""
-        return np.asarray(np.fmax.reduceat(self.values("time", np.nan), self.first))
+        time = self.values("time" if "time" in self._schema.columns else "decided", np.nan)
+        return np.asarray(np.fmax.reduceat(time, self.first))
 
     def jumps(self) -> Bools:
         """In a log with no steps or times, the rows whose observation is not the last row's next one.
@@ -191,19 +212,18 @@ class _Ordered:
         return f"episode {shown(self._cells('id'), self.order[row])}" if "id" in self._schema.columns else "the episode"
 
     def _hint(self, row: int) -> str:
-        """Why an episode might be in two files."""
-        file = self.values("file")
+        """Why a row might clash with the one before."""
+        file, content = self.values("file"), self._table.drop_columns(["file", "row"])
         if file[row] == file[row - 1]:
-            return ""
+            return f" {_COPIED}" if content.take(self.order[[row]]).equals(content.take(self.order[[row - 1]])) else ""
         own = np.flatnonzero(self.episode == self.episode[row])
         earlier, later = (self.order[own[file[own] == file[at]]] for at in (row - 1, row))
         shared = min(len(earlier), len(later))
-        content = self._table.drop_columns(["file", "row"])
         is_copy = content.take(earlier[:shared]).equals(content.take(later[:shared]))
         return f" {_REPEATED if is_copy else _AFRESH}"
 
-    def _is_in_one_file(self, bad: Bools) -> bool:
-        """Whether the first bad row's file is that of the row before. Skipping is no cure for files that clash."""
+    def _may_be_skipped(self, bad: Bools) -> bool:
+        """Whether the first bad row has no `_hint`. Skipping is no cure for copies, or for files that clash."""
         return not bad.any() or not self._hint(int(np.argmax(bad)))
 
     def check(self, most_steps: int | None) -> None:
@@ -223,7 +243,7 @@ class _Ordered:
             after_end,
             next((roles[role] for role in ("terminated", "done", "truncated") if role in roles), None),
             lambda row: f"{self._name(row)} goes on after its end at {self.locate(row - 1)}.{self._hint(row)}",
-            advise_skip=self._is_in_one_file(after_end),
+            advise_skip=self._may_be_skipped(after_end),
         )
         if most_steps is not None:
             beyond = ~self.final & (np.arange(len(self.order)) - self.first[self.episode] >= most_steps)
@@ -245,7 +265,7 @@ class _Ordered:
             return f"{self._name(row)} has {what} twice, here and at {self.locate(row - 1)}.{hint}"
 
         twice = (gap == 0) & ~(self.final & ~np.roll(self.final, 1))
-        self.faults.add(twice, column, repeated, advise_skip=self._is_in_one_file(twice))
+        self.faults.add(twice, column, repeated, advise_skip=self._may_be_skipped(twice))
         if self.is_counted:
             self.faults.add(
                 gap > 1,

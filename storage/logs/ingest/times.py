@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...batch import Floats
 from ..arrow import parse_text
-from ..arrow.convert import is_empty
+from ..arrow.convert import is_empty, is_text, to_numpy
 from ..source import SECONDS, Cells, Settings, units_per_second
 from .coerce import Values
 from .roles import USUAL, Match, find_column, fold
@@ -39,6 +41,23 @@ def time_columns(
         ):
             units[name] = unit
     return dated, units
+
+
+def row_seconds(values: Values, roles: Mapping[str, Match]) -> Floats | None:
+    """Each row's time since 1970, from the column that would be the table's own time. None if it has none."""
+    if "time" in roles:
+        name = roles["time"].column
+        cells = values.order(name, counts=False)
+        unit = 1.0 if name in values.dated or values.holds_times(name) else _epoch_unit(values, name)
+        return None if unit is None else to_numpy(cells, np.nan) / unit
+    if values.settings.columns.get("time") is False:
+        return None
+    units = time_columns(values, roles, {})[1]
+    if (found := find_column([*_OWN_NAMES, *(units if len(units) == 1 else ())], units)) is None:
+        return None
+    cells = values.extra(found)
+    cells = parse_text.times(cells, None) if is_text(cells) else cells.cast(pa.float64(), safe=False)
+    return to_numpy(cells, np.nan) / units[found]
 
 
 def _epoch_unit(values: Values, name: str) -> float | None:

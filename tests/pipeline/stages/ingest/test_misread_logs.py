@@ -96,7 +96,7 @@ def test_a_table_of_rewards_that_is_doubled_stale_or_of_other_decisions(write):
     with pytest.warns(rb.RollbookWarning) as caught:
         imported(log, rewards={"path": "clicks.csv", "key": "id", "within": "1d"})
     said = " ".join(str(warning.message) for warning in caught)
-    assert all(cause in said for cause in ("repeat another's key", "stop 29.7 days before", "that the log lacks"))
+    assert all(cause in said for cause in ("exact copies", "stop 29.7 days before", "that the log lacks"))
 
 
 def test_terminals_that_mark_a_goal_as_in_antmaze():

@@ -1,0 +1,35 @@
+"""Which audits a dataset gets, and how their findings join its notes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ...storage.manifest import Manifest, Part
+from ...storage.notes import Notes, merged
+from .audit import Audit, Tally
+from .copies import Copies
+from .cut_episodes import CutEpisodes
+from .shares import Shares
+from .weights import UnusedWeights
+
+# A subset is audited anew by these, since a window may leave the fault out. It has its parent's copies.
+_OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights)
+SUBSET_CODES = (*Shares.codes, *CutEpisodes.codes, *UnusedWeights.codes)
+
+
+def audits_of(manifest: Manifest) -> list[Audit]:
+    if "import" not in manifest.layout.notes:
+        return []
+    kinds = _OF_SUBSETS if "subset" in manifest.recipe else (*_OF_SUBSETS, Copies)
+    return [audit for kind in kinds if (audit := kind.of(manifest)) is not None]
+
+
+def tally_shard(audit: Audit, part: Part) -> Tally:
+    return audit.tally(part.read(audit.columns))
+
+
+def judge_shards(audit: Audit, parts: Sequence[Part], *tallies: Tally) -> Notes:
+    return audit.judge(tallies, parts)
+
+
+def with_findings(manifest: Manifest, findings: Iterable[Notes]) -> Manifest:
+    return replace(manifest, layout=replace(manifest.layout, notes=merged(manifest.layout.notes, *findings)))
