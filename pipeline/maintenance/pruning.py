@@ -65,7 +65,11 @@ def _unneeded(store: Store, keep: int, drop: Sequence[str], cache: bool) -> tupl
             )
     kept = {(name, number) for name, numbers in versions.items() if name not in dropped for number in numbers[-keep:]}
     kept |= {(name, n) for name, n in versions_in_use(store) if name not in dropped and n in versions.get(name, ())}
-    manifests = store.overlap(lambda version: load_manifest(store, *version), kept)
+    manifests = list(store.overlap(lambda version: load_manifest(store, *version), kept))
+    for manifest in [manifest for manifest in manifests if manifest.version == versions[manifest.name][-1]]:
+        if manifest.fuller_version in versions[manifest.name]:  # It may be the only copy of rows that a log has lost.
+            manifests.append(load_manifest(store, manifest.name, manifest.fuller_version))
+            kept.add((manifest.name, manifests[-1].version))
     needed = {entry.key for manifest in manifests for entry in manifest.entries}
     needed_paths = set(map(shard_path, needed))
     old = {(name, number) for name, numbers in versions.items() for number in numbers} - kept
