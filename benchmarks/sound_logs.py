@@ -55,9 +55,11 @@ def by_user_with_no_row_id(random):
 
 
 def switchback(random):
-    log = experiment(random)
+    """A draw every two hours, for at least three days."""
+    log = pd.concat([experiment(random) for _ in range(4)], ignore_index=True)
     days = np.sort(random.uniform(0, len(log) / 240, len(log)))
-    return log.assign(time=day(days), action=random.integers(2, size=len(log))[(days * 12).astype(int)]), UNIFORM
+    action = random.integers(2, size=len(log))[(days * 12).astype(int)]
+    return log.assign(request_id=log.index, time=day(days), action=action), UNIFORM
 
 
 def sessions(random):
