@@ -1,6 +1,6 @@
 """Runs every benchmark of time and memory, or those named, each in a process of its own, and prints one table.
 
-The studies that count errors are run by themselves: accuracy, verdicts, stopping, false_alarms and faults.
+The studies that count errors are run by themselves: accuracy, verdicts, stopping, false_alarms, sound_logs and faults.
 """
 
 import os
