@@ -23,6 +23,7 @@ _MOST_KEYS, _MOST_COLUMNS, _MOST_ELEMENTS = 8, 64, 64  # A wide table is compare
 _SAMPLE = 50_000  # About this many rows, and at most twice as many, show what a key is worth.
 _LIKENESS_AT_ONE_TIME = 30  # Rows of one moment may be this many times more alike, as they share a date or a batch.
 _FEW = 20
+_MOST_COPIES = 10  # Of the average row. An id that more rows share names a group, such as a user.
 _FALSE_ALARM = 1e-3
 
 
@@ -146,7 +147,7 @@ class _Key:
         from scipy.special import bdtrc, pdtrc
 
         differing, is_id = round(self.shared * distinct), is_id_name(own_name(self.name))
-        if differing <= min(distinct / 100, copies / 50):
+        if differing <= min(distinct / 100, copies / 50) and copies <= _MOST_COPIES * distinct:
             # By chance, rows that share a value are equal only as often as any two rows are.
             is_unlikely = bdtrc(copies - 1, copies + differing, self.alike) < _FALSE_ALARM
             if (is_id and copies < _FEW) or (is_unlikely and (is_id or distinct >= _FEW)):

@@ -59,6 +59,7 @@ def test_the_arms_of_a_sound_experiment_and_rows_sorted_by_arm_do_not_fail_its_s
     assert doubts(data.subset(where={"country": {"not": "no"}})) == {"where.country": "decisions"}
 
 
+@pytest.mark.slow
 def test_shares_allow_for_actions_that_were_drawn_for_whole_groups(log, random):
     shop, hour = random.integers(30, size=len(log)), np.arange(len(log)) // 50
     by_shop = log.assign(action=(shop < 18).astype(int))
@@ -79,6 +80,7 @@ def test_copies_that_share_an_id_or_a_time_spoil_until_they_are_dropped_or_kept(
     assert (len(kept), doubts(kept)) == (len(retried), {})
 
 
+@pytest.mark.slow
 def test_rows_that_are_equal_by_chance_are_no_copies(log, random):
     busy = log.assign(time=day(random.uniform(0, 0.05, len(log))), user_id=random.integers(900, size=len(log)))
     for columns in (["time"], ["user_id"], ["country"]):
@@ -88,6 +90,7 @@ def test_rows_that_are_equal_by_chance_are_no_copies(log, random):
     assert doubts(collapsed) == {"dropped rows": "decisions"}
 
 
+@pytest.mark.slow
 def test_copies_are_found_and_dropped_across_shards_formats_and_runs(log, folder, monkeypatch):
     monkeypatch.setattr(external_sort, "SHARD_BYTES", 1 << 16)
     (folder / "logs").mkdir()

@@ -91,6 +91,7 @@ def test_an_emptied_log_file_is_doubted_and_a_rotated_one_is_not(write):
     assert sorted(returns(rb.open_dataset("store", "default", version=2))) == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_rewards_that_are_rotated_away_spoil_for_as_long_as_their_decisions_stay(write):
     def imported():
         return rb.import_logs("logs", store="store", rewards={"path": "orders", "key": "id"})
