@@ -8,7 +8,6 @@ from typing import Any, cast
 from ....storage.doubts import Doubt, Spoils, is_notable_loss
 from ....storage.layout import Layout, unify, with_varied_as_text
 from ....storage.logs.ingest.inferred_spaces import join_spaces
-from ....storage.logs.ingest.roles import USUAL, find_column
 from ....storage.logs.ingest.schema import LogSchema
 from ....storage.logs.source import Settings
 from ....storage.manifest import Manifest
@@ -76,8 +75,6 @@ def summary(manifest: Manifest, settings: Settings) -> Iterator[str]:
         yield f"the log's time is {manifest.layout.time}" + (
             "." if "time" in settings.columns else "; `columns.time` sets another."
         )
-    elif name := find_column(USUAL["time"].split(), (column.partition(".")[2] for column in manifest.layout.labels)):
-        yield f"{name!r} is kept as text, so the log has no time; `time_format` says how to read it as times."
     if waiting := told.get("waiting"):
         until = "`within` has passed"
         if settings.wait is None:

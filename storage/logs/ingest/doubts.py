@@ -12,11 +12,13 @@ from ...doubts import Doubt, Spoils
 from ...layout import Layout
 from ...spaces import is_continuous, leaves
 from ..source import Settings
-from .roles import fold
+from .roles import find_column, fold
 from .schema import LogSchema
+from .times import OWN_NAMES, own_time
 
 Doubts: TypeAlias = Iterator[Doubt]
 
+_DAY_AND_MONTH = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
 _EPISODE_LIKE = re.compile(r"info\.(\w*_)?(episode|traj|trajectory|rollout)_?(id|idx|no|num|key|uid|uuid)")
 # What may come and go between words. A sign, or a point between digits, is part of a label's meaning.
 _SEPARATORS = re.compile(
@@ -44,6 +46,7 @@ def dataset_doubts(layout: Layout, schema: LogSchema, settings: Settings) -> Dou
     yield from schema.doubts
     yield from _similar_labels(layout, has_declared_actions="labels" in settings.action_space)
     yield from _unused_columns(layout, schema, settings)
+    yield from _unread_time(layout, schema, settings)
     yield from _normalized_actions(layout, schema, settings)
     if settings.behavior == "uniform" and "actions" in schema.tally:
         yield from _unseen_actions(schema, settings)
@@ -219,6 +222,23 @@ def _unused_columns(layout: Layout, schema: LogSchema, settings: Settings) -> Do
                 "Name it with `columns.episode`, or set `columns: {episode: false}`.",
                 Spoils.DECISIONS,
             )
+
+
+def _unread_time(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:
+    """Dates with two readings stay text, and then no test over time is made."""
+    needs_time = settings.behavior is not None or (settings.rewards is not None and settings.rewards.time is not False)
+    if not needs_time or "time" in settings.columns or own_time(schema, settings):
+        return
+    texts = {name.removeprefix("info."): column for name, column in layout.columns.items() if column.is_text}
+    name = find_column(OWN_NAMES, texts)
+    if name and (not (labels := texts[name].labels) or any(map(_DAY_AND_MONTH.match, labels))):
+        lost = "no decision waits for its reward" if settings.rewards else "the shares are not tested over time"
+        yield Doubt(
+            "unread time",
+            f"{name!r} is kept as text, so {lost}. Name it as `columns.time`, and say how to read it with "
+            "`time_format`, such as '%d/%m/%Y'. If it is not the time, set `columns: {time: false}`.",
+            Spoils.DECISIONS if settings.rewards else Spoils.ESTIMATES,
+        )
 
 
 def _normalized_actions(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:

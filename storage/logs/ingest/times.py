@@ -14,7 +14,7 @@ from .coerce import Values
 from .roles import USUAL, Match, find_column, fold
 from .schema import LogSchema
 
-_OWN_NAMES = (*USUAL["time"].split(), "event_timestamp", "created_at", "ds", "dt", "day")
+OWN_NAMES = (*USUAL["time"].split(), "event_timestamp", "created_at", "ds", "dt", "day")
 _PLAUSIBLE = (3e8, 4.2e9)  # Seconds from 1970 to the years 1979 and 2103.
 
 
@@ -36,7 +36,7 @@ def time_columns(
             dated[name], units[name] = ordering[name], 1.0
         elif values.holds_times(name):
             units[name] = 1.0
-        elif (name in ordering or fold(name).removeprefix("info.") in _OWN_NAMES) and (
+        elif (name in ordering or fold(name).removeprefix("info.") in OWN_NAMES) and (
             unit := _epoch_unit(values, name)
         ):
             units[name] = unit
@@ -53,7 +53,7 @@ def row_seconds(values: Values, roles: Mapping[str, Match]) -> Floats | None:
     if values.settings.columns.get("time") is False:
         return None
     units = time_columns(values, roles, {})[1]
-    if (found := find_column([*_OWN_NAMES, *(units if len(units) == 1 else ())], units)) is None:
+    if (found := find_column([*OWN_NAMES, *(units if len(units) == 1 else ())], units)) is None:
         return None
     cells = values.extra(found)
     cells = parse_text.times(cells, None) if is_text(cells) else cells.cast(pa.float64(), safe=False)
@@ -81,7 +81,7 @@ def own_time(schema: LogSchema, settings: Settings) -> str | None:
     if "time" in settings.columns:
         wanted = [schema.roles["time"]] if "time" in schema.roles else []
     else:
-        wanted = [*(schema.roles[role] for role in ("time", "step") if role in schema.roles), *_OWN_NAMES]
+        wanted = [*(schema.roles[role] for role in ("time", "step") if role in schema.roles), *OWN_NAMES]
         wanted += stored if len(stored) == 1 else ()
     found = find_column((name.removeprefix("info.") for name in wanted), stored)
     return None if found is None else stored[found]

@@ -134,4 +134,5 @@ def test_dates_with_two_readings_need_their_format():
     log = pd.DataFrame({"date": ["01/02/2024", "03/02/2024"], "action": 0, "reward": 1})
     with pytest.raises(rb.InputError, match=r"time_format.*%d/%m/%Y"):
         imported(log).subset(window={"last": "1d"})
+    assert doubts(imported(log, behavior="uniform")) == {"unread time": "estimates"}
     assert len(imported(log, time_format="%d/%m/%Y").subset(window={"last": "3d"})) == 2
