@@ -60,7 +60,7 @@ def errors(rng):
 
     for name, (draw, options) in EQUALS.items():
         yield share(f"Equal policies split: {name}", splits(draw, **options), at_most=0.05)
-    yield share("Equal policies split: 2% crashes against none, with no range", splits(crashes), "the known limit")
+    yield share("Equal policies split: 2% crashes against none, with no range", splits(crashes), at_most=0.05)
     apart = (rng.normal([[0], [0.3]], size=(2, 2000)) for _ in range(STUDIES))
     ties = [race(values, margin=lambda mean: 0.3)[0].outcome == TIED for values in apart]
     yield share("Called tied, when a whole margin apart", ties, at_most=0.05)

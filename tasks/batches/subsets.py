@@ -307,8 +307,9 @@ def _share_of_counts(told: ImportNote, subset: Manifest, parent: Manifest) -> Im
     """Nothing says which of the episodes that an import skipped would be in the subset, so it takes its share."""
     counts = told.copy()
     counts.pop("fuller_version", None)
-    if "skipped_for_reward" in told:
-        counts["skipped_for_reward"] = math.ceil(told["skipped_for_reward"] * subset.episodes / parent.episodes)
+    for key in ("skipped", "skipped_for_reward"):
+        if key in told:
+            counts[key] = math.ceil(told[key] * subset.episodes / parent.episodes)
     if "waiting" in told:
         counts["waiting"] = min(told["waiting"], subset.unfinished)
     return counts
