@@ -1,9 +1,12 @@
 """Importance sampling beside only reading and scoring, and the cost and error of the default fits."""
 
+import shutil
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from accuracy import hard_logs, known_tasks, pole_episodes, pole_policy
 from harness import Row, cpu_seconds, race, report
 
@@ -46,6 +49,25 @@ def bandit_row(store):
     return Row("All seven on 600,000 one-step episodes", "one CPU second", (seconds,), note="34 actions")
 
 
+def unit_row(store, rows=1_000_000):
+    """A sound log with ids, a country and a time, so that every test for a unit is made and none finds one."""
+    rng = np.random.default_rng(0)
+    log = hard_logs.clicks(rng, rows).rows.assign(
+        request_id=np.arange(rows),
+        user_id=rng.integers(rows // 10, size=rows),
+        country=rng.choice(["DE", "FR", "US"], rows),
+        time=pd.Timestamp("2026-01-01") + pd.to_timedelta(np.sort(rng.integers(10**6, size=rows)), "s"),
+    )
+    data = rb.from_dataframe(log, store=store, name="sound")
+    timed(data, "random", unit=False)  # Imports are not the work.
+    ratios = []
+    for action in range(3):
+        shutil.rmtree(Path(store) / "derived")
+        timed(data, {"action": 3}, unit=False, estimators="pdis")  # Nor is the search for repeated episodes.
+        ratios.append(timed(data, {"action": action})[1] / timed(data, {"action": action}, unit=False, seed=1)[1])
+    return Row("All seven on a million rows, with the search for a unit", "without it", tuple(ratios), at_most=1.2)
+
+
 def network_rows(store):
     data = known_tasks.stored(pole_episodes(1.0, 2000, 0), store)
     timed(data, "random", estimators="dm", q_model={"n_iters": 1})  # Imports are not the work.
@@ -83,6 +105,7 @@ def rows():
     with tempfile.TemporaryDirectory() as store:
         yield weighting_row(store)
         yield bandit_row(store)
+        yield unit_row(store)
         yield image_row(store)
         yield from network_rows(store)
 

@@ -1,7 +1,7 @@
 """Off-policy estimates from a stored dataset."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Never
+from typing import Any, Literal, Never
 
 from ...tasks.support.strict_json import strict_json
 from ..data.dataset import Dataset
@@ -30,7 +30,7 @@ def estimate(
     range: Sequence[float] | None = None,
     intervals: str | None = None,
     check: bool | None = None,
-    unit: str | None = None,
+    unit: str | Literal[False] | None = None,
     clip: float | None = None,
     reward: str | Sequence[str] | None = None,
     connectors: Any = None,
@@ -50,7 +50,8 @@ def estimate(
     Args:
         target: A callable from a batch of observations, "random", or a job's `target` mapping.
         targets: Several by name, in place of `target`. The result is then a dict of `Estimates` by name.
-        gamma: The discount, by default 0.99.
+        gamma: The discount, by default 0.99, or 1 for a log with an `outcome`.
+        unit: A column whose episodes are not independent, or False for none. By default the data decides.
         estimators: Names of built-in estimators, or functions of your own.
         q_model: A type's name, a job's `q_model` mapping, or a scikit-learn-style regressor.
         behavior: "logged", "estimate", or a scikit-learn-style classifier.

@@ -11,6 +11,7 @@ from ...storage.batch import Batch
 from ...storage.errors import InputError, RollbookWarning
 from ...storage.layout import Layout
 from ...storage.store import Store
+from ...tasks.batches.units import UnitSearch
 from ...tasks.connectors.spec import ConnectorSpec
 from ...tasks.estimators.binding import BoundSpec, bind
 from ...tasks.estimators.methods.table import ESTIMATORS
@@ -68,6 +69,7 @@ class _Estimator:
             return {}
         batches = [*(other for other in self._trained_on if other is not batch), batch]
         bound = self._bind(batch)
+        bound = bound.with_unit(None) if len(batches) > 1 else bound  # The others may lack its column.
         if not bound.fitted:
             return {"loss": 0.0}
         with tempfile.TemporaryDirectory(prefix="rollbook-") as scratch:
@@ -100,7 +102,10 @@ class _Estimator:
         layout = Layout.of(batch, {}) if isinstance(batch, Batch) else unwrap(batch)[1].layout
         # Resolved anew each time, since a policy that is being trained changes between calls.
         targets = self._section.resolve_targets(self._resolver, type(self).__name__)
-        return bind(self._spec, targets, Request([self.name]), layout, one_step=batch.steps == len(batch))
+        request = Request([self.name], is_simulated=isinstance(batch, Dataset) and "env" in unwrap(batch)[1].recipe)
+        bound = bind(self._spec, targets, request, layout, one_step=batch.steps == len(batch))
+        search = UnitSearch.of(layout, *bound.measured)
+        return bound.with_unit(search.run([source.episodes for source in _sources(batch)])) if search else bound
 
 
 def _fitted(estimation: Estimation) -> Plan[Models]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from ...storage.errors import suggest
+from ...tasks.batches.units import Unit
 from ...tasks.estimators.methods.table import ESTIMATORS
 from ...tasks.estimators.spec import EstimateSpec, Plugin, Target
 from .base import Count, Keyed, Name, Section, Share, Strings, listed, name_or_reference
@@ -13,7 +14,7 @@ from .connectors import ConnectorsField
 from .models import Behavior, QModelField, QModelSection
 from .policies import PolicySection, expand_policy
 from .resolver import Resolver
-from .segments import ByField, Range, resolve_by
+from .segments import ByField, Range, UnitField, resolve_by
 
 
 class ColumnTarget(Section):
@@ -81,7 +82,7 @@ class EstimateSection(Keyed):
     dataset: str = Field(description="The dataset whose episodes are used.")
     target: TargetField | None = Field(None, description="The policy to value.")
     targets: dict[Name, TargetField] | None = Field(None, min_length=1, description="Several policies to rank.")
-    gamma: Share = 0.99
+    gamma: Share | None = Field(None, description="The discount: by default 0.99, or 1 for a log with an `outcome`.")
     estimators: Annotated[list[Estimator], BeforeValidator(listed), Field(min_length=1)] | None = Field(
         None, description="By default, all that the data allows. `module:name` is a function of yours."
     )
@@ -92,15 +93,17 @@ class EstimateSection(Keyed):
     behavior: Behavior = Field("logged", description="Where its probabilities come from.")
     baseline: str | None = Field(None, description="The one of `targets` that the others' gains are measured over.")
     by: ByField = Field([], description="Also estimate for each value of these columns, as an episode first has them.")
-    assume: Annotated[list[Literal["markov"]], BeforeValidator(listed)] = Field(
-        [], description="What you know and no data can show. `markov`: the observation is the whole state."
+    assume: Annotated[list[Literal["markov", "no_confounding"]], BeforeValidator(listed)] = Field(
+        [],
+        description="What you know and no data can show. `markov`: the observation is the whole state. "
+        "`no_confounding`: the behavior acted on nothing that the log lacks.",
     )
     range: Range | None = Field(None, description="The least and greatest return that one episode can have.")
     intervals: Literal["fixed", "anytime"] = Field(
         "fixed", description="`anytime` intervals hold at every size of a growing log together."
     )
     check: bool = Field(True, description="Before reusing an estimate, see that your targets still act as they did.")
-    unit: str | None = Field(None, description="A column, such as the user, whose episodes are not independent.")
+    unit: UnitField = None
     clip: float | None = Field(None, ge=1, allow_inf_nan=False, description="The largest weight. It adds bias.")
     reward: Strings = Field(["reward"], min_length=1, description="The column to add up. Any after it are guardrails.")
     connectors: ConnectorsField = Field([], description="Pieces that change the episodes first.")
@@ -137,7 +140,7 @@ class EstimateSection(Keyed):
     def resolve(self, resolver: Resolver, where: str) -> EstimateSpec:
         own = [estimator for estimator in self._distinct_estimators() if not _is_built_in(estimator)]
         return EstimateSpec(
-            gamma=self.gamma,
+            gamma=0.99 if self.gamma is None else self.gamma,
             bootstrap=self.truncation == "bootstrap",
             horizon=self.horizon,
             reward=self.reward[0],
@@ -145,7 +148,7 @@ class EstimateSection(Keyed):
             by=resolve_by(self.by),
             range=self.range,
             assume=tuple(self.assume),
-            unit=self.unit,
+            unit=Unit(self.unit) if self.unit else None,
             clip=self.clip,
             estimate_behavior=self.behavior != "logged",
             classifier=None if isinstance(self.behavior, str) else self.behavior.code(resolver, f"{where}.behavior"),

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
+from ...tasks.batches.units import Unit
 from ...tasks.reducers import multi_episode as multi
 from ...tasks.reducers import single_episode as single
 from ...tasks.reducers.metric import Metric
 from ...tasks.usercode.code import Code
 from .base import Keyed, Share, Strings, listed
 from .resolver import Resolver
-from .segments import Bins, ByField, Range, resolve_by
+from .segments import Bins, ByField, Range, UnitField, resolve_by
 
 Scope = Annotated[
     Literal["performance", "debug", "safety", "statistic"],
@@ -39,13 +40,20 @@ class MetricSection(Keyed):
     scope: Scope = "performance"
     by: ByField = Field([], description="Also summarize for each value of these columns, as an episode last has them.")
     bins: Bins | None = Field(None, description="The edges between bins, for a `by` of one column of numbers.")
-    unit: str | None = Field(None, description="A column, such as the user, whose episodes are not independent.")
+    per: str | None = Field(None, description="For a ratio: the column whose total divides that of the values.")
+    unit: UnitField = None
     range: Range | None = Field(None, description="The least and greatest value that one episode can have.")
     better: Literal["higher", "lower"] | None = Field(
         None, description="Its direction, for `cvar`, races, comparisons and tables."
     )
     gamma: Share = Field(single.DEFAULT_GAMMA, description="The discount of `discounted_sum`.")
     datasets: Strings | None = Field(None, description="The datasets to compute it for; all by default.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_ratio(cls, given: Any) -> Any:
+        is_ratio = isinstance(given, Mapping) and given.get("per")
+        return {"single_episode": "sum", "multi_episode": ["mean"], **given} if is_ratio else given
 
     @field_validator("single_episode")
     @classmethod
@@ -66,6 +74,8 @@ class MetricSection(Keyed):
             raise ValueError("`bins` goes with a `by` of one column. Among several, write {column: NAME, bins: [...]}.")
         if "gamma" in self.model_fields_set and self.single_episode != "discounted_sum":
             raise ValueError("`gamma` has an effect only with `single_episode: discounted_sum`.")
+        if self.per and (self.range or any(how not in ("mean", "count") for how in self.multi_episode)):
+            raise ValueError("with `per`, only all episodes together have a value: its `mean`. It has no `range`.")
         if self.scope == "safety" and self.better is None and any(map(multi.is_tail_mean, self.multi_episode)):
             raise ValueError("`cvar` is the mean of the worse tail, so say which that is: `better: lower` or `higher`.")
         return self
@@ -85,7 +95,8 @@ class MetricSection(Keyed):
             tuple(aggregator(given, f"multi_episode.{k}") for k, given in enumerate(self.multi_episode)),
             self.gamma,
             splits=tuple(replace(split, bins=tuple(self.bins or split.bins)) for split in resolve_by(self.by)),
-            unit=self.unit,
+            per=self.per,
+            unit=Unit(self.unit) if isinstance(self.unit, str) else self.unit,
             range=self.range,
             better=self.better,
         )

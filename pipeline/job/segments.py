@@ -1,9 +1,9 @@
-"""`by:` and `range:`, which metrics and estimates share."""
+"""`by:`, `unit:` and `range:`, which metrics and estimates share."""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -64,6 +64,19 @@ ByField = Annotated[
 
 def resolve_by(sections: Sequence[BySection]) -> tuple[By, ...]:
     return tuple(section.resolve() for section in sections)
+
+
+def _not_true(value: Any) -> Any:
+    if value is True or value == "":
+        raise ValueError("name a column, or write `false` to count each episode. By default the data decides.")
+    return value
+
+
+UnitField = Annotated[
+    str | Literal[False] | None,
+    BeforeValidator(_not_true),
+    Field(description="A column, such as the user, whose episodes are not independent. `false` declines a found one."),
+]
 
 
 def _low_then_high(ends: tuple[float, float]) -> tuple[float, float]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .record import Ends, Record
+from .units import FoundUnit
 
 TRUSTED = "trusted"
 
@@ -83,6 +84,7 @@ class EstimateResult(Record):
     intervals: str = "fixed"
     truncation: str | None = None
     unit: str | None = None
+    found_unit: FoundUnit | None = None
     range: Ends = None
     clip: float | None = None
     baseline: str | None = None
@@ -99,7 +101,6 @@ class EstimateResult(Record):
     q_model: dict[str, Any] | None = None
     behavior_model: dict[str, Any] | None = None
     bandwidth: float | None = None
-    clustering: str | None = None
     action_shares: dict[str, Any] | None = None
     ranking: Ranking | None = None
     sensitivity: dict[str, float | None] | None = None

@@ -1,6 +1,7 @@
 """A job's estimate: its section fitted to a dataset, and the driver's answer as sections of the result."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,11 +20,13 @@ from ..engine.session import Session
 from ..job.connectors import resolve_connectors
 from ..job.estimates import EstimateSection
 from ..results.estimates import EstimateResult
+from ..results.units import FoundUnit
 from ..words import as_sentence, counted
 from .connectors import fit_connectors
 from .doubts import dataset_doubts, doubts_work
 from .estimation import Estimation, load_plugins
 from .target_check import TargetCheck, needs_check
+from .units import find_unit
 
 _TRUE_OF_ROLLOUTS = ("true_probabilities", "independent_episodes")
 
@@ -52,8 +55,12 @@ class Estimate:
         [repeats] = yield [doubts_work(manifest, store)]
         doubts = dataset_doubts(manifest, repeats)
         spec = yield from load_plugins(self._spec, store)
+        if self.section.gamma is None and "outcome" in layout.notes.get("import", {}).get("columns", {}):
+            spec = replace(spec, gamma=1.0)  # An outcome belongs to the whole episode, however long that took.
         request = self._request(manifest, doubts)
         bound = bind(spec, self._members, request, layout, one_step=manifest.steps == manifest.episodes)
+        if self.section.unit is None:
+            bound = bound.with_unit((yield from find_unit(manifest, store, *bound.measured)))
         connectors = yield from fit_connectors(self._connectors, manifest, store)
         has_waiting = "waiting" in layout.notes.get("import", {})
         shards = [(part, Source(part, layout.spaces, connectors, has_waiting)) for part in manifest.steady_parts(store)]
@@ -90,6 +97,7 @@ class Estimate:
             baseline=section.baseline,
             missing_share=skipped / max(skipped + manifest.episodes, 1),
             data_doubts=tuple(as_sentence(doubt.text) for doubt in spoiling),
+            is_simulated=_is_simulated(manifest),
         )
 
     def _results(
@@ -99,11 +107,12 @@ class Estimate:
         common = {
             "estimate": name,
             "dataset": manifest.name,
-            "gamma": section.gamma,
+            "gamma": spec.gamma,
             "confidence": section.confidence,
             "intervals": section.intervals,
             "truncation": section.truncation,
-            "unit": spec.unit,
+            "unit": spec.unit_column,
+            "found_unit": FoundUnit.of(spec.unit, manifest.layout),
             "clip": section.clip,
             "baseline": section.baseline,
             "unfinished": manifest.unfinished,
@@ -122,8 +131,10 @@ class Estimate:
                 )
             if shares := details["action_shares"]:
                 details["action_shares"] = shares | {"labels": _action_names(shares["labels"], manifest.layout)}
-            if "source" not in manifest.recipe and "env" in manifest.recipe:
+            if _is_simulated(manifest):
                 details["assumes"] = [each for each in details["assumes"] if each not in _TRUE_OF_ROLLOUTS]
+            elif self._members[scope["target"]].may_be_fitted:
+                details["assumes"] = [*details["assumes"], "not_fitted_on_same_log"]
             details["notes"] = list(_notes(details, manifest, answers["assumed_order"].get(scope["target"])))
             details["notes"] += answers["target_notes"].get(scope["target"], [])
             result = EstimateResult.model_validate(details | {"estimators": scope["estimates"]})
@@ -133,10 +144,14 @@ class Estimate:
             yield result
 
 
+def _is_simulated(manifest: Manifest) -> bool:
+    return "source" not in manifest.recipe and "env" in manifest.recipe
+
+
 def _notes(details: Mapping[str, Any], manifest: Manifest, assumed_order: Sequence[str] | None) -> Iterator[str]:
     """What the verdicts take on trust."""
-    if details["clustering"]:
-        yield details["clustering"]
+    if details["found_unit"]:
+        yield details["found_unit"].remark
     if assumed_order and not _declares_labels(manifest):
         yield (
             f"The target does not name its actions, so they were taken to be {assumed_order}, in that order. "

@@ -134,7 +134,7 @@ def _fit(
         found: Scores = work.fetch()[0][name]
         return found
 
-    return fit_q(((source, None if work is None else partial(scores, work)) for source, work in shards), target, spec)
+    return fit_q([(source, None if work is None else partial(scores, work)) for source, work in shards], target, spec)
 
 
 def _fit_behavior(sources: Sequence[Source], spec: EstimateSpec, *_: None) -> object:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ...storage.errors import InputError, suggest
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest, Part
 from ...storage.names import belongs, family
+from ...tasks.batches.units import Unit
 from ...tasks.reducers.episodes import reduce_shard
 from ...tasks.reducers.metric import RETURN, STANDARD, Metric
 from ...tasks.reducers.presets import PRESETS
@@ -29,9 +30,11 @@ from ..engine.session import Session
 from ..job.datasets import DatasetSection
 from ..job.metrics import MetricSection
 from ..results.summaries import Series, Summary
+from ..results.units import FoundUnit
 from ..words import counted
 from .doubts import dataset_doubts, doubts_work
 from .metric_hooks import with_callbacks, with_reported
+from .units import find_unit
 
 if TYPE_CHECKING:
     from ...tasks.rollout.recipe import Recipe
@@ -46,9 +49,9 @@ class Metrics:
         presets: Sequence[str],
         session: Session,
         datasets: Mapping[str, DatasetSection] | None = None,
-        units: Mapping[str, str] | None = None,
+        units: Mapping[str, str | Literal[False]] | None = None,
     ) -> None:
-        """`units` has, by dataset, the unit that an estimate on it names."""
+        """`units` has, by dataset, the unit that an estimate on it names or declines."""
         self._units = units or {}
         for preset in presets:
             if preset not in PRESETS:
@@ -59,9 +62,10 @@ class Metrics:
             for name, section in sections.items()
         }
         self._for_samples: dict[str, dict[str, Any]] = {}
+        self._found_units: dict[tuple[str, int, int], Unit | None] = {}
 
     def for_dataset(self, manifest: Manifest) -> list[Metric]:
-        """All the metrics that this dataset gets."""
+        """All the metrics that this dataset gets. Once it is summarized, they have any unit that was found."""
         return list(self._select(manifest).metrics.values())
 
     def fitting(self, manifest: Manifest) -> list[Metric]:
@@ -80,7 +84,7 @@ class Metrics:
 
     def has_units(self, dataset: str) -> bool:
         """Whether the job says that this dataset's episodes are not independent."""
-        return any(metric.unit for metric in self.named_by_job(dataset)) or self._unit(dataset) is not None
+        return any(metric.unit for metric in self.named_by_job(dataset)) or bool(self._unit(dataset))
 
     def _declared_for(self, dataset: str, *, or_members: bool = False) -> dict[str, Metric]:
         def applies(owners: Sequence[str] | None) -> bool:
@@ -88,12 +92,21 @@ class Metrics:
 
         return {f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].datasets)}
 
-    def _unit(self, dataset: str) -> str | None:
-        return next((unit for name, unit in self._units.items() if belongs(dataset, name)), None)
+    def _unit(self, dataset: str) -> Unit | Literal[False] | None:
+        given = next((unit for name, unit in self._units.items() if belongs(dataset, name)), None)
+        return Unit(given) if isinstance(given, str) else given
 
     def _select(self, manifest: Manifest) -> Selection:
         owner = _owner(manifest)
-        return Selection.of(manifest, self._declared_for(owner), self._presets, self._unit(owner))
+        unit = self._found_units.get(_identity(manifest)) or self._unit(owner)
+        return Selection.of(manifest, self._declared_for(owner), self._presets, unit)
+
+    def _find_unit(self, manifest: Manifest) -> Plan[Unit | None]:
+        """Unless the job names or declines one."""
+        key, selection = _identity(manifest), self._select(manifest)
+        if key not in self._found_units and all(metric.unit is None for metric in selection.metrics.values()):
+            self._found_units[key] = yield from find_unit(manifest, self._session.store, *selection.measured)
+        return self._found_units.get(key)
 
     def shard_works(self, manifest: Manifest, metrics: Sequence[Metric] | None = None) -> list[Work]:
         """For each shard, the work whose `fetch` gives {metric: EpisodeValues}."""
@@ -128,6 +141,7 @@ class Metrics:
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[Summary]:
         """With no `recipe`, no environment is made."""
+        found_unit = FoundUnit.of((yield from self._find_unit(manifest)), manifest.layout)
         session, selection, notes = self._session, self._select(manifest), manifest.layout.notes
         metrics, shards = list(selection.metrics.values()), self.shard_works(manifest)
         asked = [
@@ -149,11 +163,15 @@ class Metrics:
         if "callbacks" in notes:
             section = self._datasets.get(family(_owner(manifest)))
             summary = yield from with_callbacks(summary, manifest, recipe, section, session)
-        return summary.replace(episode_values=locator(metrics))
+        return summary.replace(episode_values=locator(metrics), found_unit=found_unit)
 
     def _headline(self, summary: Summary) -> dict[str, Any] | None:
         named = (item for preset in self._presets for item in PRESETS[preset].headline.items())
         return {short: summary.series[name].mean if name in summary.series else None for short, name in named} or None
+
+
+def _identity(manifest: Manifest) -> tuple[str, int, int]:
+    return manifest.name, manifest.version, manifest.episodes
 
 
 def _owner(manifest: Manifest) -> str:
@@ -163,6 +181,8 @@ def _owner(manifest: Manifest) -> str:
 
 
 def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str], *_: None) -> dict[str, Any]:
+    if metric.per:
+        raise InputError(f"a rule under `stop` needs one number an episode, and {metric.name} is a ratio of totals.")
     found = shard.fetch()[0][metric.name]
     values = found["values"] if found["present"].any() else np.full(len(found["present"]), np.nan)
     if values.ndim > 1 or values.dtype.kind != "f" or np.isinf(values).any():
@@ -208,8 +228,6 @@ def _value_doubts(found: Mapping[str, Any], series: Mapping[str, Series], select
     for (source, count), names in by_source.items():  # One for each column, however many metrics use it.
         text = f"{source} gave {counted(count, 'NaN value')}, left out of {', '.join(names)}."
         yield Doubt("nan values", text, Spoils.CLOSE_DECISIONS)
-    for warning in found["clustering"]:
-        yield Doubt("clustered", f"{warning[:-1]} on a metric or an estimate.", Spoils.DECISIONS)
     returns = series.get(RETURN.name)
     is_unpaid = returns and returns.count > 1 and returns.results["min"] == returns.results["max"] == 0
     if is_unpaid and selection.metrics[RETURN.name].range is None:
@@ -219,5 +237,7 @@ def _value_doubts(found: Mapping[str, Any], series: Mapping[str, Series], select
         )
         yield Doubt("no rewards seen", text, Spoils.NOTHING)
     if found["infinite"]:
-        text = f"{', '.join(found['infinite'])}: some episodes' values are infinite, so there is no mean."
+        cause = "some episodes' values are infinite"
+        cause += ", or a `per` adds up to 0" if any(selection.metrics[name].per for name in found["infinite"]) else ""
+        text = f"{', '.join(found['infinite'])}: {cause}, so there is no mean."
         yield Doubt("infinite values", text, Spoils.NOTHING)

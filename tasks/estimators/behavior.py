@@ -68,7 +68,7 @@ def fit_behavior(sources: Iterable[Source], spec: EstimateSpec) -> dict[str, Any
 
 def _fit_table(moves: KeyedSums, actions: int) -> dict[str, Any]:
     states, state = np.unique(moves.keys[:, 1], return_inverse=True)
-    steps, sizes = moves.sums[:, 0], moves.sums[:, -1]
+    sizes, steps = moves.sums[:, 0], moves.sums[:, -1]
     counts = np.zeros((2, len(states) + 1, actions))
     np.add.at(counts, (moves.keys[:, 0], state, moves.keys[:, 2]), sizes * (steps.sum() / sizes.sum()))
     # A weight divides by the probability, so it is 1 / p that must be unbiased. After n visits, the mean of

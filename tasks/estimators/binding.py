@@ -11,10 +11,9 @@ from ..batches.columns import (
     find_column,
     follows_action,
     is_part_of_reward,
-    likely_unit,
     sampling_weight_column,
-    short_name,
 )
+from ..batches.units import Unit
 from .fixed_actions import check_fixed_action, is_one_number
 from .request import NO_KERNEL, Request
 from .shards import BEHAVIOR, NO_PROBABILITIES
@@ -39,6 +38,14 @@ class BoundSpec:
     targets: Mapping[str, Target]
     fitted: Mapping[str, Target]
     request: Request
+
+    @property
+    def measured(self) -> tuple[list[str], list[str | None]]:
+        """For a `UnitSearch`: the columns that are valued, and those that split the episodes."""
+        return [own.reward for own in self.spec.by_reward().values()], [split.column for split in self.spec.by]
+
+    def with_unit(self, unit: Unit | None) -> "BoundSpec":
+        return replace(self, spec=replace(self.spec, unit=unit))
 
 
 def bind(
@@ -73,7 +80,6 @@ def bind(
 def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step: bool) -> EstimateSpec:
     space = layout.spaces.get("action", {"type": None})
     has_density = is_one_number(space) and is_continuous(space) and "log_prob" in layout.columns
-    suspect = None if spec.unit else likely_unit(layout)
     splits = tuple(split.bound(layout, "by") for split in spec.by)
     reward = _reward(layout, spec.reward, one_step=one_step)
     guardrails = {name: _reward(layout, column, one_step=one_step) for name, column in spec.guardrails.items()}
@@ -86,8 +92,7 @@ def _bind_spec(spec: EstimateSpec, request: Request, layout: Layout, *, one_step
         spec,
         reward=reward,
         guardrails=guardrails,
-        unit=spec.unit and find_column(layout, spec.unit, "unit", features=True),
-        likely_unit=None if suspect is None else (short_name(layout, suspect), suspect),
+        unit=spec.unit and spec.unit.bound(layout, "unit"),
         sampling_weight=sampling_weight_column(layout),
         by=splits,
         horizon=spec.horizon or layout.max_steps,

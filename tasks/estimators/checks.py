@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..batches.units import Unit
 from ..statistics.jackknife import Replicates
 from .episode_stats import feasible_returns
 from .estimator import Check, Facts
 
 FEWEST_EFFECTIVE = 30
 FEWEST_REWARDED = 10
-FEWEST_UNITS = 10
+FEWEST_UNITS, FEWEST_WEIGHTED_UNITS = 10, 6
 MOST_WITHOUT_DATA = 0.01
 MOST_BOUNDED = 0.1  # The share of episodes that a declared range may stand in for.
 
@@ -36,23 +37,36 @@ def too_few(what: str, number: float, needed: int = FEWEST_REWARDED) -> str:
 
 
 def _enough_episodes(facts: Facts) -> Iterator[str]:
-    episodes, unit = facts.episodes, facts.spec.unit
+    episodes = facts.episodes
     if episodes < FEWEST_EFFECTIVE:
         yield f"An interval needs {FEWEST_EFFECTIVE} finished episodes, and the data has {episodes}. Collect more."
-    elif unit and episodes**2 / np.square(facts.counts).sum() < FEWEST_UNITS:
-        yield (
-            f"The episodes come from too few values of {unit}, or mostly from a few. "
-            "An interval needs some tens of them."
-        )
+    elif facts.spec.unit and (units := episodes**2 / np.square(facts.counts).sum()) < FEWEST_UNITS:
+        yield _too_few_units(facts.spec.unit, "The episodes", units, FEWEST_UNITS)
 
 
-def _independent_episodes(facts: Facts) -> Iterator[str]:
-    if facts.clustering:
-        yield facts.clustering
+def enough_weighted_units(facts: Facts) -> Iterator[str]:
+    """Where whole units were given one action, the target's action may have had few of them."""
+    unit, weights = facts.spec.unit, facts.weights
+    if unit and weights and weights.units < FEWEST_WEIGHTED_UNITS <= np.count_nonzero(facts.counts):
+        yield _too_few_units(unit, "The episodes that match the target", weights.units, FEWEST_WEIGHTED_UNITS)
+
+
+def _too_few_units(unit: Unit, subject: str, found: float, needed: int) -> str:
+    what = "runs of one action" if unit.reason == "runs" else f"values of {unit.column}"
+    way_out = "" if unit.reason == "declared" else " If the episodes are in fact independent, set `unit: false`."
+    return f"{subject} come from too few {what}: in effect {found:.2g}, and {needed} are needed.{way_out}"
 
 
 def _sound_import(facts: Facts) -> Iterator[str]:
     return iter(facts.data_doubts)
+
+
+def no_hidden_confounder(facts: Facts) -> Iterator[str]:
+    if facts.may_be_confounded and not facts.knows_probabilities:
+        yield (
+            "No known probabilities weight this estimate, so it is right only if the behavior acted on nothing that "
+            "the log lacks. No data can show that. If you know it to be so, declare `assume: [no_confounding]`."
+        )
 
 
 def _no_missing_rewards(facts: Facts) -> Iterator[str]:
@@ -65,7 +79,7 @@ def _no_missing_rewards(facts: Facts) -> Iterator[str]:
         )
 
 
-COMMON_CHECKS: tuple[Check, ...] = (_sound_import, _enough_episodes, _independent_episodes, _no_missing_rewards)
+COMMON_CHECKS: tuple[Check, ...] = (_sound_import, _enough_episodes, _no_missing_rewards)
 
 
 def possible_value(estimate: Replicates, facts: Facts) -> Iterator[str]:

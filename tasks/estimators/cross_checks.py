@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import TypeAlias
 
+from ..statistics.intervals import critical
 from ..statistics.jackknife import Replicates
 from .checks import CLOSER, MOST_WITHOUT_DATA
 from .estimator import Assessment, Facts
@@ -16,13 +18,15 @@ Assessments: TypeAlias = Mapping[str, Assessment]
 Rule: TypeAlias = Callable[[Assessments, Facts], Assessments]
 
 BY_CHANCE = 0.001  # Checks that run on every estimate must almost never fail by chance.
+_NOTABLE = 0.08  # The share of sound logs whose intervals widen, for fear of a feature that depends on the action.
 FEWEST_USABLE = 10  # The effective sample size from which an estimate that is not trusted can still contradict.
 
 
 def weights_must_agree_with_correction(assessments: Assessments, facts: Facts) -> Assessments:
     """With the right probabilities SNPDIS and SNDR estimate one number, however poor the model is.
 
-    Wrong ones spoil every weighted estimate, but for those that correct a table which stands alone.
+    If they do not, either the probabilities are wrong or the model's features depend on the action. With known
+    probabilities nothing tells which. Estimated ones are the weaker part, so a table that stands alone is spared.
     """
     if "sndr" not in assessments or not (assessments["snpdis"].trusted and assessments["sndr"].trusted):
         return {}
@@ -32,14 +36,37 @@ def weights_must_agree_with_correction(assessments: Assessments, facts: Facts) -
         return {}
     reason = (
         f"The weights give {plain.value:.4g} alone and {corrected.value:.4g} with the Q-model, which chance does "
-        "not explain. Check that the behavior's probabilities are those with which the actions were chosen, "
+        "not explain. If a feature was filled in after the action, leave it out of the log's `columns.obs`. "
+        "Otherwise check that the behavior's probabilities are those with which the actions were chosen, "
         "and that any v_column is the target's expectation of Q."
     )
+    spares_model = not facts.knows_probabilities and stands_alone(facts)
+    return {
+        name: found.doubted([reason])
+        for name, found in assessments.items()
+        if not (spares_model and "q" in found.estimator.needs)
+    }
 
-    def is_spoiled(needs: frozenset[str]) -> bool:
-        return "weights" in needs and not ("q" in needs and stands_alone(facts))
 
-    return {name: found.doubted([reason]) for name, found in assessments.items() if is_spoiled(found.estimator.needs)}
+def corrections_must_reach_weights_that_differ(assessments: Assessments, facts: Facts) -> Assessments:
+    """A feature that was filled in after the action hides part of its effect, often by too little to prove.
+
+    So where a log's known weights differ notably from a corrected estimate, its interval reaches as far as theirs.
+    """
+    if "sndr" not in assessments or facts.is_simulated or not (facts.is_one_step and facts.knows_probabilities):
+        return {}
+    plain = assessments["snpdis"].estimate
+    gap = plain.minus(assessments["sndr"].estimate)
+    if not (assessments["snpdis"].trusted and abs(gap.value) > critical(_NOTABLE) * gap.stderr):
+        return {}
+
+    def reaching(own: Replicates) -> Replicates:
+        further = abs(plain.value - own.value) + 2 * max(plain.stderr - own.stderr, 0)
+        below, above = own.slack
+        return replace(own, slack=(below, above + further) if plain.value > own.value else (below + further, above))
+
+    modelled = {name: found for name, found in assessments.items() if "q" in found.estimator.needs}
+    return {name: replace(found, estimate=reaching(found.estimate)) for name, found in modelled.items()}
 
 
 def plain_weights_must_allow_for_unpaid_heavy_episodes(assessments: Assessments, facts: Facts) -> Assessments:
@@ -76,13 +103,21 @@ def model_must_stand_alone_or_be_confirmed(assessments: Assessments, facts: Fact
 
 def usable_weights_must_not_contradict_the_model(assessments: Assessments, facts: Facts) -> Assessments:
     """Weights that fall short of being trusted can still show that a model is wrong."""
-    weights, check = facts.weights, assessments.get("sndr")
-    if weights is None or check is None or check.trusted or not assessments["dm"].trusted:
+    weights = facts.weights
+    if weights is None or "sndr" not in assessments or not assessments["dm"].trusted:
         return {}
     if weights.faded["effective_sample_size"] < FEWEST_USABLE or weights.gap > MOST_WITHOUT_DATA:
         return {}
+    if assessments["sndr"].trusted:
+        return {}
     direct = assessments["dm"]
-    return {"dm": direct.doubted(_contradiction(direct.estimate, check, "The model's value", 1e-3))}
+    tolerances = {"sndr": 1e-3} | ({"snpdis": 0.02} if facts.knows_probabilities else {})
+    found = (
+        reason
+        for name, tolerance in tolerances.items()
+        for reason in _contradiction(direct.estimate, assessments[name], "The model's value", tolerance)
+    )
+    return {"dm": direct.doubted(islice(found, 1))}
 
 
 def plugins_must_be_confirmed(assessments: Assessments, facts: Facts) -> Assessments:
@@ -123,6 +158,7 @@ RULES: tuple[Rule, ...] = (
     plain_weights_must_allow_for_unpaid_heavy_episodes,
     model_must_stand_alone_or_be_confirmed,
     usable_weights_must_not_contradict_the_model,
+    corrections_must_reach_weights_that_differ,
     added_tails_must_be_small_or_sound,
     plugins_must_be_confirmed,
 )

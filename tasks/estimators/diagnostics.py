@@ -9,7 +9,7 @@ import numpy as np
 from ...storage.batch import Bools, Floats, Ints
 from ..statistics.groups import GroupSums, add_groups
 from ..statistics.jackknife import Replicates
-from .columns import action_index
+from .columns import action_index, has_density
 from .confounding import confounding_sums
 from .inputs import Inputs
 from .rounding import Rounding, find_rounding, rounding_sums
@@ -19,6 +19,7 @@ LOG10_EDGES = np.arange(-8, 8.25, 0.5)
 _RATIO_BINS = 64  # By powers of 2. The last holds the actions that the behavior cannot take.
 _NOTABLE_RATIO = 8.0
 _FEW_TIMES = 3.0
+_CERTAIN = 1e-6  # How near to 1 a probability must be to count as 1.
 
 
 class Weights(TypedDict):
@@ -132,6 +133,7 @@ class WeightSums(TypedDict):
         support: See `support_of`; None if the target's other probabilities are unknown.
         actions: [3, action] the target's discounted choices of each action, the logged count, and the count that
             the target would expect in the logged situations.
+        certain: See `_choices_against_certainty`.
         knows_behavior: Whether the behavior's probability of every action is known.
         rounding: See `rounding.rounding_sums`.
         confounding: See `confounding.confounding_sums`.
@@ -142,6 +144,7 @@ class WeightSums(TypedDict):
     tails: TimeSums | None
     support: Floats | None
     actions: Floats | None
+    certain: float
     knows_behavior: bool
     rounding: Floats | None
     confounding: Floats | None
@@ -165,10 +168,22 @@ def weight_sums(inputs: Inputs) -> WeightSums:
         tails=inputs.episode_weights.sums(inputs.tail) if inputs.bootstrap else None,
         support=support,
         actions=actions,
+        certain=_choices_against_certainty(inputs),
         knows_behavior=inputs.behavior_probs is not None,
         rounding=rounding_sums(inputs),
         confounding=confounding_sums(inputs),
     )
+
+
+def _choices_against_certainty(inputs: Inputs) -> float:
+    """The target's discounted choices of another action, at steps where the logged one had a probability of 1."""
+    logged, batch = inputs.behavior_log_prob, inputs.batch
+    if logged is None or inputs.log_ratio is None or inputs.is_estimated:
+        return 0.0
+    if "action" not in batch.spaces or has_density(batch) or not (is_certain := logged > -_CERTAIN).any():
+        return 0.0
+    otherwise = -np.expm1(inputs.log_ratio[is_certain] + logged[is_certain])
+    return float((_reach(inputs)[is_certain] * otherwise)[otherwise > 1e-4].sum())
 
 
 def _reach(inputs: Inputs) -> Floats:
@@ -186,6 +201,7 @@ def merge_weight_sums(a: WeightSums, b: WeightSums, limit: int) -> WeightSums:
         tails=merge_time_sums(a["tails"], b["tails"], limit) if a["tails"] and b["tails"] else None,
         support=_added(a["support"], b["support"]),
         actions=_added(a["actions"], b["actions"]),
+        certain=a["certain"] + b["certain"],
         knows_behavior=a["knows_behavior"] and b["knows_behavior"],
         rounding=_added(a["rounding"], b["rounding"]),
         confounding=_added(a["confounding"], b["confounding"]),
@@ -203,6 +219,8 @@ class WeightFacts:
     Attributes:
         last, faded: `describe_weights` of each episode's last weight, and of its weight once γᵗ has faded.
         outside, thin: See `describe_support`; None where that cannot be checked.
+        certain: The part of those choices that is made where the logged probability is 1.
+        units: The effective number of units that hold the weight.
         heaviest: The greatest share of an estimate that one episode carries.
         tail_share: How much of the discounted future lies past the episodes' ends, where the model fills it in.
         rounding: None unless the logged probabilities are rounded.
@@ -212,6 +230,8 @@ class WeightFacts:
     faded: Mapping[str, Any]
     outside: float | None
     thin: float | None
+    certain: float
+    units: float
     heaviest: float
     tail_share: float
     rounding: Rounding | None
@@ -225,7 +245,7 @@ class WeightFacts:
     def of(sums: WeightSums, actions: int) -> "WeightFacts":
         """`actions` is the size of a Discrete space."""
         episodes = sums["last"]["groups"]["sums"][:, 1].sum()
-        tail_share = 0.0
+        tail_share, by_unit = 0.0, sums["faded"]["groups"]["sums"][:, 2]
         if sums["tails"] is not None:
             weight, tail = sums["tails"]["groups"]["sums"].sum(axis=(0, 2))
             tail_share = float(tail / weight)
@@ -233,6 +253,8 @@ class WeightFacts:
             describe_weights(sums["last"]),
             describe_weights(sums["faded"]),
             *_support_gaps(sums, episodes),
+            certain=float(sums["certain"] / episodes),
+            units=float(np.nan_to_num(by_unit.sum() ** 2 / (by_unit @ by_unit))),
             heaviest=float(max(np.exp(sums["faded"]["log_heaviest"]), 1) / episodes),
             tail_share=tail_share,
             rounding=find_rounding(sums["rounding"], actions, episodes),
@@ -240,11 +262,12 @@ class WeightFacts:
 
 
 def _support_gaps(sums: WeightSums, episodes: float) -> tuple[float | None, float | None]:
+    certain = float(sums["certain"] / episodes)
     if sums["support"] is None or sums["actions"] is None:
-        return None, None
+        return certain or None, None
     outside, thin = describe_support(sums["support"], episodes)
     if sums["knows_behavior"]:
         return outside, thin
-    # Without the behavior's other probabilities, only actions that the data never holds can be found.
+    # Without the behavior's other probabilities, a gap shows only where it was certain, or never took an action.
     wanted, logged, _ = sums["actions"]
-    return outside or None, float(outside + wanted[logged == 0].sum() / episodes) or None
+    return max(outside, certain) or None, float(outside + wanted[logged == 0].sum() / episodes) or None

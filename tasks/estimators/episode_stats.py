@@ -56,6 +56,10 @@ def merge_stats(a: EpisodeStats, b: EpisodeStats) -> EpisodeStats:
     )
 
 
+def is_one_step(stats: EpisodeStats, spec: EstimateSpec) -> bool:
+    return stats["longest"] == 1 and not (spec.bootstrap and stats["cut"])
+
+
 def ends_by_clock(stats: EpisodeStats, spec: EstimateSpec) -> bool:
     """Whether episodes that count as terminated all have one length, which is then a time limit.
 
@@ -86,9 +90,9 @@ def discounted_steps(gamma: float, steps: float) -> float:
     return steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)
 
 
-def feasible_returns(stats: EpisodeStats, spec: EstimateSpec) -> tuple[float, float]:
+def feasible_returns(stats: EpisodeStats, spec: EstimateSpec, most_steps: float = math.inf) -> tuple[float, float]:
     """The least and greatest discounted return that the rewards seen could add up to, from any step."""
-    gamma, horizon = spec.gamma, horizon_of(stats, spec) or math.inf
+    gamma, horizon = spec.gamma, min(horizon_of(stats, spec) or math.inf, most_steps)
 
     def greatest(going: float, ending: float) -> float:
         if going == -math.inf:

@@ -11,7 +11,7 @@ from ..statistics.groups import GroupSums, add_groups
 from ..statistics.jackknife import Replicates
 from ..statistics.moments import Moments
 from .diagnostics import WeightFacts
-from .episode_stats import EpisodeStats
+from .episode_stats import EpisodeStats, is_one_step
 from .inputs import Inputs
 from .spec import EstimateSpec
 from .weighting import TimeSums, merge_time_sums
@@ -84,8 +84,7 @@ class Facts:
         markov_p: See `markov.p_value`; None if there is no table.
         is_segment: Whether these are only some of the episodes that the model was fitted on.
         missing_share: The share of the log's episodes that were skipped because a reward was missing.
-        clustering: Why the episodes seem not to be independent, if they do.
-        data_doubts: See `Request`.
+        data_doubts, is_simulated: See `Request`.
     """
 
     spec: EstimateSpec
@@ -98,8 +97,8 @@ class Facts:
     markov_p: float | None = None
     is_segment: bool = False
     missing_share: float = 0.0
-    clustering: str | None = None
     data_doubts: tuple[str, ...] = ()
+    is_simulated: bool = False
 
     @property
     def episodes(self) -> int:
@@ -107,7 +106,17 @@ class Facts:
 
     @property
     def is_one_step(self) -> bool:
-        return self.stats["longest"] == 1 and not (self.spec.bootstrap and self.stats["cut"])
+        return is_one_step(self.stats, self.spec)
+
+    @property
+    def knows_probabilities(self) -> bool:
+        """Whether the behavior's were logged or declared, and these estimates are weighted by them."""
+        return (self.weights is not None or "kernel" in self.sums) and not self.spec.estimate_behavior
+
+    @property
+    def may_be_confounded(self) -> bool:
+        """Whether it would matter if the behavior saw something that the log lacks, and nobody has ruled that out."""
+        return not (self.is_simulated or "no_confounding" in self.spec.assume)
 
     @property
     def all_or_nothing(self) -> bool:

@@ -1,14 +1,10 @@
 """The finalize step: from one target's sums to its estimates and their verdicts."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from ..statistics.clustering import clustering_warning
 from . import markov
-from .checks import COMMON_CHECKS, possible_value
+from .checks import COMMON_CHECKS, no_hidden_confounder, possible_value
 from .cross_checks import RULES
 from .diagnostics import WeightFacts
 from .estimator import Assessment, Estimator, Facts, moments_of
@@ -35,27 +31,15 @@ def gather_facts(sums: TargetSums, fit: Fit | None, spec: EstimateSpec) -> Facts
     )
 
 
-def clustering_of(by_episode: Facts, by_unit: Facts, estimators: Sequence[Estimator], unit: str) -> str | None:
-    """A warning, if the intervals would be clearly wider with the likely unit as their `unit`."""
-
-    def stderr(estimator: Estimator, facts: Facts) -> float:
-        return estimator.finalize(facts.sums[estimator.name], facts).stderr
-
-    usable = [estimator for estimator in estimators if estimator.name in by_unit.sums]
-    ratios = [np.divide(stderr(estimator, by_unit), stderr(estimator, by_episode)) for estimator in usable]
-    if not (ratios := list(filter(math.isfinite, ratios))):
-        return None
-    return clustering_warning(float(np.median(ratios)), by_unit.counts, unit)
-
-
 def finalize(facts: Facts, estimators: Sequence[Estimator]) -> dict[str, Assessment]:
     """Judge each estimator that could be summed: first by itself, and then against the others."""
     assessments = {estimator.name: _judge(estimator, facts) for estimator in estimators if estimator.name in facts.sums}
     for rule in RULES:
         assessments |= rule(assessments, facts)
-    # Last, since a tail that all of them lack is no excuse for disagreeing.
+    # Last, since what all of them lack is no excuse for disagreeing, and must not hide that they do.
+    unproven = tuple(no_hidden_confounder(facts))
     return {
-        name: replace(found, estimate=allow_for_unseen_tail(found.estimate, found.estimator, facts))
+        name: replace(found, estimate=allow_for_unseen_tail(found.estimate, found.estimator, facts)).doubted(unproven)
         for name, found in assessments.items()
     }
 

@@ -31,6 +31,7 @@ class Request:
         unmodelled: Why a target has no Q-model, where that was known before any fit.
         missing_share: The share of the log's episodes that were skipped because a reward was missing.
         data_doubts: The dataset's doubts that spoil every estimate.
+        is_simulated: Whether the episodes are rollouts, whose policy saw nothing but what is stored.
     """
 
     estimators: Sequence[str] | None = None
@@ -40,6 +41,7 @@ class Request:
     unmodelled: Mapping[str, str] = field(default_factory=dict)
     missing_share: float = 0.0
     data_doubts: tuple[str, ...] = ()
+    is_simulated: bool = False
 
     def wanted(self, spec: EstimateSpec) -> list[Estimator]:
         known = {estimator.name: estimator for estimator in estimators_of(spec)}

@@ -10,12 +10,12 @@ import numpy as np
 from ...storage.batch import Floats
 from ...storage.errors import InputError
 from ..batches.segments import label_order
-from ..statistics.intervals import anytime_alpha, units_needed
+from ..statistics.intervals import anytime_alpha, skew_share, units_needed
 from ..statistics.jackknife import Replicates, joint_alpha
 from .confounding import describe_fit, strength_to_erase
 from .episode_stats import horizon_of
 from .estimator import Assessment, Facts, TermSums, mean_of, moments_of
-from .finalize import clustering_of, finalize, gather_facts
+from .finalize import finalize, gather_facts
 from .methods.table import PREFERENCE
 from .request import NO_KERNEL, Request, estimators_of
 from .shards import Models, Scope, ShardSums, model_name
@@ -50,6 +50,17 @@ class _Judged:
         behavior = allow_for_unseen_tail(mean_of(self.sums["behavior"]), None, self.facts)
         return self.assessments[name].estimate.minus(behavior)
 
+    def over(self, other: "_Judged", name: str) -> Replicates:
+        """The gain over another target."""
+        own, theirs = self.assessments[name].estimate, other.assessments[name].estimate
+        if self.facts.weights is None or other.facts.weights is None:
+            return own.minus(theirs)
+        sizes = self.facts.weights.faded["effective_sample_size"], other.facts.weights.faded["effective_sample_size"]
+        # Targets that share most of their episodes' noise are no two sides.
+        if (gain := own.minus(theirs)).stderr < max(own.stderr, theirs.stderr):
+            return gain
+        return replace(gain, skew_share=skew_share(sizes, (np.square(own.stderr), np.square(theirs.stderr))))
+
 
 @np.errstate(all="ignore")  # Whatever is not finite gets its verdict.
 def answer(spec: EstimateSpec, request: Request, models: Models, merged: ShardSums) -> list[dict[str, Any]]:
@@ -80,9 +91,7 @@ def _judge_target(
     fit = fitted if isinstance(fitted, dict) else None
     overall = gather_facts(scopes[whole], fit, spec)
     overall = replace(overall, missing_share=request.missing_share, data_doubts=request.data_doubts)
-    if spec.likely_unit is not None:
-        by_unit = gather_facts(scopes[replace(whole, by_likely_unit=True)], fit, spec)
-        overall = replace(overall, clustering=clustering_of(overall, by_unit, estimators, spec.likely_unit[0]))
+    overall = replace(overall, is_simulated=request.is_simulated)
     unmet = {
         "kernel": None if "kernel" in overall.sums else NO_KERNEL,
         "weights": no_weights,
@@ -127,14 +136,15 @@ class _Family:
     def _level(self, alpha: float, own: _Judged) -> float:
         return anytime_alpha(alpha, own.facts.episodes) if self._request.anytime else alpha
 
-    def _baseline(self, scope: Scope, name: str) -> Assessment | None:
+    def _baseline(self, scope: Scope, name: str) -> _Judged | None:
         if self._request.baseline in (None, scope.target):
             return None
-        return self._judged[replace(scope, target=str(self._request.baseline))].assessments.get(name)
+        baseline = self._judged[replace(scope, target=str(self._request.baseline))]
+        return baseline if name in baseline.assessments else None
 
     def _over_baseline(self, scope: Scope, name: str) -> Replicates | None:
         baseline = self._baseline(scope, name)
-        return None if baseline is None else self._judged[scope].assessments[name].estimate.minus(baseline.estimate)
+        return None if baseline is None else self._judged[scope].over(baseline, name)
 
     def answers(self, models: Models) -> Iterator[dict[str, Any]]:
         rivals: dict[tuple[str, ...], dict[str, _Judged]] = {}
@@ -175,12 +185,12 @@ class _Family:
             "behavior": _source_of_probabilities(facts.spec) if is_weighted else None,
         }
         if (baseline := self._baseline(scope, name)) is not None:
-            gain = estimate.minus(baseline.estimate)
+            gain = own.over(baseline, name)
             entry["over_baseline"] = {
                 "value": gain.value,
                 "interval": gain.interval(alpha),
                 "joint_interval": gain.interval(self._level(self._joint_over_baseline, own)),
-                "verdict": _verdict(assessment, baseline),
+                "verdict": _verdict(assessment, baseline.assessments[name]),
                 "more_needed": _more_needed(gain, facts.episodes, alpha),
             }
         return entry
@@ -198,7 +208,7 @@ class _Family:
         names = sorted({name for own in targets.values() for name in own.assessments}, key=_preference)
         name = max(names, key=lambda name: len(trusted(name)))
         ranked = {target: assessment.estimate for target, assessment in trusted(name).items()}
-        gaps = {(a, b): ranked[a].minus(ranked[b]) for a in ranked for b in ranked if a < b}
+        gaps = {(a, b): targets[a].over(targets[b], name) for a in ranked for b in ranked if a < b}
         alpha = self._level(self._joint(gaps.values()), next(iter(targets.values())))
         ties = {frozenset(pair) for pair, gap in gaps.items() if not gap.excludes_zero(alpha)}
         rankings: dict[str, dict[str, Any]] = {
@@ -277,7 +287,6 @@ def _details(own: _Judged, models: Models) -> dict[str, Any]:
         "q_model": model or None,
         "behavior_model": behavior_model,
         "bandwidth": models.get("bandwidth") if "kernel" in facts.sums else None,
-        "clustering": facts.clustering,
         "action_shares": None if sums is None or sums["actions"] is None else _action_shares(*sums["actions"][1:]),
     }
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...storage.batch import Batch, Floats
 from ...storage.errors import InputError
-from ..batches.columns import sampling_weights, unit_keys
+from ..batches.columns import sampling_weights
 from ..batches.segments import check_segment_count, segments_of
+from ..batches.units import keys_of
 from ..support.heartbeat import heartbeat
 from .behavior import estimated_log_prob
 from .columns import behavior_log_prob, finite_column
@@ -62,22 +63,20 @@ class Scope:
     Attributes:
         reward: A guardrail's name, or "" for the first reward.
         segment: Its labels; none for all episodes.
-        by_likely_unit: Whether they are grouped by the column that looks like a user's id, to see if that matters.
     """
 
     target: str
     reward: str = ""
     segment: tuple[str, ...] = ()
-    by_likely_unit: bool = False
 
     @property
     def key(self) -> str:
-        return json.dumps([self.target, self.reward, self.segment, self.by_likely_unit])
+        return json.dumps([self.target, self.reward, self.segment])
 
     @staticmethod
     def of(key: str) -> "Scope":
-        target, reward, segment, by_likely_unit = json.loads(key)
-        return Scope(target, reward, tuple(segment), by_likely_unit)
+        target, reward, segment = json.loads(key)
+        return Scope(target, reward, tuple(segment))
 
 
 class ShardSums(TypedDict):
@@ -98,9 +97,8 @@ class ShardSums(TypedDict):
 
 def columns_for_sums(spec: EstimateSpec) -> list[str]:
     """What the sums are read from, apart from what its targets need."""
-    wanted = [spec.reward, *spec.guardrails.values(), spec.unit, spec.sampling_weight, "action"]
+    wanted = [spec.reward, *spec.guardrails.values(), spec.unit_column, spec.sampling_weight, "action"]
     wanted += [split.column for split in spec.by]
-    wanted += [] if spec.likely_unit is None else [spec.likely_unit[1]]
     wanted += [] if spec.q_model is None else [spec.q_model.q_column, spec.q_model.v_column]
     wanted += model_columns(spec) if spec.fits_q or spec.estimate_behavior else []
     wanted += ["log_prob", "action_probs"] if not spec.estimate_behavior else []
@@ -133,7 +131,7 @@ class _Block:
 
     def __init__(self, batch: Batch, spec: EstimateSpec, models: Models) -> None:
         self._batch, self._spec, self._models = batch, spec, models
-        self._unit = unit_keys(batch, spec.unit)
+        self._unit = keys_of(batch, spec.unit)
         self._rewards = {name: finite_column(batch, own.reward) for name, own in spec.by_reward().items()}
         self._log_prob = _behavior(batch, spec, models["behavior"])
         self._segments = list(_split(batch, spec))
@@ -153,9 +151,6 @@ class _Block:
 
     def _scoped(self, scope: Scope, inputs: Inputs) -> Iterator[tuple[Scope, TargetSums]]:
         yield scope, sum_target(inputs, self._estimators)
-        if self._spec.likely_unit is not None:
-            regrouped = replace(inputs, unit=unit_keys(self._batch, self._spec.likely_unit[1], required=False))
-            yield replace(scope, by_likely_unit=True), sum_target(regrouped, self._estimators, tests_table=False)
         coarser = replace(inputs, most_groups=_SEGMENT_GROUPS)
         for labels, episodes in self._segments:
             part = sum_target(coarser.select(episodes), self._estimators, tests_table=False)

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import pairwise
-from typing import Literal, Protocol
+from typing import Literal
 
 from ...storage.batch import Batch
 from ...storage.spaces import Space
 from ..batches.columns import stored_column
 from ..batches.segments import By
+from ..batches.units import Readable, Unit
 from ..connectors.spec import Connected, ConnectorSpec
 from ..policies.policy import PolicySpec
 from ..usercode.code import Code
@@ -18,12 +19,6 @@ _FEW_ACTIONS, _MOST_CELLS = 64, 1 << 21
 
 class Unsupported(Exception):
     """The data cannot support a model. The message says why, and what would help."""
-
-
-class Readable(Protocol):
-    """Some episodes that can be read more than once, such as a manifest's `Part`."""
-
-    def read(self, columns: Iterable[str] | None = None) -> Batch: ...
 
 
 @dataclass(frozen=True)
@@ -66,6 +61,11 @@ class Target:
     def is_behavior(self) -> bool:
         return self == Target()
 
+    @property
+    def may_be_fitted(self) -> bool:
+        """Whether it could have learned from data. One fixed action and the uniform policy cannot."""
+        return self.action is None and (self.policy is None or self.policy.code is not None)
+
 
 @dataclass(frozen=True)
 class QModel:
@@ -102,7 +102,6 @@ class EstimateSpec:
     Attributes:
         horizon: The task's time limit, if it is known before the episodes are read.
         guardrails: More columns to value as `reward` is, by the names that results give them.
-        likely_unit: A column that looks like a user's id, if there is no `unit`: its name in messages, and as stored.
         sampling_weight: The column that says how many episodes each stands for.
         range: The least and greatest discounted return that an episode can have.
         estimate_behavior: Fit the behavior's probabilities, in place of reading `log_prob`.
@@ -118,8 +117,7 @@ class EstimateSpec:
     horizon: int | None = None
     reward: str = "reward"
     guardrails: Mapping[str, str] = field(default_factory=dict)
-    unit: str | None = None
-    likely_unit: tuple[str, str] | None = None
+    unit: Unit | None = None
     sampling_weight: str | None = None
     by: tuple[By, ...] = ()
     clip: float | None = None
@@ -138,6 +136,10 @@ class EstimateSpec:
         """This spec under "", and one for each guardrail under its name. The declared range is not theirs."""
         others = {name: replace(self, reward=column, range=None) for name, column in self.guardrails.items()}
         return {"": self, **others}
+
+    @property
+    def unit_column(self) -> str | None:
+        return None if self.unit is None else self.unit.column
 
     @property
     def has_many_actions(self) -> bool:

@@ -12,8 +12,9 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Ints, dimension
 from ...storage.errors import InputError, RunError
 from ...storage.manifest import Part
-from ..batches.columns import sampling_weights, unit_keys, with_features
+from ..batches.columns import sampling_weights, with_features
 from ..batches.segments import MISSING, segments_of
+from ..batches.units import keys_of
 from ..support.heartbeat import heartbeat
 from ..usercode.code import Code, user_traceback
 from .metric import COMBINE, FAILED, EpisodeValues, Metric, load_function
@@ -37,7 +38,7 @@ def columns_of(metrics: Sequence[Metric]) -> list[str]:
 def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeValues]:
     """A column is masked and converted once, however many metrics use it."""
     found: dict[str, EpisodeValues] = {}
-    batch = with_features(batch, (name for metric in metrics for name in metric.of))
+    batch = with_features(batch, (name for metric in metrics for name in (*metric.of, metric.per) if name))
     usable = cache(partial(_Usable.of, batch))
     with np.errstate(invalid="ignore", over="ignore"):
         for metric in metrics:
@@ -47,6 +48,8 @@ def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeVa
                 parts = [usable(name).aggregate(metric.single_episode, metric.gamma) for name in metric.of]
                 result = parts[0] if metric.combine is None else _combined(parts, metric.combine)
             _check_range(batch, metric, result)
+            if metric.per:
+                result = _with_denominator(metric, result, usable(metric.per).aggregate("sum", metric.gamma))
             if metric.is_success:
                 result["lost"] = ~result["present"] & ~result["unfinished"]
             if metric.is_return and len(rewards := usable(metric.of[0]).segments.values):
@@ -56,6 +59,16 @@ def reduce_batch(batch: Batch, metrics: Sequence[Metric]) -> dict[str, EpisodeVa
                 result["group"], result["grouped"] = by.per_episode("last"), by.sizes > 0
             found[metric.name] = result | _design(batch, metric)
     return found
+
+
+def _with_denominator(metric: Metric, found: EpisodeValues, per: EpisodeValues) -> EpisodeValues:
+    """An episode counts only if it has both."""
+    if found["present"].any() and (found["values"].ndim > 1 or found["values"].dtype.kind == "T"):
+        raise InputError(f"{metric.name} has a `per`, so it must be one number an episode.")
+    present = found["present"] & per["present"]
+    values = np.where(present, found["values"], np.nan) if present.any() else np.full(len(present), np.nan)
+    lost, nan = found["lost"] | per["lost"], found["nan"] + per["nan"]
+    return found | {"values": values, "per": per["values"], "present": present, "lost": lost, "nan": nan}
 
 
 def _design(batch: Batch, metric: Metric) -> Any:
@@ -69,9 +82,7 @@ def _design(batch: Batch, metric: Metric) -> Any:
         parts["segments"] = dict(zip(names, map(list, segments), strict=True))
         parts["grouped"] = np.array([MISSING not in labels for labels in segments], bool)[number]
     if not metric.is_plain_sample:
-        parts["unit"] = unit_keys(batch, metric.unit)
-    elif metric.likely_unit:
-        parts["unit"] = unit_keys(batch, metric.likely_unit[1], required=False)
+        parts["unit"] = keys_of(batch, metric.unit or None)
     if (sizes := sampling_weights(batch, metric.sampling_weight)) is not None:
         parts["size"] = sizes
     return parts

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ...storage.batch import Array, Bools, Floats, Ints, dimension
 from ...storage.errors import InputError
 from ...storage.layout import Layout
 from ..batches.columns import stored_column
 from ..batches.segments import By
+from ..batches.units import Unit
 from ..statistics.scale import RATE, UNBOUNDED, Pair, Scale
 from ..usercode.code import Code
 from .multi_episode import DEFAULT
@@ -26,8 +27,8 @@ class Metric:
         combine: For a built-in over several columns, how their episode values become one: a key of `COMBINE`.
         by: A column whose last value in an episode names the episode's group.
         splits: In place of `by`: several columns, a period of time, or bins.
-        unit: A column whose episodes are not independent of each other.
-        likely_unit: A column that may be such a one, to be checked: its name in messages, and as stored.
+        per: A column whose sum over all episodes divides the sum of their values.
+        unit: False if the job declines any that the data shows.
         sampling_weight: The column that says how many episodes each stands for.
         range: The least and greatest value that an episode can have.
         better: "higher" or "lower", where that is known.
@@ -42,8 +43,8 @@ class Metric:
     combine: str | None = None
     by: str | None = None
     splits: tuple[By, ...] = ()
-    unit: str | None = None
-    likely_unit: tuple[str, str] | None = None
+    per: str | None = None
+    unit: Unit | Literal[False] | None = None
     sampling_weight: str | None = None
     range: Pair | None = None
     better: str | None = None
@@ -65,8 +66,9 @@ class Metric:
         single = self.single_episode
         facts = {"single_episode": single} if isinstance(single, str) else {"function": single.key}
         gamma = self.gamma if single == "discounted_sum" else None
-        optional = {"gamma": gamma, "splits": list(map(asdict, self.splits)) or None}
+        optional: dict[str, Any] = {"gamma": gamma, "splits": list(map(asdict, self.splits)) or None}
         optional |= {key: getattr(self, key) for key in _OPTIONAL}
+        optional["unit"] = self.unit and self.unit.to_json()
         return {"of": list(self.of), **facts, **{key: value for key, value in optional.items() if value is not None}}
 
     @staticmethod
@@ -78,11 +80,13 @@ class Metric:
         if facts.pop("function", None):
             facts["single_episode"] = LOST
         facts["splits"] = tuple(By(**split) for split in facts.get("splits", ()))
+        facts["unit"] = facts.get("unit") and Unit.from_json(facts["unit"])
+        facts.pop("likely_unit", None)  # Earlier releases stored a column to warn of.
         return Metric(name, **facts)
 
     @property
     def is_return(self) -> bool:
-        return self.of in (("reward",), ("raw_reward",)) and self.single_episode == "sum"
+        return self.of in (("reward",), ("raw_reward",)) and self.single_episode == "sum" and not self.per
 
     @property
     def is_success(self) -> bool:
@@ -92,7 +96,7 @@ class Metric:
     def bounded(self, layout: Layout) -> "Metric":
         """With what a dataset's layout says of the values that it can have."""
         column, how, most = layout.columns.get(self.of[0]), self.single_episode, layout.max_steps or math.inf
-        if column is None or not isinstance(how, str) or how == LOST:
+        if column is None or not isinstance(how, str) or how == LOST or self.per:
             return self
         possible = UNBOUNDED
         if how in ("count", "std", "rms", "abs_max"):
@@ -114,12 +118,13 @@ class Metric:
 
 
 LOST = "lost function"
-_OPTIONAL = ("combine", "by", "unit", "likely_unit", "sampling_weight", "range", "better")
+_OPTIONAL = ("combine", "by", "per", "sampling_weight", "range", "better")
 
 
 def columns_in(definition: Mapping[str, Any]) -> list[str]:
     """The stored columns that a metric reads."""
-    others = [definition.get(key) for key in ("by", "unit", "sampling_weight")]
+    others = [definition.get(key) for key in ("by", "per", "sampling_weight")]
+    others += [Unit.from_json(definition["unit"]).column] if definition.get("unit") else []
     others += [split["column"] for split in definition.get("splits", ())]
     others += definition.get("likely_unit", ())[1:]
     return [stored_column(name) for name in (*definition["of"], *others) if name]
@@ -165,7 +170,7 @@ class EpisodeValues(TypedDict):
         group, grouped: [episode] the value of `by`, and whether there is one.
         segments: With several `splits`, the labels that make up each group's name.
         paid: For a return, the least and the greatest reward of a step.
-        unit, size: [episode] the hashed key of its unit or likely unit, and its sampling weight.
+        unit, size, per: [episode] the hashed key of its unit, its sampling weight, and its sum of the column `per`.
     """
 
     values: Array
@@ -181,6 +186,7 @@ class EpisodeValues(TypedDict):
     paid: NotRequired[Pair]
     unit: NotRequired[Ints]
     size: NotRequired[Floats]
+    per: NotRequired[Floats]
 
 
 def load_function(code: Code) -> Callable[..., Any]:

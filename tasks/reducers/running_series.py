@@ -5,11 +5,9 @@ from collections import Counter
 import numpy as np
 
 from ...storage.batch import Array, Floats, Ints
-from ..statistics.clustering import clustering_warning
-from ..statistics.groups import GroupSums, add_groups
-from ..statistics.jackknife import Replicates
 from ..statistics.moments import Moments
-from ..statistics.sample import Sample, unit_sums
+from ..statistics.ratios import ratio_terms
+from ..statistics.sample import Sample
 from ..statistics.scale import Interval, Scale
 from .metric import EpisodeValues, Metric
 from .multi_episode import FROM_MOMENTS
@@ -28,22 +26,19 @@ class RunningSeries:
         self.texts: Counter[str] = Counter()
         self._moments = Moments()
         self._pending: Array | None = None
-        self._by_likely_unit: GroupSums | None = None
-        self._keeps = not metric.is_plain_sample or any(how not in FROM_MOMENTS for how in metric.multi_episode)
+        needs_values = any(how not in FROM_MOMENTS for how in metric.multi_episode)
+        self._keeps = needs_values or metric.per or not metric.is_plain_sample
         self._kept: dict[str, list[Array]] = {}
 
     def add(self, shard: EpisodeValues, places: Ints) -> None:
         values = shard["values"][places]
         self.count += len(values)
         if self._keeps:
-            for name, rows in (("values", shard["values"]), ("unit", shard.get("unit")), ("size", shard.get("size"))):
-                self._kept.setdefault(name, []).extend([] if rows is None else [rows[places]])
+            for name in ("values", "unit", "size", "per"):
+                self._kept.setdefault(name, []).extend([shard[name][places]] if name in shard else [])
         if values.dtype.kind == "T":
             self.texts.update(values.tolist())
             return
-        if self.metric.likely_unit:
-            sums = unit_sums(values, shard["unit"][places])
-            self._by_likely_unit = sums if self._by_likely_unit is None else add_groups(self._by_likely_unit, sums)
         values = values if self._pending is None else np.concatenate([self._pending, values])
         block = max(_BLOCK_ELEMENTS // max(values[0].size, 1), 1)
         ready = len(values) // block * block
@@ -52,7 +47,8 @@ class RunningSeries:
         self._pending = values[ready:].copy()
 
     def values(self) -> Array:
-        return np.concatenate(self._kept["values"])
+        values = np.concatenate(self._kept["values"])
+        return ratio_terms(values, np.concatenate(self._kept["per"]), self.sizes()) if self.metric.per else values
 
     def sizes(self) -> Floats | None:
         """[episode] the sampling weights, if there are any."""
@@ -60,12 +56,14 @@ class RunningSeries:
 
     def moments(self) -> Moments:
         """Of numbers."""
-        if not self.texts and (sizes := self.sizes()) is not None:
-            return Moments.of(self.values(), sizes)
+        if self.count and not self.texts and (self.metric.per or self.metric.sampling_weight):
+            return Moments.of(self.values(), self.sizes())
         return self._moments if self._pending is None else self._moments.merge(Moments.of(self._pending))
 
     def mean(self, scale: Scale, alpha: float) -> Interval:
         """Of numbers. A plain sample needs only its moments."""
+        if self.metric.per and self.count and np.isnan(self.values()).all():
+            return Interval()
         if self.metric.is_plain_sample or not self.count:
             return self.moments().interval(alpha, scale)
         values = self.values()
@@ -86,11 +84,3 @@ class RunningSeries:
     def sample(self, values: Floats, scale: Scale) -> Sample:
         units = None if self.metric.is_plain_sample else np.concatenate(self._kept["unit"])
         return Sample(values, scale, units, self.sizes())
-
-    def clustering(self) -> str | None:
-        """A warning, if the episodes of its likely unit are alike."""
-        groups, stderr = self._by_likely_unit, self.moments().standard_error()
-        if groups is None or not stderr or self.metric.likely_unit is None:
-            return None
-        ratio = Replicates.ratio(groups).stderr / stderr
-        return clustering_warning(ratio, groups["sums"][:, 0], self.metric.likely_unit[0])

@@ -2,27 +2,26 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from ...storage.batch import dimension
 from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError
 from ...storage.manifest import Manifest
 from ..batches.columns import (
-    find_column,
     leaves_below,
-    likely_unit,
     resolve_column,
     sampling_weight_column,
-    short_name,
     stored_column,
 )
 from ..batches.segments import By
-from .metric import RETURN, STANDARD, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
+from ..batches.units import Unit
+from .metric import RETURN, STANDARD, SUCCESS, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
 from .presets import PRESETS
 from .single_episode import FOR_TEXT
 
 CUSTOM = "CUSTOM/"
+_OUTCOMES = (RETURN.name, SUCCESS)
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class Selection:
     metrics: dict[str, Metric] = field(default_factory=dict)
     reported: list[Reported] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
+    of_job: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._layout = self.manifest.layout
@@ -57,7 +57,10 @@ class Selection:
 
     @staticmethod
     def of(
-        manifest: Manifest, declared: Mapping[str, Metric], presets: Sequence[str], unit: str | None = None
+        manifest: Manifest,
+        declared: Mapping[str, Metric],
+        presets: Sequence[str],
+        unit: Unit | Literal[False] | None = None,
     ) -> "Selection":
         """`declared` is by job key. A job's metric replaces a preset's or a reporter's of the same name.
 
@@ -75,6 +78,7 @@ class Selection:
             name = CUSTOM + column.removeprefix("episode.")
             chosen.metrics[name] = Metric(name, (column,), "last", ("mean", "min", "max"))
         chosen.metrics |= own
+        chosen.of_job = list(own)
         for metric in WHERE_POSSIBLE:
             stored = chosen._columns.get(metric.of[0])
             is_redundant = (
@@ -82,21 +86,27 @@ class Selection:
             )
             if stored is not None and not (stored.is_text or stored.shape or is_redundant):
                 chosen.metrics.setdefault(metric.name, metric)
-        named = next((metric.unit for metric in own.values() if metric.unit), None)
-        chosen._apply_design(named or (unit and find_column(chosen._layout, unit, "unit", features=True)))
+        unit = unit.bound(chosen._layout, "unit") if unit and unit.reason == "declared" else unit
+        given = [each for each in (*(metric.unit for metric in own.values()), unit) if each is not None]
+        chosen._apply_design(next(filter(None, given), False if given else None))
         return chosen
 
-    def _apply_design(self, unit: str | None) -> None:
+    @property
+    def measured(self) -> tuple[list[str], list[str | None]]:
+        """For a `UnitSearch`: the columns that say how well episodes went, and those that split them."""
+        metrics = self.metrics.values()
+        outcomes = [metric.of[0] for metric in metrics if metric.name in self.of_job or metric.name in _OUTCOMES]
+        return outcomes, [column for m in metrics for column in (m.by, *(split.column for split in m.splits))]
+
+    def _apply_design(self, unit: Unit | Literal[False] | None) -> None:
         weight = sampling_weight_column(self._layout)
         for name, metric in self.metrics.items():
-            self.metrics[name] = replace(metric.bounded(self._layout), unit=metric.unit or unit, sampling_weight=weight)
+            own = unit if metric.unit is None else metric.unit
+            self.metrics[name] = replace(metric.bounded(self._layout), unit=own, sampling_weight=weight)
             if weight and any(not isinstance(how, str) for how in metric.multi_episode):
                 self._note(
                     "unweighted function", f"your multi-episode function for {name} is not given the sampling weights."
                 )
-        suspect, returns = likely_unit(self._layout), self.metrics.get(RETURN.name)
-        if suspect and returns and returns.is_plain_sample:
-            self.metrics[RETURN.name] = replace(returns, likely_unit=(short_name(self._layout, suspect), suspect))
 
     def _split(self, metric: Metric, where: str) -> Metric:
         """With its `by` bound to the columns. One plain column keeps its values' types, and so their order."""
@@ -118,8 +128,9 @@ class Selection:
         """A job's metric, checked against the columns. A built-in over a subtree gives one for each leaf."""
         key = f"{where}.of, for {self.manifest.name}"
         of = tuple(resolve_column(self._layout, column, key, features=True) for column in metric.of)
-        unit = metric.unit and find_column(self._layout, metric.unit, f"{where}.unit", features=True)
-        metric = self._split(replace(metric, of=of, unit=unit), f"{where}.by")
+        unit = metric.unit and metric.unit.bound(self._layout, f"{where}.unit")
+        per = metric.per and self._denominator(metric.per, f"{where}.per")
+        metric = self._split(replace(metric, of=of, per=per, unit=unit), f"{where}.by")
         if (
             of == RETURN.of
             and metric.single_episode != "sum"
@@ -142,6 +153,13 @@ class Selection:
             )
         for leaf in fitting:
             yield replace(metric, name=metric.name + leaf.removeprefix(of[0]), of=(leaf,))
+
+    def _denominator(self, name: str, where: str) -> str:
+        column = resolve_column(self._layout, name, where, features=True)
+        stored = self._columns.get(column)
+        if column == stored_column(column) and (stored is None or stored.is_text or stored.shape):
+            raise InputError(f"{where}: {column} must be one column of numbers.")
+        return column
 
     def _leaves(self, root: str) -> list[str]:
         return leaves_below(self._columns, root)
@@ -205,7 +223,8 @@ def with_standard(metric: Metric, where: str) -> Metric:
     if (standard := next((known for known in STANDARD if known.name == metric.name), None)) is None:
         return metric
     per_episode = dimension(standard.of[0]) == "episode" and metric.single_episode in ("mean", "first", "last")
-    if metric.of != standard.of[:1] or not (per_episode or metric.single_episode == standard.single_episode):
+    is_alike = metric.of == standard.of[:1] and (per_episode or metric.single_episode == standard.single_episode)
+    if metric.per or not is_alike:
         raise InputError(
             f"{where}: {metric.name} is a standard metric, the {standard.single_episode} of {standard.of[0]}, "
             "and this one is something else. Give it another name or scope."

@@ -2,19 +2,24 @@
 
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache as remembered
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
 from ...storage import cache
-from ...storage.batch import Bools
+from ...storage.batch import Bools, Ints
 from ...storage.keys import content_key, derived_key
 from ...storage.manifest import Manifest, Part
 from ...storage.store import Store
+from ..batches.columns import short_name, stored_column, unit_keys
+from ..batches.units import Unit, UnitSearch, id_columns
+from ..statistics.ratios import ratio_terms
 from ..statistics.sample import Sample
 from ..statistics.scale import Scale
 from .episodes import reduce_shard
-from .metric import LOST, STANDARD, EpisodeValues, Metric, columns_in
+from .metric import LOST, RETURN, STANDARD, EpisodeValues, Metric, columns_in
 from .series import groups, is_text, paid_in, series_name, split
 
 
@@ -46,7 +51,7 @@ def load_samples(
         wanted: By metric, the names of the series to load, or None for all. Where `derived/` has lost the values of
             a user's function, they are left out.
     """
-    located = located or locator([metric for metric in STANDARD if set(metric.of) <= manifest.layout.columns.keys()])
+    located = located or locator(_standard_metrics(store, manifest))
     metrics = [Metric.stored(name, definition) for name, definition in located["metrics"].items()]
     metrics = [metric.bounded(manifest.layout) for metric in metrics if wanted is None or metric.name in wanted]
     shards: dict[str, list[EpisodeValues]] = {metric.name: [] for metric in metrics}
@@ -62,12 +67,33 @@ def load_samples(
             found.append(values[name])
     starts = np.concatenate([part.read(["seed"])["seed"] for part in parts]) if has_starts(manifest) else None
     waiting, unstored = waiting_and_unstored(manifest)
+    stopped, read_ids = manifest.layout.notes.get("stopped"), remembered(partial(_ids, parts))
     return {
-        name: replace(sample, starts=starts, stopped=manifest.layout.notes.get("stopped"), unstored=unstored)
+        name: replace(sample, starts=starts, stopped=stopped, unstored=unstored, ids=partial(read_ids, metric.unit))
         for metric in metrics
         if shards.get(metric.name)
         for name, sample in samples_of(metric, joined(shards[metric.name]), wanted and wanted[metric.name], waiting)
     }
+
+
+def _standard_metrics(store: Store, manifest: Manifest) -> list[Metric]:
+    search = UnitSearch.of(manifest.layout, RETURN.of, ())
+    unit = search.run(manifest.parts(store)) if search else None
+    return [replace(metric, unit=unit) for metric in STANDARD if set(metric.of) <= manifest.layout.columns.keys()]
+
+
+def _ids(parts: Sequence[Part], unit: Unit | Literal[False] | None) -> dict[str, Ints]:
+    """See `Sample.ids`. Episodes that have a unit can be paired by nothing else."""
+    layout = parts[0].layout
+    if unit is None:
+        columns = id_columns(layout)
+    else:
+        columns = [unit.column] if unit and unit.reason in ("declared", "assigned", "alike") else []
+
+    def keys(column: str) -> Ints:
+        return np.concatenate([unit_keys(part.read([stored_column(column)]), column, required=False) for part in parts])
+
+    return {short_name(layout, column): keys(column) for column in columns}
 
 
 def waiting_and_unstored(manifest: Manifest) -> tuple[int, int]:
@@ -110,7 +136,7 @@ def joined(shards: Sequence[EpisodeValues]) -> EpisodeValues:
         "rows": sum(shard["rows"] for shard in shards),
         "gaps": sum(shard["gaps"] for shard in shards),
     }
-    for key in ("group", "grouped", "unit", "size"):
+    for key in ("group", "grouped", "unit", "size", "per"):
         if key in shards[0]:
             whole[key] = np.concatenate([shard[key] for shard in shards])
     if paid := paid_in(shards):
@@ -138,6 +164,7 @@ def samples_of(
             if wanted is None or series_name(name, group, text) in wanted:
                 series = np.full(len(values), np.nan)
                 series[places] = values[places] if text is None else values[places] == text
+                series = ratio_terms(series, found["per"], found.get("size")) if metric.per else series
                 yield (
                     series_name(name, group, text),
                     Sample(series, scale, units, found.get("size"), lost=own, lacking=lacking),

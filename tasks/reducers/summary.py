@@ -146,7 +146,7 @@ def is_mean(value: Any, mean: Any) -> bool:
 def summarize(
     metrics: Sequence[Metric], shards: Iterable[Mapping[str, EpisodeValues]], alpha: float = 0.05
 ) -> dict[str, Any]:
-    """The fields of each "series", the metrics that have an "infinite" value, and any warning of "clustering"."""
+    """The fields of each "series", and the metrics that have an "infinite" value."""
     summaries = [_RunningSummary(metric, alpha) for metric in metrics]
     with np.errstate(all="ignore"):
         for shard in shards:
@@ -156,5 +156,4 @@ def summarize(
         return {
             "series": [series for running in summaries for series in running.finish()],
             "infinite": [name for name, own in overall.items() if not np.isfinite(own.moments().total).all()],
-            "clustering": [warning for own in overall.values() if (warning := own.clustering())],
         }

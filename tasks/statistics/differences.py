@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...storage.batch import Array, Floats
-from .intervals import ROUNDING, bounded_reach, critical, skewed_reach
+from .intervals import ROUNDING, bounded_reach, critical, skew_share, skewed_reach
 from .moments import Moments
 from .scale import Interval, Pair, magnitude
 
@@ -110,7 +110,8 @@ def reach_without_spreads(size: float, counts: Array, alpha: float) -> float:
 def _leaning(middle: float, half_width: float, a: Floats, b: Floats, alpha: float) -> Pair:
     """With the end toward the difference's long tail moved out."""
     (squares_a, cubes_a), (squares_b, cubes_b) = Moments.of(a).influence_sums(), Moments.of(b).influence_sums()
-    below, above = skewed_reach(squares_a + squares_b, cubes_b - cubes_a, math.inf, alpha)
+    share = skew_share((len(a), len(b)), (squares_a, squares_b))
+    below, above = skewed_reach(squares_a + squares_b, share * (cubes_b - cubes_a), math.inf, alpha)
     lean = float(above - below)
     return float(middle - half_width + min(lean, 0)), float(middle + half_width + max(lean, 0))
 

@@ -78,6 +78,19 @@ def add_groups(a: GroupSums, b: GroupSums, limit: int = MOST_GROUPS) -> GroupSum
     return fold(both, limit) if len(both["keys"]) > limit else both
 
 
+def lowest(keys: Ints, sums: Floats, limit: int) -> GroupSums:
+    """A sample of groups that stay whole: those with the lowest distinct `keys`. The first column counts their rows."""
+    kept = np.flatnonzero(sums[:, 0])
+    kept = kept if len(kept) <= limit else kept[np.argpartition(keys[kept], limit)[:limit]]
+    kept = kept[np.argsort(keys[kept])]
+    return GroupSums(keys=keys[kept], folded=0, sums=sums[kept])
+
+
+def add_lowest(a: GroupSums, b: GroupSums, limit: int) -> GroupSums:
+    both = add_groups(a, b, 2 * limit)
+    return lowest(both["keys"], both["sums"], limit)
+
+
 def _collected(keys: Ints, sums: Floats, folded: int) -> GroupSums:
     """With the rows of equal keys added up."""
     from scipy.sparse import csr_array

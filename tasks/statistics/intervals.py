@@ -38,6 +38,16 @@ def skewed_reach(squares: Any, cubes: Any, freedom: float, alpha: float) -> Reac
     return half_width + np.maximum(-lean, 0), half_width + np.maximum(lean, 0)
 
 
+def skew_share(sizes: tuple[float, float], variances: tuple[float, float]) -> float:
+    """How much of a gain's apparent skew to allow for, from 0 to 1, given its two sides' sizes and their variances.
+
+    Sides of one size and shape have skews that cancel, and what their samples leave of them is noise. The limits
+    were chosen by simulation.
+    """
+    unequal, unlike = (abs(_ratio(a - b, a + b)) for a, b in (sizes, variances))
+    return float(np.clip(max(unequal / 0.5, (unlike - 0.4) / 0.3), 0, 1))
+
+
 def bounded_reach(squares: Any, cubes: Any, freedom: float, alpha: float, unseen: Reach) -> Reach:
     """Gaffke's (2005) bounds, which allow for a tail that the sample lacks.
 

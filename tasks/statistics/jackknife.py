@@ -25,6 +25,7 @@ class Replicates:
         slack: The most that a known flaw, such as a gap in support, can bias it.
         unseen: How far one more episode at each end of a declared range would move it.
         limits: The least and greatest value that it can have.
+        skew_share: See `intervals.skew_share`.
     """
 
     value: float
@@ -33,6 +34,7 @@ class Replicates:
     slack: Pair = (0.0, 0.0)
     unseen: Pair | None = None
     limits: Pair = (-math.inf, math.inf)
+    skew_share: float = 1.0
 
     @staticmethod
     def of(estimates: Floats, counts: Floats, like: GroupSums) -> "Replicates":
@@ -95,7 +97,8 @@ class Replicates:
 
     def interval(self, alpha: float) -> Pair | None:
         """It misses with chance `alpha`."""
-        noise = np.square(self.stderr), np.sum(self.influences**3), self.size - 1, alpha
+        share = self.skew_share if self.unseen is None else 1.0
+        noise = np.square(self.stderr), share * np.sum(self.influences**3), self.size - 1, alpha
         below, above = skewed_reach(*noise) if self.unseen is None else bounded_reach(*noise, self.unseen)
         low, high = float(self.value - below - self.slack[0]), float(self.value + above + self.slack[1])
         if not math.isfinite(low + high):

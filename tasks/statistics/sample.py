@@ -1,6 +1,6 @@
 """One number an episode, with all that its interval needs. Summaries, races, comparisons, gates and tables share it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,7 @@ from .scale import RATE, Interval, Pair, Scale, cut, hull
 
 _OTHER_SIDE = 1 << 40  # Added to the numbers of one side's episodes, so that they share no key with the other's.
 _UNLIKE_SHARES = 0.01  # The chance that equal shares of episodes with no value are taken to differ.
+_FEWEST_IDS, _LEAST_SHARED = 20, 0.2  # How many ids two sides must share to be paired, and what share of their ids.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,7 @@ class Sample:
         units: A hashed key that episodes share if they are not independent. None if all are.
         weights: How many episodes each stands for. None if they count alike.
         starts: The seeds that the episodes began from, if known. They pair two samples.
+        ids: Reads a log's columns that may pair two samples, as hashed keys by name.
         stopped: The looks that a stopping rule took, which widen its intervals.
         lost: True where an episode should have had a value: it failed, was cut off or gave NaN.
         lacking: True where an episode ended without the metric's column, as one with no lap has no lap time.
@@ -88,6 +90,7 @@ class Sample:
     lacking: Bools | None = None
     unstored: int = 0
     runs: tuple["Sample", ...] = ()
+    ids: Callable[[], Mapping[str, Ints]] = dict
 
     @staticmethod
     def of_runs(runs: Sequence["Sample"]) -> "Sample":
@@ -100,7 +103,7 @@ class Sample:
 
     def select(self, episodes: Any) -> "Sample":
         arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts", "lost", "lacking")}
-        return replace(self, **{name: rows[episodes] for name, rows in arrays.items() if rows is not None})
+        return replace(self, ids=dict, **{name: rows[episodes] for name, rows in arrays.items() if rows is not None})
 
     @cached_property
     def present(self) -> Floats:
@@ -169,9 +172,10 @@ class Sample:
         return Interval(mean.value, cut(mean.value, *ends, self.limits), mean.stderr)
 
     def minus(self, other: "Sample", alpha: float = 0.05) -> Gain:
-        """Episodes that began alike are paired, and so are units that both have."""
-        gain = self._minus(other, alpha)
-        own, theirs = self._beside(other), other._beside(self)
+        """Episodes that began alike are paired, and so are the units or ids that both have."""
+        own, theirs, _ = self._sharing_id(other)
+        gain = own._minus(theirs, alpha)
+        own, theirs = own._beside(theirs), theirs._beside(own)
         if not (missing := own.missing + theirs.missing):
             return gain
         least, greatest = worst_outcomes([own, theirs])
@@ -186,6 +190,36 @@ class Sample:
         if not Sample(self.lacking.astype(float))._minus(Sample(other.lacking.astype(float)), _UNLIKE_SHARES).sign:
             return self
         return replace(self, lost=self.lacking if self.lost is None else self.lost | self.lacking)
+
+    def shared_id(self, other: "Sample") -> str | None:
+        """The name of the one of their `ids` by which `minus` pairs them."""
+        return self._sharing_id(other)[2]
+
+    def _sharing_id(self, other: "Sample") -> tuple["Sample", "Sample", str | None]:
+        """Both, tied together by the id that changes their difference's error most. Pairing by chance does no harm."""
+        if self.runs or other.runs or (self.starts is not None and other.starts is not None and self.units is None):
+            return self, other, None
+        own, theirs = self.ids(), other.ids()
+        tied = {name: self._tied(own[name], other, theirs[name]) for name in own if name in theirs}
+        if not (pairs := {name: pair for name, pair in tied.items() if pair}):
+            return self, other, None
+
+        def change(name: str) -> float:
+            paired, alone = pairs[name][0]._minus(pairs[name][1], 0.05), self._minus(other, 0.05)
+            return float(abs((paired.stderr or 0) - (alone.stderr or 0)))
+
+        name = max(pairs, key=change) if len(pairs) > 1 else next(iter(pairs))
+        return *pairs[name], name
+
+    def _tied(self, own: Ints, other: "Sample", theirs: Ints) -> tuple["Sample", "Sample"] | None:
+        """By these keys, unless the sides share few of them, or they are so few that they may be categories."""
+        shared = len(np.intersect1d(own, theirs))
+        if shared == len(own) == len(theirs) > 1 and self.is_plain and other.is_plain:
+            return replace(self, starts=own), replace(other, starts=theirs)
+        fewest = 2 if self.units is not None or other.units is not None else _FEWEST_IDS
+        if shared < max(fewest, _LEAST_SHARED * min(len(np.unique(own)), len(np.unique(theirs)))):
+            return None
+        return replace(self, units=own), replace(other, units=theirs)
 
     def _minus(self, other: "Sample", alpha: float) -> Gain:
         stopped = [side for side in (other, self) if side.stopped]
@@ -210,7 +244,8 @@ class Sample:
 
     def chance_above(self, other: "Sample") -> float:
         """That one of its values is above one of the other's, from the same start if paired. Ties count half."""
-        a, b, paired = other._aligned_with(self)
+        own, other, _ = self._sharing_id(other)
+        a, b, paired = other._aligned_with(own)
         if paired and a.is_plain and b.is_plain and np.array_equal(np.isnan(a.values), np.isnan(b.values)):
             return float((1 + np.sign(b.present - a.present).mean()) / 2)
         return differences.chance_above(a.present, b.present)

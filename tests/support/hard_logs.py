@@ -16,6 +16,7 @@ from rollbook.pipeline.job.resolver import Resolver
 from rollbook.storage.layout import Layout
 from rollbook.storage.spaces import box, discrete
 from rollbook.storage.store import Store
+from rollbook.tasks.batches.units import UnitSearch
 from rollbook.tasks.connectors.spec import ConnectorSpec
 from rollbook.tasks.estimators.behavior import fit_behavior
 from rollbook.tasks.estimators.binding import bind
@@ -57,7 +58,10 @@ class Log:
         resolver = Resolver(Path.cwd(), Store("/nowhere"))
         request = Request(section.estimator_names, anytime=section.intervals == "anytime", baseline=section.baseline)
         spec, targets = section.resolve(resolver, ""), section.resolve_targets(resolver, "")
-        bound = bind(spec, targets, request, Layout.of(batch, {"import": {}}), one_step=batch.steps == len(batch))
+        layout = Layout.of(batch, {"import": {}})
+        bound = bind(spec, targets, request, layout, one_step=batch.steps == len(batch))
+        if section.unit is None and (search := UnitSearch.of(layout, *bound.measured)):
+            bound = bound.with_unit(search.run([Held(batch)]))
         source, spec = Source(Held(batch), batch.spaces, ConnectorSpec()), bound.spec
         models = {
             "q": {name: fit_q([(source, None)], target, spec) for name, target in bound.fitted.items()},
@@ -308,7 +312,7 @@ def given(make, **options):
 
 
 def without_probabilities(make):
-    return lambda rng: make(rng).changed(prob=None).given(behavior="estimate")
+    return lambda rng: make(rng).changed(prob=None).given(behavior="estimate", assume="no_confounding")
 
 
 rare_crash = partial(bandit, rows=1000, pay=crash, means=BOOST - 0.4)

@@ -24,4 +24,7 @@ def of_mean(values, confidence=0.95):
 def of_difference(a, b, **options):
     """Of the mean of `b` less that of `a`."""
     plain = stats.ttest_ind(b, a, **options).confidence_interval()
-    return leaning(plain, np.concatenate([-influences_on_mean(a), influences_on_mean(b)]))
+    influences = -influences_on_mean(a), influences_on_mean(b)
+    unequal, unlike = (abs(x - y) / (x + y) for x, y in ((len(a), len(b)), [side @ side for side in influences]))
+    share = np.clip(max(unequal / 0.5, (unlike - 0.4) / 0.3), 0, 1)  # Like sides' skews cancel.
+    return plain + share * (np.array(leaning(plain, np.concatenate(influences))) - plain)

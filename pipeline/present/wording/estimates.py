@@ -19,6 +19,7 @@ _ASSUMPTIONS = {
     "independent_episodes": "episodes are independent",
     "independent_units": "units are independent",
     "no_unseen_tail": "there is no rare extreme outcome that the data lacks",
+    "not_fitted_on_same_log": "the target was not fitted on this log",
 }
 
 
@@ -99,4 +100,4 @@ def notes(result: EstimateResult) -> Iterator[str]:
             f"A hidden confounder that changes the odds of an action by a factor of "
             f"{number(sensitivity['erases_gain'], 3)} could erase the difference from the behavior.{also}"
         )
-    yield from (note for note in result.notes if note != result.clustering)  # That is among the reasons too.
+    yield from result.notes

@@ -6,7 +6,16 @@ import numpy as np
 
 from ...statistics.groups import fold
 from ...statistics.jackknife import Replicates
-from ..checks import CLOSER, FEWEST_EFFECTIVE, FEWEST_REWARDED, MOST_WITHOUT_DATA, is_bounded, or_range, too_few
+from ..checks import (
+    CLOSER,
+    FEWEST_EFFECTIVE,
+    FEWEST_REWARDED,
+    MOST_WITHOUT_DATA,
+    enough_weighted_units,
+    is_bounded,
+    or_range,
+    too_few,
+)
 from ..episode_stats import cut_early
 from ..estimator import Check, Estimator, Facts, Sums, mean_of_terms, term_sums
 from ..inputs import Inputs
@@ -21,7 +30,7 @@ def first_values(inputs: Inputs) -> Sums:
     if model.table is None:
         others = {"halves": inputs.group_sums(model.v[inputs.batch.first_row])}
     else:
-        shifts = -inputs.episode_sums(model.table.influence)
+        shifts = -inputs.episode_sums(model.table.influence) * (1.0 if inputs.size is None else inputs.size)
         others = {"shifts": inputs.grouping.sums(shifts, inputs.batch.finished)}
     return Sums(terms=term_sums(model.direct, inputs), others=others)
 
@@ -46,7 +55,8 @@ def check_converged(facts: Facts) -> Iterator[str]:
             "regressor": "Raise n_iters, or lower gamma.",
         }
         endless = "The target may never end an episode: lower gamma, or set a horizon."
-        yield f"The Q-model has not converged. {advice.get(facts.model['type'], endless)}"
+        remedy = endless if facts.model.get("runs_away") else advice.get(facts.model["type"], endless)
+        yield f"The Q-model has not converged. {remedy}"
 
 
 def is_table(facts: Facts) -> bool:
@@ -106,7 +116,7 @@ def _fitted_to_these_episodes(facts: Facts) -> Iterator[str]:
     if facts.is_segment:
         yield f"The table pools all segments, and no weighted estimate confirms it for this one. {CLOSER}"
     if facts.spec.sampling_weight:
-        yield f"The table ignores the sampling weights, and no weighted estimate confirms it. {CLOSER}"
+        yield f"The checks on a table do not allow for sampling weights, and no weighted estimate confirms it. {CLOSER}"
 
 
 def _has_observations(facts: Facts) -> Iterator[str]:
@@ -115,6 +125,19 @@ def _has_observations(facts: Facts) -> Iterator[str]:
             "The data has no observations, so the model cannot tell an action's effect from that of the situations "
             "in which it was chosen. Name what the behavior saw with `columns.obs` or, if it saw nothing, set "
             "behavior: estimate."
+        )
+
+
+def _enough_units(facts: Facts) -> Iterator[str]:
+    return enough_weighted_units(facts) if facts.is_one_step else iter(())
+
+
+def _behavior_left_a_choice(facts: Facts) -> Iterator[str]:
+    """Where the behavior was certain, the table borrows from rows that it cannot tell apart, though they may differ."""
+    if facts.weights and facts.weights.certain > MOST_WITHOUT_DATA and facts.may_be_confounded:
+        yield (
+            "Where the logged probability is 1, the table takes the other actions' values from other rows. If the "
+            "observations hold all that the behavior went by, declare `assume: [no_confounding]`."
         )
 
 
@@ -133,7 +156,9 @@ def _one_time_limit(facts: Facts) -> Iterator[str]:
 
 _TABLE_CHECKS: tuple[Check, ...] = (
     _enough_data,
+    _enough_units,
     _has_observations,
+    _behavior_left_a_choice,
     _target_follows_state,
     _one_time_limit,
     _fitted_to_these_episodes,

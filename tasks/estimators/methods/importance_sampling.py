@@ -12,7 +12,16 @@ import numpy as np
 
 from ...statistics.groups import leave_outs
 from ...statistics.jackknife import Replicates
-from ..checks import CLOSER, FEWEST_EFFECTIVE, FEWEST_REWARDED, MOST_WITHOUT_DATA, is_bounded, or_range, too_few
+from ..checks import (
+    CLOSER,
+    FEWEST_EFFECTIVE,
+    FEWEST_REWARDED,
+    MOST_WITHOUT_DATA,
+    enough_weighted_units,
+    is_bounded,
+    or_range,
+    too_few,
+)
 from ..diagnostics import WeightFacts
 from ..estimator import Estimator, Facts, Sums, term_sums
 from ..inputs import Inputs
@@ -80,9 +89,10 @@ def _support(weights: WeightFacts, facts: Facts) -> Iterator[str]:
     if is_bounded(weights.gap, facts):
         return
     if (weights.outside or 0) > MOST_OUTSIDE:
+        where = " That is so wherever the logged probability is 1." if weights.certain else ""
         yield (
             f"The target takes actions that the behavior never does ({weights.outside:.2g} times an episode), "
-            f"so the data says nothing of them. Collect episodes that try them.{or_range(weights.gap)}"
+            f"so the data says nothing of them.{where} Collect episodes that try them.{or_range(weights.gap)}"
         )
     elif (weights.thin or 0) > MOST_WITHOUT_DATA:
         yield (
@@ -98,6 +108,7 @@ def _spread(summary: Summary, facts: Facts) -> Iterator[str]:
             f"A few episodes hold nearly all the weight: the effective sample size is {effective:.3g} of "
             f"{facts.episodes:,}, and {FEWEST_EFFECTIVE} is needed. {CLOSER}"
         )
+    yield from enough_weighted_units(facts)
 
 
 def _mean_weight(summary: Summary, weights: WeightFacts, facts: Facts) -> Iterator[str]:

@@ -55,8 +55,9 @@ class Counts:
     """All that a table is fitted from.
 
     Attributes:
-        moves: Keyed by half, state, action, outcome and next state. Sums are the count, the reward,
-            its size and its square, and how often a finished episode began so, and the sampling weight.
+        moves: Keyed by half, state, action, outcome and next state. Sums are the count, the reward, its size and its
+            square, and how often a finished episode began so. All are weighted by the sampling weights, and the
+            plain count comes last.
         policy: Keyed by state. Sums are the visits, Σ p², and the target's probabilities p.
     """
 
@@ -82,7 +83,7 @@ def _count(data: Transitions, sampling_weight: str | None) -> Counts:
     keys, probs, ones = move_keys(data), data.probs[: batch.steps], np.ones(batch.steps)
     starts = (batch.time == 0) & np.repeat(batch.finished, batch.length)
     sizes = ones if sampling_weight is None else batch[sampling_weight][batch.owner]
-    moves = np.column_stack([ones, reward, np.abs(reward), reward**2, starts, sizes])
+    moves = np.column_stack([sizes, sizes * reward, sizes * np.abs(reward), sizes * reward**2, sizes * starts, ones])
     policy = np.column_stack([ones, np.einsum("sa,sa->s", probs, probs), probs])
     halves = data.half[: batch.steps].astype(np.uint64)
     return Counts(KeyedSums.of(np.column_stack([halves, keys]), moves), KeyedSums.of(keys[:, :1], policy))

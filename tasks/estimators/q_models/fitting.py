@@ -1,7 +1,7 @@
 """Chooses a kind of Q-model, fits it on a stream of shards, and reads values from it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain
 
@@ -10,10 +10,10 @@ import numpy as np
 from ....storage.batch import Batch, Floats, Ints
 from ....storage.errors import InputError
 from ....storage.spaces import bounds, is_continuous, shape_of
-from ...batches.columns import unit_keys
+from ...batches.units import keys_of
 from ...support.heartbeat import heartbeat
 from ..columns import finite_column
-from ..episode_stats import EpisodeStats, merge_stats, stats_of
+from ..episode_stats import EpisodeStats, is_one_step, merge_stats, stats_of
 from ..inputs import Values
 from ..scores import Scores, columns_for_scores, score_target
 from ..spec import EstimateSpec, QModel, Source, Target, Unsupported
@@ -22,6 +22,8 @@ from .components import is_image
 from .counts import count
 from .fqe import fit_network, network_function
 from .lstd import fit_linear, linear_function
+from .one_step import network_or_simpler, table_or_simpler
+from .ridge import ridge_function
 from .sample import draw_sample, sample_steps, with_time_limit
 from .tabular import fit_table, table_function, table_steps
 from .transitions import WHOLE, Fit, QFunction, Transitions, observation_leaves
@@ -34,11 +36,11 @@ Shard = tuple[Source, Callable[[], Scores] | None]
 
 
 def model_columns(spec: EstimateSpec) -> list[str | None]:
-    return ["obs", "final_obs", "action", spec.reward, spec.unit, spec.sampling_weight]
+    return ["obs", "final_obs", "action", spec.reward, spec.unit_column, spec.sampling_weight]
 
 
 def transitions_of(batch: Batch, scores: Scores, target: Target, spec: EstimateSpec) -> Transitions:
-    reward, unit = finite_column(batch, spec.reward), unit_keys(batch, spec.unit)
+    reward, unit = finite_column(batch, spec.reward), keys_of(batch, spec.unit)
     return Transitions(batch, unit, reward, scores, target.is_behavior)
 
 
@@ -66,7 +68,7 @@ def check_observations(data: Transitions, settings: QModel) -> None:
         )
 
 
-def fit_q(shards: Iterable[Shard], target: Target, spec: EstimateSpec) -> Fit | str:
+def fit_q(shards: Sequence[Shard], target: Target, spec: EstimateSpec) -> Fit | str:
     """Fit the target's Q, holding one shard at a time. Returns the reason if the data cannot support a model."""
     settings, seen = spec.q_model or QModel(), list[EpisodeStats]()
 
@@ -85,20 +87,29 @@ def fit_q(shards: Iterable[Shard], target: Target, spec: EstimateSpec) -> Fit | 
         everything = chain([first], rest)
         del first
         if kind == "tabular":
-            counts = count(everything)
-            return fit_table(counts, seen[0], spec)
+            counts = count(everything, spec.sampling_weight)
+            table, rows = fit_table(counts, seen[0], spec), int(counts.moves.sums[:, -1].sum())
+            # Estimated probabilities may be wrong, and then it is the table that keeps the estimate right.
+            is_open = _is_open(seen[0], target, spec) and not spec.estimate_behavior
+            return table_or_simpler(table, rows, _transitions(shards, target, spec), spec) if is_open else table
         if settings.regressor is not None:
-            sample = sample_steps(everything, spec.seed, regressor.observe, None)
+            sample = sample_steps(everything, spec.seed, regressor.observe, spec.sampling_weight)
             sample = with_time_limit(sample, seen[0], spec)
             return regressor.fit_regressor(sample, example, seen[0], spec, settings.regressor)
-        sample = draw_sample(everything, spec.seed)
+        sample = draw_sample(everything, spec.seed, spec.sampling_weight)
         sample = with_time_limit(sample, seen[0], spec)
         if kind == "linear":
             return fit_linear(sample, seen[0], spec)
         of_images = "obs" in example.spaces and is_image(example.spaces["obs"])
-        return fit_network(sample, seen[0], spec, settings, of_images=of_images)
+        network = fit_network(sample, seen[0], spec, settings, of_images=of_images)
+        return network_or_simpler(network, sample, spec) if _is_open(seen[0], target, spec) else network
     except Unsupported as reason:
         return str(reason)
+
+
+def _is_open(stats: EpisodeStats, target: Target, spec: EstimateSpec) -> bool:
+    """Whether the kind of model is for its held-out error to choose."""
+    return (spec.q_model or QModel()).type is None and is_one_step(stats, spec) and not target.is_behavior
 
 
 def _transitions(shards: Iterable[Shard], target: Target, spec: EstimateSpec) -> Iterator[Transitions]:
@@ -128,7 +139,13 @@ def _q_function(fit: Fit, settings: QModel) -> QFunction:
         return regressor.regressor_function(fit["weights"], settings.regressor)
     if (kind := fit["report"]["type"]) == "neural":
         return network_function(fit["weights"], settings)
-    return table_function(fit["weights"]) if kind == "tabular" else linear_function(fit["weights"])
+    if kind == "linear":
+        return linear_function(fit["weights"])
+    if "ridge" not in fit["weights"]:
+        return table_function(fit["weights"])
+    halves = ridge_function(fit["weights"]["ridge"])
+    whole = table_function(fit["weights"]) if kind == "tabular" else halves
+    return lambda data, rows, model, actions: (whole if model == WHOLE else halves)(data, rows, model, actions)
 
 
 def values_of(fit: Fit, data: Transitions, spec: EstimateSpec) -> Values:

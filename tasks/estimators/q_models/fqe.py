@@ -4,12 +4,13 @@ Value moves back one step with each Bellman backup, so a fit needs several times
 Where it can, an update makes a few on the last layer alone, by least squares, before Adam trains all layers.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ....storage.batch import Array, Ints
+from ....storage.batch import Array, Floats, Ints
 from ...support.heartbeat import heartbeat
 from ..episode_stats import EpisodeStats
 from ..spec import EstimateSpec, QModel
@@ -18,11 +19,12 @@ from .minibatches import Minibatches, Sampler
 from .mlp import Perceptrons, new_pair
 from .pair import Pair
 from .sample import Sample, Scaling
-from .transitions import WHOLE, Fit, QFunction, Transitions
+from .transitions import WHOLE, Fit, QFunction
 
 STEPS_PER_UPDATE = 20
 _WARM_UP = 0.3  # The share of a fit over which the rate rises. At full rate, the first steps kill most ReLUs.
 _FEWEST_UPDATES, _MOST_UPDATES = 100, 2500
+_MOST_HELD_BACK = 0.01  # The share of values that only `Sampler.bounds` keeps from growing.
 _BACKUPS, _RIDGE, _ROWS_A_WEIGHT = 5, 0.1, 8
 
 
@@ -43,13 +45,15 @@ def fit_network(sample: Sample, stats: EpisodeStats, spec: EstimateSpec, setting
 
     # A fit that stopped early still rises or falls at each update, by the mean of its errors.
     # Before value has passed back over all its steps once, that mean can also cross 0 by chance.
-    errors = trainer.td_errors(16384)
+    errors, held_back = trainer.td_errors(16384)
     is_long_enough = len(losses) >= min(trainer.updates_for_one_pass, _MOST_UPDATES)
     drift, noise = abs(errors.mean()), errors.std() / np.sqrt(errors.size)
+    is_settled = drift <= 0.05 / sampler.reach + 3 * noise and held_back <= _MOST_HELD_BACK
     report = {
         "type": "neural",
         "loss": float(np.square(errors).mean() * sampler.scale**2),
-        "converged": bool(is_long_enough and drift <= 0.05 / sampler.reach + 3 * noise),
+        "converged": bool(is_long_enough and is_settled),
+        "runs_away": held_back > _MOST_HELD_BACK,
         "n_iters": len(losses),
         "losses": [float(part.mean()) for part in np.array_split(losses, min(len(losses), 50))],
     }
@@ -96,11 +100,12 @@ class _Trainer:
             self._target.follow(self.online, self._settings.polyak_coef)
         return loss * self._sampler.scale**2
 
-    def td_errors(self, rows: int) -> Array:
-        """[half, row] the online network's, on fresh draws."""
+    def td_errors(self, rows: int) -> tuple[Array, float]:
+        """[half, row] the online network's, on fresh draws, and the share of their next values that are held back."""
         data = self._sampler.draw(rows)
         q = np.einsum("hra,hra->hr", self.online.predict(data.obs), data.taken)
-        return np.asarray(data.td_targets(self.online.predict(data.next_obs)) - q, np.float64)
+        later = self.online.predict(data.next_obs)
+        return np.asarray(data.td_targets(later) - q, np.float64), self._sampler.held_back(data.next_values(later))
 
 
 def _back_up(networks: Perceptrons, data: Minibatches, ridge: float) -> Array:
@@ -142,16 +147,34 @@ def _train(pair: Pair, data: Minibatches, td_targets: Array, rate: float) -> flo
     return float(np.square(errors).sum() / td_targets.size)
 
 
-def network_function(weights: dict[str, Any], settings: QModel) -> QFunction:
+def _network(weights: dict[str, Any], settings: QModel) -> Callable[[Array, Ints, int, Array | None], Array]:
+    """As a `QFunction`, but from [row, feature] observations and their times."""
     scaling, pair = Scaling(**weights["scaling"]), new_pair(settings, weights["sizes"]).load(weights["pair"])
     reduced = Components(**weights["components"]) if weights.get("components") else np.asarray
 
-    def q(data: Transitions, rows: Ints, model: int, actions: Array | None) -> Array:
-        inputs = scaling.states(reduced(data.features(rows)), data.time[rows])
+    def q(features: Array, time: Ints, model: int, actions: Array | None) -> Array:
+        inputs = scaling.states(reduced(features), time)
         inputs = inputs if actions is None else scaling.with_actions(inputs, actions)
         inputs = inputs.reshape(1, -1, inputs.shape[-1])
         halves = (0, 1) if model == WHOLE else (model,)
         values = np.mean([pair.predict(inputs, slice(half, half + 1)) for half in halves], axis=0, dtype=np.float64)
-        return np.asarray(values.reshape(len(rows), -1) * weights["scale"])
+        return np.asarray(values.reshape(len(time), -1) * weights["scale"])
 
     return q
+
+
+def network_function(weights: dict[str, Any], settings: QModel) -> QFunction:
+    q = _network(weights, settings)
+    return lambda data, rows, model, actions: q(data.features(rows), data.time[rows], model, actions)
+
+
+def logged_values(weights: dict[str, Any], sample: Sample) -> Floats:
+    """[step] Q of each logged action, by the built-in network that was fitted on the other half."""
+    q, values, is_listed = _network(weights, QModel()), np.empty(len(sample["half"])), sample["action"].ndim == 1
+    for half in (0, 1):
+        others = np.flatnonzero(sample["half"] != half)
+        for steps in np.array_split(others, len(others) // 8192 + 1):
+            action = sample["action"][steps]
+            table = q(sample["state"][steps], sample["time"][steps], half, None if is_listed else action[:, None])
+            values[steps] = table[np.arange(len(steps)), action if is_listed else 0]
+    return values

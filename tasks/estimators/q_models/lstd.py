@@ -51,6 +51,7 @@ def fit_linear(sample: Sample, stats: EpisodeStats, spec: EstimateSpec) -> Fit:
     # For each half: Σ φ (φ - γ φ')ᵀ and Σ φ r, where φ is 0 outside the logged action's block.
     system, paid = np.zeros((2, actions, size, actions * size)), np.zeros((2, actions, size))
     cell = sample["half"] * actions + (sample["action"] if listed else 0)
+    sizes = sample["size"] / sample["size"].mean()
     blocks = [
         (half, action, steps[start : start + _BLOCK])
         for half, action in np.ndindex(2, actions)
@@ -60,8 +61,9 @@ def fit_linear(sample: Sample, stats: EpisodeStats, spec: EstimateSpec) -> Fit:
     for half, action, steps in blocks:
         obs, following = rows_of(steps)
         following[:, action * size : (action + 1) * size] -= obs
-        system[half, action] -= obs.T @ following
-        paid[half, action] += obs.T @ sample["reward"][steps]
+        weighted = obs.T * sizes[steps]
+        system[half, action] -= weighted @ following
+        paid[half, action] += weighted @ sample["reward"][steps]
         heartbeat()
     rows = [(~sample["half"]).sum(), sample["half"].sum(), len(cell)]
     systems, sides = (np.concatenate([x, x.sum(axis=0, keepdims=True)]) for x in (system, paid))

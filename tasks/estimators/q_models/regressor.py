@@ -1,5 +1,6 @@
 """Fitted Q evaluation with the user's own regressor, which is fitted afresh for each Bellman backup."""
 
+import inspect
 import math
 from typing import Any
 
@@ -84,7 +85,7 @@ def fit_regressor(sample: Sample, batch: Batch, stats: EpisodeStats, spec: Estim
         for place, (half, frame) in enumerate(zip(halves, frames, strict=True)):
             targets, models[place] = td_targets(half, models[place]), new_model(code, spec.seed, "predict")
             with blaming(code, frame):
-                models[place].fit(frame, targets)
+                _fit(models[place], frame, targets, half["size"], spec.seed)
             heartbeat()
 
     errors = []
@@ -94,6 +95,17 @@ def fit_regressor(sample: Sample, batch: Batch, stats: EpisodeStats, spec: Estim
     loss = float(np.square(np.concatenate(errors)).mean())
     report = {"type": "regressor", "loss": loss, "converged": backups >= needed, "n_iters": backups}
     return Fit(weights={"models": packed(models), "actions": actions, "timed": horizon > 1}, report=report, stats=stats)
+
+
+def _fit(model: Any, frame: Any, targets: Floats, sizes: Floats, seed: int) -> None:
+    """A model that takes no sampling weights gets rows that are drawn in proportion to them."""
+    if not np.ptp(sizes):
+        model.fit(frame, targets)
+    elif "sample_weight" in inspect.signature(model.fit).parameters:
+        model.fit(frame, targets, sample_weight=sizes / sizes.mean())
+    else:
+        rows = np.random.default_rng(seed).choice(len(sizes), 4 * len(sizes), p=sizes / sizes.sum())
+        model.fit(frame.iloc[rows], targets[rows])
 
 
 def _part(steps: Sample, prefix: str) -> Sample:

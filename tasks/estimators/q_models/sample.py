@@ -91,13 +91,17 @@ def _rows(data: Transitions, observe: Observe, sampling_weight: str | None, step
     }
 
 
+def steps_ahead(stats: EpisodeStats, spec: EstimateSpec) -> float:
+    """The most steps that a value is taken to add up. Episodes that end by themselves may grow threefold."""
+    endless = stats["cut"] and spec.gamma < 1
+    return min(horizon_of(stats, spec) or np.inf, np.inf if endless else 3 * stats["longest"])
+
+
 def reach_of(stats: EpisodeStats, spec: EstimateSpec) -> float:
     """About how many steps a value adds up, which sets its scale and the length of a fit."""
     if stats["highs"][0] == -np.inf:
         return 1.0  # Every step terminates.
-    endless = stats["cut"] and spec.gamma < 1
-    steps = min(horizon_of(stats, spec) or np.inf, np.inf if endless else 3 * stats["longest"])
-    return discounted_steps(spec.gamma, steps)
+    return discounted_steps(spec.gamma, steps_ahead(stats, spec))
 
 
 @dataclass(frozen=True, eq=False)

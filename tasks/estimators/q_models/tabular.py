@@ -45,7 +45,10 @@ class _Task:
         if by_clock:
             self.lost = self.lost | self.ends
         self.hashes = row_hashes(counts.moves.keys[:, 1:])
-        self.count, self.reward, self.reward_size, self.reward_square, self.starts, _ = counts.moves.sums.T
+        # Sampling weights have any scale. On this one, each move that was seen counts at least once.
+        self.least_size = (counts.moves.sums[:, 0] / counts.moves.sums[:, -1]).min()
+        weighted = counts.moves.sums[:, :-1] / self.least_size
+        self.count, self.reward, self.reward_size, self.reward_square, self.starts = weighted.T
 
     def by_pair(self, values: Floats) -> Floats:
         """[state, action] sums over moves."""
@@ -195,7 +198,7 @@ def _influences(chain: _Chain, next_values: Floats, visits: Floats) -> dict[str,
     hashes, first = np.unique(task.hashes, return_index=True)
     columns = {
         "offset": later - np.where(tried > 1, in_cell, in_state),
-        "weight": visits[task.state] * chain.chance * np.sqrt(peers / np.maximum(peers - 1, 1)),
+        "weight": visits[task.state] * chain.chance * np.sqrt(peers / np.maximum(peers - 1, 1)) / task.least_size,
         "ratio": task.policy.ravel()[task.pair] * chain.visits[task.state] / tried,
     }
     return {"hashes": hashes} | {name: values[first] for name, values in columns.items()}

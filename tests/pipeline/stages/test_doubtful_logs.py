@@ -35,7 +35,8 @@ def test_a_model_with_no_observations_and_no_weights_is_not_trusted(log):
     assert blind["v_target"] == pytest.approx(log.groupby("action").reward.mean().mean())
     assert blind["interval"][0] > UNIFORM_VALUE
     assert "columns.obs" in blind["reasons"][0]
-    assert trusted(estimate(log.drop(columns="prob"), {"obs": "segment"})) == {
+    assert trusted(estimate(log.drop(columns="prob"), {"obs": "segment"})) == {}
+    assert trusted(estimate(log.drop(columns="prob"), {"obs": "segment"}, assume="no_confounding")) == {
         "dm": pytest.approx(UNIFORM_VALUE, abs=0.02)
     }
 
@@ -43,7 +44,7 @@ def test_a_model_with_no_observations_and_no_weights_is_not_trusted(log):
 def test_wrong_probabilities_are_caught_though_the_mean_weight_is_one(log):
     assert len(trusted(estimate(log, {"obs": "segment"}))) == 7
     found = estimate(log.assign(prob=1 / 3), {"obs": "segment"})
-    assert trusted(found) == dict.fromkeys(("dm", "dr", "sndr"), pytest.approx(UNIFORM_VALUE, abs=0.02))
+    assert trusted(found) == {}
     assert "behavior's probabilities" in found["pdis"]["reasons"][0]
 
 

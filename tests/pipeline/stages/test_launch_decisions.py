@@ -159,27 +159,25 @@ def test_sampling_weights_count_in_metrics_estimates_and_intervals(shop, tmp_pat
     for behavior in ("logged", "estimate"):
         planned = rb.estimate(data, {"action_column": "plan"}, behavior=behavior)
         assert planned["sndr"]["interval"][0] < 0.5 < planned["sndr"]["interval"][1]
-        assert planned["dm"]["verdict"] == "unreliable"
+        assert planned["dm"]["v_target"] == pytest.approx(0.5, abs=0.04)
     rb.from_dataframe(shop, store=tmp_path, name="all")
     row = rb.compare(tmp_path, "all", "thin")["comparisons"][0]["metrics"]["PERFORMANCE/return"]
     assert (row["b"], row["verdict"]) == (pytest.approx(mean), "too close to call")
 
 
-def test_metrics_and_compare_take_a_unit_and_say_when_one_is_needed(tmp_path):
+def test_metrics_and_compare_take_a_unit_or_find_it(tmp_path):
     rng = np.random.default_rng(0)
     user, level = np.repeat(np.arange(100), 20), rng.normal(size=(2, 100))
     frames = [pd.DataFrame({"user_id": user + 100 * k, "action": 0, "reward": level[k][user]}) for k in (0, 1)]
-    with pytest.warns(rb.RollbookWarning, match="Set `unit: user_id`"):
-        data, _ = (
-            rb.from_dataframe(frame, store=tmp_path, name=name) for frame, name in zip(frames, "ab", strict=True)
-        )
+    data, _ = (rb.from_dataframe(frame, store=tmp_path, name=name) for frame, name in zip(frames, "ab", strict=True))
     result = rb.reduce(data, {"spend": {"of": "reward", "unit": "user_id"}}).result
     assert result["stderr"]["PERFORMANCE/spend_mean"] == pytest.approx(pd.Series(level[0]).sem())
     assert result["warnings"] == []
-    plain, by_user = (rb.compare(tmp_path, "a", "b", unit=unit) for unit in (None, "user_id"))
+    found, by_user = (rb.compare(tmp_path, "a", "b", unit=unit) for unit in (None, "user_id"))
     interval = by_user["comparisons"][0]["metrics"]["PERFORMANCE/return"]["interval"]
     assert np.ptp(interval) == pytest.approx(2 * 1.97 * np.sqrt(level.var(axis=1, ddof=1).sum() / 100), rel=0.08)
-    assert (len(plain["warnings"]), by_user["warnings"]) == (2, [])
+    assert found["comparisons"][0]["metrics"] == by_user["comparisons"][0]["metrics"]
+    assert found["warnings"] == by_user["warnings"] == []
 
 
 def test_a_return_that_was_always_0_gets_bounds_only_from_its_range():
@@ -204,7 +202,13 @@ def test_users_models_get_text_and_gaps_as_they_are_and_leave_no_pickle(shop, tm
     models = {
         kind: {"factory": library + kind, "kwargs": kwargs | {"max_depth": 2}} for kind in ("Regressor", "Classifier")
     }
-    result = rb.estimate(data, {"action_column": "plan"}, q_model=models["Regressor"], behavior=models["Classifier"])
+    result = rb.estimate(
+        data,
+        {"action_column": "plan"},
+        q_model=models["Regressor"],
+        behavior=models["Classifier"],
+        assume="no_confounding",
+    )
     assert (result.details["recommended"], result.details["behavior_model"]["type"]) == ("sndr", "classifier")
     assert result["sndr"]["interval"][0] < 0.5 < result["sndr"]["interval"][1]
     assert result.details["q_model"]["loss"] < shop["reward"].var()

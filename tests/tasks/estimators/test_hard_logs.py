@@ -150,13 +150,14 @@ def test_anytime_intervals_hold_at_every_look_of_a_growing_log():
     assert 0.005 < (scores > bounds).any(axis=1).mean() < 0.05
 
 
-def test_a_column_of_users_is_noticed_only_where_they_matter():
+def test_a_column_of_users_is_the_unit_only_where_they_matter():
     log = logs.users(rng())
     result = log.estimate()
-    assert (result.details["recommended"], "independent_episodes" in result.details["assumes"]) == (None, True)
-    assert "Set `unit: user`" in result["sndr"]["reasons"][0]
-    assert holds(best(log.given(unit="user")), log.truth)
-    assert best(log.changed(user=rng(1).permutation(log.rows["user"].to_numpy()))) is not None
+    assert (result.details["recommended"], "independent_units" in result.details["assumes"]) == ("sndr", True)
+    assert result["sndr"]["interval"] == pytest.approx(best(log.given(unit="user"))["interval"])
+    assert holds(result["sndr"], log.truth)
+    shuffled = log.changed(user=rng(1).permutation(log.rows["user"].to_numpy()))
+    assert best(shuffled) == best(shuffled.given(unit=False))
 
 
 def test_rounded_probabilities_are_noticed_and_exact_round_ones_are_not():

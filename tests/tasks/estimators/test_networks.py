@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from toys import linear
@@ -89,3 +90,16 @@ def test_the_built_in_networks_load_no_torch(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["neural", "False"]
+
+
+def test_a_network_that_feeds_on_its_errors_is_held_back_and_not_believed(tmp_path):
+    """With no discount and no time limit, this target never ends an episode, so its value has no bound."""
+    rng = np.random.default_rng(0)
+    length = np.minimum(rng.geometric(0.5, 300), 5)
+    action = np.ones(length.sum(), int)
+    action[np.cumsum(length) - 1] = 0
+    rows = {"episode": np.repeat(range(300), length), "obs": rng.random(len(action)), "action": action}
+    data = rb.from_dataframe(pd.DataFrame(rows | {"prob": 0.5, "reward": 1.0}), store=tmp_path)
+    found = rb.estimate(data, {"action": 1}, gamma=1, estimators="dm", q_model={"n_iters": 30})
+    assert found["dm"]["v_target"] == pytest.approx(1 + 3 * 5, rel=0.1)
+    assert "may never end an episode" in found["dm"]["reasons"][0]

@@ -138,8 +138,9 @@ def test_max_steps_truncates_every_agent_at_one_tick():
 
 
 def test_an_agent_that_comes_back_has_an_episode_for_each_stay():
-    with pytest.warns(rb.RollbookWarning, match="came back"):
-        team = rb.rollout(lambda: Relay(rejoin=True), "random", episodes=6)
+    team = rb.rollout(lambda: Relay(rejoin=True), "random", episodes=6)
+    assert rb.reduce(team["first"]).result["found_unit"] == {"column": "seed", "reason": "start"}
+    assert "found_unit" not in rb.reduce(team["judge"]).result
     assert team["first"].load()["env_episode"].tolist() == sorted(2 * list(range(6)))
     assert_replays(lambda: Relay(rejoin=True), team, 6)
 
