@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def compare(
     metric: str = RETURN,
     better: str | None = None,
     confidence: float = 0.95,
-    unit: str | None = None,
+    unit: str | Literal[False] | None = None,
     step: str | None = None,
     task: str | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
@@ -43,6 +43,7 @@ def compare(
         metric: The one that decides.
         better: "higher" or "lower". By default the metric's own `better`, or higher for the return.
         unit: What is drawn independently: a column such as the user, or a sweep's capture for the training seed.
+            False declines any that the data shows.
         step, task: The sweep's captures for checkpoint and task, if unusually named.
         bounds: For each task, the scores that count as 0 and 1.
     """
@@ -50,7 +51,7 @@ def compare(
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
     sources = Sources.open(store)
-    candidates = [resolve_candidate(name, sources.manifests, Roles(step, unit, task)) for name in datasets]
+    candidates = [resolve_candidate(name, sources.manifests, Roles(step, unit or None, task)) for name in datasets]
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
     name = full_metric_name(metric, sources, manifests)
     answer = Comparer(
@@ -75,7 +76,7 @@ def report(
     metric: str = RETURN,
     better: str | None = None,
     confidence: float = 0.95,
-    unit: str | None = None,
+    unit: str | Literal[False] | None = None,
     step: str | None = None,
     task: str | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
@@ -100,7 +101,7 @@ def report(
     if figure_format not in ("svg", "pdf"):
         raise InputError(f"the figures' format must be svg or pdf, but it is {figure_format!r}.")
     store, datasets = store_and_names(store, datasets)
-    sources, roles = Sources.open(store), Roles(step, unit, task)
+    sources, roles = Sources.open(store), Roles(step, unit or None, task)
     manifests = _named(datasets, sources)
     is_tracked = any(tracker is not None for tracker in (tensorboard, mlflow, wandb))
     runs, location = tracked_runs(sources, manifests, roles) if is_tracked else [], sources.store.location
@@ -131,7 +132,7 @@ def table(
     task: str | None,
 ) -> Pivot:
     """The means and intervals that `rollbook table` prints."""
-    sources, roles = Sources.open(store), Roles(step, unit, task)
+    sources, roles = Sources.open(store), Roles(step, unit or None, task)
     manifests = without_confirmations(_named(datasets, sources), datasets)
     name = full_metric_name(metric, sources, manifests)
     criterion = Criterion(name, better, confidence, {}, _unit_column(unit, sources), sources.directions)
@@ -190,8 +191,10 @@ def _named(datasets: Sequence[str], sources: Sources) -> list[Manifest]:
     return list((named or sources.manifests).values())
 
 
-def _unit_column(unit: str | None, sources: Sources) -> str | None:
+def _unit_column(unit: str | Literal[False] | None, sources: Sources) -> str | Literal[False] | None:
     """`unit`, unless it is a sweep's capture."""
+    if unit in (False, "false"):
+        return False
     return None if any(unit in manifest.tags for manifest in sources.manifests.values()) else unit
 
 

@@ -10,7 +10,7 @@ from .common import Commands, JsonOption, StoreArgument, emit, stdout_to_stderr,
 MetricOption = Annotated[str, typer.Option(metavar="NAME", help="The metric that decides.")]
 BetterOption = Annotated[str | None, typer.Option(metavar="higher|lower", help="Which way that metric is better.")]
 ConfidenceOption = Annotated[float, typer.Option(help="The confidence of the comparison's intervals.")]
-UnitOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the training seed.")]
+UnitOption = Annotated[str | None, typer.Option(metavar="NAME", help="A column, a training seed's capture, or false.")]
 StepOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the checkpoint.")]
 TaskOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the task.")]
 BoundsOption = Annotated[

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Criterion:
     Attributes:
         better: "higher" or "lower", in place of the direction that the metric itself has.
         bounds: For each task, the scores that count as 0 and 1. By default, the lowest and highest run's.
-        unit: A column, such as the user, whose episodes are not independent.
+        unit: A column, such as the user, whose episodes are not independent. False declines any that was found.
         directions: By metric, those that jobs declared. The return is known to be better higher.
     """
 
@@ -44,7 +44,7 @@ class Criterion:
     better: str | None = None
     confidence: float = 0.95
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    unit: str | None = None
+    unit: str | Literal[False] | None = None
     directions: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -127,9 +127,19 @@ class Comparer:
         samples = [] if self.across_tasks else [self.sample(a), self.sample(b)]
         if main.paired and main.interval and max(main.units) < max(len(own.present) for own in samples):
             words += f" On those shared episodes, {b.name} has {number(main.b)} and {a.name} {number(main.a)}."
+        words += "".join(f" {remark}" for remark in self._remarks_on_units(a, b))
         if any(own.stopped for own in samples):
             words += " The interval allows for stopping early."
         return Pair(a=a.name, b=b.name, verdict=main.verdict, sentence=words, metrics=rows)
+
+    def _remarks_on_units(self, a: Candidate, b: Candidate) -> list[str]:
+        """What the data showed, and nobody declared."""
+        if self.criterion.unit is not None or a.is_method or b.is_method:
+            return []
+        found = (self.sources.summary(candidate.manifests[0]).found_unit for candidate in (a, b))
+        remarks = list(dict.fromkeys(unit.remark for unit in found if unit))
+        paired_by = self.sample(b).shared_id(self.sample(a))
+        return [*remarks, f"Episodes are paired by {paired_by}."] if paired_by else remarks
 
     def objections(self, *candidates: Candidate) -> list[str]:
         manifests = [run for each in candidates for run in each.manifests]
@@ -266,7 +276,8 @@ class Comparer:
         for manifest in (
             candidate.manifests[0] for candidate in self.candidates if not candidate.is_method and self.candidates[1:]
         ):
-            seeds = self.sources.sample(manifest, self.criterion.metric).starts
+            own = self.sources.sample(manifest, self.criterion.metric, self.criterion.unit)
+            seeds = own.starts if own.units is None else None
             if seeds is not None and (starts := len(np.unique(seeds))) < manifest.episodes:
                 found.append(
                     f"the {manifest.episodes:,} episodes of {manifest.name} start from only {starts:,} seeds or "

@@ -10,17 +10,17 @@ from ..results.sources import Sources
 from ..words import counted
 
 
-def named_doubts(sources: Sources, manifests: Iterable[Manifest], unit: str | None = None) -> list[Doubt]:
+def named_doubts(sources: Sources, manifests: Iterable[Manifest], unit: str | bool | None = None) -> list[Doubt]:
     """Each after its dataset's name. A decision with a `unit` of its own does allow for episodes that are alike."""
     return [
         Doubt(doubt.code, f"{manifest.name}: {doubt.text}", doubt.spoils)
         for manifest in manifests
         for doubt in sources.doubts(manifest)
-        if not (unit and doubt.code == "clustered")
+        if not (unit is not None and doubt.code == "clustered")
     ]
 
 
-def objections(sources: Sources, manifests: Iterable[Manifest], unit: str | None = None) -> list[str]:
+def objections(sources: Sources, manifests: Iterable[Manifest], unit: str | bool | None = None) -> list[str]:
     """Why these datasets can bear no decision. Empty if they can."""
     return [doubt.text for doubt in named_doubts(sources, manifests, unit) if doubt.spoils == Spoils.DECISIONS]
 

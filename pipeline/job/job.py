@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -104,9 +104,10 @@ class Job(Section):
         return None if check.estimate is None else self.estimates[family(split_name(check.estimate)[0])]
 
     @property
-    def units(self) -> dict[str, str]:
-        """By dataset, the unit that an estimate on it names."""
-        return {section.dataset: section.unit for section in self.estimates.values() if section.unit}
+    def units(self) -> dict[str, str | Literal[False]]:
+        """By dataset, the unit that an estimate on it names, or else declines."""
+        sections = sorted(self.estimates.values(), key=lambda section: bool(section.unit))
+        return {section.dataset: section.unit for section in sections if section.unit is not None}
 
     @property
     def gated_estimates(self) -> set[str]:

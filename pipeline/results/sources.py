@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -159,17 +160,19 @@ class Sources:
             self.warnings.append(f"{manifest.name}: the values of {', '.join(lost)} were deleted. Run the job again.")
         return {name: sample for name, sample in found.items() if len(sample.present)}
 
-    def sample(self, manifest: Manifest, name: str, unit: str | None = None) -> Sample:
-        """`unit` is a column whose episodes are not independent, in place of any that the metric names."""
+    def sample(self, manifest: Manifest, name: str, unit: str | Literal[False] | None = None) -> Sample:
+        """`unit` is a column whose episodes are not independent, or False for none, in place of the metric's own."""
         if (sample := self.samples(manifest).get(name)) is None:
             raise InputError(f"{manifest.name} has no finished episode with a finite value of {name}.")
         if unit is None:
             return sample
+        if unit is False:
+            return replace(sample, units=None, ids=dict)
         if (manifest.name, unit) not in self._unit_keys:
             column = find_column(manifest.layout, unit, f"unit, for {manifest.name}", features=True)
             batches = (part.read([stored_column(column)]) for part in manifest.parts(self.store))
             self._unit_keys[manifest.name, unit] = np.concatenate([unit_keys(batch, column) for batch in batches])
-        return replace(sample, units=self._unit_keys[manifest.name, unit])
+        return replace(sample, units=self._unit_keys[manifest.name, unit], ids=dict)
 
     def episode(self, manifest: Manifest, number: int, columns: Iterable[str] | None = None) -> Batch:
         if not 0 <= number < manifest.episodes:

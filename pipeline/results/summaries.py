@@ -6,9 +6,10 @@ from typing import Any
 from ...storage.doubts import Doubt
 from ...tasks.reducers.series import group_name, series_name
 from .record import Record
+from .units import FoundUnit
 
 _SIZES = ("episodes", "steps", "unfinished", "version", "tags")
-_OPTIONAL = ("acting", "headline", "custom_metrics")
+_OPTIONAL = ("acting", "found_unit", "headline", "custom_metrics")
 
 
 class Series(Record):
@@ -76,6 +77,7 @@ class Summary(Record):
     groups: dict[str, str | list[str]] = {}
     doubts: list[Doubt] = []
     acting: str | None = None
+    found_unit: FoundUnit | None = None
     headline: dict[str, Any] | None = None
     custom_metrics: dict[str, Any] | None = None
     added: dict[str, Any] | None = None

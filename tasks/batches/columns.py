@@ -19,8 +19,6 @@ from ..statistics.groups import hashed_keys
 _STORED = {"episode": "episode.id", "obs": "obs", "action": "action", "reward": "reward"}
 _AFTER_ACTION = ("action", "applied_action", "log_prob", "reward", "length", "terminated", "truncated", "final_obs")
 _ELEMENT = re.compile(r"(obs[^\[]*)\[(\d+)\]")
-_PEOPLE = "user|customer|client|patient|subject|account|member|visitor|household|student|player|participant|person"
-_UNIT_NAME = re.compile(rf"({_PEOPLE})(id|key|uuid|hash)?|(u|device|session|cookie|driver|vehicle|robot)id")
 
 
 def resolve_column(layout: Layout, name: str, key: str, *, features: bool = False) -> str:
@@ -145,17 +143,10 @@ def unit_keys(batch: Batch, unit: str | None, *, required: bool = True) -> Ints:
     return np.where(present, hashed_keys(values), own)
 
 
-def likely_unit(layout: Layout) -> str | None:
-    """A log's column whose name says that it is a user's id or the like."""
-    if "import" not in layout.notes:
-        return None
+def named_columns(layout: Layout) -> dict[str, str]:
+    """The columns of one value a row, and the elements of observations, by the names that a log gave them."""
     scalars = {name: name for name, column in layout.columns.items() if not column.shape and name[:4] != "has."}
-    named = (scalars | dict(_features(layout))).items()
-    return next((column for given, column in named if _UNIT_NAME.fullmatch(_letters(given))), None)
-
-
-def _letters(name: str) -> str:
-    return re.sub("[^a-z]", "", name.rpartition(".")[2].lower())
+    return scalars | dict(_features(layout))
 
 
 def short_name(layout: Layout, column: str) -> str:

@@ -38,12 +38,6 @@ _IDLE_REWARD = Doubt(
     "left. Those rewards belong to no step, so they are not stored or counted in returns.",
     Spoils.NOTHING,
 )
-_REJOINED = Doubt(
-    "rejoined",
-    "some agents left and came back. Each visit counts as an episode, and those within one of the "
-    "environment's episodes are not independent, so intervals may be too narrow.",
-    Spoils.NOTHING,
-)
 
 
 @dataclass
@@ -256,8 +250,6 @@ class AgentLoop:
 
     def _finish(self, agent: _Agent) -> tuple[Batch, Notes]:
         joined = np.array(agent.joined)
-        if len(np.unique(joined)) < len(joined):
-            self.doubts.add(_REJOINED)
         origins = {"env_episode": joined + self.episodes.start, "seed": np.array(self.seeds, np.uint64)[joined]}
         batch = agent.buffer.finish(agent.spaces).with_columns(origins)
         batch, notes = agent.reports.finish(batch, {"skipped": agent.buffer.skipped})

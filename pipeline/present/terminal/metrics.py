@@ -26,6 +26,8 @@ def show_dataset(name: str, summary: Summary) -> Iterator[RenderableType]:
     yield plain(f"{name}: {counted(summary.episodes, 'episode')}{unfinished}, {counted(summary.steps, 'step')}", "bold")
     if summary.acting:
         yield plain(as_sentence(summary.acting), "dim")
+    if summary.found_unit:
+        yield plain(summary.found_unit.remark, "dim")
     if summary.headline:
         yield plain(", ".join(f"{short} {number(value, 3)}" for short, value in summary.headline.items()), "bold")
     if families := _families(summary):
