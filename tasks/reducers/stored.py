@@ -36,9 +36,9 @@ def values_key(part: Part, located: Mapping[str, Any]) -> str:
 
 
 def has_starts(manifest: Manifest) -> bool:
-    """Whether each episode began from a seed of its own, which is stored."""
+    """Whether each episode's start is stored: its seed, or a number that stands for one."""
     columns = manifest.layout.columns
-    return "seed" in columns and "has.seed" not in columns and manifest.recipe.get("vectorization") != "native"
+    return "seed" in columns and "has.seed" not in columns
 
 
 def load_samples(
