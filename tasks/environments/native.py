@@ -102,6 +102,11 @@ class NativeSimulator:
     def has_own_limit(self) -> bool:
         return bool(self._form or getattr(getattr(self._inner, "spec", None), "max_episode_steps", None))
 
+    @property
+    def has_alike_slots(self) -> bool:
+        """Whether all slots are known to hold the same task, and to draw each start anew."""
+        return self._form is not None or type(self._core).__module__.startswith("gymnasium.envs.")
+
     def autoreset_mode(self) -> AutoresetMode:
         """When it resets a slot. Taking one mode for another would drop or invent a step in each episode.
 

@@ -2,6 +2,7 @@
 
 Its slots share one generator and reset themselves. Episodes are numbered as they start, and the
 first N to start are run to their ends, since the first N to finish would favor short ones.
+That is fair only if the slots are alike. Where they may not be, each gives equally many episodes.
 """
 
 from collections.abc import Mapping
@@ -31,6 +32,7 @@ from .costs import ACTING_CLOCK
 from .loops import Rollout
 from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
+from .slots import equal_shares, start_names
 from .sync_loop import NO_TIME_LIMIT
 
 MAX_WIDTH = 8192
@@ -84,6 +86,10 @@ class _NativeLoop:
         self.resetting = np.zeros(env.num_envs, dtype=bool)
         self.actions: dict[str, Array] = {}
         self.seed, self.obs = 0, self.actions
+        self.slot_of_episode = np.zeros(len(episodes), np.int64)
+        self.left = np.full(env.num_envs, len(episodes))  # How many more episodes each slot may start.
+        if not simulator.has_alike_slots:
+            self.left = equal_shares(len(episodes), env.num_envs, native_seed(recipe, episodes.start))
 
     def run(self) -> tuple[Batch, Notes]:
         while (live := np.flatnonzero(self.episode != _IDLE)).size or self.started < len(self.episodes):
@@ -95,6 +101,9 @@ class _NativeLoop:
                 self.obs, self.resetting = self._columns(obs), np.zeros_like(self.resetting)
                 self._begin(~self.resetting, info)
         batch = self.buffer.finish(self.spaces)
+        if not self.simulator.has_alike_slots:
+            seeds = self.recipe.reset_seeds(self.episodes)
+            batch = batch.with_columns({"seed": start_names(batch, self.slot_of_episode, seeds)})
         changed_rewards = "raw_reward" in batch and not same_rewards(batch["reward"], batch["raw_reward"])
         doubts = wrapper_doubts(
             changed_rewards=changed_rewards, ended_early=self.ended_early, ended_late=self.ended_late
@@ -125,29 +134,35 @@ class _NativeLoop:
         self.time += 1
         at_limit = self.time >= self.limit
         ended = live[(done | at_limit)[live]]
-        final = {name: values[ended] for name, values in self.obs.items()}
+        shows_end = ended  # The slots whose observation is still that of the episode that has ended.
         if self.mode == AutoresetMode.SAME_STEP and done.any():
-            if "final_obs" not in info:
-                raise InputError("under autoreset_mode SAME_STEP, a step that ends an episode needs info['final_obs'].")
-            info = dict(info)
-            last_obs, last_info, over = info.pop("final_obs"), info.pop("final_info", {}), done[live]
-            _record(self.buffer.steps, "info", last_info, live[over], rows[over])
-            _record(self.buffer.steps, "info", info, live[~over], rows[~over])
-            if over.any():
-                for name, values in self._final_columns(last_obs, live[over]).items():
-                    final[name][done[ended]] = values
+            shows_end, info = ended[~done[ended]], self._record_before_reset(info, live, rows, done[live])
         else:
             _record(self.buffer.steps, "info", info, live, rows)
-        flags = {
-            "terminated": np.asarray(terminated, bool)[ended],
-            "truncated": np.logical_or(truncated, at_limit)[ended],
-        }
-        for name, values in (flags | {f"final_{name}": values for name, values in final.items()}).items():
-            self.buffer.episodes.add(name, self.episode[ended], values)
+        if len(ended):
+            self._record_ends(shows_end, {name: values[shows_end] for name, values in self.obs.items()})
+            self.buffer.episodes.add("terminated", self.episode[ended], np.asarray(terminated, bool)[ended])
+            self.buffer.episodes.add("truncated", self.episode[ended], np.logical_or(truncated, at_limit)[ended])
         self.episode[ended] = _IDLE
         self.hit_limit |= bool(at_limit[ended].any())
         self._restart(done, info)
         heartbeat(len(ended), len(live))
+
+    def _record_before_reset(self, info: Mapping[str, Any], live: Ints, rows: Ints, over: Bools) -> dict[str, Any]:
+        """Record a step within which the slots `live[over]` were reset, and give the info that is about the resets."""
+        info = dict(info)
+        last_obs = info.pop("final_obs", info.pop("final_observation", None))  # The second is ManiSkill's name.
+        # One that keeps nothing from before the reset, as Isaac Lab's, gives the step's own info.
+        last_info = info.pop("final_info", info if last_obs is None else {})
+        _record(self.buffer.steps, "info", last_info, live[over], rows[over])
+        _record(self.buffer.steps, "info", info, live[~over], rows[~over])
+        if last_obs is not None and over.any():
+            self._record_ends(live[over], self._final_columns(last_obs, live[over]))
+        return info
+
+    def _record_ends(self, slots: Ints, obs: Mapping[str, Array]) -> None:
+        for name, values in obs.items() if len(slots) else ():
+            self.buffer.episodes.add(f"final_{name}", self.episode[slots], values)
 
     def _restart(self, done: Bools, info: Mapping[str, Any]) -> None:
         """Start episodes in the slots whose observation is now the first of one."""
@@ -162,9 +177,11 @@ class _NativeLoop:
             self._begin(fresh, info)
 
     def _begin(self, fresh: Bools, info: Mapping[str, Any]) -> None:
-        slots = np.flatnonzero(fresh)[: len(self.episodes) - self.started]
+        slots = np.flatnonzero(fresh & (self.left > 0))[: len(self.episodes) - self.started]
         self.episode[slots], self.time[slots] = np.arange(self.started, self.started + len(slots)), 0
         self.started += len(slots)
+        self.left[slots] -= 1
+        self.slot_of_episode[self.episode[slots]] = slots
         _record(self.buffer.episodes, "reset_info", info, slots, self.episode[slots])
 
     def _columns(self, obs: Any) -> dict[str, Array]:
@@ -197,7 +214,7 @@ class _NativeLoop:
 def _record(columns: Columns, name: str, info: Mapping[str, Any], slots: Ints, rows: Ints) -> None:
     """Copy a vector info, where `_key` says which slots have `key`."""
     for key, values in info.items():
-        if str(key).startswith("_") and (key[1:] in info or key in ("_final_obs", "_final_info")):
+        if str(key).startswith("_") and (key[1:] in info or key in ("_final_obs", "_final_observation", "_final_info")):
             continue
         has = np.asarray(info[f"_{key}"])[slots] if f"_{key}" in info else slice(None)
         if not len(rows[has]):
