@@ -21,6 +21,8 @@ from .remembering import SMALL_BYTES
 from .store import FORMAT, Store
 
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
+# By name, columns that are compressed already, as `arrays.encode` would give them.
+Encoded: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,15 @@ def shard_path(key: str) -> str:
     return f"shards/{key}.zarr.zip"
 
 
-def write_shard(store: Store, key: str, groups: Mapping[str, Batch], notes: Notes | None = None) -> dict[str, Entry]:
+def write_shard(
+    store: Store, key: str, groups: Mapping[str, Batch], notes: Notes | None = None, encoded: Encoded | None = None
+) -> dict[str, Entry]:
     """Publish episodes under `key`, and describe each group that the store then holds there.
 
     If another task was first, its shard stands: simulators are not always deterministic.
     """
     layouts = {group: Layout.of(batch, notes or {}) for group, batch in groups.items()}
-    data = _archive(groups, layouts)
+    data = _archive(groups, layouts, encoded or {})
     if not store.objects.create(shard_path(key), data):
         return describe_shard(store, key)
     digest, listing = hashlib.sha256(data).hexdigest(), _listing(zipfile.ZipFile(io.BytesIO(data)))
@@ -169,7 +173,7 @@ def _folder(group: str) -> str:
     return f"{arrays.array_name(group)}/" if group else ""
 
 
-def _archive(groups: Mapping[str, Batch], layouts: Mapping[str, Layout]) -> bytes:
+def _archive(groups: Mapping[str, Batch], layouts: Mapping[str, Layout], encoded: Encoded) -> bytes:
     """The same episodes give the same bytes: members have a fixed order and no real timestamps."""
     buffer = io.BytesIO()
     empty_group = {"zarr_format": 3, "node_type": "group", "attributes": {}}
@@ -183,7 +187,7 @@ def _archive(groups: Mapping[str, Batch], layouts: Mapping[str, Layout]) -> byte
                 if batch[name].nbytes > arrays.MAX_ARRAY_BYTES:
                     raise RunError(f"{name} is above the limit of {arrays.MAX_ARRAY_BYTES:,} bytes in one shard.")
                 folder = _folder(group) + arrays.array_name(name)
-                members = arrays.encode(name, batch[name], batch.labels.get(name))
+                members = encoded.get(name) or arrays.encode(name, batch[name], batch.labels.get(name))
                 nodes[folder] = json.loads(members["zarr.json"])
                 for path, data in members.items():
                     archive.writestr(zipfile.ZipInfo(f"{folder}/{path}"), data)
