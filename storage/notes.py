@@ -64,6 +64,7 @@ Notes = TypedDict(
         "failed reporters": Mapping[str, Mapping[str, Any]],
         "callbacks": Mapping[str, bool],
         "custom metrics": Mapping[str, bool],  # The columns that callbacks made.
+        "omitted": Mapping[str, bool],  # The names under `omit` that stood for some column.
         "import": ImportNote,
         "stopped": StopNote,
         "confirms": str,  # The winner of a race, whose fresh episodes these are.
