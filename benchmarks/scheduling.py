@@ -133,7 +133,7 @@ def planning(folder: Path) -> Iterator[Row]:
     def plan() -> None:
         job, _ = load_job(cartpole(1_000_000, 100))
         with (
-            mock.patch("rollbook.pipeline.stages.rollouts.produce_shard", side_effect=Planned) as produce,
+            mock.patch("rollbook.pipeline.stages.rollouts.produce_shards", side_effect=Planned) as produce,
             open_session(job, folder, Options(), folder / f"store-{next(_numbers)}") as session,
         ):
             try:

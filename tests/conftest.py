@@ -28,9 +28,10 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def no_workers_by_chance(monkeypatch):
-    """Whether local workers pay follows from timings, so only the tests that ask for them get any."""
-    monkeypatch.setattr("rollbook.pipeline.engine.schedulers.local_workers.WORTH_A_WORKER_SECONDS", math.inf)
+def no_processes_by_chance(monkeypatch):
+    """Whether hosts and local workers pay follows from timings, so only the tests that ask for them get any."""
+    monkeypatch.setattr("rollbook.tasks.rollout.arrangement.WORTH_HOSTS_SECONDS", math.inf)
+    monkeypatch.setattr("rollbook.pipeline.stages.portability.WORTH_WORKERS_SECONDS", math.inf)
 
 
 @pytest.fixture

@@ -115,7 +115,8 @@ def replay_episodes(
             hooks: dict[str, Any] = (
                 {} if path is None else {"on_state": exits.enter_context(recording(simulator, path))}
             )
-            mismatch = replay_episode(simulator, batch, tolerance=tolerance, reset_options=recipe.options, **hooks)
+            hooks |= {"reset_options": recipe.options, "omit": manifest.recipe.get("omit", ())}
+            mismatch = replay_episode(simulator, batch, tolerance=tolerance, **hooks)
         about = {"episode": episode, "seed": batch["seed"][0], "steps": batch.steps, "return": batch["reward"].sum()}
         outcomes.append(about | {"first_difference": mismatch and vars(mismatch), "video": path and str(path)})
     matches = not any(outcome["first_difference"] for outcome in outcomes)

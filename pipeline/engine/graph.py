@@ -16,6 +16,7 @@ from ...storage import cache
 from ...storage.errors import RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.store import Store
+from ...tasks.support.attempts import Attempt, RetriesSpentError, attempting
 from ...tasks.support.process_state import one_thread_each
 from ...tasks.support.secrets import scrub
 from ...tasks.usercode.guard import guarded
@@ -23,31 +24,6 @@ from ...tasks.usercode.guard import guarded
 T = TypeVar("T")
 
 _FAN_IN = 8
-
-
-class NotPortableError(RollbookError):
-    """A local worker has stored nothing, and the driver must do the work. The message finishes "a worker process"."""
-
-
-@dataclass(frozen=True)
-class Portable:
-    """Says of a rollout that a local worker process may run it, and how to find out whether one should.
-
-    Attributes:
-        family: Names the works that run the same code. What is learned from one holds for them all.
-        call: What a worker calls in place of the work's own.
-        obstacle: Why it must stay in the driver after all, if it must.
-        seconds_each: From its value, the CPU seconds that one episode takes.
-        trial: From its value, a small work that repeats some of it, and fails if anything differs. None while
-            it is too early to tell whether a worker may try.
-    """
-
-    family: str
-    episodes: int
-    call: Callable[[], Any]
-    obstacle: Callable[[], str | None]
-    seconds_each: Callable[[Any], float]
-    trial: Callable[[Any], "Work | None"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +35,9 @@ class Work:
         call: Takes the values of `needs`. It may be pickled, and may run more than once.
         cache: The store that keeps the value (see `storage.cache`), if any does.
         send: Shrinks the value to what dependents and the driver get.
-        kind: The row of the result's `work` that counts this, if it stands for one shard.
+        kind: The row of the result's `work` that counts this, if it stands for shards.
+        shards: Their keys, if it stands for several.
+        is_portable: Whether it is to run in a worker process on this machine, although the job asked for none.
     """
 
     key: str
@@ -68,7 +46,8 @@ class Work:
     cache: Store | None = None
     send: Callable[[Any], Any] | None = None
     kind: str | None = None
-    portable: Portable | None = None
+    shards: tuple[str, ...] = ()
+    is_portable: bool = False
 
     @property
     def label(self) -> str:
@@ -102,7 +81,7 @@ class Work:
 
     def alone(self) -> "Work":
         """What travels to a worker: this work without the graph below it."""
-        return replace(self, needs=(), portable=None)
+        return replace(self, needs=())
 
 
 Plan: TypeAlias = Generator[Sequence[Work], list[Any], T]
@@ -135,10 +114,15 @@ def perform(work: Work, *inputs: Done, retries: int = 0, crashes: Sequence[str] 
     if failed := next((done.error for done in inputs if done.error), None):
         return Done(None, computed, failed, retried)
     failures, done = [RunError(message) for message in crashes], None
+    parts_retried: list[str] = []
     while done is None and len(failures) <= retries:
         try:
-            value, fresh = _attempt(work, inputs)
+            with attempting(Attempt(retries - len(failures), len(failures), bool(crashes), parts_retried.append)):
+                value, fresh = _attempt(work, inputs)
             done = Done(value, computed | {work.key} if fresh and work.kind else computed)
+        except RetriesSpentError as error:
+            final = RunError(str(error))
+            final.__cause__, done = error.__cause__, Done(None, computed, final)
         except RunError as error:
             failures.append(error)
         except RollbookError as error:
@@ -148,7 +132,8 @@ def perform(work: Work, *inputs: Done, retries: int = 0, crashes: Sequence[str] 
         if failures:
             last.args = (f"{last}\nIt was tried {len(failures) + 1} times.",)
         done = Done(None, computed, last)
-    return replace(done, retried=retried | {work.key: tuple(map(str, failures))} if failures else retried)
+    causes = (*map(str, failures), *map(scrub, parts_retried))
+    return replace(done, retried=retried | {work.key: causes} if causes else retried)
 
 
 def _attempt(work: Work, inputs: Sequence[Done]) -> tuple[Any, bool]:

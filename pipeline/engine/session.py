@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,7 +18,7 @@ from ...storage.store import Store
 from ..job.resolver import Resolver
 from ..results.runs import new_run_id, now
 from ..words import printable
-from .graph import Plan, Work, reachable
+from .graph import Done, Plan, Work, reachable
 from .progress import Progress
 from .schedulers.base import Needs, Scheduler
 from .schedulers.choice import start_scheduler
@@ -94,6 +95,18 @@ class Session:
             self.started = start_scheduler(self.store, self._cluster, self.options.threads, self.needs, self.note)
             self._exits.callback(self.started.close)
         return self.started
+
+    @property
+    def may_start_workers(self) -> bool:
+        """Whether the job has left it to Rollbook how to use this machine."""
+        return self.options.threads is None and isinstance(self.scheduler, Threads)
+
+    @cached_property
+    def workers(self) -> Scheduler:
+        """A Dask worker for each core, for the works that are portable. All others stay on `scheduler`."""
+        workers = start_scheduler(self.store, None, None, Needs(processes=True), self.note)
+        self._exits.callback(workers.close)
+        return workers
 
     def note(self, message: str) -> None:
         """Tell whoever is watching something, once, that is no part of the result."""
@@ -179,6 +192,14 @@ class Session:
         counts = {"episodes": episodes, "expected_episodes": progress.expected, "steps": progress.steps}
         return {"kind": "run", "started": self.started_at, "progress": counts}
 
+    def _execute(self, groups: Sequence[Sequence[Work]]) -> dict[str, Done]:
+        outcomes: dict[str, Done] = {}
+        portable = [group for group in groups if any(work.is_portable for work in group)]
+        if portable and self.may_start_workers:
+            groups = [group for group in groups if not any(work.is_portable for work in group)]
+            outcomes = self.workers.execute(portable, self.progress.advance, self.needs)
+        return outcomes | (self.scheduler.execute(groups, self.progress.advance, self.needs) if any(groups) else {})
+
     def _stage(self, groups: Sequence[Sequence[Work]]) -> list[list[Any] | RollbookError]:
         """Each group's values, or its first failure."""
         # A stored answer spares the whole graph below it.
@@ -187,7 +208,7 @@ class Session:
         outcomes = {key: done for key, done in zip(tops, answers, strict=True) if done}
         pending = [[work for work in group if work.key not in outcomes] for group in groups]
         if any(pending):
-            outcomes |= self.scheduler.execute(pending, self.progress.advance, self.needs)
+            outcomes |= self._execute(pending)
             self.store.forget_listings()  # Time has passed, and workers may have written.
         for done in outcomes.values():
             self.retried |= done.retried
@@ -201,6 +222,6 @@ class Session:
             )
             for key, work in works.items():
                 if work.kind and (error is None or key in computed):
-                    self.count(work.kind, [key], computed=key in computed)
+                    self.count(work.kind, work.shards or [key], computed=key in computed)
             replies.append(error or [outcomes[work.key].value for work in group])
         return replies

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_EPISODES = 2**32
 _NATIVE_PADDED_ROWS = 1024
 
+Acceptable = Literal["wrapped_rewards", "wrapped_endings", "hidden_endings", "idle_reward", "rejoined", "no_move"]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
@@ -49,9 +50,15 @@ class DatasetSection(Gridded, SubsetKeys):
     callbacks: Reference = Field(None, description="`module:name` of a callbacks class.")
     reset_options: dict[str, Any] | None = Field(None, description="The `options` that each reset is given.")
     on_error: Literal["raise", "record"] = Field(
-        "raise", description="`record` stores an episode whose simulator fails as an error, and goes on."
+        "raise", description="`record` stores an episode whose simulator or policy fails as an error, and goes on."
     )
     check: bool = Field(True, description="Replay a few episodes, to see that they repeat and are not stale.")
+    omit: Annotated[list[str], BeforeValidator(listed)] = Field(
+        [], description="Columns that are not stored: `obs`, `info`, `policy` or parts of them, such as `obs.front`."
+    )
+    accept: Annotated[list[Acceptable], BeforeValidator(listed)] = Field(
+        [], description="Doubts about wrappers or agents that are part of the task, and so withhold no decision."
+    )
     source: SourceField | None = None
     subset: str | None = Field(None, description="Another dataset, of which `where` and `window` choose some episodes.")
 
@@ -86,6 +93,7 @@ class DatasetSection(Gridded, SubsetKeys):
             resolver.uncounted_key(),
             reset_options=self.resolve_options(resolver, f"{where}.reset_options"),
             records_errors=self.on_error == "record",
+            omit=tuple(dict.fromkeys(self.omit)),
         )
 
     def resolve_options(self, resolver: Resolver, where: str) -> "Code | None":
@@ -131,6 +139,10 @@ class DatasetSection(Gridded, SubsetKeys):
             raise ValueError("`seeds` lists a seed twice, and such episodes would not be independent.")
         if self.fresh_env and self.env and self.env.object is not None:
             raise ValueError("`fresh_env` needs a function that makes environments, and `env` is one instance.")
+        if needed := [name for name in self.omit if name.partition(".")[0] not in ("obs", "info", "policy")]:
+            raise ValueError(
+                f"`omit` takes obs, info, policy or parts of them, such as obs.front, and not {needed[0]!r}."
+            )
         wrappers = self.env and self.env.wrappers
         unsupported = {
             "seeds": self.seeds,
@@ -138,6 +150,7 @@ class DatasetSection(Gridded, SubsetKeys):
             "fresh_env": self.fresh_env,
             "callbacks": self.callbacks,
             "env.wrappers": wrappers,
+            "env.python": self.env and self.env.python,
             "reset_options": self.reset_options,
             "on_error: record": self.on_error == "record",
         }

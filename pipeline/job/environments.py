@@ -2,9 +2,13 @@
 
 import copy
 import importlib.util
+import os
 import pkgutil
+import shutil
+import socket
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,6 +16,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from ...storage.errors import InputError, suggest
 from ...storage.extras import require
+from ...storage.keys import content_key
 from .base import Reference, Section
 from .import_scan import find_imports
 from .resolver import REFERENCE, Resolver
@@ -47,6 +52,7 @@ class EnvironmentSection(Section):
     object: SkipJsonSchema[Any] = None
     kwargs: dict[str, Any] = Field({}, description="The environment's arguments.")
     wrappers: list[WrapperField] = Field([], description="Applied in order, innermost first.")
+    python: str | None = Field(None, description="Another Python, 3.8 or later, to run the simulator in.")
     preset: Literal["atari"] | None = Field(
         None, description="`atari`: the standard preprocessing, with whole games and unclipped scores."
     )
@@ -57,6 +63,10 @@ class EnvironmentSection(Section):
             raise ValueError("an environment needs exactly one of `id` and `factory`.")
         if self.imports and ":" not in (self.id or ""):
             raise ValueError("`imports` go with an `id` that is written as module:id.")
+        if self.python is not None and (self.preset or self.imports or not isinstance(self.id or self.factory, str)):
+            raise ValueError(
+                "`python` needs an `id` or a `factory` written as module:name, and no `preset` or `imports`."
+            )
         return self
 
     @model_validator(mode="after")
@@ -102,8 +112,10 @@ class EnvironmentSection(Section):
 
         if self.preset == "atari":
             return self._with_atari_preset(where).resolve(resolver, where, max_steps=max_steps, fresh=fresh)
-        packages = self._packages(resolver, where)
-        if self.id is not None:
+        packages = frozenset[str]() if self.python else self._packages(resolver, where)
+        if self.python:
+            code = self._in_other_python(self.python, resolver, where)
+        elif self.id is not None:
             code = self._registered(self.id, resolver, where)
         elif self.object is not None:
             code = resolver.code(self.object, None, where)
@@ -118,7 +130,38 @@ class EnvironmentSection(Section):
         wrappers = tuple(
             resolver.code(w.factory, w.kwargs, f"{where}.wrappers.{k}") for k, w in enumerate(self.wrappers)
         )
-        return EnvironmentSpec(code, wrappers, max_steps, fresh, self.id is not None, packages)
+        is_registered = self.id is not None and not self.python
+        return EnvironmentSpec(code, wrappers, max_steps, fresh, is_registered, packages, bool(self.python))
+
+    def _in_other_python(self, python: str, resolver: Resolver, where: str) -> "Code":
+        """Its key counts the job's own modules, and all that is installed for that Python, wherever that lies."""
+        from ...tasks.environments.other_python import OtherPythonEnv, packages_in
+
+        reference = str(self.id or self.factory)
+        if self.id is None and not REFERENCE.fullmatch(reference):
+            raise InputError(f"{where}: {reference!r} is not a reference. Write module:name, such as suite:make.")
+        on_path = None if os.sep in python else shutil.which(python)
+        python = on_path or str(resolver.existing(python, f"{where}.python"))
+        try:
+            packages = packages_in(python, resolver.run)
+        except InputError as error:
+            raise InputError(f"{where}.python: {error}") from None
+        code = resolver.code("builtins:dict", self.kwargs, where)
+        if code.is_live:
+            raise InputError(f"{where}.kwargs: another Python can be given only numbers, text, lists and mappings.")
+        modules = resolver.imports_of(reference.partition(":")[0]).modules.values() if ":" in reference else ()
+        sources = {each.name: resolver.file(Path(each.path)) for each in modules if os.path.exists(each.path)}
+        key = content_key(code.key, reference, packages, {name: file.digest for name, file in sources.items()})
+        kwargs = {"python": python, "packages": packages, "run": resolver.run, "machine": socket.gethostname()}
+        return replace(
+            code,
+            key=key,
+            label=f"{where} ({reference})",
+            target=f"{OtherPythonEnv.__module__}:{OtherPythonEnv.__name__}",
+            kwargs=kwargs | {"factory": self.factory, "name": self.id, "kwargs": code.kwargs},
+            files=(*code.files, *sources.values()),
+            token=content_key(code.token, key, python),
+        )
 
     def _packages(self, resolver: Resolver, where: str) -> frozenset[str]:
         """The installed packages that a named environment imports, found without importing them."""

@@ -1,10 +1,10 @@
-"""Simulated datasets: a pilot shard sizes the rest, and only missing shards are made.
+"""Simulated datasets: a few steps or a pilot shard size the shards, and only missing shards are made.
 
 Stored shards are spot-checked before any is added to them, and new ones before they are published.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -23,23 +23,35 @@ from ...storage.manifest import (
     shard_sizes,
 )
 from ...storage.names import members, natural_order
-from ...storage.notes import Notes, merged, noted
+from ...storage.notes import Notes, doubts_in, merged, noted
 from ...storage.shard import Entry
 from ...tasks.environments.innermost import REWARDS
 from ...tasks.policies.policy import PolicySpec
+from ...tasks.rollout.acceptance import as_accepted
 from ...tasks.rollout.costs import Costs
+from ...tasks.rollout.hosts.constants import read_constants
+from ...tasks.rollout.omission import unmatched_omissions
 from ...tasks.rollout.spot_check.discrepancy import ENVIRONMENT, POLICY, Discrepancy
 from ...tasks.rollout.spot_check.sample import Budget, StoredShard
-from ...tasks.rollout.sync_loop import TIME_LIMIT
-from ...tasks.rollout.task import Produced, adopt_shard, check_recipe, episodes_before, produce_shard, spot_check
+from ...tasks.rollout.stepper import TIME_LIMIT
+from ...tasks.rollout.task import (
+    Produced,
+    adopt_shard,
+    check_recipe,
+    episodes_before,
+    produce_shards,
+    repeats_trial,
+    spot_check,
+)
 from ..engine.graph import Plan, Work
 from ..engine.schedulers.threads import Threads
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
 from ..job.describing import describe
+from . import portability, shard_plan
 from .check_history import CheckHistory
-from .portability import Portability
-from .shard_plan import ShardCost, ShardPlan, check_shard_count, even_sizes, largest_shard, pilot_size, tapering_sizes
+from .disk_space import check_space
+from .shard_plan import ShardCost, ShardPlan, check_shard_count, even_sizes
 
 # New episodes are checked for this share of the time that they took. A short job may spend the seconds instead.
 _CHECK_SHARE, _CHECK_SECONDS = 0.01, 0.8
@@ -67,7 +79,7 @@ class Simulation:
         self.notes: Notes = {}
         self._sound_cohort = session.run_id  # The first of the peers keeps it: the one that new episodes join.
         self._costs, self._needs_check = Costs(), False
-        self._portability = Portability(session.store, self.recipe, may_replay=section.check)
+        self._is_tried, self._may_move = False, True
         self._open_generation()
 
     def _open_generation(self) -> None:
@@ -106,12 +118,22 @@ class Simulation:
         self._needs_check = self.section.check and bool(missing or self._needs_check)
         if missing:
             self.claim_processes()
-            key = content_key("check", self.recipe.key, self.section.count, [target.key for target in targets])
-            [self._costs] = yield [Work(key, partial(check_recipe, self.recipe, targets, self.section.count))]
+            yield from self._try(targets)
+            self._check_space(sum(map(len, missing)))
             self.session.progress.expect(sum(map(len, missing)))
 
+    def _try(self, targets: Sequence[PolicySpec] = ()) -> Plan[None]:
+        key = content_key("check", self.recipe.key, self.section.count, [target.key for target in targets])
+        [costs] = yield [Work(key, partial(check_recipe, self.recipe, targets, self.section.count))]
+        self._costs, self._is_tried = replace(costs, datasets=len(self.sweep)), True
+
+    def _check_space(self, episodes: int) -> None:
+        """A study may stop long before its most episodes."""
+        if not self._may_grow and (warning := check_space(self.session.store, self._costs, episodes)):
+            self.session.warn(f"{self.name.partition('/')[0]}: {warning}")
+
     def claim_processes(self) -> None:
-        # Only a worker's crash can be recorded. A live object may be unable to travel there, so it stays.
+        # Checks run the simulator outside a host, where it may crash too. A live object may be unable to travel.
         records_crashes = self.recipe.records_errors and not self.recipe.has_live_objects
         # With one engine, each process runs its own, apart from any of the user's.
         if records_crashes or self.recipe.environment.one_engine:
@@ -119,7 +141,9 @@ class Simulation:
 
     def _check_stored(self) -> Plan[None]:
         """Start afresh if the stored episodes no longer come out."""
-        if (self._state.is_checked and not self.recipe.runs_own_code) or not self._has_stored():
+        # The caller may have changed even a known simulator, and what is added must come from the same one.
+        may_differ = self.recipe.runs_own_code or not self._state.is_checked or self.missing()
+        if not (may_differ and self._has_stored()):
             return
         representative = self.peers[0]._representatives[self._cohort]
         if representative._state.doubts.keys() >= {ENVIRONMENT, POLICY}:
@@ -215,7 +239,8 @@ class Simulation:
         timed = {key: made for key, made in self._made.items() if made.run_seconds}
         if not timed:
             return self._state.budget
-        seconds = sum(made.run_seconds for made in timed.values())
+        # A check runs in one process, however many hosts made the episodes.
+        seconds = sum(max(made.run_seconds, made.stepping_seconds) for made in timed.values())
         episodes = sum(len(each) for each in self.plan.ranges(self.count) if self.shard_key(each) in timed)
         steps = sum(entry.steps for made in timed.values() for entry in made.entries.values())
         share = max(_CHECK_SHARE, _CHECK_SECONDS / len(self.sweep) / seconds)
@@ -234,6 +259,8 @@ class Simulation:
         if is_growing and (missing := self.missing()):
             self._needs_check = self.section.check
             self.claim_processes()
+            if not self._is_tried:
+                yield from self._try()
             self.session.progress.expect(sum(map(len, missing)))
         return self._manifests((yield from self._entries()))
 
@@ -264,7 +291,8 @@ class Simulation:
         manifests = []
         for agent in agents:
             manifest = Manifest.of(self.member(agent), recipe, groups[agent])
-            layout = _as_published(manifest.layout, agent, self._doubts(), self.notes)
+            added = merged(self.notes, unmatched_omissions(manifest.layout, self.recipe.omit))
+            layout = _as_published(manifest.layout, agent, self._doubts(), added, self.section.accept)
             manifests.append(replace(manifest, layout=layout, tags=self.tags))
         return manifests
 
@@ -314,25 +342,56 @@ class Simulation:
         if self.section.episodes_per_shard:
             self.plan.extend(count, self.section.episodes_per_shard)
         if self.plan.end == 0:
-            size = min(pilot_size(self.section.count, self._costs), count)
-            self.plan.extend(size, size)
+            if largest := shard_plan.largest_without_pilot(self.section.count, self._costs):
+                self.plan.extend_by(
+                    count, self._sizes(count, largest), largest=largest if self._costs.is_costly else None
+                )
+            else:
+                size = min(shard_plan.pilot_size(self.section.count, self._costs), count)
+                self.plan.extend(size, size)
         if self.plan.end < count:
             if (largest := self.plan.largest) is None:
                 [first] = self.plan.ranges(1)
                 [pilot] = yield from self._shards([first])
-                largest = largest_shard(pilot, len(first), self._costs, timed=not native)
+                largest = shard_plan.largest_shard(pilot, len(first), self._costs, timed=not native)
             self.plan.extend_by(count, self._sizes(max(count - self.plan.end, 1), largest), largest=largest)
 
     def _sizes(self, episodes: int, largest: int) -> list[int]:
         """Shards for this many more episodes, to suit the processes that will make them."""
         if self.recipe.native:  # Its episodes depend on the shards, so these must not depend on the machine.
-            return even_sizes(episodes, largest, 1)
+            return shard_plan.whole_rounds(episodes, largest, self._costs.unlike_slots or 1)
+        return even_sizes(episodes, largest, self._simulators(episodes))
+
+    def _simulators(self, episodes: int) -> int:
+        """How many tasks will share this many episodes. In a sweep, workers may each take a whole dataset."""
+        if self._moves_to_workers(episodes):
+            return math.ceil(self._cores / len(self.sweep))
+        return self.session.scheduler.simulators
+
+    @property
+    def _cores(self) -> int:
         scheduler = self.session.scheduler
-        if isinstance(scheduler, Threads) and (cost := self._latest_cost()):
-            processes = scheduler.workers.processes_for(episodes * cost.cpu_seconds_each)
-            if processes > 1 and not self._portability.obstacle():
-                return tapering_sizes(episodes, largest, processes, cost)
-        return even_sizes(episodes, largest, scheduler.simulators)
+        return scheduler.machine.cores if isinstance(scheduler, Threads) else 0
+
+    def _moves_to_workers(self, episodes: int) -> bool:
+        if not (self._is_tried and self._may_move and self._cores > 1):
+            return False
+        cost = self._latest_cost()
+        each = cost.cpu_seconds_each if cost else 0.0
+        saved = portability.seconds_saved(self.recipe, episodes, self._costs, each, self._cores)
+        if saved * len(self.sweep) < portability.WORTH_WORKERS_SECONDS:
+            return False
+        if portability.uses_gpu(self.recipe) or not (self._costs.trial or self._has_stored()):
+            return False
+        if obstacle := portability.obstacle(self.recipe, self._costs, self._cores):
+            self._keep_in_driver(obstacle)
+        return self._may_move
+
+    def _keep_in_driver(self, obstacle: str) -> None:
+        self._may_move = False
+        self.session.note(
+            f"the policy runs in one process, since {obstacle}. `--cluster local` would copy it to each core."
+        )
 
     def _latest_cost(self) -> ShardCost | None:
         """From the last of the planned shards that this run has made."""
@@ -344,28 +403,67 @@ class Simulation:
     def _shards(self, ranges: Sequence[range]) -> Plan[list[Produced]]:
         """Describe each shard from what is known already, or by reading it, or by making it."""
         store = self.session.store
-        sizes, keys = shard_sizes(store), [self.shard_key(episodes) for episodes in ranges]
-        self.session.count("rollout", sizes.keys() & keys)
-        works = [
-            Work(content_key("adopt", key), partial(adopt_shard, store, key))
-            if key in sizes
-            else self._rollout(key, episodes)
-            for key, episodes in zip(keys, ranges, strict=True)
-            if key not in self._made
-        ]
-        values = yield works
-        self._made |= zip([key for key in keys if key not in self._made], values, strict=True)
-        return [self._made[key] for key in keys]
+        sizes, keys = shard_sizes(store), {episodes: self.shard_key(episodes) for episodes in ranges}
+        self.session.count("rollout", sizes.keys() & keys.values())
+        unknown = {episodes: key for episodes, key in keys.items() if key not in self._made}
+        stored = [key for key in unknown.values() if key in sizes]
+        missing = [episodes for episodes, key in unknown.items() if key not in sizes]
+        if len(missing) > 1 and self._needs_timing():
+            yield from self._shards(missing[:1])
+            return (yield from self._shards(ranges))
+        adoptions = [Work(content_key("adopt", key), partial(adopt_shard, store, key)) for key in stored]
+        try:
+            values = yield [*adoptions, *self._rollouts(missing)]
+        except portability.NotPortableError as error:
+            self._keep_in_driver(str(error))
+            return (yield from self._shards(ranges))
+        self._made |= zip(stored, values, strict=False)
+        made = {episodes: shard for task in values[len(stored) :] for episodes, shard in task.items()}
+        self._made |= {keys[episodes]: shard for episodes, shard in made.items()}
+        self._costs = shard_plan.as_measured(self._costs, made)
+        return [self._made[key] for key in keys.values()]
 
-    def _rollout(self, key: str, episodes: range) -> Work:
-        recipe = replace(self.recipe, full_batch=self._costs.full_batch) if self._costs.full_batch else self.recipe
-        call = partial(produce_shard, self.session.store, key, recipe, episodes)
-        return Work(key, call, kind="rollout", portable=self._portability.of_shard(key, episodes, call, self._costs))
+    def _needs_timing(self) -> bool:
+        """Whether one shard should run first, to show what processes the others are worth."""
+        if not self._is_tried or any(made.run_seconds for made in self._made.values()):
+            return False
+        if self.recipe.records_errors:
+            return True
+        return bool(self._cores) and not (self._costs.trial and self._costs.is_costly)
+
+    def _repeating(self) -> Callable[[], bool]:
+        """What a worker must pass before it makes any shard."""
+        if self._costs.trial is not None:
+            return partial(repeats_trial, self.recipe, self._costs.trial)
+        return partial(portability.repeats_shard, self.session.store, self.recipe, self._stored()[0])
+
+    def _rollouts(self, shards: Sequence[range]) -> list[Work]:
+        if not shards:
+            return []
+        episodes, works = sum(map(len, shards)), []
+        is_portable = len(shards) * len(self.sweep) > 1 and self._moves_to_workers(episodes)
+        packages = portability.packages_of(self.recipe) if is_portable else []
+        constants = read_constants(packages)
+        if is_portable and (own := [module.name for code in self.recipe.codes for module in code.modules]):
+            self.session.note(
+                f"shards are made in worker processes. Each imports {own[0]} anew, and runs its top level."
+            )
+        for task in shard_plan.tasks_of(shards, self._costs, self._simulators(episodes)):
+            keys = {episodes: self.shard_key(episodes) for episodes in task}
+            call = partial(produce_shards, self.session.store, self.recipe, keys, self._costs, {})
+            if is_portable:
+                call = partial(portability.if_alike, self.recipe, packages, constants, self._repeating(), call)
+            key = content_key("rollout", list(keys.values()))
+            works.append(Work(key, call, kind="rollout", shards=tuple(keys.values()), is_portable=is_portable))
+        return works
 
 
-def _as_published(layout: Layout, agent: str, doubts: Mapping[str, Doubt], added: Notes) -> Layout:
+def _as_published(
+    layout: Layout, agent: str, doubts: Mapping[str, Doubt], added: Notes, accepted: Sequence[str]
+) -> Layout:
     """The shards' layout with the doubts and the added notes, less the columns that are untrue or say nothing."""
-    notes, dropped = merged(layout.notes, added, noted(doubts.values())), set()
+    judged = as_accepted(doubts_in(layout.notes), agent, accepted)
+    notes, dropped = merged(layout.notes, noted(judged) if judged else {}, added, noted(doubts.values())), set()
     if agent in notes.get("acting", {}):
         notes["acting"] = {"summary": notes["acting"][agent]}
     if POLICY in doubts:

@@ -5,13 +5,15 @@ numbered version lists all shard boundaries and only ever appends to the one bef
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from ...storage.errors import InputError
 from ...storage.store import Store
+from ...tasks.rollout.arrangement import MOST_WAITING_HOSTS, full_batch
 from ...tasks.rollout.costs import FULLEST_BATCH, Costs
+from ...tasks.rollout.frames import FRAME_BYTES
 from ...tasks.rollout.task import Produced
 
 MAX_SHARDS = 100_000
@@ -19,10 +21,12 @@ SHARD_BYTES = 64 << 20
 SHARD_SECONDS = 16.0
 
 _SET_UP_SECONDS = 0.1
-_SMALLEST_SHARD_SECONDS = 0.75
+_SMALL_JOB_SECONDS = 2.0
+_BYTES_A_STEP = 64  # About what an action, its probability and a reward take.
 _WORK_OVER_FIXED = 4  # A shard's episodes should take this many times its fixed cost.
 _SLOW_SHARD_FACTOR = 4  # To fill a slow policy's batch, a shard may take this many times `SHARD_BYTES`.
 _LARGEST_PILOT = 128
+_TINY_JOB_EPISODES = 32
 _USUAL_STEPS = 1000
 
 
@@ -71,13 +75,60 @@ def check_shard_count(count: int) -> None:
 
 def pilot_size(episodes: int, costs: Costs) -> int:
     """Few enough not to keep workers waiting, or to fill memory with images. But a slow policy gets a full batch."""
-    step_bytes = max(costs.observation_bytes, 1)
+    if costs.unlike_slots:  # Each slot is to give as many as the others, and to show how it restarts.
+        return 2 * costs.unlike_slots
+    step_bytes = max(costs.step_bytes, 1)
     few = min(math.ceil(episodes / 64), 32, (64 << 10) // step_bytes)
     fitting = _SLOW_SHARD_FACTOR * SHARD_BYTES // (step_bytes * (costs.longest_episode or _USUAL_STEPS))
-    full = min(costs.full_batch, fitting, _LARGEST_PILOT)
+    full = min(_rows_a_shard(costs), fitting, _LARGEST_PILOT)
     if full <= few:
         return max(few, 1)
     return math.ceil(episodes / math.ceil(episodes / full))  # So that the rest makes whole batches too.
+
+
+def _rows_a_shard(costs: Costs) -> int:
+    """What a shard must hold to fill a slow policy's batch. A plain environment's batch may span many shards."""
+    return 0 if costs.is_plain else full_batch(costs, costs.step_seconds)
+
+
+def largest_without_pilot(episodes: int, costs: Costs) -> int | None:
+    """The most episodes for a shard, where a pilot would cost more than it tells: in a tiny job, or a slow one."""
+    if costs.trial is None:
+        return None
+    steps = costs.longest_episode or _USUAL_STEPS
+    episode_bytes = (costs.stored_bytes + _BYTES_A_STEP) * steps
+    seconds = costs.step_seconds + costs.row_seconds
+    if not costs.is_costly:
+        is_quick = (episodes * seconds + costs.call_seconds) * steps * costs.datasets <= _SMALL_JOB_SECONDS
+        is_tiny = costs.longest_episode and episodes <= _TINY_JOB_EPISODES and (is_quick or episodes <= 4)
+        return episodes if is_tiny and episodes * episode_bytes <= SHARD_BYTES else None
+    if costs.stored_bytes >= FRAME_BYTES and 4 * episode_bytes > SHARD_BYTES:
+        return 1  # Its frames are then stored as they were compressed.
+    at_once = MOST_WAITING_HOSTS if costs.waits else 1
+    in_time = SHARD_SECONDS * at_once / max(seconds * costs.likely_steps, 1e-9)
+    return max(int(min(SHARD_BYTES / episode_bytes, 2 ** round(math.log2(in_time)))), 1)
+
+
+def tasks_of(shards: Sequence[range], costs: Costs, simulators: int) -> list[Sequence[range]]:
+    """The shards that each task makes, where `simulators` tasks run at once.
+
+    One loop keeps its batch full from shard to shard. On a cluster, a task takes only what a full batch needs.
+    """
+    if not costs.is_plain:
+        return [[shard] for shard in shards]
+    if simulators == 1:
+        return [shards] if shards else []
+    batch = max(full_batch(costs, costs.step_seconds), MOST_WAITING_HOSTS if costs.waits else 0)
+    wanted = min(2 * batch, sum(map(len, shards)) / simulators)
+    tasks: list[list[range]] = []
+    held = math.inf
+    for shard in shards:
+        if held >= wanted:
+            tasks.append([])
+            held = 0
+        tasks[-1].append(shard)
+        held += len(shard)
+    return list(tasks)
 
 
 @dataclass(frozen=True)
@@ -109,13 +160,26 @@ def largest_shard(pilot: Produced, episodes: int, costs: Costs, *, timed: bool) 
     """The most episodes for a shard, from what a pilot of `episodes` took in memory and time."""
     size = sum(entry.memory_bytes for entry in pilot.entries.values())
     most = SHARD_BYTES * episodes / size
-    most = max(most, min(costs.full_batch, _SLOW_SHARD_FACTOR * most))
+    most = max(most, min(_rows_a_shard(costs), _SLOW_SHARD_FACTOR * most))
     if timed and pilot.run_seconds:
         cost = ShardCost.of(pilot, episodes, costs)
         seconds = max(SHARD_SECONDS, 10 * pilot.start_seconds, _WORK_OVER_FIXED * cost.fixed_seconds)
         # A power of two, so that the noise in a timing seldom changes the plan.
         most = min(most, 2 ** round(math.log2(seconds / cost.seconds_each)))
     return max(int(most), 1)
+
+
+def as_measured(costs: Costs, made: Mapping[range, Produced]) -> Costs:
+    """With what these shards of a plain environment have shown."""
+    timed = [shard for shard in made.values() if shard.stepping_seconds]
+    if not timed:
+        return costs
+    steps, episodes = (sum(getattr(shard.entries[""], count) for shard in timed) for count in ("steps", "episodes"))
+    cpu_seconds = sum(shard.stepping_cpu_seconds for shard in timed) / steps
+    # A whole run's waits include those for a busy machine, which a trial's do not.
+    waiting = costs.step_seconds - costs.step_cpu_seconds
+    seconds = cpu_seconds + waiting if costs.trial else sum(shard.stepping_seconds for shard in timed) / steps
+    return replace(costs, episode_steps=steps / episodes, step_seconds=seconds, step_cpu_seconds=cpu_seconds)
 
 
 def even_sizes(episodes: int, largest: int, simulators: int) -> list[int]:
@@ -129,19 +193,7 @@ def _equal_sizes(episodes: int, size: int) -> list[int]:
     return [size] * count
 
 
-def tapering_sizes(episodes: int, largest: int, processes: int, cost: ShardCost) -> list[int]:
-    """Shards that shrink, so that processes which start at different times finish together.
-
-    Each round shares two thirds of what is left, until a shard would be too small for its fixed cost.
-    """
-    check_shard_count(math.ceil(episodes / largest))
-    least_seconds = max(_SMALLEST_SHARD_SECONDS, _WORK_OVER_FIXED * cost.fixed_seconds)
-    smallest = math.ceil(least_seconds / cost.seconds_each)
-    sizes: list[int] = []
-    while episodes:
-        share = math.ceil(episodes / processes)
-        size = min(2 * share // 3 if share >= 3 * smallest else share, largest)
-        for _ in range(min(processes, math.ceil(episodes / size))):
-            sizes.append(min(size, episodes))
-            episodes -= sizes[-1]
-    return sizes
+def whole_rounds(episodes: int, largest: int, slots: int) -> list[int]:
+    """Equal shards that give each of a native environment's slots equally many episodes."""
+    size = math.ceil(even_sizes(episodes, largest, 1)[0] / slots) * slots
+    return _equal_sizes(episodes, size)

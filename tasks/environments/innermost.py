@@ -11,23 +11,26 @@ from ...storage.doubts import Doubt, Spoils
 from ..support.tensors import to_numpy
 
 REWARDS, ENDINGS, HIDDEN_ENDINGS = "wrapped rewards", "wrapped endings", "hidden endings"
-_CHANGED_REWARDS = Doubt(
+CHANGED_REWARDS = Doubt(
     REWARDS,
     "a wrapper changes the environment's rewards, so `return` is not the environment's own score. That score is "
-    "PERFORMANCE/raw_return. Wrappers that clip, scale or normalize rewards are for training: leave them out.",
-    Spoils.NOTHING,
+    "PERFORMANCE/raw_return. Wrappers that clip, scale or normalize rewards are for training: leave them out. "
+    "If the changed rewards are the task, say `accept: [wrapped_rewards]`.",
+    Spoils.DECISIONS,
 )
-_EARLY_ENDINGS = Doubt(
+EARLY_ENDINGS = Doubt(
     ENDINGS,
     "a wrapper ends episodes that the environment has not ended, as one that stops at a lost life does. Returns then "
-    "cover only part of a game. Leave that wrapper out, or set terminal_on_life_loss to false.",
-    Spoils.NOTHING,
+    "cover only part of a game. Leave that wrapper out, or set terminal_on_life_loss to false. If its endings are "
+    "the task, say `accept: [wrapped_endings]`.",
+    Spoils.DECISIONS,
 )
-_LATE_ENDINGS = Doubt(
+LATE_ENDINGS = Doubt(
     HIDDEN_ENDINGS,
     "a wrapper goes on with episodes that the environment has terminated, as one that resets by itself does. Returns "
-    "then include rewards from after the end. Leave that wrapper out.",
-    Spoils.NOTHING,
+    "then include rewards from after the end. Leave that wrapper out. If going on is the task, say "
+    "`accept: [hidden_endings]`.",
+    Spoils.DECISIONS,
 )
 
 
@@ -107,6 +110,5 @@ def same_rewards(rewards: Array, raw_rewards: Array) -> bool:
 
 
 def wrapper_doubts(*, changed_rewards: bool, ended_early: bool, ended_late: bool) -> list[Doubt]:
-    """They spoil nothing: the numbers are true of the wrapped environment, which is what the job names."""
-    seen = ((_CHANGED_REWARDS, changed_rewards), (_EARLY_ENDINGS, ended_early), (_LATE_ENDINGS, ended_late))
+    seen = ((CHANGED_REWARDS, changed_rewards), (EARLY_ENDINGS, ended_early), (LATE_ENDINGS, ended_late))
     return [doubt for doubt, is_seen in seen if is_seen]

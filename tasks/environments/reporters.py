@@ -70,7 +70,7 @@ class MetricCore:
 
     def report(self, value: Any) -> None:
         """Buffer a copy of a value."""
-        (_running() or self._home)._receive(self, _copied(value))
+        (_running() or self._home).hear(self, _copied(value))
 
     def _buffers(self) -> dict[str, list[Any]]:
         """Those of the registry that its reports have gone to."""
@@ -174,7 +174,8 @@ class MetricRegistry:
         self.reporters[reporter._key] = reporter
         self._used.add(reporter._key)
 
-    def _receive(self, reporter: MetricCore, value: Any) -> None:
+    def hear(self, reporter: MetricCore, value: Any) -> None:
+        """For a rollout, or a reporter: take one report."""
         key = reporter._key
         if self.reporters.get(key) is not reporter:
             self._admit(reporter, is_new=False)

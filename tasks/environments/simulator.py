@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from ...storage.batch import Batch, Bools
 from ...storage.doubts import Doubt, Spoils
+from ...storage.notes import Notes, noted
 from ...storage.spaces import Space
 from ..batches.spaces import describe
 from ..usercode.code import Code
@@ -29,6 +30,7 @@ class Simulator:
         alone: Whether no second instance may exist in the process.
         borrowed: Whether it is the user's own instance, which is theirs to close.
         watcher: Sees the innermost environment's steps, if it has wrappers.
+        runs_elsewhere: Whether its core only stands for an environment in another Python.
     """
 
     env: Any
@@ -39,6 +41,7 @@ class Simulator:
     borrowed: bool = False
     reporters: MetricRegistry = field(default_factory=MetricRegistry)
     watcher: StepWatcher | None = None
+    runs_elsewhere: bool = False
 
     @property
     def core(self) -> Any:
@@ -90,6 +93,12 @@ class Simulator:
             "max_episode_steps."
         )
         return [Doubt("max_steps", text, Spoils.NOTHING)]
+
+    @property
+    def notes(self) -> Notes:
+        """To store with any episodes that it gives."""
+        limits: Notes = {"limits": {"max_steps": self.longest_episode}} if self.longest_episode else {}
+        return noted(self.doubts) | limits
 
     def check(self, *, policy: str | None, seeds: Sequence[int]) -> None:
         """Refuse a job that it cannot honor. `policy` is a label, or None for uniform actions."""

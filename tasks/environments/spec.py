@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
@@ -15,6 +15,7 @@ from .adapters import ADAPTERS, adapters_in_use
 from .autoreset import Autoreset
 from .innermost import layers_of, watch
 from .interfaces import check_single
+from .other_python import OtherPythonEnv
 from .registries import make_by_id
 from .reporters import MetricRegistry
 from .simulator import DEFAULT_MAX_STEPS, Simulator
@@ -36,6 +37,7 @@ class EnvironmentSpec:
         fresh: Whether each episode gets a new instance; None for only if it has several agents.
         registered: Whether `code` is `gymnasium.make`.
         packages: The installed packages that its code is known to import.
+        has_own_python: Whether `code` builds an `OtherPythonEnv`.
         autoresets_seen: Holds what a trial of its vector form found, once there has been one.
     """
 
@@ -45,6 +47,7 @@ class EnvironmentSpec:
     fresh: bool | None = None
     registered: bool = False
     packages: frozenset[str] = frozenset()
+    has_own_python: bool = False
     autoresets_seen: list[Autoreset] = field(default_factory=list, init=False, compare=False, repr=False)
     _built_in: set[int] = field(default_factory=set, compare=False, repr=False)  # The ids of processes.
 
@@ -58,7 +61,9 @@ class EnvironmentSpec:
 
     @property
     def package(self) -> str | None:
-        """The top-level module that its id or factory comes from. None for a live object."""
+        """The top-level module that its id or factory comes from. None for a live object, or another Python's."""
+        if self.has_own_python:
+            return None
         source = (self.code.kwargs or {})["id"] if self.registered else self.code.target
         reference = getattr(source, "entry_point", source)
         return reference.partition(":")[0].partition(".")[0] if isinstance(reference, str) else None
@@ -116,7 +121,8 @@ class EnvironmentSpec:
         layers = layers_of(env)
         own = min([*taken_over, *_time_limits(layers), *_horizons(getattr(env, "unwrapped", env))], default=None)
         limit = min(filter(None, [self.max_steps, *taken_over]), default=None if own else DEFAULT_MAX_STEPS)
-        return Simulator(env, self.max_steps, own, limit, self.borrowed, self.borrowed, reporters, watch(env))
+        simulator = Simulator(env, self.max_steps, own, limit, self.borrowed, self.borrowed, reporters, watch(env))
+        return replace(simulator, runs_elsewhere=True) if self.has_own_python else simulator
 
 
 def _time_limits(layers: Sequence[Any]) -> list[int]:
@@ -125,5 +131,6 @@ def _time_limits(layers: Sequence[Any]) -> list[int]:
 
 def _horizons(core: Any) -> list[int]:
     """The limits that the innermost environment keeps by itself."""
-    limits = (adapter.time_limit(core) for adapter in ADAPTERS)
+    limits = [adapter.time_limit(core) for adapter in ADAPTERS]
+    limits += [core.time_limit] if isinstance(core, OtherPythonEnv) else []
     return [limit for limit in limits if isinstance(limit, int) and limit > 0]

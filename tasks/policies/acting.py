@@ -8,8 +8,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...storage.batch import Array, Bools, Floats, Ints
-from ...storage.errors import InputError
+from ...storage.errors import InputError, RunError
 from ...storage.spaces import bounds, is_continuous, nest, shape_of
+from ..support.heartbeat import heartbeat
 from .chunks import Chunks
 from .distributions import ActionDistribution
 from .history import History
@@ -70,6 +71,7 @@ class Actor:
     Attributes:
         in_waves: Whether the policy keeps state of its own. The loop must then start all of a wave's episodes
             together, and start no other until they have all ended.
+        calls, first_kept_call: How often it has asked the policy, and the first time whose answer was not thrown away.
     """
 
     def __init__(self, policy: Policy, width: int, transform: ActionTransform | None, *, can_wait: bool = True) -> None:
@@ -90,6 +92,9 @@ class Actor:
             raise InputError(
                 f"{policy.spec.label} follows one episode of one agent at a time. With one agent, say `num_envs: 1`."
             )
+        self.calls = self.first_kept_call = 0
+        self._extras: dict[str, Array] = {}  # With no rows: what the latest chunk came with.
+        self._asked, self._finds_fault = np.zeros(0, np.int64), True
         self._chunks = Chunks(policy.chunk, width) if policy.chunk else None
         try:
             self._history = None if policy.views is None else History(policy.views, policy.spaces, width)
@@ -105,7 +110,40 @@ class Actor:
 
     def act(self, now: TimeStep) -> tuple[Any, dict[str, Array]]:
         """The batch of actions to give the environment, nested like its space, and the columns to store."""
-        columns = self._choose(now)
+        return self._applied(self._choose(now))
+
+    def act_where_possible(
+        self, now: TimeStep
+    ) -> tuple[tuple[TimeStep, Any, dict[str, Array]] | None, dict[int, RunError]]:
+        """As `act`, for the rows on which the policy does not fail: those, their answer, and the others' errors.
+
+        If the batch fails, each row is asked alone. That is not for a policy that keeps state of its own.
+        """
+        state, self._finds_fault = self._states and self._states.take(now.slots), False
+        try:
+            return (now, *self.act(now)), {}
+        except RunError:
+            self.first_kept_call = self.calls + 1
+            if self._states is not None:  # Some blocks of a padded batch may have been answered.
+                self._states.put(now.slots, state)
+        answers, errors = {}, {}
+        for row in range(len(now.slots)):
+            try:
+                answers[row] = self._choose(now.take(np.array([row])))
+            except RunError as error:
+                errors[row] = error
+            heartbeat()
+        if not answers:
+            return None, errors
+        return (now.take(np.array(list(answers))), *self._applied(_joined(list(answers.values())))), errors
+
+    def asked_slots(self) -> Ints:
+        """[row] of the latest call, each one's slot. It is -1 for a row that only fills the batch."""
+        rows = np.arange(len(self._asked))
+        own = rows[self._asked == rows] if self.in_waves else np.unique(self._asked, return_index=True)[1]
+        return np.where(np.isin(rows, own), self._asked, -1)
+
+    def _applied(self, columns: dict[str, Array]) -> tuple[Any, dict[str, Array]]:
         applied = {}
         for name in self._policy.action_leaves:
             action = columns[name]
@@ -136,9 +174,14 @@ class Actor:
             self._blaming(self._remember, now)
         if self._chunks is None:
             return self._in_batches(self._answer, now)
+        extras = {}
         if len(due := self._chunks.due(now.time)):
-            self._chunks.put(now.slots[due], self._in_batches(self._plan, now.take(due)))
-        return self._blaming(self._follow, now)
+            planned = self._in_batches(self._plan, now.take(due))
+            self._chunks.put(now.slots[due], {name: planned.pop(name) for name in self._policy.action_leaves})
+            extras = {name: _spread(values, due, len(now.slots)) for name, values in planned.items()}
+            self._extras = {name: values[:0] for name, values in extras.items()}
+        blank = {name: _spread(values, due[:0], len(now.slots)) for name, values in self._extras.items()}
+        return self._blaming(self._follow, now) | blank | extras
 
     def _in_batches(self, ask: Ask, now: TimeStep) -> dict[str, Array]:
         """Ask in the batches that the policy needs. A row that only fills a batch repeats a running episode."""
@@ -150,7 +193,7 @@ class Actor:
         if size is None:
             return self._blaming(ask, now)
         blocks = [self._blaming(ask, now.take(np.resize(rows[start:], size))) for start in rows[::size]]
-        return {name: np.concatenate([block[name] for block in blocks])[: len(rows)] for name in blocks[0]}
+        return {name: values[: len(rows)] for name, values in _joined(blocks).items()}
 
     def _remember(self, now: TimeStep) -> dict[str, Array]:
         if self._states is not None:
@@ -165,14 +208,14 @@ class Actor:
         distribution, state = self._policy.step(inputs, len(now.slots), self._allowed(now), state, seeds)
         if self._states is not None:
             self._states.put(now.slots, state)
-        return self._sample(distribution, now)
+        return self._sample(distribution, now) | self._policy.extra_columns(len(now.slots))
 
     def _plan(self, now: TimeStep) -> dict[str, Array]:
         inputs, state, seeds = self._arguments(now)
         actions, state = self._policy.plan(inputs, len(now.slots), state, seeds)
         if self._states is not None:
             self._states.put(now.slots, state)
-        return actions
+        return actions | self._policy.extra_columns(len(now.slots))
 
     def _follow(self, now: TimeStep) -> dict[str, Array]:
         assert self._chunks is not None
@@ -181,6 +224,7 @@ class Actor:
 
     def _arguments(self, now: TimeStep) -> tuple[Any, Any, Ints | None]:
         """The observations or views, a recurrent policy's state, and the seeds of one that samples by itself."""
+        self.calls, self._asked = self.calls + 1, now.slots
         if self._history is None:
             inputs = nest(self._policy.spaces["obs"], "obs", now.obs)
         else:
@@ -216,6 +260,8 @@ class Actor:
 
     def _at_fault(self, ask: Ask, now: TimeStep, error: Exception) -> str:
         """Find the episode by asking about each one alone. A policy that keeps state cannot be asked again."""
+        if not self._finds_fault:
+            return now.locate(0)
         for row in range(0 if self.in_waves else len(now.slots)):
             try:
                 ask(now.take(np.full(self._policy.spec.batch_size or 1, row)))
@@ -223,6 +269,18 @@ class Actor:
                 if type(alone) is type(error):
                     return now.locate(row)
         return f"a batch of {len(now.slots)} that begins with {now.locate(0)}"
+
+
+def _joined(blocks: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    names = (name for name in blocks[0] if all(name in block for block in blocks))
+    return {name: np.concatenate([block[name] for block in blocks]) for name in names}
+
+
+def _spread(values: Array, rows: Ints, size: int) -> Array:
+    """`values` in these rows of `size`, and zeros in the others."""
+    column = np.zeros((size, *values.shape[1:]), values.dtype)
+    column[rows] = values
+    return column
 
 
 def rescale(action: Array, low: Floats, high: Floats) -> Floats:

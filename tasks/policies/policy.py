@@ -1,6 +1,7 @@
 """A policy as a job declares it, and the same policy bound to a task's spaces."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.keys import content_key
 from ...storage.spaces import Space, bounds, flatten, is_text, leaves, show
 from ..batches.views import Views, views_of
+from ..support.tensors import to_numpy
 from ..usercode.code import Code, user_traceback
 from .chunks import read_chunk
 from .distributions import ActionDistribution, Choice, Leaf
@@ -75,6 +77,25 @@ def _prepare(policy: Any) -> Model:
     return Model(policy)
 
 
+def _unused(outputs: OutputNames, output: Any) -> dict[Any, Any]:
+    """The named outputs that do not decide the action."""
+    if isinstance(output, Mapping):
+        is_named = OutputNames(list(output)).meaning is not None
+        named = dict(zip(OutputNames(list(output)).names if is_named else outputs.names, output.values(), strict=False))
+    else:
+        named = dict(zip(outputs.names, output, strict=False)) if len(outputs.names) > 1 else {}
+    used = ("mean", "std", "log_std") if outputs.meaning == "gaussian" else (outputs.meaning or outputs.names[0],)
+    return {name: values for name, values in named.items() if name not in used}
+
+
+def _column(values: Any, rows: int) -> Array:
+    with suppress(ValueError, TypeError):
+        column = np.array(to_numpy(values))
+        if column.shape[:1] == (rows,) and column.dtype.kind in "biufUT":
+            return column.astype(np.dtypes.StringDType()) if column.dtype.kind == "U" else column
+    return np.full(rows, None)
+
+
 class Policy:
     """Answers observations with distributions. The same object acts in rollouts and is scored.
 
@@ -108,6 +129,7 @@ class Policy:
         self.takes_seeds = self.model is not None and self.model.takes_seeds
         self._wants_frame = wants_frame(function) and self.views is None
         self._outputs = OutputNames(spec.outputs) if spec.outputs else None
+        self._extras: Mapping[Any, Any] = {}
         bare_logits = self.model is not None and self.model.bare_logits and not spec.outputs
         self.has_q_values = "q_values" in spec.outputs or getattr(function, "greedy", False) is True
         greedy = spec.deterministic or self.has_q_values
@@ -202,14 +224,29 @@ class Policy:
             return InputError(f"{self.spec.label}, at {where}: {error}")
         return RunError(f"{self.spec.label} failed at {where}.\n{user_traceback(error)}")
 
+    def extra_columns(self, rows: int) -> dict[str, Array]:
+        """What its latest output held beside the action, such as counts of tokens. None marks the unstorable."""
+        return {f"policy.{name}": _column(values, rows) for name, values in self._extras.items()}
+
+    def _without_extras(self, output: Any) -> tuple[Any, Mapping[Any, Any]]:
+        if self._outputs is not None:
+            return self._outputs.read(output), _unused(self._outputs, output)
+        if not isinstance(output, Mapping):
+            return output, {}
+        space = self.spaces["action"]
+        if space["type"] == "Dict" and output.keys() >= space["spaces"].keys():
+            return output, {name: values for name, values in output.items() if name not in space["spaces"]}
+        if "action" in output:
+            return output["action"], {name: values for name, values in output.items() if name != "action"}
+        return output, {}
+
     def _call(self, model: Model, inputs: Any, state: Any, seeds: Ints | None) -> tuple[dict[str, Any], Any]:
         """The model's output for each leaf of the action space, and its next state."""
         space = self.spaces["action"]
         if self._wants_frame:
             inputs = as_frame(inputs, self.spaces["obs"], self.labels)
         output, state = model.step(inputs, state, seeds) if model.is_recurrent else (model(inputs, seeds), None)
-        if self._outputs is not None:
-            output = self._outputs.read(output)
+        output, self._extras = self._without_extras(output)
         try:
             if "action" not in self._readers and not isinstance(output, Mapping | tuple | list):
                 raise TypeError  # An array's rows are not its parts.

@@ -13,6 +13,7 @@ from ...storage.spaces import Space
 _MOST_PIECES = 2048  # A small array costs over 100 bytes, so long episodes join theirs now and then.
 _SMALL_BYTES = 1024
 _LOG_PROB_BITS = 30
+_FORGOTTEN = -1
 # Their text is not coded: an observation and the next may lie in different columns, whose codes would differ.
 _PARTS_OF_SPACES = ("obs", "final_obs", "action")
 
@@ -28,6 +29,9 @@ class Columns:
     def add(self, name: str, rows: Ints, values: Array) -> None:
         """Record one value for each of `rows`."""
         if name in self.skipped:
+            return
+        if values.dtype.kind == "O":
+            self.skip(name, "it is not a number, a text or a regular array for each row")
             return
         pieces = self._pieces.setdefault(name, [])
         if earlier := pieces or self._joined.get(name):
@@ -84,16 +88,29 @@ class Columns:
         self._pieces.pop(name, None)
         self._joined.pop(name, None)
 
-    def finish(self, places: Ints) -> tuple[dict[str, Array], dict[str, tuple[str, ...]]]:
-        """The columns, with row r at `places[r]` and masks for absent rows, and their labels."""
+    def forget(self, rows: Ints) -> None:
+        """Drop all that was recorded for these rows."""
+        for name in list(self._pieces):
+            pieces = self._joined.pop(name, []) + self._pieces.pop(name)
+            others = ((own, values, ~np.isin(own, rows)) for own, values in pieces)
+            if kept := [(own[keep], values[keep]) for own, values, keep in others if keep.any()]:
+                self._pieces[name] = kept
+
+    def finish(self, places: Ints, size: int | None = None) -> tuple[dict[str, Array], dict[str, tuple[str, ...]]]:
+        """The columns, with row r at `places[r]` and masks for absent rows, and their labels.
+
+        Args:
+            size: How many rows there are, if some have been forgotten.
+        """
+        size = len(places) if size is None else size
         columns: dict[str, Array] = {}
         labels: dict[str, tuple[str, ...]] = {}
         for name in sorted(self._pieces):
             pieces = self._joined.pop(name, []) + self._pieces.pop(name)
             dtype = np.result_type(*{values.dtype for _, values in pieces})
-            column = np.zeros((len(places), *pieces[0][1].shape[1:]), dtype)
-            partial = sum(len(rows) for rows, _ in pieces) < len(places)
-            present = np.full(len(places), not partial)
+            column = np.zeros((size, *pieces[0][1].shape[1:]), dtype)
+            partial = sum(len(rows) for rows, _ in pieces) < size
+            present = np.full(size, not partial)
             if column.nbytes < _SMALL_BYTES * len(pieces):  # Placing so small a piece costs more than joining it.
                 pieces = [_join(pieces)]
             target = _as_items(column)
@@ -145,6 +162,14 @@ class RolloutBuffer:
             self.steps.add(name, rows, values)
         return rows
 
+    def forget(self, episode: int) -> None:
+        """Drop all that was recorded of an episode, so that it can run again."""
+        episode_of_row = np.frombuffer(self._episode_of_row, np.int32)
+        rows = np.flatnonzero(episode_of_row == episode)
+        episode_of_row[rows] = _FORGOTTEN
+        self.steps.forget(rows)
+        self.episodes.forget(np.array([episode]))
+
     @property
     def skipped(self) -> dict[str, str]:
         return self.steps.skipped | self.episodes.skipped
@@ -152,10 +177,10 @@ class RolloutBuffer:
     def finish(self, spaces: Mapping[str, Space]) -> Batch:
         """All that was recorded. Every episode from 0 to the last must have a step."""
         episode = np.frombuffer(self._episode_of_row, np.int32)
-        length = np.bincount(episode)
+        length = np.bincount(episode[episode != _FORGOTTEN])
         places = (np.cumsum(length) - length).take(episode)
         places += np.frombuffer(self._time_of_row, np.int32)
-        steps, step_labels = self.steps.finish(places)
+        steps, step_labels = self.steps.finish(places, int(length.sum()))
         episodes, episode_labels = self.episodes.finish(np.arange(len(length)))
         applied = [name for name in steps if name.startswith("applied_")]
         if all(np.array_equal(steps[name], steps[name.removeprefix("applied_")]) for name in applied):

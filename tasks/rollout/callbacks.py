@@ -1,6 +1,7 @@
 """Episode callbacks, called as RLlib calls its own."""
 
 import copy
+import dis
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ import numpy as np
 from ...storage.batch import Batch
 from ...storage.errors import InputError, RunError
 from ...storage.notes import Notes
+from ..environments.reporters import MetricRegistry
 from ..environments.simulator import Simulator
 from ..policies.policy import Policy
 from ..reducers.summary import plain
@@ -73,13 +75,17 @@ class DefaultCallbacks:
 
 def load_hooks(code: Code) -> dict[str, Callable[..., None]]:
     """The methods that the user's class or object defines. Each takes any keywords."""
+    return {name: _tolerant(method) for name, method in _methods(code).items()}
+
+
+def _methods(code: Code) -> dict[str, Callable[..., None]]:
     callbacks = code.build()
     if callable(callbacks) and (isinstance(callbacks, type) or not any(hasattr(callbacks, name) for name in HOOKS)):
         callbacks = replace(code, kwargs={}).build()
     if not (methods := {name: getattr(callbacks, name) for name in HOOKS if hasattr(callbacks, name)}):
         raise InputError(f"{code.label} has none of the methods {', '.join(HOOKS)}.")
     return {
-        name: _tolerant(method)
+        name: method
         for name, method in methods.items()
         if getattr(method, "__func__", None) is not getattr(DefaultCallbacks, name)
     }
@@ -112,6 +118,10 @@ class BaseEnv:
 
     @property
     def envs(self) -> list[Any]:
+        if not self._simulators:
+            raise RunError(
+                "the environments are in other processes. Name `base_env` in the callback to keep them in this one."
+            )
         return [simulator.env for simulator in self._simulators]
 
     @property
@@ -124,43 +134,61 @@ class BaseEnv:
     get_unwrapped = get_sub_environments
 
 
+def reaches_environments(code: Code) -> bool:
+    """Whether an episode's callbacks may touch an environment, which must then be in their process."""
+    callbacks = _methods(code)
+    return any(_reads_environments(method) for name, method in callbacks.items() if name != "on_train_result")
+
+
+def _reads_environments(method: Callable[..., None]) -> bool:
+    if (compiled := getattr(method, "__code__", None)) is None:
+        return True
+    parameters = inspect.signature(method, follow_wrapped=False).parameters.values()
+    ways = {"base_env", "worker", *(each.name for each in parameters if each.kind is each.VAR_KEYWORD)}
+    used = {*compiled.co_cellvars}
+    for instruction in dis.get_instructions(compiled):
+        if "LOAD_FAST" in instruction.opname:
+            used.update(instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval])
+    return bool(ways & used) or "metric_registry" in compiled.co_names
+
+
 class EpisodeCallbacks:
-    """Calls the user's methods for one shard, and keeps the custom metrics.
+    """Calls the user's methods. `simulators` has each slot's instance, unless those are in other processes.
 
     Its notes have the topic "callbacks", where "on_train_result" says whether the class defines that.
     """
 
-    def __init__(self, code: Code, simulators: Sequence[Simulator], policy: Policy, episodes: range) -> None:
-        self._label, self._hooks, self._numbers = code.label, load_hooks(code), episodes
-        self._simulators = simulators
+    def __init__(self, code: Code, simulators: Sequence[Simulator], policy: Policy) -> None:
+        self._label, self._hooks = code.label, load_hooks(code)
         base_env, policies = BaseEnv(simulators), {POLICY_ID: policy.model and policy.model.function}
         worker = SimpleNamespace(worker_index=0, policy_map=policies, async_env=base_env)
         self._keywords = {"base_env": base_env, "policies": policies, "worker": worker}
-        self._running: dict[int, Episode] = {}
-        self._metrics = Columns()
+        self._running: dict[int, tuple[Episode, MetricRegistry]] = {}
 
-    def start(self, slot: int, episode: int, obs: Any, info: Any) -> None:
-        self._running[slot] = Episode(self._numbers[episode], _obs=obs, _info=info)
+    def start(self, slot: int, number: int, registry: MetricRegistry, obs: Any, info: Any) -> None:
+        self._running[slot] = Episode(number, _obs=obs, _info=info), registry
         self._call("on_episode_start", slot)
 
     def step(self, slot: int, action: Any, obs: Any, reward: float, info: Any) -> None:
-        episode = self._running[slot]
+        episode, registry = self._running[slot]
         episode._action, episode._obs, episode._reward, episode._info = action, obs, reward, info
+        registry.time = episode.length
         episode.length += 1
         episode.total_reward += reward
         self._call("on_episode_step", slot)
 
-    def end(self, slot: int, episode: int) -> None:
+    def end(self, slot: int) -> dict[str, Any]:
+        """The episode's custom metrics."""
         self._call("on_episode_end", slot)
-        self._metrics.add_values("episode", np.array([episode]), [dict(self._running.pop(slot).custom_metrics)])
+        return dict(self._running.pop(slot)[0].custom_metrics)
 
-    def finish(self, batch: Batch, notes: Notes) -> tuple[Batch, Notes]:
-        """`batch` and `notes` with the custom metrics added. The topic "custom metrics" lists their columns."""
-        columns, labels = self._metrics.finish(np.arange(len(batch)))
+    def finish(self, metrics: Columns, batch: Batch, notes: Notes) -> tuple[Batch, Notes]:
+        """`batch` and `notes` with the custom `metrics` added. The topic "custom metrics" lists their columns."""
+        columns, labels = metrics.finish(np.arange(len(batch)))
         if taken := sorted(columns.keys() & batch.columns.keys()):
             raise InputError(f"{self._label}: a custom metric and a reporter would both be stored as {taken[0]}.")
         ours: Notes = {
-            "skipped": {**notes.get("skipped", {}), **self._metrics.skipped},
+            "skipped": {**notes.get("skipped", {}), **metrics.skipped},
             "callbacks": {"on_train_result": "on_train_result" in self._hooks},
             "custom metrics": {name: True for name in columns if not name.startswith("has.")},
         }
@@ -169,9 +197,9 @@ class EpisodeCallbacks:
     def _call(self, name: str, slot: int) -> None:
         if (hook := self._hooks.get(name)) is None:
             return
-        episode = self._running[slot]
+        episode, registry = self._running[slot]
         try:
-            with self._simulators[slot].reporters.running():
+            with registry.running():
                 hook(episode=episode, env_index=slot, **self._keywords)
         except (Exception, SystemExit) as error:
             where = f"episode {episode.episode_id}, after {episode.length:,} steps"

@@ -1,9 +1,12 @@
 """Tries a recipe on its first observation, so that a wrong job fails before any work."""
 
+import copy
+import math
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +17,7 @@ from ...storage.errors import InputError, RunError, suggest
 from ...storage.spaces import Space, leaves, shape_of
 from ..batches.spaces import stack, unstack
 from ..environments.native import NativeSimulator
+from ..environments.reporters import MetricRegistry, direct_reports
 from ..environments.simulator import Simulator
 from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy, PolicySpec
@@ -21,11 +25,16 @@ from ..policies.scoring import check_target
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
 from .costs import FULLEST_BATCH, Costs, time_policy
+from .frames import FRAME_BYTES
+from .omission import check_omit, stored_spaces
 from .recipe import Recipe, is_named
 from .seeding import noise, noise_streams
+from .stepper import LocalStepper
+from .trial import Trial
 
 _RESETS_TO_TRY = 10
 _LONGEST_USUAL_STEP_SECONDS = 0.003
+_NATIVE_SLOTS = 32
 
 
 @dataclass(frozen=True)
@@ -37,34 +46,75 @@ class _Opening:
     obs: Mapping[str, Array]
     infos: list[Any]
     where: str
-    longest_episode: int | None = None
-    is_alone: bool = False
-    reset_seconds: float = 0.0
+    costs: Costs = field(default_factory=Costs)
 
 
 def try_recipe(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int) -> Costs:
-    """Have each policy and target act, and time the first policy."""
+    """Have each policy and target act, and time the simulator and the first policy."""
     for spec in (*recipe.all_policies, *targets):
         spec.load()
         heartbeat()
-    openings = _first_openings(recipe)
+    try:
+        return _try_episode(recipe, targets, episodes, 0)
+    except RunError:
+        # Where errors are recorded, one episode may fail. If the first several all do, the job is taken to be wrong.
+        tries = min(len(recipe.seeds or ()) or _RESETS_TO_TRY, _RESETS_TO_TRY) if recipe.records_errors else 1
+        for episode in range(1, tries):
+            with suppress(RunError):
+                return _try_episode(recipe, targets, episodes, episode)
+        raise
+
+
+def _try_episode(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int, episode: int) -> Costs:
+    # With a single instance there is nothing to choose.
+    may_have_several = episodes > 1 and recipe.num_envs != 1 and not recipe.environment.borrowed
+    openings = _openings(recipe, episode, may_have_several=may_have_several)
+    check_omit(recipe.omit, (opening.spaces["obs"] for opening in openings))
     for opening in openings:
         for spec in targets:
             check_target(Policy(spec, opening.spaces))
         for spec in (opening.policy, *targets):
             policy = Policy(spec, opening.spaces)
             _act(recipe, policy, opening, _few_rows(policy))
-    seen = (leaf for opening in openings for leaf in leaves(opening.spaces["obs"], "obs").values())
-    observation_bytes = sum(np.zeros(shape_of(leaf), leaf["dtype"]).nbytes for leaf in seen)
-    if recipe.native or not openings:  # Native episodes depend on the width, so no timing may decide that.
-        return Costs(observation_bytes)
-    opening, policy = openings[0], Policy(openings[0].policy, openings[0].spaces)
-    widest = 1 if opening.is_alone else _most_rows(policy, min(recipe.num_envs or FULLEST_BATCH, episodes))
-    # A reset stands in for the environment's step. But a long one loads a game or a map, which a step does not.
-    step_seconds = min(opening.reset_seconds, _LONGEST_USUAL_STEP_SECONDS)
-    act = partial(_act, recipe, policy, opening)
-    costs = time_policy(act, _few_rows(policy), widest, step_seconds, policy.chunk or 1)
-    return replace(costs, observation_bytes=observation_bytes, longest_episode=opening.longest_episode)
+    if not openings:
+        return Costs()
+    opening, costs = openings[0], openings[0].costs
+    costs = replace(
+        costs,
+        step_bytes=costs.step_bytes + sum(_observed_bytes(each.spaces) for each in openings),
+        stored_bytes=costs.step_bytes
+        + sum(_observed_bytes(stored_spaces(each.spaces, recipe.omit)) for each in openings),
+    )
+    if costs.stored_bytes >= FRAME_BYTES:
+        seen = b"".join(
+            values.tobytes()
+            for name, values in opening.obs.items()
+            if values.dtype.kind != "T" and not recipe.omits(name)
+        )
+        costs = replace(costs, compressed_share=len(zlib.compress(seen, 1)) / len(seen) if seen else 1.0)
+    if recipe.native:  # Native episodes depend on the width, so no timing may decide that.
+        return costs
+    policy = Policy(opening.policy, opening.spaces)
+    widest = _most_rows(policy, min(recipe.num_envs or FULLEST_BATCH, 1 if recipe.environment.borrowed else episodes))
+    timed = time_policy(partial(_act, recipe, policy, opening), _few_rows(policy), widest, policy.chunk or 1)
+    return replace(
+        costs,
+        call_seconds=timed.call_seconds,
+        row_seconds=timed.row_seconds,
+        policy_cpu_share=timed.policy_cpu_share,
+        chunk=timed.chunk,
+    )
+
+
+def _observed_bytes(spaces: Mapping[str, Space]) -> int:
+    seen = leaves(spaces["obs"], "obs").values() if "obs" in spaces else ()
+    return sum(math.prod(shape_of(leaf)) * np.dtype(leaf["dtype"]).itemsize for leaf in seen)
+
+
+def _info_bytes(info: Any) -> int:
+    if isinstance(info, Mapping):
+        return sum(map(_info_bytes, info.values()))
+    return int(info.nbytes) if isinstance(info, np.ndarray) else 8 * len(info) if isinstance(info, list | tuple) else 8
 
 
 def _few_rows(policy: Policy) -> int:
@@ -88,19 +138,7 @@ def _act(recipe: Recipe, policy: Policy, opening: _Opening, rows: int) -> None:
     actor.forget()
 
 
-def _first_openings(recipe: Recipe) -> list[_Opening]:
-    """Where errors are recorded, one reset may fail. If the first several all do, the job is taken to be wrong."""
-    try:
-        return _openings(recipe, 0)
-    except RunError:
-        tries = min(len(recipe.seeds or ()) or _RESETS_TO_TRY, _RESETS_TO_TRY) if recipe.records_errors else 1
-        for episode in range(1, tries):
-            with suppress(RunError):
-                return _openings(recipe, episode)
-        raise
-
-
-def _openings(recipe: Recipe, episode: int) -> list[_Opening]:
+def _openings(recipe: Recipe, episode: int, *, may_have_several: bool) -> list[_Opening]:
     seed = int(recipe.reset_seeds(range(episode, episode + 1))[0])
     if recipe.native:
         with closing(NativeSimulator(recipe.environment, 1)) as native:
@@ -108,12 +146,16 @@ def _openings(recipe: Recipe, episode: int) -> list[_Opening]:
             spaces = native.spaces
             with _first_reset(seed) as where:
                 obs = stack(spaces["obs"], "obs", unstack(native.reset(seed)[0]))
-        return [_Opening(recipe.policy, spaces, obs, [], where)]
-    with recipe.environment.opened() as [simulator], simulator.reporters.running():
+            unlike_slots = 0 if native.has_alike_slots else recipe.num_envs or _NATIVE_SLOTS
+        return [_Opening(recipe.policy, spaces, obs, [], where, Costs(unlike_slots=unlike_slots))]
+    with recipe.environment.opened() as simulators, simulators[0].reporters.running():
+        [simulator] = simulators
         heartbeat()
         simulator.check(policy=recipe.policy.label if recipe.policy.code else None, seeds=recipe.seeds or ())
+        is_only_one = may_have_several and _is_only_one(recipe, simulator)
         if simulator.has_agents:
-            return _agents_openings(recipe, simulator, seed)
+            costs = Costs(is_only_one=is_only_one)
+            return [replace(opening, costs=costs) for opening in _agents_openings(recipe, simulator, seed)]
         if recipe.policies:
             raise InputError(
                 f"a policy is given for agent {recipe.policies[0][0]!r}, but {recipe.environment.code.label} is no "
@@ -123,19 +165,53 @@ def _openings(recipe: Recipe, episode: int) -> list[_Opening]:
         with _first_reset(seed, episode) as where:
             began = time.thread_time()
             answer = recipe.reset(simulator.env, seed)
-            timing = simulator.longest_episode, simulator.alone, time.thread_time() - began
+            reset_seconds = time.thread_time() - began
             if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping | None)):
                 raise InputError(
                     f"{recipe.environment.code.label}: Gymnasium's reset returns (obs, info), and this one does not. "
                     "The shimmy package adapts older Gym environments."
                 )
             first, info = answer
-            return [_Opening(recipe.policy, spaces, stack(spaces["obs"], "obs", [first]), [info], where, *timing)]
+            obs, infos = stack(spaces["obs"], "obs", [first]), [copy.copy(info)]
+        # Untimed, a reset stands in for a step. But a long one loads a game or a map, which a step does not.
+        seconds = min(reset_seconds, _LONGEST_USUAL_STEP_SECONDS)
+        costs = Costs(longest_episode=simulator.longest_episode, is_plain=True, is_alone=simulator.alone)
+        costs = replace(costs, step_seconds=seconds, step_cpu_seconds=seconds, is_only_one=is_only_one)
+        if may_have_several and not (is_only_one or recipe.records_errors):  # Those may crash in any step.
+            costs = _with_trial(recipe, simulators, seed, costs)
+        return [_Opening(recipe.policy, spaces, obs, infos, where, costs)]
+
+
+def _is_only_one(recipe: Recipe, simulator: Simulator) -> bool:
+    if simulator.alone or not recipe.has_own_environment or recipe.environment.has_own_python:
+        return False
+    if (another := recipe.environment.make()).core is simulator.core:
+        return True
+    another.close()
+    return False
+
+
+def _with_trial(recipe: Recipe, simulators: list[Simulator], seed: int, costs: Costs) -> Costs:
+    actor = Actor(Policy(recipe.policy, simulators[0].spaces), 1, recipe.action_transform)
+    with direct_reports(MetricRegistry):  # Whatever the policy reports is dropped.
+        trial = Trial.run(LocalStepper(recipe.environment, recipe.options, simulators), actor, seed, recipe.seed)
+    actor.forget()
+    if trial is None:
+        return costs
+    return replace(
+        costs,
+        step_bytes=sum(map(_info_bytes, trial.infos)),
+        step_seconds=trial.seconds,
+        step_cpu_seconds=trial.cpu_seconds,
+        trial=trial.portable(),
+    )
 
 
 def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_Opening]:
     if recipe.callbacks is not None:
         raise InputError("`callbacks` follow one agent's episode, and this environment has several. Use its infos.")
+    if recipe.omit:
+        raise InputError("`omit` needs an environment with one agent, and this one has several.")
     if recipe.records_errors:
         raise InputError("`on_error: record` needs an environment with one agent, and this one has several.")
     if possible := [str(agent) for agent in getattr(simulator.env, "possible_agents", ())]:

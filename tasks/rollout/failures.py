@@ -1,17 +1,17 @@
-"""`on_error: record`: the episodes of a shard whose simulator failed.
+"""`on_error: record`: the episodes of a shard whose simulator or policy failed.
 
 Such an episode keeps its number and seed. It is stored as unfinished, which leaves it out of every mean.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ...storage.batch import Array, Batch
 from ...storage.doubts import Doubt, Spoils
-from ...storage.spaces import Space, leaves, nest, shape_of
+from ...storage.layout import encode_text
+from ...storage.spaces import Space, leaves, shape_of
 from ..reducers.metric import FAILED
 
 ERROR = "episode.simulator_error"
@@ -27,19 +27,16 @@ class Failures:
         self._errors: dict[int, str] = {}
         self._causes: dict[int, str] = {}
 
-    def __contains__(self, episode: int) -> bool:
-        return episode in self._errors
-
-    def add(self, episode: int, error: str, cause: str) -> None:
-        """`cause` is the line of `error` that says the most."""
+    def add(self, episode: int, error: str) -> None:
+        """The last line of `error` says the most."""
         self._errors[episode] = _storable(error[-_LONGEST_ERROR:])
-        cause = cause.removeprefix(f"in episode {self._episodes[episode]} (seed {self._seeds[episode]}), ")
-        self._causes[episode] = _storable(cause[:_LONGEST_CAUSE])
+        self._causes[episode] = _storable(error.splitlines()[-1][:_LONGEST_CAUSE])
 
-    @property
-    def columns(self) -> dict[str, Array]:
-        errors = [self._errors.get(episode, "") for episode in range(len(self._episodes))]
-        return {FAILED: np.array([bool(error) for error in errors]), ERROR: np.array(errors, np.dtypes.StringDType())}
+    def added_to(self, batch: Batch) -> Batch:
+        errors = np.array([self._errors.get(episode, "") for episode in range(len(batch))], np.dtypes.StringDType())
+        stored, table = encode_text(errors, np.ones(len(errors), bool))
+        labels = {**batch.labels, **({} if table is None else {ERROR: table})}
+        return replace(batch.with_columns({FAILED: errors != "", ERROR: stored}), labels=labels)
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -47,8 +44,8 @@ class Failures:
             return []
         first = min(self._errors)
         text = (
-            "the simulator failed in some episodes. The means leave those out, so they are biased if good or bad "
-            "episodes fail more often. STATISTIC/error_rate is their share. The first is episode "
+            "the simulator failed in some episodes, or the policy did. The means leave those out, so they are biased "
+            "if good or bad episodes fail more often. STATISTIC/error_rate is their share. The first is episode "
             f"{self._episodes[first]} (seed {self._seeds[first]}): {self._causes[first]}"
         )
         return [Doubt(FAILED_EPISODES, text, Spoils.CLOSE_DECISIONS)]
@@ -67,8 +64,3 @@ def with_filler_unmasked(batch: Batch) -> Batch:
 def zeros(space: Space, name: str, rows: int) -> dict[str, Array]:
     """Columns that stand in for values which a simulator never gave."""
     return {path: np.zeros((rows, *shape_of(leaf)), leaf["dtype"]) for path, leaf in leaves(space, name).items()}
-
-
-def one_value(space: Space, columns: dict[str, Array], row: int) -> Any:
-    """One row of observation columns, as an environment would give it."""
-    return nest(space, "obs", {name: values[row] for name, values in columns.items()})

@@ -17,6 +17,7 @@ from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, RollbookError, RunError
 from ...storage.notes import Notes, merged, noted
 from ..batches.spaces import stack, unstack
+from ..environments.reporters import direct_reports
 from ..environments.simulator import Simulator
 from ..policies.acting import Actor, TimeStep
 from ..policies.policy import Policy
@@ -26,16 +27,22 @@ from .buffer import RolloutBuffer
 from .costs import ACTING_CLOCK
 from .loops import Rollout
 from .recipe import Recipe
-from .report_buffer import ReportBuffer
+from .report_buffer import ReportBuffer, episode_reports
 from .seeding import agent_seed, noise, noise_streams
-from .sync_loop import NO_TIME_LIMIT, add_simulators
+from .stepper import NO_TIME_LIMIT
 
 MAX_AGENTS = 1024
 
-_IDLE_REWARD = Doubt(
+IDLE_REWARD = Doubt(
     "idle reward",
     "the environment rewarded agents on ticks when they did not act, before they joined or after they "
-    "left. Those rewards belong to no step, so they are not stored or counted in returns.",
+    "left. Those rewards belong to no step, so they are not stored or counted in returns. If they do not belong to "
+    "the score, say `accept: [idle_reward]`.",
+    Spoils.DECISIONS,
+)
+_POLICY_REPORTERS = Doubt(
+    "policy's reporters",
+    "with several agents, a policy's reporters are not recorded. Return the values beside the actions instead.",
     Spoils.NOTHING,
 )
 
@@ -81,8 +88,7 @@ class _Agent:
 
 
 def run_agents(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
-    """Each agent's share of `episodes`. `simulators` holds the first instance and gains the others."""
-    add_simulators(recipe, len(episodes), simulators)
+    """Each agent's share of `episodes`. Each of `simulators` runs one at a time."""
     return AgentLoop(recipe, episodes, simulators).run()
 
 
@@ -188,7 +194,8 @@ class AgentLoop:
             partial(noise, agent.streams[[world.episode for world in worlds]], ticks),
             lambda row: self._locate(worlds[row], name),
         )
-        actions, columns = ACTING_CLOCK.act(agent.actor, now)
+        with direct_reports(lambda: self.doubts.add(_POLICY_REPORTERS)):
+            actions, columns = ACTING_CLOCK.act(agent.actor, now)
         for world, action in zip(worlds, unstack(actions), strict=True):
             world.actions[name] = action
         return now, columns | {"tick": ticks}
@@ -229,16 +236,16 @@ class AgentLoop:
             else:
                 life.obs, life.info, life.time = obs[name], infos.get(name) or {}, life.time + 1
         if any(np.any(reward) for name, reward in rewards.items() if name not in world.actions):
-            self.doubts.add(_IDLE_REWARD)
+            self.doubts.add(IDLE_REWARD)
         if not active:
             self._share_reports(world)
 
     def _share_reports(self, world: World) -> None:
         """Reporters belong to the environment, so every agent's episode gets all that they said."""
         reporters = self.simulators[world.slot].reporters
-        record = reporters.stop_recording()
+        reports = episode_reports(reporters, reporters.stop_recording())
         for agent, number, first_tick in world.agent_episodes:
-            agent.reports.add(number, reporters, record, first_step=first_tick)
+            agent.reports.add(number, reports, first_step=first_tick)
 
     def _leave(self, world: World, name: Any, last: Any, terminated: bool, truncated: bool) -> None:
         agent, row = self.agents[name], np.array([world.lives.pop(name).number])

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from ..policies.acting import ActionTransform
 from ..policies.policy import PolicySpec
 from ..support.splitmix import Words
 from ..usercode.code import Code
+from .omission import is_omitted
 from .seeding import reset_seeds
 
 # Raise this when the same recipe would store different episodes. Every dataset is then made again.
@@ -40,8 +41,7 @@ class Recipe:
         user_key: The job's `key`, unless the key of a live object already counts it.
         reset_options: Builds the `options` for each reset.
         records_errors: Whether an episode whose simulator fails is stored as such. Otherwise the run fails.
-        full_batch: The rows that a slow policy should be given at once, as measured. The key leaves it out.
-        widths: How many instances of the environment each shard in this process has been given.
+        omit: The columns that are not stored.
     """
 
     environment: EnvironmentSpec
@@ -56,8 +56,7 @@ class Recipe:
     user_key: str | None = None
     reset_options: Code | None = None
     records_errors: bool = False
-    full_batch: int = 0
-    widths: list[int] = field(default_factory=list, compare=False, repr=False)
+    omit: tuple[str, ...] = ()
 
     @property
     def native(self) -> bool:
@@ -77,6 +76,7 @@ class Recipe:
             "key": self.user_key,
             "reset_options": self.reset_options and self.reset_options.key,
             "records_errors": self.records_errors,
+            "omit": sorted(self.omit),
         }
         given = [{name: value} for name, value in rare.items() if value]
         return content_key(PRODUCER_REVISION, *parts, *options, *given)
@@ -122,6 +122,9 @@ class Recipe:
     def options(self) -> Mapping[str, Any] | None:
         """The `reset_options`, with their paths as this process finds them."""
         return None if self.reset_options is None else dict(self.reset_options.build())
+
+    def omits(self, column: str) -> bool:
+        return is_omitted(column, self.omit)
 
     def reset(self, env: Any, seed: int) -> Any:
         return reset_with(env, seed, self.options)

@@ -1,6 +1,6 @@
 """Runs a stored episode's seed and actions again, and finds where the environment answers differently."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,11 @@ from ...storage.spaces import Space, leaves, nest, shape_of, show
 from ..batches.spaces import stack, unstack
 from ..environments.simulator import Simulator
 from ..usercode.code import user_traceback
+from .omission import NO_PARTS, stored_spaces
 from .recipe import reset_with
+
+# How far a number may be from a stored one before a check calls it different.
+ABSOLUTE, RELATIVE = 1e-9, 1e-6
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ def replay_episode(
     steps: int | None = None,
     on_state: Callable[[], None] = lambda: None,
     reset_options: Mapping[str, Any] | None = None,
+    omit: Sequence[str] = (),
 ) -> Mismatch | None:
     """Replay a batch of one episode, up to its end or its first difference.
 
@@ -46,9 +51,9 @@ def replay_episode(
         relative: How much further it may be, as a share of the stored one.
         steps: Stop after this many. If given, the simulator must have the time limit that the dataset had.
         on_state: Called after the reset, and after each step.
-        reset_options: Those that the dataset was made with.
+        reset_options, omit: Those that the dataset was made with.
     """
-    check_same_spaces(simulator.spaces, episode.spaces)
+    check_same_spaces(stored_spaces(simulator.spaces, omit), episode.spaces)
     step = 0
     try:
         with simulator.reporters.running():
@@ -79,7 +84,7 @@ def _answers(
     options: Mapping[str, Any] | None,
 ) -> Iterator[tuple[int, int, Mapping[str, Any]]]:
     """Each step, a stored row, and what the environment now gives for that row's columns."""
-    env, space = simulator.env, episode.spaces["obs"]
+    env, space = simulator.env, episode.spaces.get("obs", NO_PARTS)
     obs, _ = reset_with(env, int(episode["seed"][0]), options)
     on_state()
     for step, action in enumerate(unstack(applied_actions(episode))):

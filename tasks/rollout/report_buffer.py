@@ -1,9 +1,9 @@
 """Lays finished episodes' reports out as columns, with each episode's value and notes on the aggregators."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,44 @@ from ..environments.reporters import MetricCore, MetricRegistry, Reports, aggreg
 from ..reducers import multi_episode, single_episode
 from ..usercode.code import user_traceback
 from .buffer import Columns
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What one reporter said in an episode. It holds none of the user's functions, so it can leave a process.
+
+    Attributes:
+        value, error: What an aggregator of the user's own made of the values, or how that failed.
+    """
+
+    declaration: dict[str, Any]
+    values: list[Any]
+    times: list[int]
+    value: Any = None
+    error: str | None = None
+
+
+EpisodeReports: TypeAlias = dict[str, Reported]
+
+
+def episode_reports(registry: MetricRegistry, record: Mapping[str, Reports]) -> EpisodeReports:
+    """By key, for each of a registry's reporters. `record` is from its `stop_recording`."""
+    found = {}
+    for key, reporter in registry.reporters.items():
+        reports, (aggregator, _) = record.get(key) or Reports(), aggregators_of(reporter)
+        stated = [place for place, value in enumerate(reports.values) if value is not None]
+        values, times = [reports.values[place] for place in stated], [reports.times[place] for place in stated]
+        outcome = _tried(partial(aggregator, list(reports.values))) if stated and callable(aggregator) else ()
+        found[key] = Reported(_declaration(reporter), values, times, *outcome)
+    return found
+
+
+def _tried(aggregate: Callable[[], Any]) -> tuple[Any, str | None]:
+    try:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return aggregate(), None
+    except Exception as error:
+        return None, user_traceback(error)
 
 
 class ReportBuffer:
@@ -31,32 +69,25 @@ class ReportBuffer:
         self._declared: dict[str, Any] = {}
         self._failed: dict[str, Any] = {}
 
-    def add(self, episode: int, registry: MetricRegistry, record: dict[str, Reports], *, first_step: int = 0) -> None:
-        """Take an episode's `registry.stop_recording()`. Its step 0 was at the registry's time `first_step`."""
-        for key, reporter in registry.reporters.items():
-            if key not in self._declared:
-                self._declared[key] = _declaration(reporter)
-        for key, reports in record.items():
+    def add(self, episode: int, reports: EpisodeReports, *, first_step: int = 0) -> None:
+        """Take an episode's reports. Its step 0 was at the registry's time `first_step`."""
+        for key, reported in reports.items():
+            self._declared.setdefault(key, reported.declaration)
+            if not reported.values:
+                continue
             raw = self._raw.get(key) or self._raw.setdefault(key, _RawColumn(f"report.{key}"))
-            if stated := [place for place, value in enumerate(reports.values) if value is not None]:
-                values = [reports.values[place] for place in stated]
-                times = np.maximum(np.array(reports.times)[stated] - first_step, 0)
-                raw.add(episode, times, values)
-                aggregator, _ = aggregators_of(registry.reporters[key])
-                if callable(aggregator):
-                    self._add_value(episode, key, partial(aggregator, list(reports.values)))
-                elif not raw.values.skipped:
-                    self._add_value(episode, key, partial(single_episode.apply, aggregator, values, times))
+            times = np.maximum(np.array(reported.times) - first_step, 0)
+            raw.add(episode, times, reported.values)
+            if (built_in := reported.declaration["single_episode"]) is None:
+                self._add_value(episode, key, reported.value, reported.error)
+            elif not raw.values.skipped:
+                self._add_value(episode, key, *_tried(partial(single_episode.apply, built_in, reported.values, times)))
 
-    def _add_value(self, episode: int, key: str, aggregate: Callable[[], Any]) -> None:
-        try:
-            with np.errstate(invalid="ignore", over="ignore"):
-                value = aggregate()
-        except Exception as error:
-            if (number := self._episodes[episode]) <= self._failed.get(key, {"episode": number})["episode"]:
-                self._failed[key] = {"episode": number, "error": user_traceback(error)}
-        else:
+    def _add_value(self, episode: int, key: str, value: Any, error: str | None) -> None:
+        if error is None:
             self._values.add_values(f"episode.{key}", np.array([episode]), [value])
+        elif (number := self._episodes[episode]) <= self._failed.get(key, {"episode": number})["episode"]:
+            self._failed[key] = {"episode": number, "error": error}
 
     def finish(self, batch: Batch, notes: Notes) -> tuple[Batch, Notes]:
         """`batch` and `notes` with the reports added. One from outside an episode's steps goes to the nearest."""

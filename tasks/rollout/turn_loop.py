@@ -6,7 +6,7 @@ and the observation after it is the one that the agent sees on that turn.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,12 @@ from ..policies.acting import TimeStep
 from .loops import Rollout
 from .multi_agent_loop import AgentLoop, World
 from .recipe import Recipe
-from .sync_loop import NO_TIME_LIMIT, add_simulators
+from .stepper import NO_TIME_LIMIT
 
 _NO_MOVE = (
     "some games ended before {agent} had a move. An episode needs a step, so those games and their rewards are left "
-    "out of that agent's dataset, and its mean return is over the other games alone."
+    "out of that agent's dataset, and its mean return is over the other games alone. Decide on an agent that "
+    "always moves, or say `accept: [no_move]`."
 )
 _FORBIDDEN_MOVE = (
     "{agent} made moves that the game's action mask forbids, which PettingZoo's games count as a loss. "
@@ -46,9 +47,12 @@ class _Game:
     unbooked: dict[Any, float] = field(default_factory=lambda: defaultdict(float))
 
 
+def no_move(agent: str) -> Doubt:
+    return Doubt(f"no move of {agent}", _NO_MOVE.format(agent=agent), Spoils.DECISIONS)
+
+
 def run_turns(recipe: Recipe, episodes: range, simulators: list[Simulator]) -> Rollout:
-    """Each agent's share of `episodes`. `simulators` holds the first instance and gains the others."""
-    add_simulators(recipe, len(episodes), simulators)
+    """Each agent's share of `episodes`. Each of `simulators` runs one at a time."""
     return _TurnLoop(recipe, episodes, simulators).run()
 
 
@@ -137,7 +141,7 @@ class _TurnLoop(AgentLoop):
 
     def _retire(self, world: World, name: Any, obs: Any, info: Any, *, terminated: bool, truncated: bool) -> None:
         if name not in world.lives:
-            self.doubts.add(Doubt(f"no move of {name}", _NO_MOVE.format(agent=name), Spoils.NOTHING))
+            self.doubts.add(replace(no_move(str(name)), spoils=Spoils.NOTHING))  # It spoils that agent's own.
             return
         self._book(world, name, info)
         self._leave(world, name, obs, terminated, truncated)

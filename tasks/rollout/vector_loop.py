@@ -33,7 +33,7 @@ from .loops import Rollout
 from .recipe import Recipe
 from .seeding import noise, noise_streams, reset_seeds
 from .slots import equal_shares, start_names
-from .sync_loop import NO_TIME_LIMIT
+from .stepper import NO_TIME_LIMIT
 
 MAX_WIDTH = 8192
 _IDLE = -1

@@ -1,39 +1,32 @@
-"""What a task knows of its earlier attempts that ended their process, and how it leaves word for the next one."""
+"""What a task knows of its retries, so that a long one can try a single part again."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
-SOME_EPISODE = -1
+from ...storage.errors import RunError
 
 
-class Whereabouts(NamedTuple):
-    """Where a task is.
-
-    Attributes:
-        place: For the message, should it end there. It is empty if there is nothing to say.
-        expendable: The episode to give up then, which uses up no retry. `SOME_EPISODE` is one of several.
-    """
-
-    place: str = ""
-    expendable: int | None = None
+class RetriesSpentError(RunError):
+    """One part of a task has failed on every try, so the task is not run again."""
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """The default is an attempt that no other process outlives.
+    """The default is a task's only attempt.
 
     Attributes:
-        is_last: Whether crashes have used up every retry, so that one more ends the task.
-        lost: For each expendable episode that an attempt ended in, what is known of how.
-        announce: Tells another process, and waits until that has heard.
+        retries: How many more the task may have.
+        earlier: How many have failed before this one.
+        after_crash: Whether one of those ended its process.
+        on_retry: Is told why a part of the task is tried again.
     """
 
-    is_last: bool = False
-    lost: Mapping[int, str] = field(default_factory=dict)
-    announce: Callable[[Whereabouts], None] = lambda whereabouts: None
+    retries: int = 0
+    earlier: int = 0
+    after_crash: bool = False
+    on_retry: Callable[[str], None] = lambda cause: None
 
 
 _attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)

@@ -1,6 +1,7 @@
 """Simulators that end or hang their process in some episodes."""
 
 import json
+import re
 
 import dask.config
 import numpy as np
@@ -39,15 +40,18 @@ def test_crashes_and_hangs_are_recorded_and_use_up_no_retry(write):
     assert metrics["STATISTIC/error_rate_mean"] == pytest.approx(0.3)
     assert metrics["PERFORMANCE/return_mean"] == pytest.approx(np.mean([10, 11, 12, 14, 16, 18, 19]))
     errors = rb.open_dataset("runs", "it").labels["episode.simulator_error"][1:]
-    assert errors[0].startswith("in episode 3 (seed 13), a task's worker process died")
-    assert errors[1].startswith("in episode 5 (seed 15), the simulator hung")
+    assert (
+        errors[0]
+        == "the environment failed at episode 3 (seed 13), step 0.\nthe simulator's process died with status 1."
+    )
+    assert re.search(r"(?s)episode 5 \(seed 15\).*dying.py.* in step.*the simulator hung", errors[1])
 
 
 def test_without_the_option_a_crash_names_its_episode_and_seed(write):
     write("dying.py", DYING)
     dataset = {"env": {"factory": "dying:Dying"}, "policy": "random", "seeds": [11, 12, 13], "episodes_per_shard": 3}
     impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"})  # As if a restart were slow.
-    with impatient, pytest.raises(rb.RunError, match=r"in episode 2 \(seed 13\), a task's worker process died"):
+    with impatient, pytest.raises(rb.RunError, match=r"episode 2 \(seed 13\), step 0.\nthe simulator's process died"):
         rb.run({"store": "runs", "datasets": {"it": dataset}, "retries": 1}, cluster="local", threads=1)
 
 

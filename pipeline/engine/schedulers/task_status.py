@@ -20,13 +20,12 @@ _PROCESS = uuid.uuid4().hex[:12]
 
 
 class RunningTask(NamedTuple):
-    """`crash_message` is what to say if it never ends, and `expendable` the episode to give up then, if any."""
+    """`crash_message` is what to say if it never ends."""
 
     key: str
     label: str
     worker: str
     crash_message: str
-    expendable: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,17 +87,14 @@ class WorkerSlot:
         self._counts = _counts(status_key, self._name)
         self._report: Future[Any] | None = None
 
-    def crashes(self, key: str) -> list[RunningTask]:
-        """Each attempt at a work that never ended. No episode is to blame where the driver knows the cause."""
+    def crashes(self, key: str) -> list[str]:
+        """Why each earlier attempt at a work never ended. The driver may know better than the attempt did."""
         attempts = [task for task in TaskStatus(self._get("running")).tasks if task.key == key]
         losses = self._get("losses") if attempts else {}
-        return [
-            task._replace(crash_message=cause, expendable=None) if (cause := losses.get(task.worker)) else task
-            for task in attempts
-        ]
+        return [losses.get(task.worker) or task.crash_message for task in attempts]
 
-    def mark_started(self, key: str, label: str, crash_message: str, expendable: int | None = None) -> None:
-        self._post("running", self._name, (key, label, self._worker.address, crash_message, expendable)).result()
+    def mark_started(self, key: str, label: str, crash_message: str) -> None:
+        self._post("running", self._name, (key, label, self._worker.address, crash_message)).result()
 
     def mark_ended(self) -> None:
         if self._report is not None:

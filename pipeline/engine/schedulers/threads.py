@@ -1,6 +1,6 @@
 """The default: Dask's local scheduler, on threads of the driver's process.
 
-Unless the job has asked for a number of threads, long simulations also spread to local worker processes.
+Unless the job has asked for a number of threads, a rollout may also step its simulators in hosts.
 """
 
 import ctypes
@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,13 +17,12 @@ from types import FrameType
 from typing import Any
 
 from ....storage.errors import RunError
+from ....tasks.rollout.hosts.launcher import Launcher, Machine, running_on
 from ....tasks.support.heartbeat import Listener, listening
 from ....tasks.support.process_state import mark_task_thread, one_thread_each
 from ..graph import Done, Work, perform
 from . import waiting
 from .base import Cancellations, Needs, Stopped, dask_graph, task_name
-from .local_worker import LocalWorker
-from .local_workers import LocalWorkers
 
 _GRACE_SECONDS = 1.0
 # A task on a small shard mostly waits for the store's server, so more of them than cores can be under way.
@@ -105,8 +104,6 @@ class _StallWatch:
 
 def _describe_stall(label: str, innermost: FrameType) -> str:
     modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost)]
-    if LocalWorker.__module__ in modules:
-        return waiting.stall_message(label, "in a worker process", suggest_timeout=True)
     if any(module.startswith("rollbook.storage.") for module in modules):
         return waiting.stall_message(label, "reading or writing data", suggest_timeout=False)
     code = innermost.f_code
@@ -123,10 +120,10 @@ class Threads:
         from dask.system import CPU_COUNT  # It heeds CPU affinity and a container's quota.
 
         self._threads, self._note = threads or max(CPU_COUNT, _REMOTE_THREADS if remote_store else 1), note
-        self.workers = LocalWorkers(CPU_COUNT if threads is None else 1, note)
+        self.machine = Machine(Launcher(), CPU_COUNT if threads is None else 0, note=note)
 
     def describe(self) -> dict[str, Any]:
-        used = {"workers": len(self.workers.used)} if self.workers.used else {}
+        used = {"hosts": hosts} if (hosts := self.machine.launcher.most_hosts) else {}
         return {"scheduler": "threads", "threads": self._threads, **used}
 
     def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
@@ -146,21 +143,13 @@ class Threads:
             listener(episodes, steps)
 
         def on_this_thread(work: Work, *inputs: Done) -> Done:
-            with listening(partial(on_heartbeat, work)), stalls.task(work.label):
+            with listening(partial(on_heartbeat, work)), stalls.task(work.label), running_on(self.machine):
                 on_heartbeat(work, 0, 0)
                 return noting_failure(work, perform(work, *inputs, retries=needs.retries))
 
         def simulate(work: Work, *inputs: Done) -> Done:
-            def in_rollout_thread() -> Done:
-                done: Done = rollout_thread.submit(on_this_thread, work, *inputs).result()
-                return done
-
-            return noting_failure(work, self.workers.run(work, in_rollout_thread, in_worker))
-
-        def in_worker(worker: LocalWorker, work: Work) -> Done:
-            with stalls.task(work.label):
-                on_heartbeat(work, 0, 0)
-                return worker.perform(work, needs.retries, partial(on_heartbeat, work))
+            done: Done = rollout_thread.submit(on_this_thread, work, *inputs).result()
+            return done
 
         def noting_failure(work: Work, done: Done) -> Done:
             if done.error:
@@ -171,12 +160,10 @@ class Threads:
         works = cancellations.works
         graph = dask_graph(works, lambda work: (_attempt, simulate if work.kind == "rollout" else on_this_thread, work))
         wanted = [task_name(works[key]) for key in cancellations.roots]
-        self.workers.expect(works.values())
-        order = _largest_first(works.values())
         with one_thread_each():
             try:
                 waiting.in_background(lambda: stalls.watch(interrupted))
-                results = get_async(pool.submit, self._threads, graph, wanted, chunksize=1, callbacks=order)
+                results = get_async(pool.submit, self._threads, graph, wanted, chunksize=1)
             finally:
                 interrupted.set()
                 rollout_thread.abandon()  # First, since the pool's threads wait for it.
@@ -184,7 +171,7 @@ class Threads:
         return outcomes | {key: done for key, done in zip(cancellations.roots, results, strict=True) if not done.error}
 
     def close(self) -> None:
-        self.workers.close()
+        self.machine.launcher.close()
 
 
 def _attempt(run: Callable[..., Done], work: Work, *inputs: Done) -> Done:
@@ -192,13 +179,3 @@ def _attempt(run: Callable[..., Done], work: Work, *inputs: Done) -> Done:
         return run(work, *inputs)
     except Stopped:
         return Done(error=RunError("stopped, since another task failed."))
-
-
-def _largest_first(works: Iterable[Work]) -> list[tuple[Any, ...]] | None:
-    """Dask callbacks that keep the small shards for the end, so that all processes finish together."""
-    sizes = {task_name(work): work.portable.episodes for work in works if work.portable}
-
-    def start_state(graph: object, state: dict[str, Any]) -> None:
-        state["ready"].sort(key=lambda name: sizes.get(name, 0))  # Dask takes from the end.
-
-    return [(None, start_state, None, None, None)] if sizes else None

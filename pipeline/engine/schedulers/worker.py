@@ -4,6 +4,7 @@ import faulthandler
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import get_worker
@@ -11,7 +12,7 @@ from distributed.worker import thread_state
 
 from ....storage.errors import InputError, RollbookError, RunError
 from ....tasks.environments.adapters import adapters_in_use
-from ....tasks.support.attempts import Attempt, Whereabouts, attempting
+from ....tasks.rollout.hosts.launcher import Launcher, Machine, running_on
 from ....tasks.support.heartbeat import listening
 from ....tasks.support.process_state import mark_task_thread
 from ....tasks.support.timeout import guarded_by
@@ -23,6 +24,8 @@ from .task_status import WorkerSlot
 from .watchdog import Watchdog
 
 _REPORT_SECONDS = 0.5
+
+_launcher = Launcher()  # It ends with this process.
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,8 @@ def run_task(
     mark_task_thread()
     worker = get_worker()
     slot, timeout = WorkerSlot(worker, context.status_key), context.needs.timeout
-    earlier_attempts, crash_note = slot.crashes(key), _CrashNote(slot, key, label, timeout)
-    crashes = [task.crash_message for task in earlier_attempts if task.expendable is None]
-    lost = {task.expendable: task.crash_message for task in earlier_attempts if task.expendable is not None}
-    attempt = Attempt(0 < len(crashes) == context.needs.retries, lost, crash_note.move_to)
-    crash_note.move_to(Whereabouts())
+    crashes, hang = slot.crashes(key), f", or hung past the timeout of {timeout:g} s" if timeout else ""
+    slot.mark_started(key, label, f"a task's worker process died: it crashed, was killed or ran out of memory{hang}.")
     try:
         try:
             check_worker(context.preflight)
@@ -58,10 +58,10 @@ def run_task(
         with ExitStack() as exits:
             heartbeats = _Heartbeats(slot, worker.state.tasks.get(thread_state.key))
             if timeout is not None:
-                heartbeats.watchdog = Watchdog(timeout, crash_note.say)
+                heartbeats.watchdog = Watchdog(timeout, partial(slot.mark_started, key, label))
                 exits.enter_context(guarded_by(heartbeats.watchdog.watching))
             exits.enter_context(listening(heartbeats))
-            exits.enter_context(attempting(attempt))
+            exits.enter_context(running_on(Machine(_launcher, worker.state.nthreads, isolates=True, timeout=timeout)))
             done = perform(work, *inputs, retries=context.needs.retries, crashes=crashes)
     except Stopped:
         raise RunError("stopped, since the task is no longer wanted.") from None
@@ -82,24 +82,6 @@ def _stop_profiler(worker: Any) -> None:
     """It can outlive a frame that it samples, and some engines abort if another thread frees a frame's locks."""
     if (sampling := worker.periodic_callbacks.get("profile")) is not None:
         worker.loop.add_callback(sampling.stop)
-
-
-class _CrashNote:
-    """Keeps on the scheduler what is to be said if this attempt never ends."""
-
-    def __init__(self, slot: WorkerSlot, key: str, label: str, timeout: float | None) -> None:
-        self._slot, self._key, self._label = slot, key, label
-        hang = f", or hung past the timeout of {timeout:g} s" if timeout else ""
-        self._by_default = f"a task's worker process died: it crashed, was killed or ran out of memory{hang}."
-        self._whereabouts = Whereabouts()
-
-    def move_to(self, whereabouts: Whereabouts) -> None:
-        self._whereabouts = whereabouts
-        self.say(self._by_default)
-
-    def say(self, message: str) -> None:
-        place, expendable = self._whereabouts
-        self._slot.mark_started(self._key, self._label, f"in {place}, {message}" if place else message, expendable)
 
 
 class _Heartbeats:

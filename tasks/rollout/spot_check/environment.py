@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from ....storage.batch import Array, Batch
 from ....storage.doubts import Spoils
 from ....storage.errors import InputError
+from ....storage.shard import read_shard
 from ....storage.spaces import flatten
 from ...batches.spaces import stack, unstack
 from ...environments.innermost import ENDINGS, HIDDEN_ENDINGS, same_rewards
@@ -18,15 +20,16 @@ from ...environments.native import NativeSimulator
 from ...environments.reporters import unheard_reports
 from ...environments.simulator import Simulator
 from ...support.heartbeat import heartbeat
+from ..omission import NO_PARTS, stored_spaces
 from ..recipe import Recipe
-from ..replay import Mismatch, applied_actions, check_same_spaces, compare, replay_episode
-from ..sync_loop import TIME_LIMIT
+from ..replay import ABSOLUTE, RELATIVE, Mismatch, applied_actions, check_same_spaces, compare, replay_episode
+from ..slots import favored_short_slots
+from ..stepper import TIME_LIMIT
 from ..vector_loop import native_seed, native_width
 from .discrepancy import Discrepancy
 from .sample import Excerpt, Excerpts, read_episodes
 from .turns import replay_turns
 
-_ABSOLUTE, _RELATIVE = 1e-9, 1e-6
 _EPISODES_TO_DIAGNOSE = 4
 
 _USE_THE_SEED = (
@@ -41,7 +44,7 @@ _LEAKS = (
     "mends only a reset that leaves something behind.",
     Spoils.DECISIONS,
 )
-_WANDERS = (
+WANDERS = (
     "the environment does not repeat an episode from its seed and actions",
     f"{_USE_THE_SEED} If it cannot repeat, say `check: false`.",
     Spoils.NOTHING,
@@ -68,9 +71,9 @@ def check_environment(recipe: Recipe, sample: Excerpts) -> Discrepancy | None:
     # If new instances agree with each other, the difference came from what an instance had run before.
     suspects = plan.replays[len(differences) - 1 :][:_EPISODES_TO_DIAGNOSE]
     repeats = all(list(plan.run([replay])) == list(plan.run([replay])) for replay in suspects)
-    cause, remedy, spoils = _LEAKS if repeats and not recipe.environment.fresh else _WANDERS
+    cause, remedy, spoils = _LEAKS if repeats and not recipe.environment.fresh else WANDERS
     if recipe.environment.borrowed:  # There are no new instances to tell the two apart.
-        cause, remedy = f"{_WANDERS[0]}, or carries state from one episode into the next", _USE_THE_SEED
+        cause, remedy = f"{WANDERS[0]}, or carries state from one episode into the next", _USE_THE_SEED
         spoils = Spoils.DECISIONS
     if recipe.callbacks is not None:
         remedy += " Callbacks do not run in a replay, so one that changes the environment has this effect too."
@@ -116,11 +119,12 @@ def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, simulator: 
     mismatch = replay_episode(
         simulator,
         episode,
-        tolerance=_ABSOLUTE,
-        relative=_RELATIVE,
+        tolerance=ABSOLUTE,
+        relative=RELATIVE,
         steps=steps,
         on_state=on_state,
         reset_options=recipe.options,
+        omit=recipe.omit,
     )
     if mismatch is not None:
         return f"in episode {number}, {mismatch}"
@@ -151,7 +155,7 @@ def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Sim
     with simulator.reporters.running():
         answer = recipe.reset(env, int(next(iter(by_agent.values()))["seed"][0]))
         if simulator.takes_turns:
-            difference = replay_turns(env, by_agent, excerpt.steps[number] * len(by_agent), _ABSOLUTE, _RELATIVE)
+            difference = replay_turns(env, by_agent, excerpt.steps[number] * len(by_agent), ABSOLUTE, RELATIVE)
             return difference and f"in episode {number}, {difference}"
         obs, _ = answer
         for tick in range(min(ticks, excerpt.steps[number])):
@@ -175,16 +179,21 @@ def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Sim
 
 
 def _first_mismatch(step: int, batch: Batch, rows: Any, values: dict[str, Any]) -> Mismatch | None:
-    found = (compare(step, name, batch[name][rows], value, _ABSOLUTE, _RELATIVE) for name, value in values.items())
+    found = (compare(step, name, batch[name][rows], value, ABSOLUTE, RELATIVE) for name, value in values.items())
     return next(filter(None, found), None)
+
+
+def native_opening(recipe: Recipe, sample: Excerpts) -> tuple[int, Batch]:
+    """The first shard's slots, and the episodes that they began with."""
+    shard = sample.first_shard
+    width = native_width(recipe, shard.episodes)
+    whole = shard if len(shard.taken) >= width else shard.whole(sample.store)
+    return width, read_episodes(sample.store, whole, shard.episodes[:width])[""]
 
 
 def _native_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
     """Slots share a generator, so only the first shard's opening can be replayed: all slots, until one ends."""
-    shard = sample.first_shard
-    width = native_width(recipe, shard.episodes)
-    whole = shard if len(shard.taken) >= width else shard.whole(sample.store)
-    batch = read_episodes(sample.store, whole, shard.episodes[:width])[""]
+    shard, (width, batch) = sample.first_shard, native_opening(recipe, sample)
     steps = min(int(batch.length.min()), max(sample.budget.steps // width, 100))
 
     def run(replays: Sequence[Replay]) -> Iterator[str | None]:
@@ -194,20 +203,34 @@ def _native_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
                 if difference:
                     return
 
-    replay = partial(_replay_slots, batch, native_seed(recipe, shard.episodes.start), steps)
-    return _Replays([replay, replay], run)  # The second finds what the first left behind.
+    replay = partial(_replay_slots, recipe, batch, native_seed(recipe, shard.episodes.start), steps)
+    # The second finds what the first left behind.
+    return _Replays([replay, replay, partial(_unequal_shares, recipe, sample)], run)
 
 
-def _replay_slots(batch: Batch, seed: int, steps: int, simulator: NativeSimulator) -> str | None:
+def _unequal_shares(recipe: Recipe, sample: Excerpts, simulator: NativeSimulator) -> str | None:
+    """A shard with no `seed` gave each episode to the first slot that was free, which is fair only if all are alike."""
+    shard = sample.last_shard
+    if simulator.has_alike_slots or shard.entries is None or "seed" in shard.entries[""].layout.columns:
+        return None
+    lengths = read_shard(sample.store, shard.entries[""], ["length"]).length
+    steps = lengths + (simulator.autoreset_mode() == AutoresetMode.NEXT_STEP)
+    if favored_short_slots(steps, native_width(recipe, shard.episodes)):
+        return "its slots differ, and those with short episodes gave more than their share"
+    return None
+
+
+def _replay_slots(recipe: Recipe, batch: Batch, seed: int, steps: int, simulator: NativeSimulator) -> str | None:
     simulator.autoreset_mode()
-    check_same_spaces(simulator.spaces, batch.spaces)
+    check_same_spaces(stored_spaces(simulator.spaces, recipe.omit), batch.spaces)
     if simulator.env.num_envs < len(batch):  # A factory that takes no notice of num_envs.
         batch = batch.select(slice(simulator.env.num_envs))
     slots = np.arange(simulator.env.num_envs) % len(batch)
     obs, _ = simulator.reset(seed)
     for step in range(steps):
         rows, live = batch.first_row + step, slice(len(batch))
-        seen = {name: np.array(values[live]) for name, values in flatten(batch.spaces["obs"], "obs", obs)}
+        parts = flatten(batch.spaces.get("obs", NO_PARTS), "obs", obs)
+        seen = {name: np.array(values[live]) for name, values in parts}
         obs, reward, *_ = simulator.step(applied_actions(batch, rows[slots]))
         heartbeat()
         if mismatch := _first_mismatch(step, batch, rows, seen | {"reward": reward[live]}):

@@ -68,6 +68,7 @@ class Excerpts:
 
     store: Store
     first_shard: StoredShard
+    last_shard: StoredShard
     excerpts: Sequence[Excerpt]
     budget: Budget
 
@@ -90,7 +91,7 @@ class Excerpts:
                 steps[episode] = _OPENING_STEPS + max(spare, 0) // agents
                 spare -= max(int(sum(lengths)) - _OPENING_STEPS, 0)
             excerpts.append(Excerpt(groups, steps, next(iter(_entries(shard).values())).layout.notes))
-        return Excerpts(store, first, excerpts, budget)
+        return Excerpts(store, first, last, excerpts, budget)
 
 
 def read_episodes(store: Store, shard: StoredShard, episodes: range) -> dict[str, Batch]:

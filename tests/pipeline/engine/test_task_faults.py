@@ -94,7 +94,7 @@ def test_a_crash_is_retried_a_bounded_number_of_times_and_spares_its_neighbors(c
     done = cli("run", job, "--cluster", "cluster.yaml", "--json")
     result = json.loads(done.stdout)
     assert (done.returncode, list(result["datasets"]), result["retries"], attempts(folder)) == (1, ["b"], 1, 2)
-    assert "worker process died" in result["errors"]["datasets.a"]
+    assert "the simulator's process died" in result["errors"]["datasets.a"]
     assert dict(os.environ) == environment
 
 
@@ -119,7 +119,7 @@ def test_a_hang_that_holds_the_gil_is_ended_and_many_slow_steps_are_not(cli, fol
     slow = walk(32, pause=0.05) | {"episodes_per_shard": 32, "num_envs": 32, "max_steps": 1}
     job = write_job(folder, {"slow": slow, "hung": walk(fault="hold the GIL")}, timeout=1, retries=0)
     result = json.loads(cli("run", job, "--threads", 1, "--json").stdout)
-    assert (list(result["datasets"]), attempts(folder)) == (["slow"], 1)
+    assert (list(result["datasets"]), attempts(folder)) == (["slow"], 1), result["errors"]
     assert "timeout of 1 s" in result["errors"]["datasets.hung"]
 
 

@@ -11,7 +11,7 @@ import rollbook as rb
 from rollbook.pipeline.stages import shard_plan
 from rollbook.storage.manifest import load_manifest
 from rollbook.storage.store import Store
-from rollbook.tasks.rollout import costs
+from rollbook.tasks.rollout import arrangement, costs
 from rollbook.tasks.rollout.task import Produced
 
 
@@ -36,12 +36,10 @@ def test_default_shards_reach_every_worker(client):
 
 @pytest.mark.parametrize(("episodes", "largest", "simulators"), [(1000, 7, 3), (5, 100, 8), (10**6, 10**4, 1)])
 def test_no_simulator_idles_and_no_shard_is_too_large(episodes, largest, simulators):
-    even = shard_plan.even_sizes(episodes, largest, simulators)
-    tapering = shard_plan.tapering_sizes(episodes, largest, simulators, shard_plan.ShardCost(0.1, 0.01, 0.01))
-    for sizes in (even, tapering):
-        assert max(sizes) <= largest
-        assert len(sizes) >= min(simulators, episodes)
-        assert sum(sizes[:-1]) < episodes <= sum(sizes)
+    sizes = shard_plan.even_sizes(episodes, largest, simulators)
+    assert max(sizes) <= largest
+    assert len(sizes) >= min(simulators, episodes)
+    assert sum(sizes[:-1]) < episodes <= sum(sizes)
 
 
 def test_the_loser_of_a_race_builds_on_the_winners_plan(tmp_path):
@@ -70,10 +68,10 @@ def test_a_slow_policy_gets_all_its_episodes_in_each_call():
 )
 def test_the_cost_of_a_call_is_told_from_that_of_its_rows(monkeypatch, call, row, step, full_batch):
     spent = []
-    monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
-    found = costs.time_policy(lambda rows: spent.append(call + rows * row), 3, 256, step, 1)
+    monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: sum(spent), thread_time=float))
+    found = costs.time_policy(lambda rows: spent.append(call + rows * row), 3, 256, 1)
     assert found.call_seconds == pytest.approx(call, abs=1e-12)
-    assert found.full_batch == pytest.approx(full_batch, abs=1)
+    assert arrangement.full_batch(found, step) == pytest.approx(full_batch, abs=1)
 
 
 @pytest.mark.parametrize("timed_call", [1e-4, 1e-3])

@@ -110,7 +110,13 @@ def test_chunks_equal_a_plain_loop(policy, chunk, flips, pad_batch):
     assert actions_of(data) == plain_loop(data, 3, flips)
 
 
-def test_only_rows_that_need_a_chunk_are_sent():
+@pytest.fixture
+def untimed(monkeypatch):
+    """How many steps are timed before the first episode depends on the machine."""
+    monkeypatch.setattr("rollbook.tasks.rollout.trial.Trial.run", lambda *arguments: None)
+
+
+def test_only_rows_that_need_a_chunk_are_sent(untimed):
     policy = Watched(plan)
     data = rollout({"object": policy, "chunk": 4}, num_envs=4, check=False)
     assert sum(policy.sizes[TRIAL_CALLS:]) == sum(-(-len(actions) // 4) for actions in actions_of(data))
@@ -145,7 +151,7 @@ def test_seeds_make_an_episode_depend_on_its_number_alone(policy):
     assert actions_of(same_starts[0]) != actions_of(same_starts[1])
 
 
-def test_each_step_has_a_seed_of_its_own():
+def test_each_step_has_a_seed_of_its_own(untimed):
     seen = []
 
     def policy(obs, *, seeds):

@@ -184,9 +184,9 @@ def test_native_episodes_are_whole_in_every_autoreset_mode(mode, max_steps):
         return SyncVectorEnv(copying, autoreset_mode=mode)
 
     data = rb.rollout(
-        make, "random", episodes=8, num_envs=3, episodes_per_shard=8, vectorization="native", max_steps=max_steps
+        make, "random", episodes=9, num_envs=3, episodes_per_shard=9, vectorization="native", max_steps=max_steps
     )
-    assert [len(episode["reward"]) for episode in data] == ([2] * 8 if max_steps else [3, 4, 5, 3, 4, 5, 3, 4])
+    assert [len(episode["reward"]) for episode in data] == ([2] * 9 if max_steps else [3, 4, 5, 3, 4, 5, 3, 4, 5])
     for episode in data:
         steps = list(range(1, episode["length"] + 1))
         assert episode["reward"].tolist() == episode["info.t"].tolist() == steps
