@@ -81,6 +81,8 @@ def rollout(
     reset_options: Mapping[str, Any] | None = None,
     on_error: str | None = None,
     check: bool | None = None,
+    omit: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
     grid: Mapping[str, Sequence[Any]] | None = None,
     tags: Mapping[str, Any] | None = None,
     depends_on: PathLike | Sequence[PathLike] | None = None,
