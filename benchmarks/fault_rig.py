@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+import psutil
 from distributed import Client, LocalCluster, Nanny, Status
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
@@ -147,6 +148,16 @@ class FaultyCluster:
             yield
         finally:
             thaw.set()
+
+
+def wait_for_hosts(driver: Any) -> list[psutil.Process]:
+    """Those that it has now, or next. They are its launcher's children. None if it ends first."""
+    with suppress(psutil.NoSuchProcess):
+        while driver.is_alive():
+            if hosts := [host for child in psutil.Process(driver.pid).children() for host in child.children()]:
+                return hosts
+            time.sleep(0.002)
+    return []
 
 
 @contextmanager

@@ -27,13 +27,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from fault_rig import FaultyCluster, FaultyS3, frozen, killed
+import psutil
+from fault_rig import FaultyCluster, FaultyS3, frozen, killed, wait_for_hosts
 from harness import Row, report
 
 import rollbook as rb
 from rollbook.pipeline.maintenance.pruning import prune_store
 from rollbook.pipeline.maintenance.verification import verify_store
 from rollbook.storage.store import Store
+from rollbook.tasks.rollout.hosts import hiring
 
 POLICIES = """
 import numpy as np, rollbook as rb
@@ -60,6 +62,7 @@ class Scene:
     """What a fault can strike. `worker` and `worker_link` belong to one of the two, drawn at random."""
 
     driver: int
+    host: int | None
     worker: int
     worker_link: Any
     cluster: FaultyCluster
@@ -78,7 +81,7 @@ class Fault:
 
     name: str
     strike: Callable[[Scene], AbstractContextManager[None]]
-    runs_on: Literal["threads", "cluster"] = "cluster"
+    runs_on: Literal["threads", "hosts", "cluster"] = "cluster"
     store: Literal["folder", "s3"] = "folder"
     lasts: bool = False
     status: int = 0
@@ -86,6 +89,9 @@ class Fault:
 
 FAULTS = (
     Fault("kill of a driver on threads", lambda s: killed(s.driver), "threads", status=-signal.SIGKILL),
+    Fault("kill of a driver with hosts", lambda s: killed(s.driver), "hosts", status=-signal.SIGKILL),
+    Fault("kill of a host", lambda s: killed(s.host), "hosts"),
+    Fault("freeze of a host", lambda s: frozen(s.host), "hosts"),
     Fault("kill of a worker", lambda s: killed(s.worker)),
     Fault("kill of a cluster's driver", lambda s: killed(s.driver), status=-signal.SIGKILL),
     Fault("freeze of a driver", lambda s: frozen(s.driver)),
@@ -104,11 +110,13 @@ FAULTS = (
 )
 
 
-def drive(job: Path, store: str, cluster: dict[str, Any] | None, ready: Any) -> None:
+def drive(job: Path, store: str, cluster: dict[str, Any] | None, with_hosts: bool, ready: Any) -> None:
     """Leaves its result, or its error, beside the job."""
     warnings.simplefilter("ignore", rb.RollbookWarning)
     logging.disable()
     tempfile.tempdir = str(job.parent)  # A killed driver cannot remove its scratch files.
+    if with_hosts:  # So small a job would get none.
+        hiring.hosts_pay = lambda *arguments: True
     ready.send(None)
     try:
         result = rb.run(job, store=store, cluster=cluster).to_dict()
@@ -165,13 +173,19 @@ class Trials:
                 assert driver.exitcode == 0, f"an undisturbed run ended with status {driver.exitcode}"
                 self.seconds[setting] = time.monotonic() - began
                 return False
-            with fault.strike(Scene(driver.pid, worker, self.cluster.worker_links[victim], self.cluster, self.s3)):
+            hosts = wait_for_hosts(driver) if fault.runs_on == "hosts" else []
+            if fault.runs_on == "hosts" and not hosts:
+                return False
+            host = draws.choice(hosts).pid if hosts else None
+            scene = Scene(driver.pid, host, worker, self.cluster.worker_links[victim], self.cluster, self.s3)
+            with fault.strike(scene):
                 driver.join(HANG_SECONDS if fault.lasts else length)
                 assert not (fault.lasts and driver.is_alive()), f"{fault.name}: the run hangs"
             driver.join(HANG_SECONDS)
             assert not driver.is_alive(), f"{fault.name}: the run hangs"
         finally:
             driver.kill()
+        assert not psutil.wait_procs(hosts, HANG_SECONDS)[1], f"{fault.name}: a host outlives the run"
         self.check_ending(fault, driver.exitcode)
         self.check_store(store)
         is_refusal = fault.name.startswith("S3")
@@ -181,7 +195,7 @@ class Trials:
         cluster = {"address": self.cluster.address, "silence": SILENCE_SECONDS if fault.lasts else None}
         context = multiprocessing.get_context("forkserver")
         heard, ready = context.Pipe(duplex=False)
-        arguments = self.job, store, cluster if fault.runs_on == "cluster" else None, ready
+        arguments = self.job, store, cluster if fault.runs_on == "cluster" else None, fault.runs_on == "hosts", ready
         driver = context.Process(target=drive, args=arguments)
         driver.start()
         heard.recv()

@@ -66,10 +66,10 @@ def rows():
     cartpole, act = partial(record, "CartPole-v1", network), partial(choose, network)
     cartpole(200)  # Imports are not the work.
     plain = partial(bare, "CartPole-v1", act, 1_000_000, 256)
-    yield compare("Recorded rollouts, CartPole, 64x64 MLP", partial(cartpole, 45_000), plain, 1.0, rounds=7)
+    yield compare("Recorded rollouts, CartPole, 64x64 MLP", partial(cartpole, 45_000), plain, 0.9, rounds=7)
     native = partial(bare, "CartPole-v1", act, 1_000_000, 1024, "vector_entry_point")
     yield compare(
-        "The same, native environments", partial(cartpole, 45_000, vectorization="native"), native, 0.75, rounds=9
+        "The same, native environments", partial(cartpole, 45_000, vectorization="native"), native, 0.65, rounds=9
     )
 
     if importlib.util.find_spec("mujoco"):

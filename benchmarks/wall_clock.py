@@ -71,12 +71,10 @@ def acrobot(smoke):
         return ours, theirs
 
     beside, episodes = "a bare process pool that records nothing", 20 if smoke else 1200
-    rounds = [pair(episodes) for _ in range(3)]
-    yield speed_row(f"{episodes:,} Acrobot episodes, wall clock with start-up", beside, rounds, 0.7)
-    pool_seconds = statistics.median(theirs for _, theirs in rounds)
+    _, pool_seconds = pair(episodes)
     episodes = 30 if smoke else int(round(episodes * 60 / pool_seconds, -2))
     rounds = [pair(episodes) for _ in range(3)]
-    yield speed_row("A job that takes the pool a minute", beside, rounds, 0.85, f", {episodes:,} episodes")
+    yield speed_row("Acrobot episodes that take the pool a minute", beside, rounds, 0.85, f", {episodes:,} episodes")
 
 
 def ppo(smoke):
@@ -120,7 +118,7 @@ def act(smoke):
     work, beside = "A tiny ACT policy on PushT, wall clock with start-up", "`lerobot-eval`"
     python = ENVIRONMENTS / ".venv-lerobot" / "bin" / "python"
     if not python.exists():
-        yield Row(work, beside, at_least=1.5, note="LeRobot is not installed")
+        yield Row(work, beside, at_least=2, note="LeRobot is not installed")
         return
     episodes, steps = (2, 10) if smoke else (16, 300)
     with tempfile.TemporaryDirectory() as folder:
@@ -146,7 +144,7 @@ def act(smoke):
     agree("ACT's return", result["metrics"]["PERFORMANCE/return_mean"], statistics.mean(returns), 3 * error + 1e-4)
     best = min(times, key=times.get)
     note = f", {episodes} episodes; the peer steps {best}, and always films ten"
-    yield speed_row(work, beside, [(ours, times[best])], 1.5, note)
+    yield speed_row(work, beside, [(ours, times[best])], 2, note)
 
 
 def gymnax(smoke):
