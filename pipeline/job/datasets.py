@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MAX_EPISODES = 2**32
 _NATIVE_PADDED_ROWS = 1024
 
-Acceptable = Literal["wrapped_rewards", "wrapped_endings", "hidden_endings", "idle_reward", "rejoined", "no_move"]
+Acceptable = Literal["wrapped_rewards", "wrapped_endings", "hidden_endings", "idle_reward", "no_move"]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...storage.doubts import Doubt, Spoils
 from ..environments.innermost import CHANGED_REWARDS, EARLY_ENDINGS, LATE_ENDINGS
-from .multi_agent_loop import IDLE_REWARD, REJOINED
+from .multi_agent_loop import IDLE_REWARD
 from .turn_loop import no_move
 
 
@@ -16,7 +16,7 @@ def as_accepted(doubts: Iterable[Doubt], agent: str, accepted: Collection[str]) 
     """
     by_name = {
         doubt.code.replace(" ", "_"): doubt
-        for doubt in (CHANGED_REWARDS, EARLY_ENDINGS, LATE_ENDINGS, IDLE_REWARD, REJOINED)
+        for doubt in (CHANGED_REWARDS, EARLY_ENDINGS, LATE_ENDINGS, IDLE_REWARD)
     }
     current = {doubt.code: (name, doubt) for name, doubt in (by_name | {"no_move": no_move(agent)}).items()}
     found = (current[doubt.code] for doubt in doubts if doubt.code in current)
