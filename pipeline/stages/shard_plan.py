@@ -21,12 +21,11 @@ SHARD_BYTES = 64 << 20
 SHARD_SECONDS = 16.0
 
 _SET_UP_SECONDS = 0.1
-_SMALL_JOB_SECONDS = 2.0
 _BYTES_A_STEP = 64  # About what an action, its probability and a reward take.
 _WORK_OVER_FIXED = 4  # A shard's episodes should take this many times its fixed cost.
 _SLOW_SHARD_FACTOR = 4  # To fill a slow policy's batch, a shard may take this many times `SHARD_BYTES`.
 _LARGEST_PILOT = 128
-_TINY_JOB_EPISODES = 32
+_TINY_JOB_EPISODES, _TINY_JOB_STEPS = 32, 8000
 _USUAL_STEPS = 1000
 
 
@@ -99,8 +98,7 @@ def largest_without_pilot(episodes: int, costs: Costs) -> int | None:
     episode_bytes = (costs.stored_bytes + _BYTES_A_STEP) * steps
     seconds = costs.step_seconds + costs.row_seconds
     if not costs.is_costly:
-        is_quick = (episodes * seconds + costs.call_seconds) * steps * costs.datasets <= _SMALL_JOB_SECONDS
-        is_tiny = costs.longest_episode and episodes <= _TINY_JOB_EPISODES and (is_quick or episodes <= 4)
+        is_tiny = costs.longest_episode and episodes <= _TINY_JOB_EPISODES and episodes * steps <= _TINY_JOB_STEPS
         return episodes if is_tiny and episodes * episode_bytes <= SHARD_BYTES else None
     if costs.stored_bytes >= FRAME_BYTES and 4 * episode_bytes > SHARD_BYTES:
         return 1  # Its frames are then stored as they were compressed.

@@ -57,7 +57,7 @@ def test_each_checkpoint_is_a_dataset_and_a_bad_one_fails_alone(checkpoint, writ
     assert "ckpt_4.pt2" in done.stderr
     assert list(result["datasets"]) == [f"tries/train_seed={s},step={k}" for s, k in ((0, 2), (0, 10), (1, 3))]
     assert list(result["errors"]) == ["datasets.tries/train_seed=0,step=4"]
-    assert result["work"]["rollout"] == {"computed": 2, "reused": 4}
+    assert result["work"]["rollout"] == {"computed": 1, "reused": 2}
 
 
 def test_a_sweep_of_nothing_but_bad_checkpoints_is_bad_input(write, cli):
@@ -81,8 +81,8 @@ def test_watch_leaves_a_checkpoint_that_is_being_written_for_the_next_round(chec
     first = checkpoint(0, 2)
     assert seen() == (0, {}, [str(first)], 0)
     second = write("mödels [old]/0/ckpt_3.pt2", "half a file")
-    assert seen(first) == (0, {"2": 4}, [str(second)], 2)
-    assert seen(checkpoint(0, 3)) == (0, {"2": 4, "3": 6}, [], 2)
+    assert seen(first) == (0, {"2": 4}, [str(second)], 1)
+    assert seen(checkpoint(0, 3)) == (0, {"2": 4, "3": 6}, [], 1)
 
 
 def test_watch_leaves_an_estimate_whose_target_is_being_written_for_the_next_round(checkpoint, write, cli, monkeypatch):

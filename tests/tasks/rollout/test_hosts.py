@@ -104,7 +104,9 @@ class Remembering:
 def test_hosts_make_the_episodes_of_one_process_and_then_end(notes):
     children = psutil.Process().children()
     made = stroll("report", Remembering())
-    assert notes == ["simulators run in processes of their own. Each imports strolls anew, and runs its top level."]
+    assert set(notes) == {
+        "simulators run in processes of their own. Each imports strolls anew, and runs its top level."
+    }
     assert set(psutil.Process().children()) <= set(children)
     assert_same(made, stroll("report", Remembering(), threads=1, num_envs=1))
     np.testing.assert_array_equal(made["episode.PERFORMANCE/paid"], made["reward"][made.last_row])
