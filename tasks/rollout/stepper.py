@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, Literal, Protocol
 
@@ -268,8 +268,7 @@ class LocalStepper:
 
     def _start(self, place: int, seed: int) -> Any:
         if place in self._spent:
-            with suppress(Exception):  # One that has failed may be in any state.
-                self._simulators[place].close()
+            self._simulators[place].close()
             self._simulators[place] = self._spec.make()
             self._spent.remove(place)
         if self._spec.fresh:
@@ -291,6 +290,9 @@ class LocalStepper:
         else:
             answer.faults[self.slots[place]] = Fault("raised", user_traceback(error), error)
         if not self._spec.borrowed:
+            with suppress(Exception):  # One that has failed may be in any state.
+                self._simulators[place].close()
+            self._simulators[place] = replace(self._simulators[place], borrowed=True)  # Nobody is to close it again.
             self._spent.add(place)
 
     def _unpack_steps(self, results: Sequence[Any]) -> tuple[Any, ...]:

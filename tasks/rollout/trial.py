@@ -1,5 +1,6 @@
 """The first few steps of one episode. They time a simulator, and show whether another process gives the same."""
 
+import copy
 import statistics
 import time
 from dataclasses import dataclass, field, replace
@@ -50,7 +51,7 @@ class Trial:
                 action, columns = actor.act(now)
             except RollbookError:
                 return None
-            actions.append(action)
+            actions.append(copy.deepcopy(action))  # Some environments change their action in place.
             answers.append(stepper.ask(Request(slots, action)))
             if (steps := answers[-1].steps) is None:
                 return None
@@ -74,7 +75,7 @@ class Trial:
         slots = np.array([stepper.slots[0]])
         stepper.ask(Request(slots[:0], seeds={stepper.slots[0]: self.seed}))
         answers: list[Answer] = []
-        for action in self.actions:
+        for action in copy.deepcopy(self.actions):
             answers.append(stepper.ask(Request(slots, action)))
             if (steps := answers[-1].steps) is None:
                 return {}

@@ -72,6 +72,7 @@ def describe(simulator: Simulator) -> object:
 def serve(descriptor: int, shared_file: int) -> None:
     """Until the driver closes the connection."""
     connection, calling = Connection(descriptor), memoryview(mmap.mmap(shared_file, CALLING_BYTES)).cast("q")
+    atexit._clear()  # What the launcher's modules clean up at their exit, other hosts may still need.
     faulthandler.enable(shared_file, all_threads=False)
     faulthandler.register(signal.SIGUSR1, shared_file, all_threads=False)
     np.random.seed()

@@ -26,6 +26,9 @@ class Fragile(gymnasium.Env):
         info = {"action_mask": [1, 1], "is_success": True}
         return np.full(1, self.time, np.float32), self.seed + self.bonus, self.time == 3, False, info
 
+    def close(self):
+        self.fail_if(False)
+
     def fail_if(self, condition):
         if condition or self.is_broken:
             self.is_broken = True
