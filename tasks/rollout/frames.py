@@ -7,7 +7,7 @@ import json
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _MOST_WAITING_BLOCKS = 256
 _METADATA = "zarr.json"
 
 # The members of a stored array that has one chunk.
-Block: TypeAlias = dict[str, Any]
+Block: TypeAlias = dict[str, bytes]
 
 
 class Compressor:
@@ -69,12 +69,12 @@ class Frames:
         """An array of the column's shape and type, which takes no memory."""
         return np.broadcast_to(self._blank, (steps, *self._blank.shape))
 
-    def members(self, steps: int) -> dict[str, Any]:
+    def members(self, steps: int) -> dict[str, bytes]:
         """The column as a shard stores it."""
         members, axes = {}, "/0" * self._blank.ndim
         for number, block in enumerate(self._chunks()):
             members[f"c/{number}{axes}"] = block[f"c/0{axes}"]
-        metadata = json.loads(bytes(block[_METADATA])) | {"shape": [steps, *self._blank.shape]}
+        metadata = json.loads(block[_METADATA]) | {"shape": [steps, *self._blank.shape]}
         return members | {_METADATA: json.dumps(metadata).encode()}
 
     def _chunks(self) -> Iterator[Block]:
@@ -102,4 +102,4 @@ def _compress(name: str, frames: list[Array]) -> Block:
 
 
 def _decompress(block: Block) -> Array:
-    return arrays.decode(lambda member: bytes(block[member]))
+    return arrays.decode(block.__getitem__)
