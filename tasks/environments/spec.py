@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -82,6 +82,11 @@ class EnvironmentSpec:
             simulators = [self.make(**overrides)]
             try:
                 yield simulators
+            except Exception:
+                while simulators:
+                    with suppress(Exception):  # It would hide the failure that broke it.
+                        simulators.pop().close()
+                raise
             finally:
                 for simulator in simulators:
                     exits.callback(simulator.close)
