@@ -1,4 +1,7 @@
-"""How often a trusted interval misses, on each kind of log that can mislead: `python benchmarks/verdicts.py [RUNS]`."""
+"""How often a trusted interval misses, on each kind of log that can mislead, and across tasks.
+
+`python benchmarks/verdicts.py [RUNS] [tasks]`, where `tasks` runs that study alone.
+"""
 
 import sys
 from dataclasses import replace
@@ -8,6 +11,7 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 import hard_logs
+import task_suites
 
 FIRST_SEED = 200_000  # Lower ones are for the tests, and for choosing thresholds.
 HEADER = "| Log | Runs | Answered | Recommended misses | Worst estimator misses |\n|---|---|---|---|---|"
@@ -86,8 +90,29 @@ def _passes(log):
     return bool(best) and answer["estimates"][best]["interval"][0] >= log.truth
 
 
+def across_tasks(repeats, seed=FIRST_SEED):
+    suites = {
+        "Normal": task_suites.Suite(),
+        "Skewed": task_suites.Suite("skewed"),
+        "Rates": task_suites.Suite("rate"),
+        "Runs share luck": task_suites.Suite(shared=0.5),
+    }
+    print(f"\nAcross tasks, {repeats} studies a row\n")
+    print("| Scores | Tasks | Runs | Mean, median, IQM and gap hold | Verdicts by mean, IQM and P(improves) |")
+    print("|---|---|---|---|---|")
+    rng = np.random.default_rng(seed)
+    for name, suite in suites.items():
+        for tasks, runs, fixed in ((10, 1, False), (10, 3, False), (26, 5, False), (10, 3, True), (26, 5, True)):
+            found = task_suites.study(suite, rng, tasks, runs, fixed, repeats)
+            shares = " | ".join(", ".join(f"{share:.1%}" for share in own) for own in found)
+            print(f"| {name} | {tasks} {'fixed' if fixed else 'sampled'} | {runs} | {shares} |", flush=True)
+
+
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 200
+    across_tasks(count)
+    if sys.argv[2:] == ["tasks"]:
+        sys.exit()
     study("Sound logs", hard_logs.CONTROLS, count)
     study("Hard logs", hard_logs.HARD, count)
     study("Logs that no threshold was chosen on", hard_logs.UNTUNED, count)

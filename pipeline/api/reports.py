@@ -1,7 +1,7 @@
 """Comparing, reporting and replaying what a store holds."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,15 +10,16 @@ import numpy as np
 from ...storage.errors import InputError, RollbookWarning
 from ...storage.manifest import Manifest
 from ...tasks.reducers import metric as standard
-from ..decide.candidates import Roles, resolve_candidate, select, without_confirmations
+from ..decide.candidates import DECLINED, Roles, resolve_candidate, select, without_confirmations
 from ..decide.comparison import Comparer, Criterion, full_metric_name
 from ..decide.pivot import default_columns, pivot
 from ..decide.sentences import unlike_checkpoints
 from ..job.describing import describe
-from ..results.comparisons import Pivot
+from ..results.comparisons import ComparisonResult, Pivot
 from ..results.history import older_results
 from ..results.sources import Sources
 from .answers import Comparison, Replay, Report
+from .bounds import BoundsLike, task_bounds
 from .result_files import store_and_names
 
 RETURN = standard.RETURN.name
@@ -33,7 +34,8 @@ def compare(
     unit: str | Literal[False] | None = None,
     step: str | None = None,
     task: str | None = None,
-    bounds: Mapping[str, tuple[float, float]] | None = None,
+    bounds: BoundsLike = None,
+    fixed_tasks: bool = False,
 ) -> Comparison:
     """Say how each dataset stands to each one named before it.
 
@@ -45,20 +47,20 @@ def compare(
         unit: What is drawn independently: a column such as the user, or a sweep's capture for the training seed.
             False declines any that the data shows.
         step, task: The sweep's captures for checkpoint and task, if unusually named.
-        bounds: For each task, the scores that count as 0 and 1.
+        bounds: For each task, the scores that count as 0 and 1. Or a CSV file with task, low and high.
+        fixed_tasks: Give intervals for these very tasks, and not for tasks like them.
     """
     store, datasets = store_and_names(store, datasets)
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
-    sources = Sources.open(store)
-    candidates = [resolve_candidate(name, sources.manifests, Roles(step, unit or None, task)) for name in datasets]
+    sources, roles = Sources.open(store), _roles(step, unit, task)
+    roles.check(named := _named(datasets, sources))
+    candidates = [resolve_candidate(name, sources.manifests, roles) for name in datasets]
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
-    name = full_metric_name(metric, sources, manifests)
-    answer = Comparer(
-        sources,
-        candidates,
-        Criterion(name, better, confidence, bounds or {}, _unit_column(unit, sources), sources.directions),
-    ).compare_all()
+    name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, named)
+    criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
+    answer = Comparer(sources, candidates, criterion).compare_all()
+    _refuse_unused(criterion, [answer], (side.unit for side in answer.sides.values()))
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])
     sources.warnings += older_results(sources, manifests)
     return Comparison(answer.replace(warnings=_warned(answer.warnings, sources)))
@@ -70,6 +72,7 @@ def report(
     output: str | Path = "report.html",
     figures: str | Path | None = None,
     figure_format: str = "svg",
+    all_figures: bool = False,
     tensorboard: str | Path | None = None,
     mlflow: str | None = None,
     wandb: str | None = None,
@@ -79,18 +82,21 @@ def report(
     unit: str | Literal[False] | None = None,
     step: str | None = None,
     task: str | None = None,
-    bounds: Mapping[str, tuple[float, float]] | None = None,
+    bounds: BoundsLike = None,
+    fixed_tasks: bool = False,
 ) -> Report:
     """Write one page that works offline, on the named datasets or on all. Returns what it shows.
 
     Args:
-        figures: Also write each chart to this folder.
-        figure_format: "svg" or "pdf".
+        figures: Also write the charts to this folder. Across tasks, only those that cover all tasks.
+        figure_format: "svg", "pdf" or "png".
+        all_figures: Write every chart, across tasks too.
         tensorboard: Also write event files below this folder.
         mlflow: Also write the metrics to this tracking URI, such as "sqlite:///mlflow.db".
         wandb: Also write the metrics to this Weights & Biases project.
         metric: With the arguments after it, as for `compare`.
     """
+    from ..present.page.across_tasks import paper_charts
     from ..present.page.content import gather
     from ..present.page.figures import write_figures
     from ..present.page.render import write_page
@@ -98,17 +104,24 @@ def report(
     from ..present.trackers.events import write_events
     from ..present.trackers.points import tracked_runs
 
-    if figure_format not in ("svg", "pdf"):
-        raise InputError(f"the figures' format must be svg or pdf, but it is {figure_format!r}.")
+    if figure_format not in ("svg", "pdf", "png"):
+        raise InputError(f"the figures' format must be svg, pdf or png, but it is {figure_format!r}.")
+    if all_figures and figures is None:
+        raise InputError("--all-figures needs --figures FOLDER.")
     store, datasets = store_and_names(store, datasets)
-    sources, roles = Sources.open(store), Roles(step, unit or None, task)
-    manifests = _named(datasets, sources)
+    sources, roles = Sources.open(store), _roles(step, unit, task)
+    roles.check(manifests := _named(datasets, sources))
     is_tracked = any(tracker is not None for tracker in (tensorboard, mlflow, wandb))
     runs, location = tracked_runs(sources, manifests, roles) if is_tracked else [], sources.store.location
-    criterion = Criterion(metric, better, confidence, bounds or {}, _unit_column(unit, sources), sources.directions)
+    column = _unit_column(unit, manifests)
+    criterion = Criterion(metric, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
     content = gather(sources, manifests, datasets, criterion, roles, describe(store))
+    answers = [finding.comparison for finding in content["findings"] if finding.comparison]
+    units = [side.unit for answer in answers for side in answer.sides.values()]
+    _refuse_unused(criterion, answers, [*units, *(cell.unit for grid in content["grids"] for cell in grid.cells)])
     content["warnings"] = _warned(content["warnings"], sources)
     charts = write_page(content, Path(output).expanduser())
+    charts = charts if all_figures else paper_charts(content) or charts
     written = {
         "output": str(output),
         "figures": [] if figures is None else write_figures(charts, Path(figures).expanduser(), figure_format),
@@ -130,14 +143,18 @@ def table(
     unit: str | None,
     step: str | None,
     task: str | None,
+    bounds: BoundsLike = None,
+    fixed_tasks: bool = False,
 ) -> Pivot:
     """The means and intervals that `rollbook table` prints."""
     sources, roles = Sources.open(store), Roles(step, unit or None, task)
     manifests = without_confirmations(_named(datasets, sources), datasets)
-    name = full_metric_name(metric, sources, manifests)
-    criterion = Criterion(name, better, confidence, {}, _unit_column(unit, sources), sources.directions)
+    roles.check(manifests)
+    name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, manifests)
+    criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
     columns = columns or default_columns(manifests, rows, roles)
     answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
+    _refuse_unused(criterion, filter(None, [answer.across_tasks]), (cell.unit for cell in answer.cells))
     sources.warnings += older_results(sources, manifests)
     return answer.replace(warnings=_warned(answer.warnings, sources))
 
@@ -191,11 +208,29 @@ def _named(datasets: Sequence[str], sources: Sources) -> list[Manifest]:
     return list((named or sources.manifests).values())
 
 
-def _unit_column(unit: str | Literal[False] | None, sources: Sources) -> str | Literal[False] | None:
-    """`unit`, unless it is a sweep's capture."""
-    if unit in (False, "false"):
+def _roles(step: str | None, unit: str | Literal[False] | None, task: str | None) -> Roles:
+    return Roles(step, DECLINED if unit is False else unit, task)
+
+
+def _unit_column(unit: str | Literal[False] | None, manifests: Sequence[Manifest]) -> str | Literal[False] | None:
+    """`unit`, unless it is a sweep's capture. False declines any that the data shows."""
+    if unit in (False, DECLINED):
         return False
-    return None if any(unit in manifest.tags for manifest in sources.manifests.values()) else unit
+    return None if any(unit in manifest.tags for manifest in manifests) else unit
+
+
+def _refuse_unused(criterion: Criterion, answers: Iterable[ComparisonResult], units: Iterable[str]) -> None:
+    """`units` are what the answers' intervals are over."""
+    if (criterion.bounds or criterion.fixed_tasks) and not any(answer.tasks for answer in answers):
+        raise InputError(
+            f"{'--bounds' if criterion.bounds else '--fixed-tasks'} applies across tasks, and nothing here covers two "
+            "or more. If a capture or tag names the task, say which with --task."
+        )
+    if criterion.unit and "episode" not in units:
+        raise InputError(
+            f"--unit: none of these datasets has a capture or tag {criterion.unit!r}. Nor can it be a column here, "
+            "since no interval is over episodes."
+        )
 
 
 def _warned(own: Sequence[str], sources: Sources) -> list[str]:

@@ -14,8 +14,10 @@ UnitOption = Annotated[str | None, typer.Option(metavar="NAME", help="A column, 
 StepOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the checkpoint.")]
 TaskOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the task.")]
 BoundsOption = Annotated[
-    list[str] | None, typer.Option(metavar="TASK=LOW:HIGH", help="A task's scores that count as 0 and 1.")
+    list[str] | None,
+    typer.Option(metavar="FILE", help="Scores that count as 0 and 1: a CSV of task, low and high, or TASK=LOW:HIGH."),
 ]
+FixedOption = Annotated[bool, typer.Option("--fixed-tasks", help="Give intervals for these very tasks.")]
 
 
 def compare(
@@ -29,6 +31,7 @@ def compare(
     step: StepOption = None,
     task: TaskOption = None,
     bounds: BoundsOption = None,
+    fixed_tasks: FixedOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Say whether B is better than A, worse, or too close to call."""
@@ -45,8 +48,9 @@ def report(
     store: StoreArgument,
     datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = "report.html",
-    figures: Annotated[str | None, typer.Option(metavar="FOLDER", help="Also write each chart here.")] = None,
-    figure_format: Annotated[str, typer.Option(metavar="svg|pdf", help="The format of those charts.")] = "svg",
+    figures: Annotated[str | None, typer.Option(metavar="FOLDER", help="Also write the charts here.")] = None,
+    figure_format: Annotated[str, typer.Option(metavar="svg|pdf|png", help="The format of those charts.")] = "svg",
+    all_figures: Annotated[bool, typer.Option("--all-figures", help="Across tasks too, write every chart.")] = False,
     tensorboard: Annotated[str | None, typer.Option(metavar="FOLDER", help="Also write event files here.")] = None,
     mlflow: Annotated[str | None, typer.Option(metavar="URI", help="Also write the metrics to MLflow.")] = None,
     wandb: Annotated[str | None, typer.Option(metavar="PROJECT", help="Also write the metrics to W&B.")] = None,
@@ -57,6 +61,7 @@ def report(
     step: StepOption = None,
     task: TaskOption = None,
     bounds: BoundsOption = None,
+    fixed_tasks: FixedOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write a store's results as one web page that works offline."""
@@ -65,11 +70,14 @@ def report(
 
     outputs = {name: context.params[name] for name in ("figures", "figure_format", "tensorboard", "mlflow", "wandb")}
     with warnings_said():
-        answer = reports.report(store, *datasets or (), output=output, **outputs, **_question(context))
+        answer = reports.report(
+            store, *datasets or (), output=output, all_figures=all_figures, **outputs, **_question(context)
+        )
     emit(answer._content, as_json, show_report)
 
 
 def table(
+    context: typer.Context,
     store: StoreArgument,
     datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
     rows: Annotated[str, typer.Option(metavar="TAG", help="A tag, `dataset` or `environment`.")] = "dataset",
@@ -81,6 +89,8 @@ def table(
     unit: UnitOption = None,
     step: StepOption = None,
     task: TaskOption = None,
+    bounds: BoundsOption = None,
+    fixed_tasks: FixedOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Print means with their intervals as a table for a paper, with the best marked."""
@@ -89,11 +99,8 @@ def table(
 
     if format not in FORMATS:
         raise InputError(f"--format: there is no format {format!r}. {suggest(format, FORMATS)}")
-    question: dict[str, Any] = {"metric": metric, "better": better, "confidence": confidence}
     with warnings_said():
-        answer = reports.table(
-            store, *datasets or (), rows=rows, columns=columns, unit=unit, step=step, task=task, **question
-        )
+        answer = reports.table(store, *datasets or (), rows=rows, columns=columns, **_question(context))
     if as_json:
         emit(answer, as_json, str)
     else:
@@ -134,18 +141,11 @@ def replay(
 
 
 def _question(context: typer.Context) -> dict[str, Any]:
-    """The options that `compare` and `report` share, as their functions take them."""
-    options = {name: context.params[name] for name in ("metric", "better", "confidence", "unit", "step", "task")}
-    return options | {"bounds": dict(map(_task_bounds, context.params["bounds"] or ()))}
+    """The options that `compare`, `report` and `table` share, as their functions take them."""
+    from ..api.bounds import from_options
 
-
-def _task_bounds(text: str) -> tuple[str, tuple[float, float]]:
-    task, _, numbers = text.rpartition("=")
-    try:
-        low, high = map(float, numbers.split(":"))
-    except ValueError:
-        raise InputError(f"--bounds: {text!r} is not TASK=LOW:HIGH, such as Acrobot-v1=-500:-80.") from None
-    return task, (low, high)
+    names = ("metric", "better", "confidence", "unit", "step", "task", "fixed_tasks")
+    return {name: context.params[name] for name in names} | {"bounds": from_options(context.params["bounds"] or ())}
 
 
 COMMANDS: Commands = {"compare": compare, "report": report, "table": table, "replay": replay}

@@ -1,17 +1,24 @@
 """What a name stands for in a comparison: one policy, or a method with its training runs."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from fnmatch import fnmatchcase
+
+import numpy as np
 
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...storage.names import family
+from ...tasks.statistics.sample import Sample
+from ..results.sources import Sources
 
 _STEP = re.compile(r"(\w+_)?((time)?steps?|checkpoint|ckpt|epochs?|iter(ations?)?|updates?|frames?)", re.IGNORECASE)
 _UNIT = re.compile(r"\w*seed\w*|run|trial|replicate", re.IGNORECASE)
 _TASK = re.compile(r"task|env(_id|ironment)?|game", re.IGNORECASE)
+DECLINED = "false"
 
 
 @dataclass(frozen=True)
@@ -27,9 +34,26 @@ class Roles:
         free = [tag for tag in tags if tag not in (self.step, self.unit, self.task)]
 
         def find(given: str | None, usual: re.Pattern[str]) -> str | None:
+            if given == DECLINED:
+                return None
             return given if given in tags else next(filter(usual.fullmatch, free), None)
 
         return Roles(find(self.step, _STEP), find(self.unit, _UNIT), find(self.task, _TASK))
+
+    def check(self, manifests: Sequence[Manifest]) -> None:
+        """Refuses a role that could have no effect on these datasets. A `unit` may yet be a column."""
+        known = {tag for manifest in manifests for tag in manifest.tags}
+        named = [tag for tag in (self.step, self.unit, self.task) if tag not in (None, DECLINED)]
+        if len(set(named)) < len(named):
+            raise InputError(
+                f"--step, --unit and --task need different names, but were given {', '.join(map(str, named))}."
+            )
+        for option, tag in (("--step", self.step), ("--task", self.task)):
+            if tag is not None and tag != DECLINED and tag not in known:
+                advice = suggest(tag, known) if known else "They have no captures or tags at all."
+                raise InputError(f"{option}: none of these datasets has a capture or tag {tag!r}. {advice}")
+        if self.step in known and all(step_number(manifest, self.step) is None for manifest in manifests):
+            raise InputError(f"--step: the values of {self.step!r} are not numbers, so they cannot order checkpoints.")
 
 
 @dataclass(frozen=True)
@@ -40,6 +64,8 @@ class Candidate:
         tasks: For each task, the last checkpoint of each training run. A policy has one of each.
         checkpoints: The steps of those checkpoints, if they have any.
         is_pinned: Whether its name says which checkpoint it is.
+        members: All its datasets, with the earlier checkpoints.
+        roles: As the user gave them.
     """
 
     name: str
@@ -47,6 +73,20 @@ class Candidate:
     warnings: tuple[str, ...] = ()
     checkpoints: tuple[float, ...] = ()
     is_pinned: bool = False
+    members: tuple[Manifest, ...] = ()
+    roles: Roles = field(default_factory=Roles)
+
+    def on(self, tasks: Collection[str]) -> "Candidate":
+        return replace(self, tasks={task: runs for task, runs in self.tasks.items() if task in tasks})
+
+    def at_each_checkpoint(self) -> dict[float, "Candidate"]:
+        """In order. Only those that all its tasks have, or a curve would move with the mix of tasks."""
+        steps: dict[float, list[Manifest]] = {}
+        for manifest in self.members:
+            if (step := step_number(manifest, self.roles.of(manifest.tags).step)) is not None:
+                steps.setdefault(step, []).append(manifest)
+        found = {step: candidate_of(self.name, steps[step], self.roles).on(self.tasks) for step in sorted(steps)}
+        return {step: own for step, own in found.items() if own.tasks.keys() == self.tasks.keys()}
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -59,6 +99,29 @@ class Candidate:
     @property
     def unit(self) -> str:
         return "training seed" if self.is_method else "episode"
+
+
+def scores_by_task(sources: Sources, candidate: Candidate, metric: str) -> dict[str, Sample]:
+    """For each task, one value for each training run. Runs with the same seed share a unit across the tasks."""
+    numbers: dict[str, int] = {}
+    found = {}
+    for task, runs in candidate.tasks.items():
+        seeds = (run.tags.get(candidate.roles.of(run.tags).unit or "", "") for run in runs)
+        units = np.array([numbers.setdefault(seed, len(numbers)) for seed in seeds])
+        found[task] = replace(Sample.of_runs([sources.sample(run, metric) for run in runs]), units=units)
+    return found
+
+
+def opponents(manifest: Manifest) -> str:
+    """The policies that were given to a game's other agents, as text that differs if they do. Empty if none were."""
+    agents, named = manifest.recipe.get("agents", ()), manifest.recipe.get("policies") or {}
+
+    def entry(agent: str) -> str | None:
+        return agent if agent in named else next((key for key in named if fnmatchcase(agent, key)), None)
+
+    others = set(map(entry, agents)) - {entry(agent_of(manifest))}
+    policies = {key or "": named[key] if key else manifest.recipe.get("policy") for key in others}
+    return json.dumps(policies, sort_keys=True) if policies else ""
 
 
 def select(name: str, manifests: Mapping[str, Manifest]) -> list[Manifest]:
@@ -171,7 +234,7 @@ def candidate_of(name: str, members: Sequence[Manifest], roles: Roles) -> Candid
             )
     if len(steps := {m.tags[found.step] for m in last if found.step and found.step in m.tags}) > len(tasks):
         warnings.append(f"{name}: its runs end at different checkpoints ({', '.join(sorted(steps)[:6])}).")
-    if len(last) == 1 and found.unit and f"{found.unit}=" not in name:
+    if len(last) == len(tasks) and found.unit and f"{found.unit}=" not in name:
         warnings.append(f"{name} has one training seed, so this is about that one policy, and not about its method.")
     return Candidate(
         name,
@@ -179,4 +242,6 @@ def candidate_of(name: str, members: Sequence[Manifest], roles: Roles) -> Candid
         tuple(warnings),
         checkpoints=tuple(sorted({step for m in last if (step := step_number(m, found.step)) is not None})),
         is_pinned=f"{found.step}=" in name or name == last[0].name,
+        members=tuple(members),
+        roles=roles,
     )

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, combinations
+from functools import cached_property
+from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
@@ -12,15 +13,15 @@ from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...tasks.reducers.metric import RETURN
 from ...tasks.statistics import comparison_across_tasks as across
-from ...tasks.statistics.sample import Gain, Sample, worst_outcomes
-from ...tasks.statistics.scale import hull
+from ...tasks.statistics.sample import Gain, Sample
 from ...tasks.support.strict_json import strict_json
 from ..job.metric_names import find_name
 from ..results.comparisons import TOO_CLOSE, WITHHELD, ComparisonResult, Pair, Row, Side
 from ..results.origins import environment
 from ..results.sources import Sources
 from ..words import as_sentence, number
-from .candidates import Candidate
+from .across_tasks import AcrossTasks, check_bounds, listed
+from .candidates import Candidate, opponents, scores_by_task
 from .evidence import missing_outcomes, named_doubts, objections
 from .sentences import sentence
 
@@ -35,9 +36,10 @@ class Criterion:
 
     Attributes:
         better: "higher" or "lower", in place of the direction that the metric itself has.
-        bounds: For each task, the scores that count as 0 and 1. By default, the lowest and highest run's.
+        bounds: For each task, the scores that count as 0 and 1.
         unit: A column, such as the user, whose episodes are not independent. False declines any that was found.
         directions: By metric, those that jobs declared. The return is known to be better higher.
+        fixed_tasks: Whether intervals across tasks are for those very tasks, however many there are.
     """
 
     metric: str = RETURN.name
@@ -46,8 +48,10 @@ class Criterion:
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     unit: str | Literal[False] | None = None
     directions: Mapping[str, str] = field(default_factory=dict)
+    fixed_tasks: bool = False
 
     def __post_init__(self) -> None:
+        check_bounds(self.bounds)
         if not 0.5 <= self.confidence < 1:
             raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.95, but it is {self.confidence}.")
         if self.better not in (None, "higher", "lower"):
@@ -81,16 +85,20 @@ class Comparer:
     def __init__(self, sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> None:
         self.sources, self.candidates, self.criterion = sources, candidates, criterion
         self.alpha, self.pairs = 1 - criterion.confidence, max(len(candidates) * (len(candidates) - 1) // 2, 1)
-        self.tasks = list(candidates[0].tasks)
-        self.across_tasks = any(len(candidate.tasks) > 1 for candidate in candidates)
-        if self.across_tasks and (odd := next((s for s in candidates if list(s.tasks) != self.tasks), None)):
-            has = (
-                f"{candidate.name} has {', '.join(candidate.tasks) or 'no task capture'}"
-                for candidate in (candidates[0], odd)
-            )
-            raise InputError(f"methods can be compared only on the same tasks, but {' and '.join(has)}.")
-        self.bounds = self._bounds() if self.across_tasks else {}
-        self._aggregates: dict[str, across.Aggregate] = {}
+        self.tasks = [task for task in candidates[0].tasks if all(task in other.tasks for other in candidates)]
+        self.across: AcrossTasks | None = None
+        self._left_out: list[str] = []
+        if all(len(candidate.tasks) == 1 for candidate in candidates):
+            return
+        if not self.tasks:
+            has = (f"{each.name} has {listed(list(each.tasks)) or 'no task capture'}" for each in candidates)
+            raise InputError(f"methods can be compared only on the same tasks, but {'; '.join(has)}.")
+        methods = {each.name: scores_by_task(sources, each, criterion.metric) for each in candidates}
+        if len(self.tasks) > 1:
+            self.across = AcrossTasks(methods, criterion.bounds, fixed=criterion.fixed_tasks)
+        else:
+            self.candidates = [candidate.on(self.tasks) for candidate in candidates]
+        self._left_out = list((self.across or AcrossTasks(methods, {}, fixed=False)).warnings())
 
     def compare_all(self) -> ComparisonResult:
         if len(self.candidates) > MAX_CANDIDATES:
@@ -98,34 +106,38 @@ class Comparer:
                 f"{len(self.candidates)} datasets are more than the {MAX_CANDIDATES} that one comparison takes."
             )
         metric = self.criterion.metric
-        shared = (
-            [] if self.across_tasks else self.sources.shared_metrics(m for s in self.candidates for m in s.manifests)
-        )
+        shared = [] if self.across else self.sources.shared_metrics(m for s in self.candidates for m in s.manifests)
         others = [name for name in shared if name != metric]
         return self.answer([self.compare(a, b, others) for a, b in combinations(self.candidates, 2)])
 
     def answer(self, comparisons: Sequence[Pair]) -> ComparisonResult:
-        return ComparisonResult(
+        answer = ComparisonResult(
             metric=self.criterion.metric,
             better=self.criterion.direction(self.criterion.metric),
             confidence=self.criterion.confidence,
             pairs=self.pairs,
-            statistic="interquartile mean" if self.across_tasks else "mean",
-            bounds=self.bounds,
+            statistic=self.across.statistic if self.across else across.MEAN,
+            bounds=self.across.bounds if self.across else {},
             sides={candidate.name: self.describe(candidate) for candidate in self.candidates},
             comparisons=list(comparisons),
             warnings=self.warnings(),
         )
+        if not self.across:
+            return answer
+        is_fixed = all(self.across.scores(name).is_fixed for name in answer.sides)
+        return answer.replace(tasks=self.tasks, fixed_tasks=is_fixed, decided_by=self.across.deciding(*answer.sides))
 
     def compare(self, a: Candidate, b: Candidate, others: Sequence[str] = ()) -> Pair:
+        if self.across:
+            a, b = a.on(b.tasks), b.on(a.tasks)
         metric, reasons = self.criterion.metric, self.objections(a, b)
         main = self._row(a, b, metric, self.alpha / self.pairs)
         if main.verdict == WITHHELD and not reasons:
             reasons = [as_sentence(missing_outcomes(self.gain(a, b, metric, self.alpha).missing))]
         rows = {metric: main} | {name: self._row(a, b, name, self.alpha / self.pairs / len(others)) for name in others}
         words = sentence(a, b, metric, main, self.criterion.confidence, reasons)
-        samples = [] if self.across_tasks else [self.sample(a), self.sample(b)]
-        if main.paired and main.interval and max(main.units) < max(len(own.present) for own in samples):
+        samples = [] if self.across else [self.sample(a), self.sample(b)]
+        if samples and main.paired and main.interval and max(main.units) < max(len(own.present) for own in samples):
             words += f" On those shared episodes, {b.name} has {number(main.b)} and {a.name} {number(main.a)}."
         words += "".join(f" {remark}" for remark in self._remarks_on_units(a, b))
         if any(own.stopped for own in samples):
@@ -145,8 +157,10 @@ class Comparer:
         manifests = [run for each in candidates for run in each.manifests]
         found = objections(self.sources, manifests, self.criterion.unit)
         own = self.sources.summary(manifests[0]).series.get(self.criterion.metric)
-        is_unlike = own is not None and own.metric in self.sources.unlike_metrics(manifests)
-        return [*found, _UNLIKE.format(self.criterion.metric)] if is_unlike and not self.across_tasks else found
+        by_task = [[run for each in candidates for run in each.tasks.get(task, ())] for task in candidates[0].tasks]
+        groups = by_task if self.across else [manifests]
+        is_unlike = own is not None and any(own.metric in self.sources.unlike_metrics(runs) for runs in groups)
+        return [*found, _UNLIKE.format(self.criterion.metric)] if is_unlike else found
 
     def missing(self, *candidates: Candidate) -> int:
         """How many outcomes of the deciding metric they lack."""
@@ -160,31 +174,31 @@ class Comparer:
             return Sample.of_runs([self.sources.sample(run, metric) for run in candidate.manifests])
         return self.sources.sample(candidate.manifests[0], metric, self.criterion.unit)
 
-    def _compared(self, candidate: Candidate, metric: str | None = None) -> Any:
-        """A `Sample`, or across tasks an `Aggregate`, which answers the same questions."""
-        return self._aggregate(candidate) if self.across_tasks else self.sample(candidate, metric)
-
     def value(self, candidate: Candidate) -> float:
         """What the candidates are ranked by."""
-        return float(self._compared(candidate).value)
+        return self.across.rank(candidate.name) if self.across else self.sample(candidate).value
 
     def gain(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Gain:
-        gain: Gain = self._compared(b, metric).minus(self._compared(a, metric), alpha)
-        if not (self.across_tasks and self.missing(a, b)):
-            return gain
-        own, theirs = self._scores(b), self._scores(a)
-        worst = {task: worst_outcomes([own[task], theirs[task]]) for task in self.tasks}
-
-        def filled(scores: Mapping[str, Sample], end: int) -> across.Aggregate:
-            return self._scaled({task: runs.filled(worst[task][end]) for task, runs in scores.items()})
-
-        lowest, highest = (filled(own, end).minus(filled(theirs, 1 - end), alpha) for end in (0, 1))
-        return replace(gain, extremes=(lowest, highest), missing=self.missing(a, b))
+        if self.across:
+            return self.across.gain(a.name, b.name, alpha)
+        return self.sample(b, metric).minus(self.sample(a, metric), alpha)
 
     def _row(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Row:
         gain, better = self.gain(a, b, metric, alpha), self.criterion.direction(metric)
         below, above = {"higher": ("worse", "better"), "lower": ("better", "worse"), None: ("lower", "higher")}[better]
-        chance = self._compared(b, metric).chance_above(self._compared(a, metric))
+        if self.across:
+            worse, best = (b, a) if better == "lower" else (a, b)
+            chance = self.across.gain(worse.name, best.name, alpha, across.IMPROVEMENT)
+            about: dict[str, Any] = {
+                "probability_of_improvement": 0.5 + chance.value,
+                "probability_interval": chance.ends and (0.5 + chance.ends[0], 0.5 + chance.ends[1]),
+                "statistic": self.across.deciding(a.name, b.name),
+                "tasks": len(a.tasks),
+                "fixed_tasks": not gain.paired,
+            }
+        else:
+            above_a = self.sample(b, metric).chance_above(self.sample(a, metric))
+            about = {"probability_of_improvement": 1 - above_a if better == "lower" else above_a}
         return Row(
             a=gain.means[0],
             b=gain.means[1],
@@ -192,71 +206,64 @@ class Comparer:
             interval=gain.ends,
             paired=gain.paired,
             units=gain.counts,
-            probability_of_improvement=1 - chance if better == "lower" else chance,
             verdict=WITHHELD
             if gain.hangs_on_missing or self.objections(a, b)
             else (below, TOO_CLOSE, above)[gain.sign + 1],
             more_needed=gain.more_needed,
+            **about,
         )
 
     def describe(self, candidate: Candidate) -> Side:
-        own = self._compared(candidate)
-        side = Side(
-            unit=candidate.unit,
-            datasets={manifest.name: manifest.version for manifest in candidate.manifests},
-            units=own.runs if self.across_tasks else len(own.present),
-            value=own.value,
-            interval=own.mean(self.alpha).ends,
-        )
+        if self.across:
+            candidate, scores = candidate.on(self.tasks), self.across.scores(candidate.name)
+            mean = scores.estimate(self.across.statistic, self.alpha)
+            unit, units = (candidate.unit, scores.runs) if scores.is_fixed else ("task", len(self.tasks))
+        else:
+            sample = self.sample(candidate)
+            mean, unit, units = sample.mean(self.alpha), candidate.unit, len(sample.present)
+        datasets = {manifest.name: manifest.version for manifest in candidate.manifests}
+        side = Side(unit=unit, datasets=datasets, units=units, value=mean.value, interval=mean.ends)
         if any("stopped" in manifest.layout.notes for manifest in candidate.manifests):
             side = side.replace(stopped_early=True)
+        if self.across:
+            better = self.criterion.direction(self.criterion.metric)
+            side = side.replace(aggregates=strict_json(self.across.aggregates(candidate.name, self.alpha, better)))
         return side.replace(**strict_json(self._of_runs(candidate))) if candidate.is_method else side
 
     def _of_runs(self, method: Candidate) -> dict[str, Any]:
         """Its interquartile mean and its performance profile, on the thresholds that all methods share."""
-        scores = np.concatenate([task for s in self.candidates if s.is_method for task in self._aggregate(s).scores])
+        own = self._scores(method)
+        middle = own.estimate(across.INTERQUARTILE_MEAN, self.alpha)
+        share, band = own.profile(self._thresholds, self.alpha)
+        return {
+            "interquartile_mean": {"value": middle.value, "interval": middle.ends},
+            "profile": {"thresholds": self._thresholds, "share_above": share, "band": band},
+        }
+
+    @cached_property
+    def _thresholds(self) -> Floats:
+        scores = np.concatenate([task for s in self.candidates if s.is_method for task in self._scores(s).scores])
         margin = (np.ptp(scores) or 1) / (_PROFILE_POINTS - 3)
-        thresholds = np.linspace(scores.min() - margin, scores.max() + margin, _PROFILE_POINTS)
-        own = self._aggregate(method)
-        share, band = across.performance_profile(own.scores, thresholds, np.random.default_rng(0), alpha=self.alpha)
-        return {
-            "interquartile_mean": {"value": own.value, "interval": own.mean(self.alpha).ends},
-            "profile": {"thresholds": thresholds, "share_above": share, "band": band},
-        }
+        return np.asarray(np.linspace(scores.min() - margin, scores.max() + margin, _PROFILE_POINTS))
 
-    def _scores(self, candidate: Candidate) -> dict[str, Sample]:
-        """By task."""
-        return {
-            task: Sample.of_runs([self.sources.sample(run, self.criterion.metric) for run in runs])
-            for task, runs in candidate.tasks.items()
-        }
+    def _scores(self, method: Candidate) -> across.TaskScores:
+        if self.across:
+            return self.across.scores(method.name)
+        return across.TaskScores(scores_by_task(self.sources, method, self.criterion.metric))
 
-    def _bounds(self) -> dict[str, tuple[float, float]]:
-        for task, (low, high) in self.criterion.bounds.items():
-            if task not in self.tasks:
-                raise InputError(f"bounds: there is no task {task!r}. {suggest(task, self.tasks)}")
-            if not -np.inf < low < high < np.inf:
-                raise InputError(f"bounds: the first number for {task} must be below the second, and both finite.")
-        scores = [self._scores(candidate) for candidate in self.candidates]
-        seen = {task: np.concatenate([candidate[task].values for candidate in scores]) for task in self.tasks}
-        return {task: self.criterion.bounds.get(task, (runs.min(), runs.max())) for task, runs in seen.items()}
-
-    def _aggregate(self, candidate: Candidate) -> across.Aggregate:
-        if candidate.name not in self._aggregates:
-            self._aggregates[candidate.name] = self._scaled(self._scores(candidate))
-        return self._aggregates[candidate.name]
-
-    def _scaled(self, by_task: Mapping[str, Sample]) -> across.Aggregate:
-        scaled, limits = [], []
-        for task, scores in by_task.items():
-            low, high = self.bounds.get(task, (0.0, 1.0))
-            span = (high - low) or 1.0
-            scaled.append((scores.values - low) / span)
-            limits.append(((scores.limits[0] - low) / span, (scores.limits[1] - low) / span))
-        return across.aggregate(scaled, np.random.default_rng(0), hull(limits))
+    def curve(self, method: Candidate) -> list[dict[str, Any]]:
+        """Its value across tasks at each checkpoint."""
+        assert self.across is not None
+        metric, points = self.criterion.metric, []
+        for step, own in method.on(self.tasks).at_each_checkpoint().items():
+            if all(metric in self.sources.samples(run) for run in own.manifests):
+                scores = self.across.on_this_scale(scores_by_task(self.sources, own, metric))
+                found = scores.estimate(self.across.statistic, self.alpha)
+                points.append({"step": step, "value": found.value, "interval": found.ends, "runs": scores.runs})
+        return points
 
     def warnings(self) -> list[str]:
-        found = [warning for candidate in self.candidates for warning in candidate.warnings]
+        found = [warning for candidate in self.candidates for warning in candidate.warnings] + self._left_out
         manifests = (run for candidate in self.candidates for run in candidate.manifests)
         found += (doubt.text for doubt in named_doubts(self.sources, manifests, self.criterion.unit))
         found += (
@@ -265,14 +272,20 @@ class Comparer:
             if candidate.is_method
             and any(run.layout.notes.get("stopped", {}).get("until") == "best" for run in candidate.manifests)
         )
-        for runs in zip(*(candidate.tasks.values() for candidate in self.candidates), strict=True):
-            first, *others = chain.from_iterable(runs)
+        by_task = [[run for each in self.candidates for run in each.tasks[task]] for task in self.tasks]
+        for first, *others in by_task if self.across else [[run for each in self.candidates for run in each.manifests]]:
             if odd := next((other for other in others if environment(other) != environment(first)), None):
                 found.append(
                     f"{first.name} and {odd.name} come from different environments ({environment(first)}; "
                     f"{environment(odd)}), so a difference may not be due to the policies."
                 )
             found += map(_UNLIKE.format, self.sources.unlike_metrics([first, *others]))
+        first, *others = (candidate.manifests[0] for candidate in self.candidates)
+        if odd := next((other for other in others if opponents(other) != opponents(first)), None):
+            found.append(
+                f"{first.name} and {odd.name} played with different policies as the other agents, so a difference "
+                "may be due to those."
+            )
         for manifest in (
             candidate.manifests[0] for candidate in self.candidates if not candidate.is_method and self.candidates[1:]
         ):

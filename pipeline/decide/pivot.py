@@ -1,6 +1,7 @@
 """Datasets laid out by their tags, for `rollbook table` and for a grid's heat map."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ...storage.errors import InputError, suggest
@@ -11,7 +12,7 @@ from ..job.metric_names import without_scope
 from ..results.comparisons import Cell, Pivot
 from ..results.origins import environment, is_simulated, origin
 from ..results.sources import Sources
-from .candidates import Candidate, Roles, candidate_of, contender, sweep_tags
+from .candidates import Candidate, Roles, candidate_of, contender, opponents, sweep_tags
 from .comparison import Criterion
 from .sentences import unlike_checkpoints
 from .standings import Standings, standings
@@ -50,7 +51,7 @@ def pivot(
         best = [order.ranked[0], *order.tied] if len(group) > 1 and not order.objections else []
         cells += [_cell(place, candidates[place], order, best) for place in group]
     row_labels, column_labels = (list(dict.fromkeys(place[axis] for place in members)) for axis in (0, 1))
-    return Pivot(
+    table = Pivot(
         metric=criterion.metric,
         confidence=criterion.confidence,
         rows_by=", ".join(rows),
@@ -62,6 +63,58 @@ def pivot(
         at_last_checkpoint=any(len(own) > len(candidates[place].manifests) for place, own in members.items()),
         warnings=list(dict.fromkeys(warnings)),
     )
+    tasks = {roles.of(own.manifests[0].tags).task for own in candidates.values()}
+    axes = [rows[0] if len(rows) == 1 else None, column]
+    if not mark_best or len(tasks) > 1 or (task := tasks.pop()) is None or task not in axes:
+        return table
+    return _with_overall(table, sources, candidates, rivals, axes.index(task), criterion)
+
+
+def _with_overall(
+    table: Pivot,
+    sources: Sources,
+    candidates: Mapping[Place, Candidate],
+    rivals: Mapping[Place, Candidate],
+    axis: int,
+    criterion: Criterion,
+) -> Pivot:
+    """With a last row or column for all tasks. `axis` is 0 where the tasks are the rows."""
+    lines: dict[str, list[Candidate]] = {}
+    for place, own in candidates.items():
+        lines.setdefault(place[1 - axis], []).append(own)
+    methods = [_joined(label, own) for label, own in lines.items()]
+    methods = [each for each in methods if len(each.tasks) > 1 and not _has_left(sources, each)]
+    shared = [task for each in methods[:1] for task in each.tasks if all(task in other.tasks for other in methods)]
+    if len(shared) < 2:
+        warnings = ["There is no overall value, since fewer than two tasks are common to all."] if methods else []
+        return table.replace(warnings=[*table.warnings, *warnings])
+    order = standings(sources, methods, criterion)
+    is_alike = all(len({_setting(each.tasks[task][0]) for each in methods}) == 1 for task in shared)
+    competes = (
+        is_alike and len(methods) > 1 and len(rivals) == len(candidates) and criterion.direction(criterion.metric)
+    )
+    best = [order.ranked[0], *order.tied] if competes and not order.objections else []
+    labels, label = table.columns if axis else table.rows, "overall"
+    while label in labels:
+        label += " (all tasks)"
+    cells = [_cell((each.name, label) if axis else (label, each.name), each, order, best) for each in methods]
+    return table.replace(
+        **{"columns" if axis else "rows": [*labels, label]},
+        cells=[*table.cells, *cells],
+        overall=label,
+        across_tasks=order.comparison,
+        warnings=list(dict.fromkeys([*table.warnings, *order.comparison.warnings])),
+    )
+
+
+def _joined(name: str, cells: Sequence[Candidate]) -> Candidate:
+    tasks = dict(sorted((task, runs) for own in cells for task, runs in own.tasks.items()))
+    steps = tuple(sorted({step for own in cells for step in own.checkpoints}))
+    return replace(cells[0], name=name, tasks=tasks, warnings=(), checkpoints=steps, members=())
+
+
+def _setting(manifest: Manifest) -> str:
+    return environment(manifest) + opponents(manifest)
 
 
 def _has_left(sources: Sources, candidate: Candidate) -> bool:
@@ -130,16 +183,18 @@ def _rival_groups(candidates: Mapping[Place, Candidate]) -> tuple[str | None, li
     for within, axis in (("column", 1), ("row", 0)):
         groups: dict[tuple[str, str], list[Place]] = {}
         for place, candidate in candidates.items():
-            groups.setdefault((place[axis], environment(candidate.manifests[0])), []).append(place)
+            groups.setdefault((place[axis], _setting(candidate.manifests[0])), []).append(place)
         if len(groups) < len(candidates):
             return within, list(groups.values())
     return None, []
 
 
 def default_columns(manifests: Sequence[Manifest], rows: str, roles: Roles) -> str | None:
-    """The tag for the task, if all have the same one."""
+    """The tag for the task, if all have the same one. Where tasks are the rows, the methods, if there are several."""
     tags = {roles.of(manifest.tags).task for manifest in manifests}
-    return tags.pop() if len(tags) == 1 and rows not in tags else None
+    if tags == {rows}:
+        return DATASET if len({contender(manifest, roles) for manifest in manifests}) > 1 else None
+    return tags.pop() if len(tags) == 1 else None
 
 
 def grids(sources: Sources, manifests: Sequence[Manifest], criterion: Criterion, roles: Roles) -> Iterator[Pivot]:

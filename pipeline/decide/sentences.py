@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from ...tasks.statistics.comparison_across_tasks import IMPROVEMENT, MEAN
 from ..job.metric_names import without_scope
 from ..results.comparisons import TOO_CLOSE, Row
-from ..words import counted, level, rounded_count, signed_with_interval
+from ..words import counted, level, rounded_count, signed_with_interval, with_interval
 from .candidates import Candidate
 
 
@@ -25,19 +26,27 @@ def unlike_checkpoints(candidates: Sequence[Candidate]) -> str | None:
 def sentence(a: Candidate, b: Candidate, metric: str, row: Row, confidence: float, objections: Sequence[str]) -> str:
     """Say how B stands to A, and on what evidence."""
     unit, (count_a, count_b) = a.unit if a.is_method else b.unit, row.units
-    if a.unit != b.unit or count_a != count_b:
+    if row.tasks and not row.fixed_tasks:
+        unit, basis = "task", counted(row.tasks, "paired task")
+    elif a.unit != b.unit or count_a != count_b:
         basis = f"{counted(count_b, b.unit)} against {counted(count_a, a.unit)}"
     else:
         basis = counted(count_a, f"paired {unit}") if row.paired else f"{counted(count_a, unit)} each"
     close = tie(b.name, [a.name])
     if row.interval is None:
         return f"{close}: {basis} cannot give an interval, which takes at least 2 {unit}s each."
-    what = f"mean {without_scope(metric)}"
-    if len(a.tasks) > 1:
-        what = f"scaled {without_scope(metric)} (interquartile mean over {len(a.tasks)} tasks)"
-        basis = f"{basis} a task"
-    difference, ends = signed_with_interval(row.difference, row.interval)
-    evidence = f"{what} {difference} ({level(confidence)} interval {ends}; {basis})"
+    if row.fixed_tasks:
+        basis += f" a task, for these {row.tasks} tasks only"
+    name = without_scope(metric)
+    if row.statistic == IMPROVEMENT:
+        what, (shown, ends) = (
+            f"{IMPROVEMENT} in {name}",
+            with_interval(row.probability_of_improvement, row.probability_interval, 3),
+        )
+    else:
+        what = f"mean {name}" if row.statistic in (None, MEAN) else f"{row.statistic} of scaled {name}"
+        shown, ends = signed_with_interval(row.difference, row.interval)
+    evidence = f"{what} {shown} ({level(confidence)} interval {ends}; {basis})"
     if objections:
         return f"The verdict on {b.name} against {a.name} is withheld: {evidence}. {objections[0]}"
     if row.verdict != TOO_CLOSE:

@@ -8,7 +8,7 @@ from ...storage.manifest import Manifest
 from ..results.comparisons import TOO_CLOSE, WITHHELD, ComparisonResult
 from ..results.origins import environment, is_simulated
 from ..results.sources import Sources
-from .candidates import Candidate, Roles, agent_of, contender, resolve_candidate
+from .candidates import Candidate, Roles, agent_of, contender, opponents, resolve_candidate
 from .comparison import Comparer, Criterion
 
 
@@ -31,22 +31,40 @@ class Standings:
 
 
 def rival_groups(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Candidate]]:
-    """Groups of candidates to rank: those named, or else those that share an environment. Logs stand alone."""
+    """Groups of candidates to rank: those named, or else those that share an environment. Logs stand alone.
+
+    A game's players are ranked only against the same opponents, unless each is named.
+    """
     members: dict[str, dict[str, Manifest]] = {}
     for manifest in manifests:
         own = manifest.name if manifest.name in names else contender(manifest, roles)
         members.setdefault(own, {})[manifest.name] = manifest
-    groups: dict[Any, list[Candidate]] = {}
+    groups: list[list[Candidate]] = []
     for name, its_own in members.items():
         candidate = resolve_candidate(name, its_own, roles)
-        places = [environment(runs[0]) if is_simulated(runs[0]) else name for runs in candidate.tasks.values()]
-        tasks = tuple(candidate.tasks) if len(candidate.tasks) > 1 else ()
-        key = (tasks, *(() if names else (*places, agent_of(candidate.manifests[0]))))
-        groups.setdefault(key, []).append(candidate)
-    return list(groups.values())
+        if (group := next((own for own in groups if _can_join(candidate, own, names)), None)) is None:
+            groups.append(group := [])
+        group.append(candidate)
+    return groups
 
 
-def standings(sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> Standings:
+def _can_join(candidate: Candidate, group: Sequence[Candidate], names: Sequence[str]) -> bool:
+    def setting(own: Candidate, task: str) -> Any:
+        first = own.tasks[task][0]
+        if names:
+            return "" if own.name in names else opponents(first)
+        return environment(first) if is_simulated(first) else own.name, agent_of(first), opponents(first)
+
+    first = group[0]
+    if len(candidate.tasks) == len(first.tasks) == 1:
+        return bool(setting(candidate, *candidate.tasks) == setting(first, *first.tasks))
+    shared = [task for task in candidate.tasks if all(task in other.tasks for other in group)]
+    return len(shared) > 1 and all(setting(candidate, task) == setting(first, task) for task in shared)
+
+
+def standings(
+    sources: Sources, candidates: Sequence[Candidate], criterion: Criterion, *, curves: bool = False
+) -> Standings:
     """The leader is picked after the fact, so all pairs count as tried."""
     comparer, metric = Comparer(sources, candidates, criterion), criterion.metric
     in_order = sorted(candidates, key=comparer.value, reverse=criterion.direction(metric) != "lower")
@@ -58,11 +76,16 @@ def standings(sources: Sources, candidates: Sequence[Candidate], criterion: Crit
         each.name: answer.sides[each.name].replace(ranked=each not in lone, checkpoints=each.checkpoints)
         for each in (leader, *others, *lone)
     }
+    if curves and comparer.across:
+        for each in candidates:
+            sides[each.name] = sides[each.name].replace(curve=comparer.curve(each))
+    # Across tasks, A may beat B, B beat C, and C beat A.
+    undoing = (WITHHELD, "worse", "lower") if comparer.across else (WITHHELD,)
     return Standings(
         [candidate.name for candidate in (leader, *others)],
         [pair.a for pair in answer.comparisons if pair.verdict == TOO_CLOSE],
         [candidate.name for candidate in lone],
         comparer.objections(leader, *others)
-        or [pair.sentence for pair in answer.comparisons if pair.verdict == WITHHELD],
+        or [pair.sentence for pair in answer.comparisons if pair.verdict in undoing],
         answer.replace(sides=sides),
     )

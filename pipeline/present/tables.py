@@ -12,6 +12,7 @@ from ...storage.logs.arrow.parse_text import defused
 from ..job.metric_names import without_scope
 from ..results.comparisons import Cell, Pivot
 from ..words import interval_digits, level, number, printable
+from .wording.comparisons import scales
 
 _MOST_STEPS = 4
 _LATEX = {
@@ -50,6 +51,8 @@ def latex(table: Pivot) -> str:
 
     rows = _rows(table, escaped, formula, r"{{\boldmath {}}}".format)
     head, *body = (" & ".join(cells) + r" \\" for cells in rows)
+    if table.overall == table.rows[-1]:
+        body.insert(-1, r"\midrule")
     lines = [r"% Needs \usepackage{booktabs}.", f"% {_one_line(_caption(table))}"]
     lines += [rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}", r"\toprule", head, r"\midrule", *body]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
@@ -94,13 +97,17 @@ def _rows(
         return (bold(mean) if cell.best else mean) + (f" ({ends[0]} to {ends[1]})" if ends else "")
 
     cells, has_values = _by_place(table), table.columns_by not in (None, "dataset", "environment", "task")
-    head = [f"{table.columns_by}={column}" if has_values else column for column in table.columns]
+    head = [
+        f"{table.columns_by}={column}" if has_values and column != table.overall else column for column in table.columns
+    ]
     body = [[text(row), *(shown(cells.get((row, column))) for column in table.columns)] for row in table.rows]
     return [[text(table.rows_by), *map(text, head)], *body]
 
 
 def _caption(table: Pivot) -> str:
-    units = " or ".join(sorted({f"{cell.unit}s" for cell in table.cells}))
+    units = " or ".join(
+        sorted({f"{cell.unit}s" for cell in table.cells if table.overall not in (cell.row, cell.column)})
+    )
     caption = f"Mean {without_scope(table.metric)}, with its {level(table.confidence)} interval over {units}."
     if table.at_last_checkpoint:
         steps = sorted({step for cell in table.cells for step in cell.checkpoints})
@@ -110,4 +117,4 @@ def _caption(table: Pivot) -> str:
         caption += " Intervals allow for stopping early."
     if within := table.best_within:
         caption += f" Bold marks the best of a {within} in one environment, and all that the data cannot tell from it."
-    return caption
+    return " ".join([caption, *(scales(table.across_tasks) if table.across_tasks else ())])

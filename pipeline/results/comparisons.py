@@ -13,6 +13,8 @@ class Side(Record):
     Attributes:
         datasets: Their versions, by name.
         interquartile_mean, profile: Of a method's training runs.
+        aggregates: Across tasks, a value and an interval for each statistic.
+        curve: In a report across tasks, its value at each checkpoint.
         ranked, checkpoints: In a ranking, whether it has a place, and the steps that it was taken at.
     """
 
@@ -24,12 +26,19 @@ class Side(Record):
     stopped_early: bool = False
     interquartile_mean: dict[str, Any] | None = None
     profile: dict[str, Any] | None = None
+    aggregates: dict[str, Any] | None = None
+    curve: list[dict[str, Any]] | None = None
     ranked: bool = True
     checkpoints: tuple[int | float, ...] = ()
 
 
 class Row(Record):
-    """How B stands to A on one metric."""
+    """How B stands to A on one metric.
+
+    Attributes:
+        statistic: Across tasks, what `difference` is of. For the probability of improvement, it is that less a half.
+        tasks, fixed_tasks: How many both have, and whether the interval is for those very tasks.
+    """
 
     a: float
     b: float
@@ -40,6 +49,10 @@ class Row(Record):
     probability_of_improvement: float
     verdict: str
     more_needed: int | None
+    statistic: str | None = None
+    probability_interval: Ends = None
+    tasks: int | None = None
+    fixed_tasks: bool = False
 
 
 class Pair(Record):
@@ -51,6 +64,8 @@ class Pair(Record):
 
 
 class ComparisonResult(Record):
+    """Across tasks, `tasks` are those that each side's value is over, and `decided_by` is the deciding statistic."""
+
     metric: str
     better: str | None
     confidence: float
@@ -60,6 +75,18 @@ class ComparisonResult(Record):
     sides: dict[str, Side]
     comparisons: list[Pair]
     warnings: list[str]
+    tasks: list[str] = []
+    fixed_tasks: bool = False
+    decided_by: str | None = None
+
+
+class Overall(Record):
+    """The mean of a method's means on each task, unscaled."""
+
+    value: float
+    interval: Ends
+    tasks: int
+    fixed_tasks: bool
 
 
 class Cell(Record):
@@ -81,6 +108,7 @@ class Pivot(Record):
     Attributes:
         best_within: "row" or "column", if cells competed for best.
         sweep: For a heat map, the sweep that it shows.
+        overall, across_tasks: The label of the row or column that covers all tasks, and the comparison behind it.
     """
 
     metric: str
@@ -94,3 +122,5 @@ class Pivot(Record):
     at_last_checkpoint: bool
     warnings: list[str]
     sweep: str = ""
+    overall: str | None = None
+    across_tasks: ComparisonResult | None = None

@@ -44,12 +44,13 @@ def lottery(p, **keys):
     return {"env": {"factory": "lotteries:Lottery"}, "policy": policy, "episodes": 60, **keys}
 
 
-def put(location, name, returns, *, recipe=None, finished=True, **columns):
+def put(location, name, returns, *, recipe=None, finished=True, tags=None, **columns):
     """Store one-step episodes with these returns. A name's `key=value` parts become its tags."""
     store, count = Store.at(location), len(returns)
     store.create()
     flags = {"terminated": np.full(count, finished), "truncated": np.zeros(count, bool)}
     batch = rb.Batch({"length": np.ones(count, int), "reward": np.array(returns, float), **flags, **columns})
     [entry] = write_shard(store, f"s{len(store.objects.list('shards'))}", {"": batch}).values()
-    tags = dict(part.split("=", 1) for part in name.partition("/")[2].split(",") if "=" in part and "<" not in part)
+    parts = name.partition("/")[2].split(",")
+    tags = tags or dict(part.split("=", 1) for part in parts if "=" in part and "<" not in part)
     publish_manifest(store, Manifest(name, recipe or {"env": {"id": "Made-v0"}}, (entry,), entry.layout, tags))

@@ -147,11 +147,11 @@ def _in_order(
     raced: list[Finding], rankings: list[Finding], estimated: list[Finding], layouts: Sequence[Pivot]
 ) -> list[Finding]:
     """A dataset's own mean says the least, so it comes last."""
-    compared = list(filter(_is_compared, rankings))
+    compared = [each for each in rankings if _is_compared(each) or (each.comparison and each.comparison.tasks)]
     ranked = [name for finding in compared for name in finding.datasets]
     spreads = [grid_finding(grid) for grid in layouts if not members(ranked, grid.sweep)]
     in_grids = {name for finding in spreads for name in finding.datasets}
-    alone = [each for each in rankings if not _is_compared(each) and not in_grids.issuperset(each.datasets)]
+    alone = [each for each in rankings if each not in compared and not in_grids.issuperset(each.datasets)]
     for_best, for_width = list(filter(_is_race, raced)), [finding for finding in raced if not _is_race(finding)]
     compared, alone = ([each for each in own if not _is_raced(each, for_best)] for own in (compared, alone))
     return [*for_best, *compared, *estimated, *spreads, *for_width, *alone]

@@ -1,4 +1,4 @@
-"""Charts as SVG or PDF files, drawn by Matplotlib. A file holds the same numbers and remarks as the page."""
+"""Charts as SVG, PDF or PNG files, drawn by Matplotlib. A file holds the same numbers and remarks as the page."""
 
 import math
 import re
@@ -23,6 +23,7 @@ _SETTINGS = {
     "text.usetex": False,
     "svg.fonttype": "none",
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "savefig.dpi": 300,
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,

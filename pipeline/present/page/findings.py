@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from ...decide.across_tasks import listed
 from ...decide.candidates import Candidate
 from ...decide.comparison import Criterion
 from ...decide.evidence import named_doubts
@@ -17,6 +18,7 @@ from ...results.record import Record
 from ...results.sources import Sources
 from ...words import counted, level, span, with_interval
 from ..wording import stops
+from ..wording.comparisons import scaled_metric
 
 
 class Finding(Record):
@@ -42,13 +44,14 @@ class Finding(Record):
 
 def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criterion) -> Finding:
     """The leader against each of the others."""
-    order = standings(sources, candidates, criterion)
+    order = standings(sources, candidates, criterion, curves=True)
     answer, leader = order.comparison, order.ranked[0]
     if len(order.ranked) == 1:
         side = answer.sides[leader]
         value, ends = with_interval(side.value, side.interval)
-        statistic = "an interquartile mean scaled" if answer.bounds else "a mean"
-        headline = f"{leader} has {statistic} {without_scope(criterion.metric)} of {value}"
+        statistic = "an interquartile mean" if answer.bounds else "a mean"
+        headline = f"{leader} has {statistic} {scaled_metric(answer)} of {value}"
+        headline += f" over {len(answer.tasks):,} tasks" if answer.tasks else ""
         interval = f"its {level(criterion.confidence)} interval is {ends}" if side.interval else "there is no interval"
         if side.checkpoints and not any(each.is_pinned for each in candidates if each.name == leader):
             headline += f" at checkpoint {' or '.join(f'{step:,}' for step in side.checkpoints)}"
@@ -62,7 +65,7 @@ def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criter
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
     return Finding(
         headline=headline,
-        about=" · ".join(dict.fromkeys(map(origin, manifests))),
+        about=f"Across {listed(answer.tasks)}" if answer.tasks else " · ".join(dict.fromkeys(map(origin, manifests))),
         lines=lines,
         comparison=answer,
         datasets=[manifest.name for manifest in manifests],

@@ -23,7 +23,7 @@ from ...results.summaries import Series
 from ...words import counted, number, percent, printable, signed_with_interval, span, with_interval
 from ..wording import comparisons, estimates
 from ..wording.metrics import says_nothing
-from . import estimate_views, views
+from . import across_tasks, estimate_views, views
 from .charts import Chart
 from .content import ShownDataset
 from .plotly_figures import plotly_figure
@@ -62,6 +62,7 @@ def _templates(charts: list[Chart]) -> jinja2.Environment:
     templates.filters |= {each.__name__: each for each in filters} | {"grouped": "{:,}".format}
     templates.globals |= {
         "views": views,
+        "across_tasks": across_tasks,
         "estimate_views": estimate_views,
         "words": estimates,
         "comparisons": comparisons,

@@ -14,6 +14,7 @@ from ...results.comparisons import ComparisonResult, Pivot
 from ...results.outcomes import StopResult
 from ...results.summaries import Series
 from ...words import counted, level, percent, span, with_interval
+from ..wording.comparisons import scaled_metric
 from .charts import COLORS, Bars, Cell, Dot, Dots, HeatMap, Line, Lines, Style
 from .content import ShownDataset
 
@@ -32,10 +33,6 @@ def styles(content: Mapping[str, Any]) -> dict[str, Style]:
         names += [name for name, side in finding.comparison.sides.items() if side.profile] if finding.comparison else ()
         names += finding.race.longest_first if finding.race else ()
     return {name: Style.numbered(place) for place, name in enumerate(dict.fromkeys(names))}
-
-
-def scaled_metric(comparison: ComparisonResult) -> str:
-    return ("scaled " if comparison.bounds else "") + without_scope(comparison.metric)
 
 
 def ranking(comparison: ComparisonResult, datasets: Mapping[str, ShownDataset]) -> Dots:

@@ -8,21 +8,37 @@ from rich.console import Group, RenderableType
 from ...job.metric_names import scope_of
 from ...results.comparisons import ComparisonResult, Row
 from ...words import counted, number, percent, signed_with_interval, with_interval
-from ..wording.comparisons import scales, widening
+from ..wording.comparisons import scaled_metric, scales, widening
 from .results import show_gate
 from .text import plain, table
 
 
 def show_comparison(answer: ComparisonResult) -> RenderableType:
     """Every pair's sentence, then all metrics for the pairs with the first dataset."""
-    return Group(*(plain(pair.sentence, "bold") for pair in answer.comparisons), *_candidates(answer), *_tables(answer))
+    details = _across_tasks(answer) if answer.tasks else (*_candidates(answer), *_tables(answer))
+    return Group(*(plain(pair.sentence, "bold") for pair in answer.comparisons), *details)
+
+
+def _across_tasks(answer: ComparisonResult) -> Iterator[RenderableType]:
+    """A table of each method's statistics, and a line for each pair."""
+    rows = table([scaled_metric(answer), "statistic"], ["value", "interval"])
+    for name, side in answer.sides.items():
+        for place, (statistic, own) in enumerate((side.aggregates or {}).items()):
+            rows.add_row(*map(plain, ("" if place else name, statistic, *with_interval(own["value"], own["interval"]))))
+    pairs = table(["pair", "verdict"], ["P(improves)", "interval"])
+    for pair in answer.comparisons:
+        row = pair.metrics[answer.metric]
+        chance = with_interval(row.probability_of_improvement, row.probability_interval, 3)
+        pairs.add_row(*map(plain, (f"{pair.b} against {pair.a}", row.verdict, *chance)))
+    yield from ("", rows, "", pairs, "")
+    yield from (plain(line, "dim") for line in (*scales(answer), *widening(answer)))
 
 
 def _candidates(answer: ComparisonResult) -> Iterator[RenderableType]:
     has_methods = any(side.profile for side in answer.sides.values())
     if len(answer.sides) == 2 and not has_methods:
         return
-    extra = ["interquartile mean", "its interval"] if has_methods and not answer.bounds else []
+    extra = ["interquartile mean", "its interval"] if has_methods else []
     rows = table([answer.metric, "from"], [answer.statistic, "interval", *extra])
     for name, side in sorted(answer.sides.items(), key=lambda item: item[1].value, reverse=answer.better != "lower"):
         cells = [name, counted(side.units, side.unit), *with_interval(side.value, side.interval)]
@@ -30,7 +46,6 @@ def _candidates(answer: ComparisonResult) -> Iterator[RenderableType]:
             cells += with_interval(middle["value"], middle["interval"])
         rows.add_row(*map(plain, cells))
     yield from ("", rows)
-    yield from (plain(line, "dim") for line in scales(answer))
 
 
 def _tables(answer: ComparisonResult) -> Iterator[RenderableType]:

@@ -10,14 +10,14 @@ from ...results.runs import RunResult
 from ...words import level, with_interval
 from ..wording import stops
 from .estimates import show_estimates
-from .metrics import show_dataset
+from .sweeps import show_datasets, show_overall
 from .text import plain, table, warnings
 
 
 @group()
 def show_result(result: RunResult) -> Iterator[RenderableType]:
-    for name, summary in result.datasets.items():
-        yield from (*show_dataset(name, summary), "")
+    yield from show_datasets(result.datasets)
+    yield from show_overall(result.overall or {}, result.datasets)
     for name, stop in (result.stop or {}).items():
         yield from (*_show_stop(name, stop), "")
     yield from show_estimates(result.estimates)

@@ -2,14 +2,34 @@
 
 from collections.abc import Iterator
 
+from ....tasks.statistics.comparison_across_tasks import IMPROVEMENT
+from ...job.metric_names import without_scope
 from ...results.comparisons import ComparisonResult
 from ...words import span
 
+_MOST_BOUNDS = 6
+
+
+def scaled_metric(answer: ComparisonResult) -> str:
+    scale = "scaled " if answer.bounds else "unscaled " if answer.decided_by == IMPROVEMENT else ""
+    return scale + without_scope(answer.metric)
+
+
+def which_tasks(count: int, is_fixed: bool) -> str:
+    return f"these {count:,} tasks only" if is_fixed else f"tasks like these {count:,}"
+
 
 def scales(answer: ComparisonResult) -> Iterator[str]:
-    if answer.bounds:
+    if answer.tasks:
+        tasks = which_tasks(len(answer.tasks), answer.fixed_tasks)
+        if not answer.fixed_tasks and any(side.unit != "task" for side in answer.sides.values()):
+            tasks += ", or for these only where a method has several runs of each"
+        yield f"The overall value is the {answer.statistic} of {scaled_metric(answer)}. Its interval is for {tasks}."
+    if 0 < len(answer.bounds) <= _MOST_BOUNDS:
         each = "; ".join(f"{task} {span(bounds)}" for task, bounds in answer.bounds.items())
         yield f"Scores are scaled so that these run from 0 to 1: {each}."
+    if answer.decided_by == IMPROVEMENT and answer.comparisons:
+        yield f"Tasks may differ in scale, so the {IMPROVEMENT} decides. Give --bounds to put them on one scale."
 
 
 def widening(answer: ComparisonResult) -> Iterator[str]:

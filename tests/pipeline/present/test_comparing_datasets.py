@@ -164,8 +164,8 @@ def test_across_tasks_scores_are_scaled_and_trimmed(tmp_path, cli):
         profile = candidate["profile"]
         assert profile["share_above"] == pytest.approx([(own > level).mean() for level in profile["thresholds"]])
     assert "interquartile mean" in cli("compare", tmp_path, "m0", "m1").stdout
-    with pytest.raises(rb.InputError, match="same tasks"):
-        rb.compare(tmp_path, "m0", "m1/task=t0")
+    with pytest.warns(rb.RollbookWarning, match="m1/task=t0 lacks 1 task.*: t1"):
+        assert rb.compare(tmp_path, "m0", "m1/task=t0")["sides"]["m0"]["value"] == pytest.approx(scores[0, 0].mean())
 
 
 def test_names_stay_text_and_one_episode_decides_nothing(tmp_path, cli):

@@ -33,7 +33,10 @@ def store(tmp_path_factory):
 
 def test_a_csv_has_each_runs_last_checkpoint_unrounded_and_all_ties_for_best(store, cli):
     lines = list(csv.DictReader(io.StringIO(cli("table", store, "--format", "csv").stdout)))
-    assert len(lines) == 6
+    lines, overall = lines[:2] + lines[3:5] + lines[6:8], lines[2::3]
+    assert [(line["task"], float(line["mean"])) for line in overall] == [
+        ("overall", pytest.approx(sum(tasks.values()) / 2)) for tasks in MEANS.values()
+    ]
     for line in lines:
         runs = [MEANS[line["dataset"]][line["task"]] + luck for luck in SEEDS]
         expected = [sum(runs) / 3, *stats.ttest_1samp(runs, 0).confidence_interval()]
@@ -46,8 +49,8 @@ def test_tags_choose_the_rows_and_columns(store, cli):
     turned = json.loads(
         cli("table", store, "--rows", "task", "--columns", "dataset", "--better", "lower", "--json").stdout
     )
-    assert (turned["rows"], turned["best_within"]) == (["hop", "walk"], "row")
-    assert {(cell["row"], cell["column"]) for cell in turned["cells"] if cell["best"]} == {
+    assert (turned["rows"], turned["best_within"]) == (["hop", "walk", "overall"], "row")
+    assert {(cell["row"], cell["column"]) for cell in turned["cells"] if cell["best"] and cell["row"] != "overall"} == {
         ("hop", "td3"),
         ("walk", "ppo"),
     }
@@ -89,4 +92,4 @@ def test_each_chart_becomes_a_figure(cli, folder):
     files = sorted((folder / "out").iterdir())
     assert len(files) == (folder / "report.html").read_text(encoding="utf-8").count("<figure ") > 4
     assert all(file.read_bytes().startswith(b"%PDF") for file in files)
-    assert cli("report", "runs", "--figures", "out", "--figure-format", "png").returncode == 2
+    assert cli("report", "runs", "--figures", "out", "--figure-format", "bmp").returncode == 2

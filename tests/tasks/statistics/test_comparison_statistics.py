@@ -6,7 +6,6 @@ import pytest
 from racing import sample
 from scipy import stats
 
-from rollbook.tasks.statistics import comparison_across_tasks as across
 from rollbook.tasks.statistics.sample import Sample
 
 DRAWS = {
@@ -91,28 +90,3 @@ def test_episodes_are_matched_by_seed_and_not_by_chance():
     gain = began(7, 5, 3).minus(began(5, 9, 7, 1))
     assert (gain.paired, gain.means, gain.counts) == (True, (6, 6), (2, 2))
     assert not began(*range(10)).minus(began(*range(9, 19))).paired
-
-
-def test_the_interquartile_mean_is_the_trimmed_mean_with_tasks_weighed_alike():
-    scores = np.random.default_rng(4).normal(size=(3, 4))
-    assert across.interquartile_mean(*scores) == pytest.approx(stats.trim_mean(scores.ravel(), 0.25))
-    doubled = [np.tile(scores[0], 2), *scores[1:]]
-    assert across.interquartile_mean(*doubled) == pytest.approx(across.interquartile_mean(*scores))
-
-
-def test_identical_methods_are_seldom_called_different_across_tasks(monkeypatch):
-    monkeypatch.setattr(across, "RESAMPLES", 200)
-    rng = np.random.default_rng(5)
-
-    def method(gain=0.0):
-        return across.aggregate([rng.normal(task + gain, 0.5, size=3) for task in range(4)], rng)
-
-    assert at_most_one_in_twenty([method().minus(method(), 0.05).sign != 0 for _ in range(150)])
-    assert method(2.0).minus(method(), 0.05).sign == 1
-
-
-def test_the_bootstrap_never_mixes_tasks():
-    scores, rng = [np.zeros(4), np.ones(4)], np.random.default_rng(6)
-    share, band = across.performance_profile(scores, np.array([-1, 0.5, 2]), rng, alpha=0.05)
-    assert share.tolist() == band[0].tolist() == band[1].tolist() == [1, 0.5, 0]
-    assert across.aggregate(scores, rng).variance == 0
