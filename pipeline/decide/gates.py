@@ -21,6 +21,7 @@ from .comparison import Comparer, Criterion
 from .estimate_gates import on_estimates
 from .evidence import missing_outcomes, objections
 from .looks import FirstLooks
+from .overall import on_overall
 from .verdicts import NUMBER_ALONE, Finding, beyond_reach
 from .versions import last_passed
 
@@ -55,6 +56,9 @@ class Judge:
         datasets = list(self.sources.summaries)
         if not (names := [name for name in members(datasets, gate.dataset) if name != gate.gain_over]):
             yield self._no_result(gate.dataset, datasets)
+        elif gate.overall:
+            yield from (_upheld(*found) for found in on_overall(self.sources, gate, self._alpha))
+            return
         for name in names:
             if gate.gain_over is None:
                 yield self._on_metric(name, gate)

@@ -98,6 +98,9 @@ class Requirement(Section):
         "for an estimate, over its baseline or `behavior`.",
     )
     segments: Literal["all"] | None = Field(None, description="Ask it of each of the estimate's segments.")
+    overall: bool = Field(
+        False, description="For a sweep over tasks, judge the mean over all tasks and not each member."
+    )
     judge: Literal["interval", "value"] = Field(
         "interval", description="The whole interval must be within the bounds, or with `value` the number alone."
     )
@@ -111,6 +114,8 @@ class Requirement(Section):
             raise ValueError("a gate names `dataset` and `metric`, or `estimate` and perhaps `estimator`.")
         if self.estimate and isinstance(self.gain_over, Version):
             raise ValueError("a gain over a `version` goes with `dataset`.")
+        if self.overall and (self.estimate or isinstance(self.gain_over, Version)):
+            raise ValueError("`overall` goes with `dataset`, and its `gain_over` names another sweep.")
         if self.dataset and self.gain_over == self.dataset:
             raise ValueError("`gain_over` names the dataset itself. For its last version, write {version: previous}.")
         low, high = self.bounds.at_least, self.bounds.at_most

@@ -16,6 +16,7 @@ from ...tasks.support.secrets import scrub
 from ...tasks.support.strict_json import strict_json
 from ..job.describing import describe
 from ..job.import_scan import package_version
+from .comparisons import Overall
 from .estimates import EstimateResult, estimates_json
 from .old_runs import upgraded
 from .outcomes import GateResult, StopResult
@@ -33,6 +34,7 @@ class RunResult(Record):
     """All that a run found.
 
     Attributes:
+        overall: For each sweep over tasks, by metric.
         work: By kind of shard, how many were "computed" and "reused".
         waiting: The files that were left for a later round.
         errors: By job key.
@@ -40,6 +42,7 @@ class RunResult(Record):
 
     run: str
     datasets: dict[str, Summary] = {}
+    overall: dict[str, dict[str, Overall]] | None = None
     estimates: dict[str, EstimateResult] = {}
     stop: dict[str, StopResult] | None = None
     require: list[GateResult] = []

@@ -14,6 +14,7 @@ from ...tasks.policies.policy import PolicySpec
 from ..decide.evidence import upheld
 from ..decide.gates import Judge
 from ..decide.looks import FirstLooks
+from ..decide.overall import overall_rows
 from ..engine.graph import Plan
 from ..engine.session import Options, Session
 from ..job.datasets import DatasetSection
@@ -201,6 +202,7 @@ def _run_job(job: Job, session: Session) -> RunResult:
     result = RunResult(
         run=session.run_id,
         datasets=sources.summaries,
+        overall=None if errors else overall_rows(sources) or None,
         estimates=dict(sources.estimates),
         stop=stops,
         require=gates,
