@@ -34,6 +34,8 @@ class Model:
             raise InputError(f"a policy must be callable, and this one is a {type(function).__name__}.")
         torch = loaded_torch()
         self.is_module = torch is not None and isinstance(function, torch.nn.Module)
+        if self.is_module and method is None:
+            _check_forward(function, torch)
         if self.is_module and any(part.training for part in function.modules()):
             function = copy.deepcopy(function)  # Dropout off, and the user's own module untouched.
             with suppress(NotImplementedError):  # An exported program stays as it was exported.
@@ -132,6 +134,25 @@ class Model:
 def _forward(module: Any) -> Any:
     """torch.compile wraps a module in one whose `forward` takes any arguments."""
     return getattr(module, "_orig_mod", module).forward
+
+
+def _check_forward(module: Any, torch: Any) -> None:
+    kind = type(module)
+    has_own_call = kind.__call__ is not torch.nn.Module.__call__
+    if has_own_call or getattr(_forward(module), "__func__", None) is not torch.nn.Module.forward:
+        return
+    parts = dict(module.named_children())
+    if "actor_mean" in parts and hasattr(module, "actor_logstd"):
+        body = "rb.Gaussian(self.actor_mean(obs), self.actor_logstd.exp())"
+    elif "actor" in parts:
+        body = "self.actor(self.network(obs))" if "network" in parts else "self.actor(obs)"
+    else:
+        body = "..."
+    raise InputError(
+        f"{kind.__name__} has no `forward`, which must give logits, a distribution or actions for a batch of "
+        f"observations. Add this line to the class, with any scaling of `obs` that training does, such as / 255:\n"
+        f"    def forward(self, obs): return {body}"
+    )
 
 
 def _takes_seeds(function: Any) -> bool:
