@@ -1,6 +1,7 @@
 from . import connectors as connectors
 from . import testing as testing
 from .pipeline.api.answers import Estimates as Estimates
+from .pipeline.api.answers import Evaluation as Evaluation
 from .pipeline.api.answers import Result as Result
 from .pipeline.api.estimates import estimate as estimate
 from .pipeline.api.estimator_classes import DirectMethod as DirectMethod
@@ -20,6 +21,7 @@ from .pipeline.api.metrics import reduce as reduce
 from .pipeline.api.reports import compare as compare
 from .pipeline.api.reports import replay as replay
 from .pipeline.api.reports import report as report
+from .pipeline.api.training import evaluate as evaluate
 from .pipeline.data.dataset import Dataset as Dataset
 from .storage.batch import Batch as Batch
 from .storage.errors import DamageError as DamageError

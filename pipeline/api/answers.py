@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ...storage.errors import InputError
+from ...tasks.reducers.metric import RETURN
 from ...tasks.support.strict_json import strict_json
+from ..data.dataset import Dataset
 from ..results.comparisons import ComparisonResult
 from ..results.estimates import EstimateResult
 from ..results.runs import RunResult
+from ..results.summaries import Summary
 
 if TYPE_CHECKING:
     import pandas
@@ -82,6 +85,37 @@ class Result(Answer):
         from ..present.terminal.results import show_result
 
         return show_result(self._record)
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Answer):
+    """One dataset's summary, as under a result's "datasets". `dataset` has its episodes."""
+
+    _record: Summary
+    dataset: Dataset
+
+    @property
+    def mean(self) -> float:
+        """The mean return. NaN if no episode finished."""
+        series = self._record.series.get(RETURN.name)
+        return float("nan" if series is None or series.mean is None else series.mean)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The mean return's 95% interval. One episode has none."""
+        series = self._record.series.get(RETURN.name)
+        ends = series.interval if series else None
+        return (ends[0], ends[1]) if ends and None not in ends else None
+
+    def _values(self) -> Mapping[str, Any]:
+        return self._record.to_json()
+
+    def _shown(self) -> "RenderableType":
+        from rich.console import Group
+
+        from ..present.terminal.metrics import show_dataset
+
+        return Group(*show_dataset(self.dataset.name, self._record))
 
 
 @dataclass(frozen=True, repr=False)
