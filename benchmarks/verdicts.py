@@ -103,6 +103,8 @@ def across_tasks(repeats, seed=FIRST_SEED):
     rng = np.random.default_rng(seed)
     for name, suite in suites.items():
         for tasks, runs, fixed in ((10, 1, False), (10, 3, False), (26, 5, False), (10, 3, True), (26, 5, True)):
+            if suite.shared and runs == 1:  # One run says nothing of its method, and `compare` warns of that.
+                continue
             found = task_suites.study(suite, rng, tasks, runs, fixed, repeats)
             shares = " | ".join(", ".join(f"{share:.1%}" for share in own) for own in found)
             print(f"| {name} | {tasks} {'fixed' if fixed else 'sampled'} | {runs} | {shares} |", flush=True)

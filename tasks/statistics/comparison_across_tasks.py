@@ -138,7 +138,7 @@ class TaskScores:
         if is_chance:
             own, theirs = _placements(self.scores, other.scores), _placements(other.scores, self.scores)
             chance = float(_task_means(own).mean())
-            values, gap, limits = (1 - chance, chance), chance - 0.5, (-0.5, 0.5)
+            values, gap, limits = (0.5, chance), chance - 0.5, (-0.5, 0.5)
         else:
             (value, own), (reference, theirs) = (_LINEARIZED[statistic](side.scores) for side in (self, other))
             values, limits = (reference, value), (self.limits[0] - other.limits[1], self.limits[1] - other.limits[0])
