@@ -17,6 +17,7 @@ class ImportNote(TypedDict, total=False):
         time: The stored column that says when each step happened.
         behavior: The shares of the actions, as the job declared them.
         totals_only: Whether the log has only each episode's return and length.
+        results: Whether each of its rows is the result of a whole episode.
         declined: The roles that the job turned off with `false`.
         end_is_guessed: Whether episodes end at their last row only because nothing says otherwise.
         latest: The whole log's latest time, in its column's unit, if episodes may have been cut there.
@@ -33,6 +34,7 @@ class ImportNote(TypedDict, total=False):
     time: str
     behavior: str | Mapping[str, float]
     totals_only: bool
+    results: bool
     declined: list[str]
     end_is_guessed: bool
     latest: float

@@ -115,6 +115,7 @@ class Chunk:
         spaces, labels: What the file says of its own columns.
         rule: How episodes end, if the format has a way of its own.
         doubts: About the file.
+        curve: In a trainer's log, the curve whose points the rows are.
         partitions: The columns that come from the names of the file's folders.
     """
 
@@ -128,6 +129,7 @@ class Chunk:
     labels: Mapping[str, list[str]] = field(default_factory=dict)
     rule: str = ""
     doubts: tuple[Doubt, ...] = ()
+    curve: str = ""
     partitions: tuple[str, ...] = ()
 
 

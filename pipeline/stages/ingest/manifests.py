@@ -48,6 +48,8 @@ def _account(schema: LogSchema, settings: Settings) -> dict[str, Any]:
     }
     if "length" in schema.roles:
         rules = [f"after as many steps as {schema.roles['length']!r} says, the last of which has the whole return"]
+    elif schema.holds_results:
+        rules.append("after one step, as each row is the result of a whole episode")
     elif settings.end in by_job:
         rules.append(by_job[settings.end])
     elif settings.end is None and "" in schema.rules:
@@ -97,7 +99,7 @@ def dataset_manifest(
     previous: Manifest | None,
 ) -> Manifest:
     """One agent's dataset, with notes on how it was read."""
-    from ....storage.logs.ingest.doubts import dataset_doubts
+    from ....storage.logs.ingest.doubts import dataset_doubts, similar_names
     from ....storage.logs.ingest.times import own_time
 
     schema = ledger.merged[agent]
@@ -110,12 +112,15 @@ def dataset_manifest(
         *dataset_doubts(layout, schema, settings),
         *ledger.doubts,
     ]
+    if "agent" in schema.roles and (similar := similar_names(ledger.merged)):
+        doubts.append(Doubt("labels of agents", f"{schema.roles['agent']!r} has {similar}", Spoils.NOTHING))
     where_true = {
         "skipped_for_reward": ledger.count(agent, "skipped for reward"),
         "waiting": ledger.count(agent, "waiting"),
         "time": own_time(schema, settings),
         "behavior": settings.behavior,
         "totals_only": "length" in schema.roles,
+        "results": schema.holds_results,
         "declined": [role for role, wanted in settings.columns.items() if wanted is False],
         "end_is_guessed": settings.end is None and "" in schema.rules and "episode" in schema.roles,
         "wait": ledger.wait,

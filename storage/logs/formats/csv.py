@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,22 @@ from ..arrow.convert import present, truth
 from ..ingest.roles import fold, header_names, is_index
 from ..source import Chunk, LogFile, Settings
 from ..text import open_text
+from .training_logs import is_progress, progress_points
 
 MAX_ROW_BYTES = 4 << 20
 Rows = list[tuple[int, list[str]]]
+_NUMBER = r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?"
 _HEAD_CHARACTERS, TITLE_ROWS = 1 << 20, 50
 
 
 def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
+    chunks = _read_cells(file, settings)
+    if (first := next(chunks, None)) is not None:
+        chunks = chain([first], chunks)
+        yield from progress_points(chunks, settings) if is_progress(first.table.column_names) else chunks
+
+
+def _read_cells(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     with open_text(file, settings, errors="replace") as text:
         head = text.read(_HEAD_CHARACTERS)
     if not head.strip():
@@ -33,6 +42,11 @@ def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     delimiter, lines, header, sample = _find_header(head, settings)
     if "\ufffd" in "".join(header):
         raise _not_text(file, settings, lines)
+    if not settings.named and all(re.fullmatch(_NUMBER, cell.strip()) for cell in header):
+        raise InputError(
+            f"{file.name} has no header: row {lines} holds only numbers. Add a first line that names the columns, "
+            "such as `r,l,t` for a monitor.csv or `seed,step,return` for a learning curve."
+        )
     decimal = settings.decimal or _decimal_mark(file, delimiter, header, sample)
     passed_over: list[int] = []
     misfits: list[Any] = []
@@ -75,7 +89,7 @@ def read_delimited(file: LogFile, settings: Settings) -> Iterator[Chunk]:
 def _wrong_width(file: LogFile, row: Any, header: list[str], delimiter: str) -> InputError:
     is_short = row.actual_columns < len(header)
     where = f", column {header[row.actual_columns].strip()!r}" if is_short else ""
-    cause = "The file may be cut short." if is_short else f"A cell that holds {delimiter!r} needs quotes."
+    cause = "The file may be cut short." if is_short else f"Two rows may have run together, or a cell that holds {delimiter!r} needs quotes."
     return InputError(
         f"{file.name}, row {row.number}{where}: the row has {row.actual_columns} cells, "
         f"and the header has {len(header)}. {cause}"
@@ -137,7 +151,10 @@ def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], Ro
         for place, (line, row) in enumerate(rows[:TITLE_ROWS]):
             if row and row[0].startswith("#{"):  # Stable-Baselines3's Monitor begins with a line of JSON.
                 continue
-            score = (any(fold(cell) in wanted for cell in row), sum(bool(cell.strip()) for cell in row))
+            filled = [cell.strip() for cell in row if cell.strip()]
+            if best is not None and best[1][0] == delimiter and best[0][1] > 1 and _is_data(filled):
+                continue  # A row that is too wide is a fault of its own, and no header.
+            score = (any(fold(cell) in wanted for cell in row), len(filled))
             if best is None or score > best[0]:
                 best = score, (delimiter, line, row, rows[place + 1 :])
             if score[0] and score[1] > 1:
@@ -145,6 +162,10 @@ def _find_header(head: str, settings: Settings) -> tuple[str, int, list[str], Ro
     if best is None:
         raise ValueError("it has no header")
     return best[1]
+
+
+def _is_data(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"[\d.,eE+-]+|True|False", cell) for cell in cells)
 
 
 def _without_headers(chunk: Chunk) -> Chunk:

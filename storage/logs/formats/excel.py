@@ -13,6 +13,7 @@ from typing import Any
 
 from ...errors import InputError, suggest
 from ...extras import require
+from ..arrow import parse_text
 from ..ingest.roles import fold, header_names
 from ..source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, check_size
 from .csv import TITLE_ROWS, read_delimited
@@ -35,8 +36,9 @@ def read_excel(file: LogFile, settings: Settings) -> Iterator[Chunk]:
             if _has_stale_formulas(file.path):
                 as_written = openpyxl.load_workbook(stream, read_only=True, keep_links=False)
                 _refuse_formulas(as_written[sheet.title], sheet, file.name)
-            _write_csv(sheet, copy)
-        as_text = replace(settings, encoding="utf-8", decimal=".")
+            decimal = settings.decimal or _decimal_mark(sheet)
+            _write_csv(sheet, copy, decimal)
+        as_text = replace(settings, encoding="utf-8", decimal=decimal)
         yield from read_delimited(replace(file, path=copy), as_text)
 
 
@@ -95,13 +97,20 @@ def _refuse_formulas(as_written: Any, as_saved: Any, file: str) -> None:
         )
 
 
-def _write_csv(sheet: Any, path: Path) -> None:
+def _decimal_mark(sheet: Any) -> str:
+    """That of the numbers which were typed or pasted as text."""
+    rows = sheet.iter_rows(max_row=4 * TITLE_ROWS, values_only=True)
+    marks = parse_text.decimal_marks(cell.strip() for row in rows for cell in row if isinstance(cell, str))
+    return "," if marks == {","} else "."
+
+
+def _write_csv(sheet: Any, path: Path, decimal: str) -> None:
     """A workbook leaves out empty cells at a row's end, so a second pass brings all rows to one width."""
     ragged, width, count = path.with_suffix(".ragged"), 0, 0
     with ragged.open("w", encoding="utf-8", newline="") as out:
         writer = csv.writer(out)
         for count, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            cells = [_text(cell) for cell in row]
+            cells = [_text(cell, decimal) for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
             if count * (width := max(width, len(cells))) > _MAX_CELLS:
@@ -111,9 +120,11 @@ def _write_csv(sheet: Any, path: Path) -> None:
         csv.writer(out).writerows([*row, *[""] * (width - len(row))] for row in csv.reader(rows))
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, decimal: str) -> str:
     if isinstance(cell, datetime.timedelta):
-        return str(cell.total_seconds())
+        cell = cell.total_seconds()
     if isinstance(cell, int | float) and abs(cell) >= 1e15:  # Excel keeps 15 digits, so as an id it is spoiled.
-        return f"{cell:.14E}"
+        return f"{cell:.14E}".replace(".", decimal)
+    if isinstance(cell, float):
+        return str(cell).replace(".", decimal)
     return "" if cell is None else str(cell)

@@ -1,4 +1,4 @@
-"""JSON with one record a line: a table's row, an RLlib batch or a DSJSON decision. One list of rows is read too."""
+"""JSON with one record a line: a table's row, an RLlib batch or a DSJSON decision. Or one whole document."""
 
 import io
 import json
@@ -15,9 +15,10 @@ from ..arrow.convert import from_python, is_sparse
 from ..ingest.roles import is_probs
 from ..source import CHUNK_BYTES, MAX_ITEM_BYTES, Chunk, LogFile, Settings, Table
 from ..text import open_text
-from . import dsjson, rllib
+from . import dsjson, json_results, rllib
 
 _SAMPLED_LINES = 1000
+_BY_COLUMN = 'it holds a table column by column. Save it with `to_json(orient="records", lines=True)`'
 
 
 def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
@@ -27,10 +28,12 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     blocks = chain([first], blocks)
     if settings.format == "dsjson" or dsjson.holds_decisions(first[1]):
         yield from _decisions(file, blocks)
-    elif first[1][0].lstrip().startswith("["):
-        yield from _list_of_rows(file, blocks)
+    elif first[1][0].lstrip().startswith("[") or _spans_lines(first[1]):
+        yield _document_rows(_document(file, blocks))
     elif _is_by_column(record := _parse(file, first[0][0], first[1][0])):
-        raise ValueError('it holds a table column by column. Save it with `to_json(orient="records", lines=True)`')
+        raise ValueError(_BY_COLUMN)
+    elif len(first[1]) == 1 and not settings.named and not rllib.is_batch(record) and json_results.result_rows(record):
+        yield _document_rows(_document(file, blocks))
     elif rllib.is_batch(record):
         for numbers, lines in blocks:
             for number, line in zip(numbers, lines, strict=True):
@@ -121,13 +124,40 @@ def _from_records(records: Sequence[dict[str, Any]]) -> Table:
     return pa.table({name: from_python([record.get(name) for record in records]) for name in names})
 
 
-def _list_of_rows(file: LogFile, blocks: Iterator[tuple[list[int], list[str]]]) -> Iterator[Chunk]:
-    whole = io.StringIO()
-    for _, lines in blocks:
+def _spans_lines(lines: Sequence[str]) -> bool:
+    """Whether the first line only opens a record, as in a document that was saved with indents."""
+    return len(lines) > 1 and lines[0].rstrip().endswith(("{", "[", ",")) and not lines[1].startswith("{")
+
+
+def _document(file: LogFile, blocks: Iterator[tuple[list[int], list[str]]]) -> Any:
+    whole, rows = io.StringIO(), []
+    for numbers, lines in blocks:
         whole.write("\n".join(lines) + "\n")
+        rows += numbers
         if whole.tell() > MAX_ITEM_BYTES:
-            raise ValueError(f"one JSON list may take {MAX_ITEM_BYTES:,} characters; write one record a line")
-    records = json.loads(whole.getvalue())
-    if not all(isinstance(record, dict) for record in records):
+            raise ValueError(f"one JSON document may take {MAX_ITEM_BYTES:,} characters; write one record a line")
+    try:
+        return json.loads(whole.getvalue())
+    except json.JSONDecodeError as error:
+        advice = "Write one record a line." if error.msg == "Extra data" else "The file may be cut short."
+        row = rows[min(error.lineno, len(rows)) - 1]
+        raise InputError(f"{file.name}, row {row}: this is not valid JSON ({error.msg}). {advice}") from None
+
+
+def _document_rows(document: Any) -> Chunk:
+    """A list of rows, or results of a kind that `json_results` knows."""
+    if isinstance(document, dict):
+        if _is_by_column(document):
+            raise ValueError(_BY_COLUMN)
+        if (records := json_results.result_rows(document)) is None:
+            raise ValueError(
+                f"it is one document with the keys {', '.join(list(document)[:8])}, and neither LeRobot's "
+                "eval_info.json nor scores by task. Write one record a line, or give a function of yours under `format`"
+            )
+    elif not all(isinstance(record, dict) for record in document):
         raise ValueError("each item of its list must be keys with values")
-    yield Chunk(_from_records(records), np.arange(len(records)) + 1, untyped=True)
+    elif document and all(map(json_results.holds_episodes, document)):
+        records = [row for record in document for row in json_results.episode_rows(record)]
+    else:
+        records = document
+    return Chunk(_from_records(records), np.arange(len(records)) + 1, untyped=True)

@@ -20,6 +20,7 @@ _PICKLE = (
 )
 _REFUSED = {
     **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth", ".joblib"), _PICKLE),
+    ".vw": "Vowpal Wabbit's text format is not read. Log in DSJSON, or read it with a function of yours under `format`",
     **dict.fromkeys((".xls", ".xlsb", ".ods"), "this kind of spreadsheet is not read. Save it as .xlsx or CSV"),
 }
 _DATABASE = "it is {} database. Export its table as CSV or Parquet, or read it with a function of yours under `format`"
@@ -72,6 +73,7 @@ FORMATS = (
     LogFormat("hdf5", "hdf5_npz:read_hdf5", ("h5",), (".h5", ".hdf5"), b"\x89HDF"),
     LogFormat("excel", "excel:read_excel", ("xlsx",), (".xlsx", ".xlsm"), yields=True),
     LogFormat("dsjson", "jsonl:read_json", (), (".dsjson",), yields=True),
+    LogFormat("tensorboard", "training_logs:read_events", (), (".tfevents",), rb"(?s).{12}.{0,16}brain\.Event:", yields=True),
     LogFormat("npz", "hdf5_npz:read_npz", (), (".npz",)),
     LogFormat("zarr", "zarr:read_zarr", holds=lambda folder: (folder / "zarr.json").is_file()),
     LogFormat("minari", "minari:read_minari", holds=_holds_minari),
@@ -114,6 +116,8 @@ def rotation_of(path: str) -> tuple[str, str]:
 
 def format_by_name(path: Path | str) -> LogFormat | None:
     """The format that a file's ending stands for, looking past those of a rotation and a compression."""
+    if ".tfevents." in Path(path).name and not str(path).endswith(".profile-empty"):  # A time and a host follow it.
+        return _BY_SUFFIX[".tfevents"]
     stem, _, ending = rotation_of(str(path))[0].lower().rpartition(".")
     return _BY_SUFFIX.get(f".{stem.rpartition('.')[2]}" if f".{ending}" in COMPRESSIONS else f".{ending}")
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...doubts import Doubt, Spoils
 from ...layout import Layout
 from ...spaces import is_continuous, leaves
 from ..source import Settings
-from .roles import find_column, fold
+from .roles import RETURNS, find_column, fold
 from .schema import LogSchema
 from .times import OWN_NAMES, own_time
 
@@ -32,6 +32,7 @@ def shard_doubts(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
         if root_of(name) == "obs" and rows.dtype.kind == "f" and np.isnan(rows).any():
             yield Doubt(f"gaps in {name}", f"{name} has empty cells, which a policy is given as NaN.", Spoils.NOTHING)
     yield from _repeated_outcome(batch, schema, settings)
+    yield from _summed_returns(batch, schema, settings)
     yield from _chance_of_treatment(batch, schema)
     yield from _chained_rows(batch, schema, settings)
     yield from _runs_of_terminals(batch, schema, settings)
@@ -68,6 +69,35 @@ def _repeated_outcome(batch: Batch, schema: LogSchema, settings: Settings) -> Do
             "If every row does earn it, set `columns: {outcome: false}`.",
             Spoils.DECISIONS,
         )
+
+
+def _summed_returns(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
+    """A column that is named as a whole episode's total, with values in several rows of an episode."""
+    name = schema.roles.get("reward", "")
+    if fold(name) not in RETURNS or fold(name) == "r" or "reward" in settings.columns or "length" in schema.roles:
+        return
+    if (np.add.reduceat(batch["reward"] != 0, batch.first_row, dtype=np.int64) > 1).any():
+        yield Doubt(
+            "summed returns",
+            f"{name!r} is named as an episode's total, but several rows of an episode have one, and they are added up. "
+            "If each row is an episode, set `columns: {episode: false}`. If it is a step, name it as `columns.reward`.",
+            Spoils.DECISIONS,
+        )
+
+
+def similar_names(labels: Iterable[str]) -> str | None:
+    """Says so, if two of them differ only in case, punctuation or Unicode form."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        plain = _SEPARATORS.sub("", unicodedata.normalize("NFKC", label).casefold().strip())
+        if seen.setdefault(plain, label) != label:
+            looks_alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", seen[plain])
+            show = ascii if looks_alike else repr
+            return (
+                f"both {show(seen[plain])} and {show(label)}, which differ only in case, punctuation "
+                "or Unicode form. They count as two values. If they are one, spell them alike in the log."
+            )
+    return None
 
 
 def _miscalibration(second: Floats, chance: Floats) -> float:
@@ -190,31 +220,21 @@ def _repeated_episodes(batch: Batch) -> Doubts:
 
 def _similar_labels(layout: Layout, *, has_declared_actions: bool = False) -> Doubts:
     for name, labels in layout.labels.items():
-        if root_of(name) not in ("action", "obs", "info"):
-            continue
-        seen: dict[str, str] = {}
-        for label in labels:
-            plain = _SEPARATORS.sub("", unicodedata.normalize("NFKC", label).casefold().strip())
-            if seen.setdefault(plain, label) != label:
-                looks_alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", seen[plain])
-                show = ascii if looks_alike else repr
-                splits_an_action = name == "action" and not has_declared_actions
-                yield Doubt(
-                    f"labels of {name}",
-                    f"{name} has both {show(seen[plain])} and {show(label)}, which differ only in case, punctuation "
-                    "or Unicode form. They count as two values. If they are one, spell them alike in the log."
-                    + " If they are two, list the actions under `action_space`."
-                    * splits_an_action,
-                    Spoils.ESTIMATES if splits_an_action else Spoils.NOTHING,
-                )
-                break
+        is_label = root_of(name) in ("action", "obs", "info", "episode") and name != "episode.id"
+        if is_label and (similar := similar_names(labels)):
+            splits_an_action = name == "action" and not has_declared_actions
+            yield Doubt(
+                f"labels of {name}",
+                f"{name} has {similar}" + " If they are two, list the actions under `action_space`." * splits_an_action,
+                Spoils.ESTIMATES if splits_an_action else Spoils.NOTHING,
+            )
 
 
 def _unused_columns(layout: Layout, schema: LogSchema, settings: Settings) -> Doubts:
     """Columns whose names suggest a role that is never guessed."""
     for name in layout.columns:
         own = name.removeprefix("info.")
-        is_guessed = not {"episode", "terminated", "truncated", "done"} & {*schema.roles, *settings.columns}
+        is_guessed = not {"episode", "number", "terminated", "truncated", "done"} & {*schema.roles, *settings.columns}
         if is_guessed and settings.length is None and _EPISODE_LIKE.fullmatch(fold(name)):
             yield Doubt(
                 "no episodes",

@@ -52,7 +52,8 @@ from .episode_keys import EpisodeKeys
 from .fingerprints import fingerprints
 from .late_rewards import Claims, RewardTable, joined_role, key_column
 from .missing import feature_sums, with_room_for_nan
-from .odd_rows import check_odd_rows
+from .odd_rows import check_odd_rows, check_summary_rows
+from .result_rows import as_results, has_row_per_episode
 from .rewards import earnings, sampling_weight, step_reward
 from .roles import EARNINGS, Match, find_column, fold, match_roles
 from .schema import LogSchema, Tally
@@ -73,6 +74,7 @@ class RowReader:
         self.claims: list[dict[str, Any]] = []
         self._claims: Claims | None = None  # Of the chunk that is being read.
         self._steps = 0
+        self._holds_results: bool | None = None  # The first chunk decides.
         self._episode_keys = EpisodeKeys(file, settings)
 
     def read(self, chunk: Chunk) -> Iterator[tuple[str, Table, LogSchema]]:
@@ -80,9 +82,16 @@ class RowReader:
         values = Values(chunk, self.settings, self.file.name)
         check_odd_rows(values)
         roles = self._roles(values)
+        if self._holds_results is None:
+            self._holds_results = has_row_per_episode(values, roles)
+        if self._holds_results:
+            check_summary_rows(values)
+            roles = as_results(roles)
         columns = self._decisions(values, roles)
         columns |= self._ends(values, roles)
         columns |= self._episode_keys.columns(values, roles, columns)
+        if "number" in roles:
+            columns["episode.id"] = values.ids(roles["number"].column)
         extras, times, skipped = _extras(values, roles, columns)
         length = self._lengths(values, roles["length"].column) if "length" in roles else None
         columns = _as_declared({n: cells for n, cells in (columns | extras).items() if not is_empty(cells)}, chunk)
@@ -183,6 +192,8 @@ class RowReader:
         """What must be known of the whole log before any shard is made."""
         columns = {name: table[name].chunk(0) for name in table.column_names if root_of(name) in ("obs", "action")}
         tally: dict[str, Mapping[str, float]] = {"rows": {"all": len(table)}}
+        if self._holds_results:
+            tally["rows"] = {"all": len(table), "results": len(table)}
         if long_text := [name for name in table.column_names if _is_long_text(name, table[name].chunk(0))]:
             tally["long text"] = dict.fromkeys(long_text, 1)
         if needs_action_counts(self.settings):
@@ -246,7 +257,7 @@ class RowReader:
                 types[name] = describe(cells.flatten() if name.startswith("report.") else cells)
             except TypeError as error:
                 raise InputError(f"{self.file.name}: {name} cannot be read as numbers or text: {error}.") from None
-        named = {role: str(match) for role, match in roles.items()}
+        named = {role: str(match) for role, match in roles.items()} | ({"curve": chunk.curve} if chunk.curve else {})
         flags = " or ".join(repr(named[role]) for role in ("terminated", "truncated", "done") if role in named)
         listed = (role for role in ("obs", "action", "probs") if role in roles and roles[role].listed)
         stacked = {_ROLES[r]: [f"{_ROLES[r]}.{key}" for key in _keyed(r, roles, self.file.name)] for r in listed}
@@ -375,6 +386,8 @@ def _extras(
     kept_too = ["time", *(() if "episode" in roles else ("step",))]
     if len(roles.keys() & {*EARNINGS}) > 1:  # Their sum is the reward, and would hide its parts.
         kept_too += EARNINGS
+    elif "reward" in roles and fold(roles["reward"].column) in ("success", "is_success") and "action" not in roles:
+        kept_too += ["reward"]  # It is the metric `success` too.
     used = {name for role, match in roles.items() if role not in kept_too for name in match.parts.values()}
     used -= units.keys() & {roles["step"].column} if "step" in roles else set()
     root = "episode" if "length" in roles else "info"

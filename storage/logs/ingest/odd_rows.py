@@ -8,7 +8,11 @@ from ..arrow.convert import is_text, present
 from .coerce import Values
 
 _TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|average|mean)\s*:?\s*$"
-_LOOK_AHEAD = 20
+_STATISTIC = (
+    r"(?i)^\s*(totals?|overall|average|avg|mean|median|std|sd|st\.?dev|std\.? ?(dev|err)|standard (deviation|error)"
+    r"|sem?|min|max)\.?\s*:?\s*$"
+)
+_LOOK_AHEAD, _LABEL_COLUMNS = 20, 6
 
 
 def check_odd_rows(values: Values) -> None:
@@ -20,6 +24,19 @@ def check_odd_rows(values: Values) -> None:
         unit = values.columns[name][0].as_py()
         message = f"found {unit!r}, so this is a row of units or a second header, and no step. Delete it from the file."
         values.faults.add(rows == 0, name, lambda _: message, advise_skip=False)
+
+
+def check_summary_rows(values: Values) -> None:
+    """In a table of results, rows such as Mean and Std: at its foot, or anywhere in a column of numbers."""
+    for name, cells in list(values.columns.items())[:_LABEL_COLUMNS]:
+        if not is_text(cells) or not (named := parse_text.matches(cells, _STATISTIC)).any() or named.all():
+            continue
+        others, first = cells.filter(~named), int(np.argmax(named))
+        is_foot = named[first:].all() and len(pc.unique(cells[first:])) == len(cells) - first
+        has_mean = parse_text.matches(cells, r"(?i)^\s*(total|overall|average|avg|mean)").any()
+        if has_mean and (is_foot or not parse_text.unread(others, parse_text.numbers(others, None)).any()):
+            message = f"found {cells[first].as_py()!r}, so this row sums up others. Delete such rows from the file."
+            values.faults.add(named, name, lambda _, text=message: text, advise_skip=False)  # type: ignore[misc]
 
 
 def _names_a_total(values: Values) -> str | None:

@@ -40,9 +40,9 @@ _SEVERAL = ("obs", "next_obs", "action", "probs")
 EARNINGS = ("reward", "outcome", "cost")
 _PROPENSITIES = ("prob", "log_prob", "probs", "prob_treated")
 # In a table with no action, which has one row an episode.
-_RETURNS = ("return", "episode_return", "episode_reward", "total_reward", "r")
+RETURNS = ("return", "episode_return", "episodic_return", "episode_reward", "total_reward", "mean_return", "mean_reward", "r")
 _LENGTHS = ("length", "episode_length", "steps", "l")
-_RESULTS = ("success", "is_success", "score")
+RESULTS = ("success", "is_success", "score")
 _LEROBOT = {"episode_index", "frame_index"}
 
 
@@ -119,9 +119,9 @@ def match_roles(
     found = {role: _given(role, wanted, folded, where) for role, wanted in settings.named.items()}
     own = {name: key for name, key in folded.items() if name not in partitions}
     _add_usual(found, own, settings, where, ())
-    if partitions and not (_holds_results(found, settings) and find_column((*_RETURNS, *_RESULTS), own)):
+    if partitions and not (holds_results(found, settings) and find_column((*RETURNS, *RESULTS), own)):
         _add_usual(found, folded, settings, where, partitions)
-    if _holds_results(found, settings):
+    if holds_results(found, settings):
         _add_results(found, list(own), settings)
     elif "length" in found or ("action" not in found and (settings.behavior or "prob_treated" in found)):
         need = "`length` is for results with one row an episode, which have no observations or actions"
@@ -138,7 +138,7 @@ def match_roles(
     return {role: found[role] for role in USUAL if role in found}
 
 
-def _holds_results(found: Mapping[str, Match], settings: Settings) -> bool:
+def holds_results(found: Mapping[str, Match], settings: Settings) -> bool:
     return not found.keys() & {"action", "obs", *_PROPENSITIES} and settings.behavior is None
 
 
@@ -153,9 +153,9 @@ def _require(role: str, found: Mapping[str, Match], settings: Settings, names: S
 def _add_results(found: dict[str, Match], names: Sequence[str], settings: Settings) -> None:
     """Find the return and the length in a table of results, such as Stable-Baselines3's monitor.csv."""
     lacks_reward = not found.keys() & {*EARNINGS} and "reward" not in settings.columns
-    if lacks_reward and (name := find_column((*_RETURNS, *_RESULTS), names)):
+    if lacks_reward and (name := find_column((*RETURNS, *RESULTS), names)):
         found["reward"] = Match({"": name})
-    is_total = "reward" in found and fold(found["reward"].column) in _RETURNS
+    is_total = "reward" in found and fold(found["reward"].column) in RETURNS
     if is_total and "length" not in settings.columns and (name := find_column(_LENGTHS, names)):
         found["length"] = Match({"": name})
     for role in ("step", "time") if "length" in found else ():

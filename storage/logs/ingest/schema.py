@@ -38,7 +38,8 @@ class LogSchema:
         times: The columns whose every value is a time, and how many of their units make a second.
         doubts: About the files.
         tally: The counts of "actions", and the "sums" and "counts" of features, where the job needs them.
-            Also the "currencies" of the rewards, the columns of "long text", and "all" of the "rows".
+            Also the "currencies" of the rewards, the columns of "long text", and of the "rows",
+            "all" and those that are "results" of whole episodes.
     """
 
     origin: str
@@ -83,6 +84,12 @@ class LogSchema:
     def long_text(self) -> Collection[str]:
         """The columns that are stored as text in every shard, and never as labels."""
         return self.tally.get("long text", {}).keys()
+
+    @property
+    def holds_results(self) -> bool:
+        """Whether each row is the result of a whole episode."""
+        rows = self.tally.get("rows", {})
+        return "results" in rows and rows["results"] == rows["all"]
 
     def parts(self, root: str) -> list[str]:
         """The columns that make up `obs`, `action` or the like."""
@@ -151,6 +158,17 @@ def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
 
 
 def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
+    for one, several in ((first, second), (second, first)):
+        if "number" in one.roles and "episode" in several.roles:
+            raise InputError(
+                f"{one.origin} has one row an episode, and {several.origin} seems to have several. If rows with the same "
+                f"{one.roles['number']!r} are one episode, name it as `columns.episode`. If not, set that to false."
+            )
+    if first.roles.get("curve") != second.roles.get("curve") and "curve" in first.roles.keys() & second.roles.keys():
+        raise InputError(
+            f"{first.origin} has the curve {first.roles['curve']!r}, and {second.origin} {second.roles['curve']!r}. "
+            "Name the one to read with `columns.reward`."
+        )
     for role in _NEEDED_EVERYWHERE:
         if (role in first.roles) != (role in second.roles) and (role != "step" or "episode" in first.roles):
             has, lacks = (first, second) if role in first.roles else (second, first)

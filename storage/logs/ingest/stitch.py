@@ -261,7 +261,10 @@ class _Ordered:
 
         def repeated(row: int) -> str:
             what = f"step {at[row]:.0f}" if self.is_counted else "this time"
-            hint = self._hint(row) or " If the rows are in order, set `columns: {time: false}`." * (by == "time")
+            otherwise = " If the rows are in order" if by == "time" else " If the column does not number the steps"
+            hint = self._hint(row) or f"{otherwise}, set `columns: {{{by}: false}}`."
+            if hint.strip() == _COPIED and by == "step" and len(np.unique(at)) == 1:
+                hint = " Every row has this step. If the column does not number the steps, set `columns: {step: false}`."
             return f"{self._name(row)} has {what} twice, here and at {self.locate(row - 1)}.{hint}"
 
         twice = (gap == 0) & ~(self.final & ~np.roll(self.final, 1))
