@@ -97,7 +97,7 @@ def _capture(member: _Member, resolver: Resolver) -> list[_Member]:
                 member.with_captures(captures) for captures in matches if not captures.keys() & member.labels.keys()
             )
             return [final for each in found for final in _capture(each, resolver)] or [member]
-        if pattern == _policy_path(member.section):
+        if pattern in _needed_paths(member.section):
             break
     return [member]
 
@@ -108,7 +108,7 @@ def _without_unmatched(name: str, members: Sequence[_Member], resolver: Resolver
     unmatched: dict[str, Path] = {}
     for member in members:
         for pattern in _patterns(member.section):
-            if pattern == _policy_path(member.section) or captured & {*PLACEHOLDER.findall(pattern)}:
+            if pattern in _needed_paths(member.section) or captured & {*PLACEHOLDER.findall(pattern)}:
                 unmatched.setdefault(_member_name(name, member.labels), resolver.path(pattern))
     if len(unmatched) == len(members):
         raise InputError(f"datasets.{name}: no file matches {next(iter(unmatched.values()))}.")
@@ -121,10 +121,16 @@ def _policy_path(dataset: DatasetSection) -> str:
     return str(getattr(dataset.policy, "path", None) or "")
 
 
+def _needed_paths(dataset: DatasetSection) -> list[str]:
+    """Those without which there is no dataset. Captures are not looked for on S3."""
+    logs = dataset.source.path if dataset.source else []
+    return [_policy_path(dataset), *(path for path in logs if "://" not in path and not os.path.exists(path))]
+
+
 def _patterns(dataset: DatasetSection) -> list[str]:
     """The paths that still hold braces: policy files first, and then the arguments of factories."""
     policies = [policy for policy in (dataset.policy, *dataset.policies.values()) if policy is not None]
-    paths = [str(policy.path) for policy in policies if policy.path]
+    paths = [str(policy.path) for policy in policies if policy.path] + _needed_paths(dataset)[1:]
     arguments = [policy.kwargs for policy in policies]
     if dataset.env is not None:
         arguments += [dataset.env.kwargs, *(wrapper.kwargs for wrapper in dataset.env.wrappers)]

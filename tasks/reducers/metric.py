@@ -146,13 +146,13 @@ ENDINGS = (
 )
 STANDARD = (RETURN, LENGTH, *ENDINGS)
 SUCCESS, SUCCESS_ONCE = "PERFORMANCE/success", "PERFORMANCE/success_once"
-_SUCCESS_FLAGS = ("info.is_success", "info.success")
+_SUCCESS_FLAGS = ("info.is_success", "info.success", "episode.is_success", "episode.success")
 
 # These appear where a dataset has their column. A job's, a preset's or a reporter's metric of the same name wins.
 WHERE_POSSIBLE = (
     Metric("PERFORMANCE/raw_return", ("raw_reward",), "sum"),
     *(Metric(SUCCESS, (flag,), "last", ("mean",)) for flag in _SUCCESS_FLAGS),
-    *(Metric(SUCCESS_ONCE, (flag,), "any", ("mean",)) for flag in _SUCCESS_FLAGS),
+    *(Metric(SUCCESS_ONCE, (flag,), "any", ("mean",)) for flag in _SUCCESS_FLAGS[:2]),
     Metric("STATISTIC/error_rate", (FAILED,), "last", ("mean",)),
 )
 

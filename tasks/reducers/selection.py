@@ -16,7 +16,7 @@ from ..batches.columns import (
 )
 from ..batches.segments import By
 from ..batches.units import Unit
-from .metric import RETURN, STANDARD, SUCCESS, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
+from .metric import ENDINGS, RETURN, STANDARD, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
 from .presets import PRESETS
 from .single_episode import FOR_TEXT
 
@@ -68,6 +68,9 @@ class Selection:
         """
         chosen = Selection(manifest)
         chosen.metrics = {metric.name: metric for metric in STANDARD if set(metric.of) <= chosen._columns.keys()}
+        told = chosen._layout.notes.get("import", {})
+        if told.get("results") and not told["columns"].keys() & {"terminated", "truncated", "done"}:
+            chosen.metrics = {name: metric for name, metric in chosen.metrics.items() if metric not in ENDINGS}
         own = {m.name: m for where, metric in declared.items() for m in chosen._fitted(metric, where)}
         for preset in presets:
             chosen._add_preset(preset, own)
