@@ -9,20 +9,20 @@ import pyarrow as pa
 from ...errors import suggest
 from ...extras import require
 from ..arrow.convert import present
-from ..ingest.roles import find_column
+from ..ingest.roles import find_column, fold
 from ..source import Chunk, LogFile, Settings
 
 _TIMESTEPS = "time/total_timesteps"
 # The curves of the return that Stable-Baselines3, CleanRL and RLlib write. Evaluations go before training episodes.
-_RETURNS = (
-    "eval/mean_reward",
-    "eval/episodic_return",
-    "ray/tune/evaluation/env_runners/episode_return_mean",
-    "rollout/ep_rew_mean",
-    "charts/episodic_return",
-    "ray/tune/env_runners/episode_return_mean",
-    "ray/tune/episode_reward_mean",
-)
+_RETURNS = {
+    "eval/mean_reward": "mean_return",
+    "eval/episodic_return": "return",
+    "ray/tune/evaluation/env_runners/episode_return_mean": "mean_return",
+    "rollout/ep_rew_mean": "mean_return",
+    "charts/episodic_return": "return",
+    "ray/tune/env_runners/episode_return_mean": "mean_return",
+    "ray/tune/episode_reward_mean": "mean_return",
+}
 _SUCCESS = {"eval/mean_reward": "eval/success_rate", "rollout/ep_rew_mean": "rollout/success_rate"}
 
 
@@ -71,4 +71,4 @@ def _curve(names: Sequence[str], settings: Settings) -> str:
 
 def _column_names(curve: str, settings: Settings) -> Mapping[str, str]:
     names = {_TIMESTEPS: "total_timesteps", _SUCCESS.get(curve, ""): "success"}
-    return names if "reward" in settings.named else names | {curve: "return"}
+    return names if "reward" in settings.named else names | {curve: _RETURNS[fold(curve)]}

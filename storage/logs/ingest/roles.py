@@ -40,7 +40,8 @@ _SEVERAL = ("obs", "next_obs", "action", "probs")
 EARNINGS = ("reward", "outcome", "cost")
 _PROPENSITIES = ("prob", "log_prob", "probs", "prob_treated")
 # In a table with no action, which has one row an episode.
-RETURNS = ("return", "episode_return", "episodic_return", "episode_reward", "total_reward", "mean_return", "mean_reward", "r")
+MEANS = ("mean_return", "mean_reward")  # Each is a point of a learning curve.
+RETURNS = ("return", "episode_return", "episodic_return", "episode_reward", "total_reward", "r", *MEANS)
 _LENGTHS = ("length", "episode_length", "steps", "l")
 RESULTS = ("success", "is_success", "score")
 _LEROBOT = {"episode_index", "frame_index"}

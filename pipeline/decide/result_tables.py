@@ -1,0 +1,135 @@
+"""Lets a table of results stand where a sweep does: each run's rows at a checkpoint of a task become a dataset.
+
+These exist only in memory. They select episodes of the table's shards, as a subset does.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...storage.batch import Ints
+from ...storage.doubts import Spoils
+from ...storage.errors import InputError, suggest
+from ...storage.logs.ingest.doubts import similar_names
+from ...storage.manifest import Manifest
+from ...storage.names import family
+from ...storage.notes import noted
+from ...storage.shard import Entry, as_ranges, expand_ranges
+from ...tasks.batches.columns import short_name
+from ...tasks.statistics.sample import Sample
+from ..results.sources import Sources
+from ..results.summaries import Series, Summary
+from .candidates import DECLINED, Roles, agent_of, in_name, sweep_tags
+from .table_design import Member, design_of, is_table
+
+
+def divide_tables(
+    sources: Sources, manifests: Sequence[Manifest], roles: Roles, *, by_method: bool = False
+) -> tuple[Roles, list[str]]:
+    """In `sources`, put members in the place of each table among `manifests`.
+
+    Args:
+        by_method: Name the members after their method, and not after their table.
+
+    Returns:
+        The roles that are left for tags to have, and what the user must be told.
+    """
+    remarks: dict[str, list[str]] = {}
+    taken: set[str] = set()
+    placed: dict[str, Sequence[Manifest]] = {}
+    for manifest in manifests:
+        members = [Member({}, np.arange(manifest.episodes))]
+        if is_table(manifest):
+            design = design_of(manifest, sources.store, roles)
+            members, taken = design.members, taken | set(design.taken.values())
+            for remark in design.remarks:
+                remarks.setdefault(remark, []).append(manifest.name)
+        is_whole = not members[0].tags and len(members[0].rows) == manifest.episodes
+        if not is_whole or (by_method and roles.of(manifest.tags).method):
+            placed[manifest.name] = list(_members(sources, manifest, members, roles, by_method=by_method))
+    kept = (own for name, manifest in sources.manifests.items() for own in placed.get(name, [manifest]))
+    sources.manifests = {manifest.name: manifest for manifest in kept}
+    tags = {tag for manifest in manifests for own in placed.get(manifest.name, [manifest]) for tag in own.tags}
+    _refuse_unknown(roles, tags | taken, manifests)
+    if by_method and (similar := similar_names(map(family, sources.manifests))):
+        sources.warnings += [] if any(similar in text for text in sources.warnings) else [f"The methods have {similar}"]
+    only_orders = roles.step in taken and roles.step not in tags
+    told = [f"{', '.join(dict.fromkeys(map(family, names)))}: {remark}" for remark, names in remarks.items()]
+    return replace(roles, step=None) if only_orders else roles, told
+
+
+def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
+    """Of a training log or a learning curve, the episodes that show where each run ended. None if that is all."""
+    if not is_table(manifest):
+        return None
+    rows = design_of(manifest, sources.store, Roles()).final
+    return replace(manifest, entries=_entries(manifest, _lengths(sources, manifest), rows), origins=()) if len(rows) < manifest.episodes else None
+
+
+def _refuse_unknown(roles: Roles, known: set[str], manifests: Sequence[Manifest]) -> None:
+    columns = {short_name(each.layout, name) for each in filter(is_table, manifests) for name in each.layout.columns}
+    for option, name in (("--method", roles.method), ("--step", roles.step), ("--task", roles.task)):
+        if name not in (None, DECLINED, *known) and (columns or option == "--method"):
+            advice = suggest(str(name), known | columns) if known | columns else ""
+            raise InputError(f"{option}: none of these datasets has a column, capture or tag {name!r}. {advice}")
+
+
+def _members(
+    sources: Sources, table: Manifest, members: Sequence[Member], roles: Roles, *, by_method: bool
+) -> Iterator[Manifest]:
+    """Each with its samples and summary. A doubt that spoils nothing is said once, and not for each member."""
+    doubts = [doubt for doubt in sources.doubts(table) if doubt.code != "clustered" or not members[0].tags]
+    sources.warnings += [f"{table.name}: {doubt.text}" for doubt in doubts if doubt.spoils == Spoils.NOTHING]
+    notes = table.layout.notes | noted(doubt for doubt in doubts if doubt.spoils != Spoils.NOTHING)
+    layout, lengths = replace(table.layout, notes=notes), _lengths(sources, table)
+    samples, summary, run = sources.samples(table), sources.summary(table), sources.runs.get(table.name)
+    for member in members:
+        swept, root = {**sweep_tags(table), **member.tags}, family(table.name)
+        if by_method and (method := roles.of(swept).method):
+            root = in_name(swept.pop(method))
+        captures = ",".join(f"{key}={in_name(value)}" for key, value in swept.items())
+        manifest = replace(
+            table,
+            name="/".join(filter(None, [root, captures, agent_of(table)])),
+            entries=_entries(table, lengths, member.rows),
+            layout=layout,
+            tags={**table.tags, **member.tags},
+            origins=(),
+        )
+        own = {name: _selected(sample, member.rows) for name, sample in samples.items()}
+        own = {name: sample for name, sample in own.items() if len(sample.present)}
+        sources.add(manifest, _summary(summary, manifest, own), own, run)
+        yield manifest
+
+
+def _lengths(sources: Sources, table: Manifest) -> Ints:
+    return np.concatenate([part.read(["length"]).length for part in table.parts(sources.store)])
+
+
+def _entries(table: Manifest, lengths: Ints, rows: Ints) -> tuple[Entry, ...]:
+    entries, first = [], 0
+    for entry in table.entries:
+        own = rows[(rows >= first) & (rows < first + entry.episodes)]
+        places = own - first if entry.select is None else expand_ranges(entry.select)[own - first]
+        if len(own):
+            entries.append(replace(entry, select=as_ranges(places), episodes=len(own), steps=int(lengths[own].sum())))
+        first += entry.episodes
+    return tuple(entries)
+
+
+def _selected(sample: Sample, rows: Ints) -> Sample:
+    """A unit that all its episodes share is the run or the task itself."""
+    own = sample.select(rows)
+    is_one_unit = own.units is not None and len(np.unique(own.units)) == 1
+    return replace(own, units=None if is_one_unit else own.units)
+
+
+def _summary(whole: Summary, manifest: Manifest, samples: Mapping[str, Sample]) -> Summary:
+    """It has only the means."""
+    series: dict[str, Series] = {}
+    for name in (name for name in samples if name in whole.series):
+        mean, count = samples[name].mean(), len(samples[name].present)
+        found = {"results": {"mean": mean.value}, "intervals": {"mean": mean.ends} if mean.ends else {}}
+        series[name] = whole.series[name].replace(count=count, stderr=mean.stderr, steps=None, **found)
+    return Summary(**manifest.counts(), series=series, groups=whole.groups, episode_values=whole.episode_values)
