@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
 from ...storage.manifest import Manifest
+from ...storage.names import family
 from ...tasks.reducers import metric as standard
-from ..decide.candidates import DECLINED, Roles, resolve_candidate, select, without_confirmations
+from ..decide.candidates import DECLINED, Roles, contender, resolve_candidate, select, without_confirmations
 from ..decide.comparison import Comparer, Criterion, full_metric_name
 from ..decide.pivot import default_columns, pivot
+from ..decide.result_tables import divide_tables
 from ..decide.sentences import unlike_checkpoints
 from ..job.describing import describe
 from ..results.comparisons import ComparisonResult, Pivot
@@ -20,7 +23,7 @@ from ..results.history import older_results
 from ..results.sources import Sources
 from .answers import Comparison, Replay, Report
 from .bounds import BoundsLike, task_bounds
-from .result_files import store_and_names
+from .result_files import open_given
 
 RETURN = standard.RETURN.name
 
@@ -34,26 +37,29 @@ def compare(
     unit: str | Literal[False] | None = None,
     step: str | None = None,
     task: str | None = None,
+    method: str | None = None,
     bounds: BoundsLike = None,
     fixed_tasks: bool = False,
 ) -> Comparison:
     """Say how each dataset stands to each one named before it.
 
     Args:
-        store: Or a file of results, such as monitor.csv. The datasets are then files too.
-        datasets: Two or more names. A sweep's name stands for a method, whose unit is the training seed.
+        store: Or results: a file, a folder or a pattern with captures. The datasets are then results too.
+        datasets: Two or more names, or one that holds several methods. A sweep's name, or that of a table with
+            several runs, stands for a method, whose unit is the training seed.
         metric: The one that decides.
         better: "higher" or "lower". By default the metric's own `better`, or higher for the return.
         unit: What is drawn independently: a column such as the user, or a sweep's capture for the training seed.
             False declines any that the data shows.
-        step, task: The sweep's captures for checkpoint and task, if unusually named.
+        step, task, method: The captures or columns for checkpoint, task and method, if unusually named, or "false".
         bounds: For each task, the scores that count as 0 and 1. Or a CSV file with task, low and high.
         fixed_tasks: Give intervals for these very tasks, and not for tasks like them.
     """
-    store, datasets = store_and_names(store, datasets)
+    sources, datasets, roles = _open(store, datasets, _roles(step, unit, task, method))
+    if len(datasets) == 1:
+        datasets = _methods(select(datasets[0], sources.manifests), roles) or datasets
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
-    sources, roles = Sources.open(store), _roles(step, unit, task)
     roles.check(named := _named(datasets, sources))
     candidates = [resolve_candidate(name, sources.manifests, roles) for name in datasets]
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
@@ -63,7 +69,7 @@ def compare(
     _refuse_unused(criterion, [answer], (side.unit for side in answer.sides.values()))
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])
     sources.warnings += older_results(sources, manifests)
-    return Comparison(answer.replace(warnings=_warned(answer.warnings, sources)))
+    return Comparison(answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles))
 
 
 def report(
@@ -82,6 +88,7 @@ def report(
     unit: str | Literal[False] | None = None,
     step: str | None = None,
     task: str | None = None,
+    method: str | None = None,
     bounds: BoundsLike = None,
     fixed_tasks: bool = False,
 ) -> Report:
@@ -108,8 +115,7 @@ def report(
         raise InputError(f"the figures' format must be svg, pdf or png, but it is {figure_format!r}.")
     if all_figures and figures is None:
         raise InputError("--all-figures needs --figures FOLDER.")
-    store, datasets = store_and_names(store, datasets)
-    sources, roles = Sources.open(store), _roles(step, unit, task)
+    sources, datasets, roles = _open(store, datasets, _roles(step, unit, task, method))
     roles.check(manifests := _named(datasets, sources))
     is_tracked = any(tracker is not None for tracker in (tensorboard, mlflow, wandb))
     runs, location = tracked_runs(sources, manifests, roles) if is_tracked else [], sources.store.location
@@ -120,6 +126,7 @@ def report(
     units = [side.unit for answer in answers for side in answer.sides.values()]
     _refuse_unused(criterion, answers, [*units, *(cell.unit for grid in content["grids"] for cell in grid.cells)])
     content["warnings"] = _warned(content["warnings"], sources)
+    content["roles"] = sources.roles
     charts = write_page(content, Path(output).expanduser())
     charts = charts if all_figures else paper_charts(content) or charts
     written = {
@@ -143,11 +150,12 @@ def table(
     unit: str | None,
     step: str | None,
     task: str | None,
+    method: str | None = None,
     bounds: BoundsLike = None,
     fixed_tasks: bool = False,
 ) -> Pivot:
     """The means and intervals that `rollbook table` prints."""
-    sources, roles = Sources.open(store), Roles(step, unit or None, task)
+    sources, datasets, roles = _open(store, datasets, _roles(step, unit, task, method))
     manifests = without_confirmations(_named(datasets, sources), datasets)
     roles.check(manifests)
     name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, manifests)
@@ -156,7 +164,7 @@ def table(
     answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
     _refuse_unused(criterion, filter(None, [answer.across_tasks]), (cell.unit for cell in answer.cells))
     sources.warnings += older_results(sources, manifests)
-    return answer.replace(warnings=_warned(answer.warnings, sources))
+    return answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles)
 
 
 def replay(
@@ -202,14 +210,34 @@ def replay(
     return Replay(replays.replay_episodes(sources, manifest, recipe, episodes, tolerance=tolerance, video=path))
 
 
+def _open(store: str | Path, datasets: Sequence[str], roles: Roles) -> tuple[Sources, tuple[str, ...], Roles]:
+    """With each table of results divided as a sweep is. Also the names that are meant, and the roles left to tags."""
+    given = open_given(store, datasets)
+    sources, by_method = Sources.open(given.store), given.are_files and len(given.datasets) == 1
+    roles = Roles(*(DECLINED if role is False else role for role in astuple(roles)))
+    # A name such as `results/method=ppo` is that of members which do not exist yet.
+    wanted = [own for own in sources.manifests.values() if family(own.name) in map(family, given.datasets)]
+    wanted = [own for own in wanted if own.name in given.datasets or not set(given.datasets) <= sources.manifests.keys()]
+    roles, remarks = divide_tables(sources, wanted or list(sources.manifests.values()), roles, by_method=by_method)
+    sources.roles = [*given.remarks, *remarks]
+    if not given.are_files:
+        return sources, given.datasets, roles
+    return sources, given.methods or tuple(dict.fromkeys(map(family, sources.manifests))), roles
+
+
+def _methods(manifests: Sequence[Manifest], roles: Roles) -> tuple[str, ...]:
+    """Those of one table or sweep, if it has a column or a capture for the method."""
+    return tuple(dict.fromkeys(contender(own, roles) for own in manifests if roles.of(own.tags).method))
+
+
 def _named(datasets: Sequence[str], sources: Sources) -> list[Manifest]:
     """What the names stand for, or with no names all that the store holds."""
     named = {manifest.name: manifest for name in datasets for manifest in select(name, sources.manifests)}
     return list((named or sources.manifests).values())
 
 
-def _roles(step: str | None, unit: str | Literal[False] | None, task: str | None) -> Roles:
-    return Roles(step, DECLINED if unit is False else unit, task)
+def _roles(step: str | None, unit: str | Literal[False] | None, task: str | None, method: str | None) -> Roles:
+    return Roles(step, DECLINED if unit is False else unit, task, method)
 
 
 def _unit_column(unit: str | Literal[False] | None, manifests: Sequence[Manifest]) -> str | Literal[False] | None:

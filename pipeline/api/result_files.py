@@ -53,7 +53,7 @@ def open_given(store: str | Path, datasets: Sequence[str]) -> Given:
     remarks = [
         f"{name} is read as {os.path.relpath(pattern)}; give such a pattern to name its parts otherwise."
         for name, path, pattern in zip(names, paths, patterns, strict=True)
-        if path.is_dir() and PLACEHOLDER.search(pattern)
+        if path.is_dir()
     ]
     return Given(location, names, are_files=True, methods=chosen, remarks=remarks)
 

@@ -5,14 +5,18 @@ from typing import Annotated, Any
 import typer
 
 from ...storage.errors import InputError, suggest
-from .common import Commands, JsonOption, StoreArgument, emit, stdout_to_stderr, warnings_said
+from .common import Commands, JsonOption, StoreArgument, emit, say, stdout_to_stderr, warnings_said
 
 MetricOption = Annotated[str, typer.Option(metavar="NAME", help="The metric that decides.")]
 BetterOption = Annotated[str | None, typer.Option(metavar="higher|lower", help="Which way that metric is better.")]
 ConfidenceOption = Annotated[float, typer.Option(help="The confidence of the comparison's intervals.")]
 UnitOption = Annotated[str | None, typer.Option(metavar="NAME", help="A column, a training seed's capture, or false.")]
-StepOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the checkpoint.")]
-TaskOption = Annotated[str | None, typer.Option(metavar="CAPTURE", help="A sweep's capture for the task.")]
+StepOption = Annotated[str | None, typer.Option(metavar="NAME", help="The checkpoint's capture or column, or false.")]
+TaskOption = Annotated[str | None, typer.Option(metavar="NAME", help="The task's capture or column, or false.")]
+MethodOption = Annotated[str | None, typer.Option(metavar="NAME", help="The method's capture or column, or false.")]
+ResultsArgument = Annotated[
+    str, typer.Argument(metavar="STORE", help="A store; or results, as a file, a folder or a pattern with captures.")
+]
 BoundsOption = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="Scores that count as 0 and 1: a CSV of task, low and high, or TASK=LOW:HIGH."),
@@ -22,14 +26,15 @@ FixedOption = Annotated[bool, typer.Option("--fixed-tasks", help="Give intervals
 
 def compare(
     context: typer.Context,
-    store: StoreArgument,
-    datasets: Annotated[list[str], typer.Argument(metavar="A B [...]", help="Datasets, or sweeps for methods.")],
+    store: ResultsArgument,
+    datasets: Annotated[list[str] | None, typer.Argument(metavar="A B [...]", help="Datasets, sweeps or results.")] = None,
     metric: MetricOption = "return",
     better: BetterOption = None,
     confidence: ConfidenceOption = 0.95,
     unit: UnitOption = None,
     step: StepOption = None,
     task: TaskOption = None,
+    method: MethodOption = None,
     bounds: BoundsOption = None,
     fixed_tasks: FixedOption = False,
     as_json: JsonOption = False,
@@ -39,13 +44,14 @@ def compare(
     from ..present.terminal.reports import show_comparison
 
     with warnings_said():
-        answer = reports.compare(store, *datasets, **_question(context))
+        answer = reports.compare(store, *datasets or (), **_question(context))
+    _say_roles(answer._record.roles)
     emit(answer._record, as_json, show_comparison)
 
 
 def report(
     context: typer.Context,
-    store: StoreArgument,
+    store: ResultsArgument,
     datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = "report.html",
     figures: Annotated[str | None, typer.Option(metavar="FOLDER", help="Also write the charts here.")] = None,
@@ -60,6 +66,7 @@ def report(
     unit: UnitOption = None,
     step: StepOption = None,
     task: TaskOption = None,
+    method: MethodOption = None,
     bounds: BoundsOption = None,
     fixed_tasks: FixedOption = False,
     as_json: JsonOption = False,
@@ -73,12 +80,13 @@ def report(
         answer = reports.report(
             store, *datasets or (), output=output, all_figures=all_figures, **outputs, **_question(context)
         )
+    _say_roles(answer._content["roles"])
     emit(answer._content, as_json, show_report)
 
 
 def table(
     context: typer.Context,
-    store: StoreArgument,
+    store: ResultsArgument,
     datasets: Annotated[list[str] | None, typer.Argument(metavar="[DATASET ...]", help="All by default.")] = None,
     rows: Annotated[str, typer.Option(metavar="TAG", help="A tag, `dataset` or `environment`.")] = "dataset",
     columns: Annotated[str | None, typer.Option(metavar="TAG", help="Likewise; the task by default.")] = None,
@@ -89,6 +97,7 @@ def table(
     unit: UnitOption = None,
     step: StepOption = None,
     task: TaskOption = None,
+    method: MethodOption = None,
     bounds: BoundsOption = None,
     fixed_tasks: FixedOption = False,
     as_json: JsonOption = False,
@@ -101,6 +110,7 @@ def table(
         raise InputError(f"--format: there is no format {format!r}. {suggest(format, FORMATS)}")
     with warnings_said():
         answer = reports.table(store, *datasets or (), rows=rows, columns=columns, **_question(context))
+    _say_roles(answer.roles)
     if as_json:
         emit(answer, as_json, str)
     else:
@@ -140,11 +150,16 @@ def replay(
         raise typer.Exit(1)
 
 
+def _say_roles(roles: list[str]) -> None:
+    for line in roles:
+        say(line)
+
+
 def _question(context: typer.Context) -> dict[str, Any]:
     """The options that `compare`, `report` and `table` share, as their functions take them."""
     from ..api.bounds import from_options
 
-    names = ("metric", "better", "confidence", "unit", "step", "task", "fixed_tasks")
+    names = ("metric", "better", "confidence", "unit", "step", "task", "method", "fixed_tasks")
     return {name: context.params[name] for name in names} | {"bounds": from_options(context.params["bounds"] or ())}
 
 

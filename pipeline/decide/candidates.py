@@ -9,44 +9,43 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from ...storage.design_names import METHOD, RUN, STEP, TASK
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...tasks.statistics.sample import Sample
 from ..results.sources import Sources
 
-_STEP = re.compile(r"(\w+_)?((time)?steps?|checkpoint|ckpt|epochs?|iter(ations?)?|updates?|frames?)", re.IGNORECASE)
-_UNIT = re.compile(r"\w*seed\w*|run|trial|replicate", re.IGNORECASE)
-_TASK = re.compile(r"task|env(_id|ironment)?|game", re.IGNORECASE)
 DECLINED = "false"
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Which of a sweep's captures counts checkpoints, training runs and tasks. None goes by its name."""
+    """Which of a sweep's captures, or a table's columns, has each role. `unit` is the run. None goes by name."""
 
     step: str | None = None
     unit: str | None = None
     task: str | None = None
+    method: str | None = None
 
     def of(self, tags: Mapping[str, str]) -> "Roles":
         """The roles among these tags. None then means that no tag has the role."""
-        free = [tag for tag in tags if tag not in (self.step, self.unit, self.task)]
+        free = [tag for tag in tags if tag not in (self.step, self.unit, self.task, self.method)]
 
         def find(given: str | None, usual: re.Pattern[str]) -> str | None:
             if given == DECLINED:
                 return None
             return given if given in tags else next(filter(usual.fullmatch, free), None)
 
-        return Roles(find(self.step, _STEP), find(self.unit, _UNIT), find(self.task, _TASK))
+        return Roles(find(self.step, STEP), find(self.unit, RUN), find(self.task, TASK), find(self.method, METHOD))
 
     def check(self, manifests: Sequence[Manifest]) -> None:
         """Refuses a role that could have no effect on these datasets. A `unit` may yet be a column."""
         known = {tag for manifest in manifests for tag in manifest.tags}
-        named = [tag for tag in (self.step, self.unit, self.task) if tag not in (None, DECLINED)]
+        named = [tag for tag in (self.step, self.unit, self.task, self.method) if tag not in (None, DECLINED)]
         if len(set(named)) < len(named):
             raise InputError(
-                f"--step, --unit and --task need different names, but were given {', '.join(map(str, named))}."
+                f"--step, --unit, --task and --method need different names, but got {', '.join(map(str, named))}."
             )
         for option, tag in (("--step", self.step), ("--task", self.task)):
             if tag is not None and tag != DECLINED and tag not in known:
@@ -149,12 +148,21 @@ def without_confirmations(manifests: Iterable[Manifest], named: Collection[str])
 def sweep_tags(manifest: Manifest) -> dict[str, str]:
     """The tags that stand in a sweep member's name, without those that the job's `tags` gave it."""
     member = f",{manifest.name.partition('/')[2].partition('/')[0]},"
-    return {key: value for key, value in manifest.tags.items() if f",{key}={value}," in member}
+    return {key: value for key, value in manifest.tags.items() if f",{key}={value}," in member or f",{key}={in_name(value)}," in member}
+
+
+def in_name(tag: str) -> str:
+    """A tag's value without the marks that divide a dataset's name."""
+    return tag.replace("/", "%2F").replace(",", "%2C")
 
 
 def step_number(manifest: Manifest, tag: str | None) -> float | None:
+    return parse_step(manifest.tags.get(tag or "", ""))
+
+
+def parse_step(text: str) -> float | None:
     """A checkpoint's step, from text such as 20000, 2e4, 20k or 0.5. A whole one is an `int`."""
-    if not (match := re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)([kKmM]?)", manifest.tags.get(tag or "", ""))):
+    if not (match := re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d{1,2})?)([kKmM]?)", text)):
         return None
     step = Decimal(match[1]) * {"": 1, "k": 10**3, "m": 10**6}[match[2].lower()]
     return int(step) if step == int(step) else float(step)
@@ -165,7 +173,7 @@ def agent_of(manifest: Manifest) -> str:
 
 
 def _name_without(manifest: Manifest, tags: Collection[str | None]) -> str:
-    parts = [f"{key}={value}" for key, value in sweep_tags(manifest).items() if key not in tags]
+    parts = [f"{key}={in_name(value)}" for key, value in sweep_tags(manifest).items() if key not in tags]
     return "/".join(filter(None, [family(manifest.name), ",".join(parts), agent_of(manifest)]))
 
 

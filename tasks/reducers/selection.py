@@ -16,7 +16,7 @@ from ..batches.columns import (
 )
 from ..batches.segments import By
 from ..batches.units import Unit
-from .metric import ENDINGS, RETURN, STANDARD, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
+from .metric import ENDINGS, RETURN, STANDARD, SUCCESS, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
 from .presets import PRESETS
 from .single_episode import FOR_TEXT
 
