@@ -173,9 +173,10 @@ class Comparison(Answer):
         from rich.console import Group
 
         from ..present.terminal.reports import show_comparison
-        from ..present.terminal.text import warnings
+        from ..present.terminal.text import plain, warnings
 
-        return Group(show_comparison(self._record), *warnings(self._record.warnings))
+        roles = (plain(line, "dim") for line in self._record.roles)
+        return Group(show_comparison(self._record), *roles, *warnings(self._record.warnings))
 
 
 @dataclass(frozen=True, repr=False)

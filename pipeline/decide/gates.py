@@ -16,12 +16,13 @@ from ..results.origins import environment, is_simulated
 from ..results.outcomes import GateResult
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
-from .candidates import Candidate
+from .candidates import Candidate, Roles
 from .comparison import Comparer, Criterion
 from .estimate_gates import on_estimates
 from .evidence import missing_outcomes, objections
 from .looks import FirstLooks
 from .overall import on_overall
+from .result_tables import divide_tables, final_rows
 from .verdicts import NUMBER_ALONE, Finding, beyond_reach
 from .versions import last_passed
 
@@ -57,7 +58,9 @@ class Judge:
         if not (names := [name for name in members(datasets, gate.dataset) if name != gate.gain_over]):
             yield self._no_result(gate.dataset, datasets)
         elif gate.overall:
-            yield from (_upheld(*found) for found in on_overall(self.sources, gate, self._alpha))
+            divided = replace(self.sources, summaries=dict(self.sources.summaries), runs={}, warnings=[], _samples={})
+            divide_tables(divided, list(divided.manifests.values()), Roles())
+            yield from (_upheld(*found) for found in on_overall(divided, gate, self._alpha))
             return
         for name in names:
             if gate.gain_over is None:
@@ -67,6 +70,16 @@ class Judge:
             else:  # Between two sweeps, each member is set against the one with the same captures.
                 over = gate.gain_over + ("" if gate.gain_over in datasets else name.removeprefix(gate.dataset))
                 yield self._on_gain(name, over, gate) if over in datasets else self._no_result(over, datasets)
+
+    def _at_the_end(self, *names: str) -> tuple["Judge", str]:
+        """A judge that has only the end of each training log among these, and words that say so."""
+        ends = {name: end for name in names if (end := final_rows(self.sources, self.sources.manifests[name]))}
+        if not ends:
+            return self, ""
+        summaries = {name: self.summarize(end) for name, end in ends.items()}
+        sources = Sources(self.sources.store, self.sources.manifests | ends, self.sources.summaries | summaries)
+        counts = " and ".join(f"{end.episodes:,} episodes of {name}" for name, end in ends.items())
+        return replace(self, sources=sources), f"; only the end of training counts, which is {counts}"
 
     def _no_result(self, name: str, known: Sequence[str]) -> GateResult:
         if not self.is_waiting:
@@ -80,6 +93,11 @@ class Judge:
         return anytime_alpha(_ALPHA, count) if is_later and not is_allowed_for else _ALPHA
 
     def _on_metric(self, name: str, gate: Requirement) -> GateResult:
+        judge, remark = self._at_the_end(name)
+        outcome = judge._on_summary(name, gate)
+        return outcome.replace(found=outcome.found + remark)
+
+    def _on_summary(self, name: str, gate: Requirement) -> GateResult:
         manifest, summary = self.sources.manifests[name], self.sources.summaries[name]
         if (key := find_name(str(gate.metric), summary.metrics)) is None:
             raise no_such_metric(name, str(gate.metric), summary.metrics)
@@ -157,6 +175,11 @@ class Judge:
         return _upheld(outcome, objections(self.sources, [current]))
 
     def _on_gain(self, name: str, over: str, gate: Requirement) -> GateResult:
+        judge, remark = self._at_the_end(over, name)
+        outcome = judge._on_difference(name, over, gate)
+        return outcome.replace(found=outcome.found + remark)
+
+    def _on_difference(self, name: str, over: str, gate: Requirement) -> GateResult:
         sources, by_value = self.sources, gate.judge == "value"
         series = [_mean_named(sources, dataset, str(gate.metric)) for dataset in (over, name)]
         metric, manifests = series[1].name, [sources.manifests[each] for each in (over, name)]

@@ -124,7 +124,7 @@ def _policy_path(dataset: DatasetSection) -> str:
 def _needed_paths(dataset: DatasetSection) -> list[str]:
     """Those without which there is no dataset. Captures are not looked for on S3."""
     logs = dataset.source.path if dataset.source else []
-    return [_policy_path(dataset), *(path for path in logs if "://" not in path and not os.path.exists(path))]
+    return [_policy_path(dataset), *(path for path in logs if "://" not in path)]
 
 
 def _patterns(dataset: DatasetSection) -> list[str]:

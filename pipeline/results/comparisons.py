@@ -78,6 +78,7 @@ class ComparisonResult(Record):
     tasks: list[str] = []
     fixed_tasks: bool = False
     decided_by: str | None = None
+    roles: list[str] = []
 
 
 class Overall(Record):
@@ -124,3 +125,4 @@ class Pivot(Record):
     sweep: str = ""
     overall: str | None = None
     across_tasks: ComparisonResult | None = None
+    roles: list[str] = []

@@ -32,6 +32,8 @@ def origin(manifest: Manifest) -> str:
         return f"a subset of {subset['of']}, where {'; '.join(_conditions(subset))}"
     if "env" in manifest.recipe:
         return environment(manifest)
+    if manifest.layout.notes.get("import", {}).get("results"):
+        return "a table of results"
     kind = "a log of one-step episodes" if manifest.steps == manifest.episodes else "a log"
     if not (actions := manifest.layout.labels.get("action")):
         return kind

@@ -62,6 +62,7 @@ class Sources:
         runs: The run that gave each summary, where that is on record.
         newest: The store's runs since the earliest of those, newest first.
         warnings: What was noticed while reading them.
+        roles: In words, what the files and columns of tables of results were taken for.
     """
 
     store: Store
@@ -71,6 +72,7 @@ class Sources:
     runs: Mapping[str, Run] = field(default_factory=dict)
     newest: Sequence[Run] = ()
     warnings: list[str] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
     _samples: dict[str, dict[str, Sample]] = field(default_factory=dict)
     _unit_keys: dict[tuple[str, str], Ints] = field(default_factory=dict)
 
@@ -82,6 +84,12 @@ class Sources:
         manifests = {name: load_manifest(store, name, versions[name][-1]) for name in {**runs, **versions}}
         summaries = {name: run.result.datasets[name] for name, run in runs.items()}
         return Sources(store, manifests, summaries, _estimates_on(runs), runs, newest)
+
+    def add(self, manifest: Manifest, summary: Summary, samples: dict[str, Sample], run: Run | None) -> None:
+        """The results of a dataset that is only in memory, as a member of a table of results is."""
+        self.summaries[manifest.name], self._samples[manifest.name] = summary, samples
+        if run is not None and isinstance(self.runs, dict):
+            self.runs[manifest.name] = run
 
     def summary(self, manifest: Manifest) -> Summary:
         """It has no series if no run got that far."""

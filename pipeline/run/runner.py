@@ -109,9 +109,9 @@ def producers_for(job: Job, session: Session) -> dict[str, Producer]:
         if session.options.reprocess:
             producers[name] = Stored(name, session)
         elif dataset.source is not None:
-            from ..stages.ingest.plan import Import
+            from ..stages.ingest.plan import imports_of
 
-            producers[name] = Import(name, dataset, session)
+            producers |= imports_of(name, dataset, session)
         else:
             producers |= _simulations(name, dataset, session)
     if session.options.reprocess:

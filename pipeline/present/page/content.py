@@ -113,6 +113,7 @@ def gather(
         **strict_json(arrays),
         "runs": [{key: value for key, value in run.to_json().items() if key != "result"} for run in runs],
         "warnings": warnings,
+        "roles": sources.roles,
     }
 
 

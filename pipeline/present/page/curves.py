@@ -20,7 +20,8 @@ def curves(sources: Sources, manifests: Sequence[Manifest], first: str, roles: R
     for manifest in manifests:
         step = step_number(manifest, roles.of(manifest.tags).step)
         if step is not None and manifest.name in sources.summaries:
-            where = origin(manifest), curve_name(manifest, roles)
+            task = None if "env" in manifest.recipe else manifest.tags.get(roles.of(manifest.tags).task or "")
+            where = task or origin(manifest), curve_name(manifest, roles)
             series.setdefault(where, {}).setdefault(step, []).append(manifest)
     found: dict[str, Any] = {first: {}}
     for (place, name), steps in series.items():
