@@ -126,7 +126,6 @@ def report(
     units = [side.unit for answer in answers for side in answer.sides.values()]
     _refuse_unused(criterion, answers, [*units, *(cell.unit for grid in content["grids"] for cell in grid.cells)])
     content["warnings"] = _warned(content["warnings"], sources)
-    content["roles"] = sources.roles
     charts = write_page(content, Path(output).expanduser())
     charts = charts if all_figures else paper_charts(content) or charts
     written = {
@@ -161,7 +160,11 @@ def table(
     name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, manifests)
     criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
     columns = columns or default_columns(manifests, rows, roles)
-    answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
+    # One method's tasks are no rivals of each other.
+    has_rivals = len({contender(manifest, roles) for manifest in manifests}) > 1
+    has_tasks = any(roles.of(manifest.tags).task for manifest in manifests)
+    rank_logs = bool(datasets) and (has_rivals or not has_tasks)
+    answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=rank_logs)
     _refuse_unused(criterion, filter(None, [answer.across_tasks]), (cell.unit for cell in answer.cells))
     sources.warnings += older_results(sources, manifests)
     return answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles)
@@ -217,7 +220,9 @@ def _open(store: str | Path, datasets: Sequence[str], roles: Roles) -> tuple[Sou
     roles = Roles(*(DECLINED if role is False else role for role in astuple(roles)))
     # A name such as `results/method=ppo` is that of members which do not exist yet.
     wanted = [own for own in sources.manifests.values() if family(own.name) in map(family, given.datasets)]
-    wanted = [own for own in wanted if own.name in given.datasets or not set(given.datasets) <= sources.manifests.keys()]
+    wanted = [
+        own for own in wanted if own.name in given.datasets or not set(given.datasets) <= sources.manifests.keys()
+    ]
     roles, remarks = divide_tables(sources, wanted or list(sources.manifests.values()), roles, by_method=by_method)
     sources.roles = [*given.remarks, *remarks]
     if not given.are_files:

@@ -27,7 +27,9 @@ FixedOption = Annotated[bool, typer.Option("--fixed-tasks", help="Give intervals
 def compare(
     context: typer.Context,
     store: ResultsArgument,
-    datasets: Annotated[list[str] | None, typer.Argument(metavar="A B [...]", help="Datasets, sweeps or results.")] = None,
+    datasets: Annotated[
+        list[str] | None, typer.Argument(metavar="A B [...]", help="Datasets, sweeps or results.")
+    ] = None,
     metric: MetricOption = "return",
     better: BetterOption = None,
     confidence: ConfidenceOption = 0.95,

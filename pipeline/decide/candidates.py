@@ -147,8 +147,12 @@ def without_confirmations(manifests: Iterable[Manifest], named: Collection[str])
 
 def sweep_tags(manifest: Manifest) -> dict[str, str]:
     """The tags that stand in a sweep member's name, without those that the job's `tags` gave it."""
-    member = f",{manifest.name.partition('/')[2].partition('/')[0]},"
-    return {key: value for key, value in manifest.tags.items() if f",{key}={value}," in member or f",{key}={in_name(value)}," in member}
+    member = f",{manifest.name.partition('/')[2].replace('/', ',')},"
+    return {
+        key: value
+        for key, value in manifest.tags.items()
+        if f",{key}={value}," in member or f",{key}={in_name(value)}," in member
+    }
 
 
 def in_name(tag: str) -> str:
@@ -169,7 +173,8 @@ def parse_step(text: str) -> float | None:
 
 
 def agent_of(manifest: Manifest) -> str:
-    return "/".join(manifest.name.split("/")[2 if sweep_tags(manifest) else 1 :])
+    swept = tuple(f"{key}=" for key in sweep_tags(manifest))
+    return "/".join(part for part in manifest.name.split("/")[1:] if not part.startswith(swept))
 
 
 def _name_without(manifest: Manifest, tags: Collection[str | None]) -> str:

@@ -64,7 +64,11 @@ def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
     if not is_table(manifest):
         return None
     rows = design_of(manifest, sources.store, Roles()).final
-    return replace(manifest, entries=_entries(manifest, _lengths(sources, manifest), rows), origins=()) if len(rows) < manifest.episodes else None
+    return (
+        replace(manifest, entries=_entries(manifest, _lengths(sources, manifest), rows), origins=())
+        if len(rows) < manifest.episodes
+        else None
+    )
 
 
 def _refuse_unknown(roles: Roles, known: set[str], manifests: Sequence[Manifest]) -> None:

@@ -22,6 +22,7 @@ _LONG_LOG = 20  # Rows of one run, from which its last tenth has an interval.
 _LENGTH = re.compile(r"((n|num|ep|episode|max)_)?(steps|frames)|(n|num|max)_\w+")  # Of one episode.
 _START = re.compile(r"(env|eval|reset|episode|ep|start|test)_seed")
 _TRAINING_SEED = re.compile(r"(train|training|model|policy)_seed")
+_KINDS = {"--method": "method", "--task": "task", "--unit": "training run"}
 _CLOCKS = ("t", "time", "wall_time", "walltime")
 
 
@@ -105,75 +106,96 @@ class _Columns:
         return np.array([_label(value) for value in distinct.tolist()], dtype=object)[codes]
 
 
-def design_of(manifest: Manifest, store: Store, roles: Roles) -> Design:
-    """A role that one of the dataset's captures or tags has is not looked for among its columns."""
-    columns, tagged = _Columns(manifest, store), roles.of(manifest.tags)
-    given = {"--method": roles.method, "--task": roles.task, "--unit": roles.unit, "--step": roles.step}
-    named = {option: name for option, name in given.items() if name and name != DECLINED and name not in manifest.tags}
-    named = {option: name for option, name in named.items() if columns.given(name, option)}
-    labels: dict[str, Array] = {}
-    taken: dict[str, str] = {}
+class _Search:
+    """Finds a column for each role. One that a capture or tag of the dataset has is not looked for.
 
-    def choices(option: str, tag: str | None, usual: re.Pattern[str]) -> list[str]:
-        if option in named:
-            return [named[option]]
-        others = {columns.stored[name] for name in named.values()}
-        free = [name for name in columns.named(usual) if columns.stored[name] not in others]
-        return [] if tag or given[option] == DECLINED else free
+    Attributes:
+        named, taken: By option, the columns that the user named, and those that have their role.
+        labels: By name, the values of the columns for method, task and run.
+    """
 
-    def take(option: str, name: str, values: Array) -> None:
-        taken[option], labels[name] = name, values
+    def __init__(self, columns: _Columns, roles: Roles) -> None:
+        self.columns, tags = columns, columns.manifest.tags
+        self._given, self.tagged = _by_option(roles), _by_option(roles.of(tags))
+        given = {option: name for option, name in self._given.items() if name not in (None, DECLINED, *tags)}
+        self.named = {option: name for option, name in given.items() if name and columns.given(name, option)}
+        self.taken: dict[str, str] = {}
+        self.labels: dict[str, Array] = {}
+        self._find_method()
+        methods = list(self.labels.values())
+        self._find_task()
+        self._find_run(methods)
 
-    for name in choices("--method", tagged.method, METHOD):
-        values = columns.labels(name, "--method")
-        if "--method" in named or 1 < len(set(values)) <= _MOST_METHODS:
-            take("--method", name, values)
-            break
-    methods = list(labels.values())
-    by_variety = ((name, columns.labels(name, "--task")) for name in choices("--task", tagged.task, TASK))
-    name, values = max(by_variety, key=lambda pair: len(set(pair[1])), default=("", np.zeros(0)))
-    # Beyond that many, each task is a unit that pairs the sides, and needs no dataset of its own.
-    if name and ("--task" in named or len(set(values)) <= _MOST_TASKS):
-        take("--task", name, values)
-    has_tasks = bool(name or tagged.task)
-    steps = choices("--step", tagged.step, STEP)
-    for name in sorted(choices("--unit", tagged.unit, RUN), key=lambda own: own in ("seed", "trial")):
-        if "--unit" in named:  # Where nothing else divides the rows, a unit such as the user needs no division.
-            if RUN.fullmatch(fold(name)) or has_tasks or steps:
-                take("--unit", name, columns.labels(name, "--unit"))
-        elif not (_START.fullmatch(name) or (name == "trial" and has_tasks)):
-            values = columns.labels(name, "--unit")
+    def choices(self, option: str, usual: re.Pattern[str]) -> list[str]:
+        if option in self.named:
+            return [self.named[option]]
+        if self.tagged[option] or self._given[option] == DECLINED:
+            return []
+        stored = self.columns.stored
+        return [name for name in self.columns.named(usual) if stored[name] not in map(stored.get, self.named.values())]
+
+    def _take(self, option: str, name: str, values: Array) -> None:
+        self.taken[option], self.labels[name] = name, values
+
+    def _find_method(self) -> None:
+        for name in self.choices("--method", METHOD):
+            values = self.columns.labels(name, "--method")
+            if "--method" in self.named or 1 < len(set(values)) <= _MOST_METHODS:
+                self._take("--method", name, values)
+                return
+
+    def _find_task(self) -> None:
+        """Of very many tasks, each is a unit that pairs the sides, and needs no dataset of its own."""
+        found = {name: self.columns.labels(name, "--task") for name in self.choices("--task", TASK)}
+        name = max(found, key=lambda own: len(set(found[own])), default=None)
+        if name and ("--task" in self.named or len(set(found[name])) <= _MOST_TASKS):
+            self._take("--task", name, found[name])
+
+    def _find_run(self, methods: list[Array]) -> None:
+        has_tasks = self.tagged["--task"] or self.choices("--task", TASK)
+        if name := self.named.get("--unit"):  # Where nothing else divides the rows, a unit such as the user does not.
+            if RUN.fullmatch(fold(name)) or has_tasks or self.choices("--step", STEP):
+                self._take("--unit", name, self.columns.labels(name, "--unit"))
+            return
+        for name in sorted(self.choices("--unit", RUN), key=lambda own: own in ("seed", "trial")):
+            if _START.fullmatch(name) or (name == "trial" and has_tasks):
+                continue
+            values = self.columns.labels(name, "--unit")
             repeats = 2 * len(values) >= 3 * len(_groups([*methods, values], len(values)))
             if len(set(values)) > 1 and (repeats or _TRAINING_SEED.fullmatch(name)):
-                take("--unit", name, values)
-                break
+                self._take("--unit", name, values)
+                return
 
+
+def _by_option(roles: Roles) -> dict[str, str | None]:
+    return {"--method": roles.method, "--task": roles.task, "--unit": roles.unit, "--step": roles.step}
+
+
+def design_of(manifest: Manifest, store: Store, roles: Roles) -> Design:
+    search = _Search(columns := _Columns(manifest, store), roles)
+    labels, taken = search.labels, search.taken
     runs = [
         Member({name: values[rows[0]] for name, values in labels.items()}, rows)
         for rows in _groups(list(labels.values()), manifest.episodes)
     ]
-    kinds = {"--method": "method", "--task": "task", "--unit": "training run"}
     remarks = [
-        f"{name!r} names {counted(len(set(labels[name])), kinds[option])}; {option} false declines that."
+        f"{name!r} names {counted(len(set(labels[name])), _KINDS[option])}; {option} false declines that."
         for option, name in taken.items()
     ]
-    if roles.step == DECLINED or (tagged.step and "--step" not in named):
+    if roles.step == DECLINED or (search.tagged["--step"] and "--step" not in search.named):
         return Design(runs, np.arange(manifest.episodes), taken, remarks)
-    name, step = _training_steps(columns, steps, runs, is_given="--step" in named)
+    name, step = _training_steps(columns, search.choices("--step", STEP), runs, is_given="--step" in search.named)
     taken |= {"--step": name} if name else {}
-    if step is not None and _are_checkpoints(manifest, step, runs, has_runs="--unit" in taken or bool(tagged.unit)):
+    has_runs = "--unit" in taken or bool(search.tagged["--unit"])
+    if step is not None and _are_checkpoints(manifest, step, runs, has_runs=has_runs):
         final = np.sort(np.concatenate([run.rows[step[run.rows] == step[run.rows].max()] for run in runs]))
-        remarks.append(
-            f"{name!r} names {counted(len(np.unique(step)), 'checkpoint')}, and each run counts with its last; "
-            "--step false declines that."
-        )
+        remarks.append(f"{name!r} names checkpoints, and each run counts with its last; --step false declines that.")
         return Design(list(_checkpoints(runs, name, step)), final, taken, remarks)
-    members = _settled(columns, runs, step if step is not None else _order_of_episodes(columns))
-    if cut := sum(len(own.rows) < len(run.rows) for own, run in zip(members, runs, strict=True)):
-        where = "" if len(runs) == 1 else f" in {cut:,} of {len(runs):,} runs"
+    members = _settled(columns, runs, _order_of_episodes(columns, taken) if step is None else step)
+    if any(len(own.rows) < len(run.rows) for own, run in zip(members, runs, strict=True)):
         remarks.append(
-            f"the return drifts{where}, as in a training log, so only the last tenth of such a run counts: "
-            f"{sum(len(own.rows) for own in members):,} of {manifest.episodes:,} episodes; --step false counts all."
+            "returns drift, as in a training log, so a run that drifts counts with its last tenth; "
+            "--step false counts every row."
         )
     return Design(members, np.sort(np.concatenate([own.rows for own in members])), taken, remarks)
 
@@ -237,8 +259,11 @@ def _checkpoints(runs: list[Member], name: str, step: Floats) -> Iterator[Member
             yield Member({**run.tags, name: _label(at)}, run.rows[own == at])
 
 
-def _order_of_episodes(columns: _Columns) -> Floats | None:
+def _order_of_episodes(columns: _Columns, taken: Mapping[str, str]) -> Floats | None:
     """Only a clock or a count shows an order. The rows' own may be that of their returns."""
+    starts = {*columns.named(TASK), *columns.named(_START), *columns.named(RUN)} - {*taken.values()}
+    if any((own := columns.read(columns.stored[name])) is not None and (own != own[0]).any() for name in starts):
+        return None  # An evaluation that goes through its tasks or seeds in turn drifts with those.
     clocks = [columns.stored[name] for name in _CLOCKS if name in columns.stored]
     for clock in (*clocks, *filter(None, [columns.manifest.layout.time]), "episode.id"):
         if (order := columns.numbers(clock)) is not None and (clock not in clocks or _mostly_grows(order)):
@@ -248,7 +273,7 @@ def _order_of_episodes(columns: _Columns) -> Floats | None:
 
 def _mostly_grows(values: Floats) -> bool:
     """A column named `time` may also say how long each episode took."""
-    return len(values) > 1 and bool((np.diff(values) >= 0).mean() >= 0.9)
+    return len(values) > 1 and bool((np.diff(values) >= 0).mean() >= 0.9 and np.ptp(values) > 0)
 
 
 def _settled(columns: _Columns, runs: list[Member], order: Floats | None) -> list[Member]:

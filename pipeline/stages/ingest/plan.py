@@ -1,6 +1,7 @@
 """Datasets imported from logs: which earlier import still holds, and how a new one is published."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,8 @@ from ...engine.graph import Plan, Work
 from ...engine.session import Session
 from ...job.datasets import DatasetSection
 from ...job.describing import describe
+from ...job.grid import PLACEHOLDER
+from ...job.sweeps import expand_sweep
 from .audits import audited
 from .drafting import Draft, Drafting, own_work
 from .ledger import REVISION, Ledger
@@ -36,13 +39,26 @@ from .scratch import Scratch
 _LISTED_FILES = 64  # A manifest names the last of its files, and the ledger all.
 
 
+def imports_of(name: str, section: DatasetSection, session: Session) -> dict[str, "Import"]:
+    """Captures in a path, as in `results/{method}/{task}.csv`, make a sweep, with an import for each match."""
+    assert section.source is not None
+    patterns = [path for path in section.source.path if PLACEHOLDER.search(path) and "://" not in path]
+    if all(session.resolver.path(pattern).exists() for pattern in patterns):
+        return {name: Import(name, section, session)}
+    sweep = expand_sweep(name, section, session.resolver)
+    return {member: Import(member, own, session, tags) for member, (own, tags) in sweep.items()}
+
+
 class Import:
     """`check` does all the reading, into a scratch area, and `produce` publishes what it made."""
 
     recipe = None
 
-    def __init__(self, name: str, section: DatasetSection, session: Session) -> None:
+    def __init__(
+        self, name: str, section: DatasetSection, session: Session, tags: Mapping[str, str] | None = None
+    ) -> None:
         assert section.source is not None
+        self._tags = tags or {}
         self.name, self.section, self.session = name, section, session
         source, where = section.source, f"datasets.{name}"
         self.settings = source.settings()
@@ -212,9 +228,8 @@ class Import:
         recipe, manifests = {"agents": list(entries), **self._recipe}, {}
         for agent, own in entries.items():
             name = f"{self.name}/{agent}" if agent else self.name
-            manifests[agent] = dataset_manifest(
-                name, recipe, own, self.settings, ledger, agent, self._earlier.get(agent)
-            )
+            made = dataset_manifest(name, recipe, own, self.settings, ledger, agent, self._earlier.get(agent))
+            manifests[agent] = replace(made, tags={**self._tags, **made.tags})
         return manifests
 
 

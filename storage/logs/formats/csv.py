@@ -89,7 +89,11 @@ def _read_cells(file: LogFile, settings: Settings) -> Iterator[Chunk]:
 def _wrong_width(file: LogFile, row: Any, header: list[str], delimiter: str) -> InputError:
     is_short = row.actual_columns < len(header)
     where = f", column {header[row.actual_columns].strip()!r}" if is_short else ""
-    cause = "The file may be cut short." if is_short else f"Two rows may have run together, or a cell that holds {delimiter!r} needs quotes."
+    cause = (
+        "The file may be cut short."
+        if is_short
+        else f"Two rows may have run together, or a cell that holds {delimiter!r} needs quotes."
+    )
     return InputError(
         f"{file.name}, row {row.number}{where}: the row has {row.actual_columns} cells, "
         f"and the header has {len(header)}. {cause}"

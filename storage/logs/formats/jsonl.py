@@ -39,14 +39,17 @@ def read_json(file: LogFile, settings: Settings) -> Iterator[Chunk]:
             for number, line in zip(numbers, lines, strict=True):
                 yield from rllib.batch_chunks(_parse(file, number, line), file, number)
     else:
-        known: dict[str, None] = {}
-        probs = next((name for name in record if is_probs(name, settings)), None)
-        for numbers, lines in blocks:
-            table = _table(file, numbers, lines, probs)
-            for name in known.keys() - set(table.column_names):  # A record may leave out an empty key.
-                table = table.append_column(name, pa.nulls(len(table)))
-            known |= dict.fromkeys(table.column_names)
-            yield Chunk(table.select(list(known)), np.array(numbers), untyped=True)
+        yield from _records(file, blocks, next((name for name in record if is_probs(name, settings)), None))
+
+
+def _records(file: LogFile, blocks: Iterator[tuple[list[int], list[str]]], probs: str | None) -> Iterator[Chunk]:
+    known: dict[str, None] = {}
+    for numbers, lines in blocks:
+        table = _table(file, numbers, lines, probs)
+        for name in known.keys() - set(table.column_names):  # A record may leave out an empty key.
+            table = table.append_column(name, pa.nulls(len(table)))
+        known |= dict.fromkeys(table.column_names)
+        yield Chunk(table.select(list(known)), np.array(numbers), untyped=True)
 
 
 def _decisions(file: LogFile, blocks: Iterator[tuple[list[int], list[str]]]) -> Iterator[Chunk]:

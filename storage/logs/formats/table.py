@@ -73,7 +73,9 @@ FORMATS = (
     LogFormat("hdf5", "hdf5_npz:read_hdf5", ("h5",), (".h5", ".hdf5"), b"\x89HDF"),
     LogFormat("excel", "excel:read_excel", ("xlsx",), (".xlsx", ".xlsm"), yields=True),
     LogFormat("dsjson", "jsonl:read_json", (), (".dsjson",), yields=True),
-    LogFormat("tensorboard", "training_logs:read_events", (), (".tfevents",), rb"(?s).{12}.{0,16}brain\.Event:", yields=True),
+    LogFormat(
+        "tensorboard", "training_logs:read_events", (), (".tfevents",), rb"(?s).{12}.{0,16}brain\.Event:", yields=True
+    ),
     LogFormat("npz", "hdf5_npz:read_npz", (), (".npz",)),
     LogFormat("zarr", "zarr:read_zarr", holds=lambda folder: (folder / "zarr.json").is_file()),
     LogFormat("minari", "minari:read_minari", holds=_holds_minari),

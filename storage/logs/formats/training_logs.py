@@ -48,7 +48,11 @@ def read_events(file: LogFile, settings: Settings) -> Iterator[Chunk]:
     curves: dict[str, list[tuple[int, float]]] = {}
     for event in EventFileLoader(str(file.path)).Load():
         for value in event.summary.value:
-            if value.HasField("tensor") and (number := make_ndarray(value.tensor)).dtype.kind in "fiu" and not number.ndim:
+            if (
+                value.HasField("tensor")
+                and (number := make_ndarray(value.tensor)).dtype.kind in "fiu"
+                and not number.ndim
+            ):
                 curves.setdefault(value.tag, []).append((event.step, float(number)))
     if not curves:
         return

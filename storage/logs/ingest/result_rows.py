@@ -38,7 +38,9 @@ def has_row_per_episode(values: Values, roles: Mapping[str, Match]) -> bool:
 
 def as_results(roles: Mapping[str, Match]) -> dict[str, Match]:
     """An episode's number may then repeat, as it does in each run, and a step is one of training."""
-    kept = {role: match for role, match in roles.items() if role != "step" and (role != "time" or "episode" not in roles)}
+    kept = {
+        role: match for role, match in roles.items() if role != "step" and (role != "time" or "episode" not in roles)
+    }
     return {"number" if role == "episode" else role: match for role, match in kept.items()}
 
 
@@ -57,8 +59,10 @@ def _counts_steps(values: Values, roles: Mapping[str, Match]) -> bool:
     gaps = gaps[gaps > 0]
     if not len(gaps):
         return bool(step.max() <= 1)
-    # Steps that are counted in frames or in milliseconds also lie apart, but episodes then differ in how many they have.
-    return bool(np.median(gaps) <= 1) or ("episode" in roles and fold(roles["reward"].column) not in (*RETURNS, *RESULTS))
+    # Steps that are counted in frames or in milliseconds lie apart too, but they earn a reward and no total.
+    return bool(np.median(gaps) <= 1) or (
+        "episode" in roles and fold(roles["reward"].column) not in (*RETURNS, *RESULTS)
+    )
 
 
 def _numbers_rows(values: Values, roles: Mapping[str, Match]) -> bool:

@@ -157,11 +157,11 @@ def spellings(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
     return {name: name if name in exact else folded.get(name.casefold(), name) for name in own}
 
 
-def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
+def _check_roles(first: LogSchema, second: LogSchema) -> None:
     for one, several in ((first, second), (second, first)):
         if "number" in one.roles and "episode" in several.roles:
             raise InputError(
-                f"{one.origin} has one row an episode, and {several.origin} seems to have several. If rows with the same "
+                f"{one.origin} has one row an episode, and {several.origin} has several. If rows with the same "
                 f"{one.roles['number']!r} are one episode, name it as `columns.episode`. If not, set that to false."
             )
     if first.roles.get("curve") != second.roles.get("curve") and "curve" in first.roles.keys() & second.roles.keys():
@@ -176,6 +176,10 @@ def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
                 f"{lacks.origin} has no column for the {role}, and {has.origin} has {has.roles[role]!r}. "
                 "The files of one dataset need the same columns."
             )
+
+
+def _merge(first: LogSchema, second: LogSchema) -> LogSchema:
+    _check_roles(first, second)
     has_probs = "action_probs" in first.columns or "action_probs" in second.columns
     if has_probs and first.labels.get("action") != second.labels.get("action"):
         raise InputError(f"{first.origin} and {second.origin} list the probabilities of different actions.")

@@ -264,7 +264,9 @@ class _Ordered:
             otherwise = " If the rows are in order" if by == "time" else " If the column does not number the steps"
             hint = self._hint(row) or f"{otherwise}, set `columns: {{{by}: false}}`."
             if hint.strip() == _COPIED and by == "step" and len(np.unique(at)) == 1:
-                hint = " Every row has this step. If the column does not number the steps, set `columns: {step: false}`."
+                hint = (
+                    " Every row has this step. If the column does not number the steps, set `columns: {step: false}`."
+                )
             return f"{self._name(row)} has {what} twice, here and at {self.locate(row - 1)}.{hint}"
 
         twice = (gap == 0) & ~(self.final & ~np.roll(self.final, 1))

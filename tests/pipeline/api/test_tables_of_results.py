@@ -1,0 +1,163 @@
+"""Tables of results: each row is an episode, and columns or paths divide the rows as a sweep's captures do."""
+
+import json
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rollbook as rb
+from rollbook.tasks.statistics.drift import drifts
+
+pytestmark = pytest.mark.usefixtures("folder")
+RETURN = "PERFORMANCE/return"
+
+
+def summary(path, **source):
+    result = rb.run({"store": f"store{len(os.listdir())}", "datasets": {"d": {"source": {"path": path, **source}}}})
+    return result.to_dict()["datasets"]["d"]
+
+
+def benchmark():
+    """Two methods, three tasks, three runs, two checkpoints and four episodes."""
+    levels = {
+        "method": ["a", "b"],
+        "task": ["x", "ALE/y", "z"],
+        "seed": [0, 1, 2],
+        "step": [10, 20],
+        "episode": range(4),
+    }
+    frame = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
+    noise = np.random.default_rng(0).normal(size=len(frame))
+    return frame.assign(**{"return": frame.step * np.where(frame.method == "b", 2, 1) + noise})
+
+
+@pytest.mark.parametrize("name", ["return", "reward", "score"])
+def test_episode_numbers_that_start_again_are_not_added_up(name):
+    frame = pd.DataFrame({"seed": np.repeat([0, 1, 2], 4), "episode": [0, 1, 2, 3] * 3, name: np.arange(12.0)})
+    frame.to_csv("runs.csv", index=False)
+    found = summary("runs.csv")
+    assert (found["episodes"], found["metrics"][f"{RETURN}_mean"]) == (12, 5.5)
+
+
+def test_steps_without_actions_are_still_added_up(write):
+    write("steps.csv", "episode,step,reward\n0,0,1\n0,1,2\n1,0,3\n1,1,5\n")
+    assert summary("steps.csv")["metrics"][f"{RETURN}_mean"] == 5.5
+    write("returns.csv", "episode,step,return\n0,0,1\n0,1,2\n1,0,3\n1,1,5\n")
+    with pytest.warns(rb.RollbookWarning):
+        assert [doubt["code"] for doubt in summary("returns.csv")["doubts"]] == ["summed returns"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("scene,return\na,1\nb,2\nc,3\nMean,2\nStd,1\n", "row 5.*'Mean'"),
+        ("seed,return\n0,1\n1,2\nmean,1.5\n0,3\n1,4\n", "row 4.*'mean'"),
+        ("1,1000,1.5\n2,2000,2.5\n", "has no header"),
+        ("r,l,t\n1,1,1\n2,2,2.53,3,3\n4,4,4\n", "row 3.*run together"),
+        ("id,episode,step,action,reward\n1,a,1,0,1\n2,a,1,1,1\n", "step: false"),
+    ],
+)
+def test_a_message_names_the_cause(write, text, message):
+    write("bad.csv", text)
+    with pytest.raises(rb.InputError, match=message):
+        summary("bad.csv")
+
+
+def test_a_monitor_has_a_success_and_no_endings(write):
+    write("monitor.csv", "#{}\nr,l,t,is_success\n1,5,1,True\n2,6,2,False\n3,7,3,True\n4,8,4,True\n")
+    metrics = summary("monitor.csv")["metrics"]
+    assert metrics["PERFORMANCE/success_mean"] == 0.75
+    assert "STATISTIC/termination_rate_mean" not in metrics
+
+
+@pytest.mark.parametrize("layout", ["columns", "pattern", "folder"])
+def test_columns_and_paths_give_the_means_of_each_runs_last_checkpoint(folder, layout):
+    frame = benchmark()
+    frame.to_csv("all.csv", index=False)
+    for (method, seed), own in frame.groupby(["method", "seed"]):
+        (folder / "results" / method).mkdir(parents=True, exist_ok=True)
+        own.drop(columns=["method", "seed"]).to_csv(f"results/{method}/seed_{seed}.csv", index=False)
+    given = {"columns": "all.csv", "pattern": "results/{method}/seed_{seed}.csv", "folder": "results"}[layout]
+    answer = rb.compare(given).to_dict()
+    expected = frame[frame.step == 20].groupby("method")["return"].mean()
+    assert {name: side["value"] for name, side in answer["sides"].items()} == pytest.approx(expected.to_dict())
+    assert answer["tasks"] == ["ALE/y", "x", "z"]
+    assert any("'step' names checkpoints" in line for line in answer["roles"])
+
+
+def test_a_stored_table_is_divided_and_false_declines_a_role(folder):
+    frame = benchmark()
+    rb.from_dataframe(frame.rename(columns={"method": "arm_name"}), store="store", name="all")
+    answer = rb.compare("store", "all", method="arm_name", task="false", step="false", unit="seed").to_dict()
+    side = answer["sides"]["all/arm_name=b"]
+    assert (side["units"], side["value"]) == (3, pytest.approx(frame[frame.method == "b"]["return"].mean()))
+    with pytest.raises(rb.InputError, match="--task: none of these datasets has a column"):
+        rb.compare("store", "all", method="arm_name", task="nonsense")
+
+
+def test_a_report_draws_a_curve_for_each_task():
+    (frame := benchmark()).to_csv("all.csv", index=False)
+    point = rb.report("all.csv")["curves"][RETURN]["x"]["b"][0]
+    assert point["value"] == pytest.approx(frame.query("method == 'b' and task == 'x' and step == 10")["return"].mean())
+
+
+def test_a_training_log_counts_with_its_last_tenth_in_comparisons_and_gates(write):
+    curves = {"fast": np.minimum(np.arange(100) * 30, 300), "slow": np.maximum(np.arange(100) - 70, 0) * 20}
+    for name, returns in curves.items():
+        write(f"{name}.csv", "r,l,t\n" + "".join(f"{value},3,{time}\n" for time, value in enumerate(returns)))
+    answer = rb.compare("fast.csv", "slow.csv").to_dict()
+    assert (answer["comparisons"][0]["verdict"], answer["sides"]["slow"]["value"]) == ("better", 490)
+    assert rb.compare("fast.csv", "slow.csv", step="false").to_dict()["sides"]["slow"]["value"] == curves["slow"].mean()
+    gate = {"dataset": "d", "metric": "return_mean", "at_least": 400}
+    [outcome] = rb.run({"store": "s", "datasets": {"d": {"source": "slow.csv"}}, "require": [gate]}).to_dict()[
+        "require"
+    ]
+    assert outcome["passed"]
+    assert "10 episodes" in outcome["found"]
+
+
+def test_rows_that_are_sorted_by_their_return_do_not_drift():
+    for name in ("old", "new"):
+        pd.DataFrame({"return": np.arange(100.0)}).to_csv(f"{name}.csv", index=False)
+    assert rb.compare("old.csv", "new.csv").to_dict()["sides"]["new"]["value"] == 49.5
+
+
+def test_drift_is_seldom_found_in_noise_and_is_found_in_a_collapse():
+    random = np.random.default_rng(0)
+    assert sum(drifts(random.exponential(size=60)) for _ in range(200)) <= 2
+    assert drifts(np.sin(np.linspace(0, np.pi, 100)) + random.normal(0, 0.1, 100))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_documents(write, indent):
+    metrics = {"sum_rewards": [1.0, 3.0], "successes": [True, False], "video_paths": ["a.mp4"]}
+    tasks = [{"task_group": group, "task_id": 0, "metrics": metrics} for group in ("goal", "long")]
+    write("eval_info.json", json.dumps({"per_task": tasks, "overall": {"pc_success": 50.0}}, indent=indent))
+    found = summary("eval_info.json")
+    assert (found["episodes"], found["metrics"]["PERFORMANCE/success_mean"]) == (4, 0.5)
+    write("scores.json", json.dumps({"a": {"x": [1, 2], "y": [3, 6]}, "b": {"x": [2, 3], "y": [5, 6]}}, indent=indent))
+    sides = rb.compare("scores.json").to_dict()["sides"]
+    assert {name: side["value"] for name, side in sides.items()} == {"a": 3, "b": 4}
+
+
+def test_what_stable_baselines3_logs_is_read_in_both_forms():
+    pytest.importorskip("tensorboard")
+    logger = pytest.importorskip("stable_baselines3.common.logger").configure("run", ["csv", "tensorboard"])
+    for step, (name, value) in enumerate([("rollout/ep_rew_mean", 1), ("eval/mean_reward", 4.0)] * 2, 1):
+        logger.record(name, value * step)
+        logger.record("time/total_timesteps", 100 * step)
+        logger.dump(100 * step)
+    logger.close()
+    for path in ("run/progress.csv", "run/events*"):
+        assert summary(path)["metrics"][f"{RETURN}_mean"] == 12
+        assert summary(path, columns={"reward": "rollout/ep_rew_mean"})["metrics"][f"{RETURN}_mean"] == 2
+
+
+def test_a_workbook_may_hold_decimal_commas_as_text():
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in (["return"], ["10,5"], [1.125], ["12,25"]):
+        book.active.append(row)
+    book.save("book.xlsx")
+    assert summary("book.xlsx")["metrics"][f"{RETURN}_mean"] == pytest.approx(23.875 / 3)
