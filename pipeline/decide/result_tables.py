@@ -11,7 +11,6 @@ import numpy as np
 from ...storage.batch import Ints
 from ...storage.doubts import Spoils
 from ...storage.errors import InputError, suggest
-from ...storage.logs.ingest.doubts import similar_names
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...storage.notes import noted
@@ -52,8 +51,6 @@ def divide_tables(
     sources.manifests = {manifest.name: manifest for manifest in kept}
     tags = {tag for manifest in manifests for own in placed.get(manifest.name, [manifest]) for tag in own.tags}
     _refuse_unknown(roles, tags | taken, manifests)
-    if by_method and (similar := similar_names(map(family, sources.manifests))):
-        sources.warnings += [] if any(similar in text for text in sources.warnings) else [f"The methods have {similar}"]
     only_orders = roles.step in taken and roles.step not in tags
     told = [f"{', '.join(dict.fromkeys(map(family, names)))}: {remark}" for remark, names in remarks.items()]
     return replace(roles, step=None) if only_orders else roles, told

@@ -16,7 +16,8 @@ def test_monitor_files_are_compared_and_reported_under_their_folders_names(write
     assert str(answer).startswith("new is better than old")
     assert answer.to_pandas()["difference"].iloc[0] == pytest.approx(new.mean() - old.mean())
     assert list(rb.report("old/monitor.csv")["datasets"]) == ["monitor"]
-    with pytest.raises(rb.InputError, match="new must be a file too"):
-        rb.compare("old/monitor.csv", "new")
+    assert rb.compare("old/monitor.csv", "new").to_dict()["sides"]["new"]["value"] == new.mean()
+    with pytest.raises(rb.InputError, match=r"newer\.csv must be a file too"):
+        rb.compare("old/monitor.csv", "newer.csv")
     with pytest.raises(rb.InputError, match="cannot be told apart"):
         rb.compare("old/monitor.csv", "./old/monitor.csv")
