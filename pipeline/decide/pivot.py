@@ -183,7 +183,9 @@ def _rival_groups(candidates: Mapping[Place, Candidate]) -> tuple[str | None, li
     for within, axis in (("column", 1), ("row", 0)):
         groups: dict[tuple[str, str], list[Place]] = {}
         for place, candidate in candidates.items():
-            groups.setdefault((place[axis], _setting(candidate.manifests[0])), []).append(place)
+            first = candidate.manifests[0]
+            tasks = "" if is_simulated(first) else repr(list(candidate.tasks))  # A log's recipe does not tell them.
+            groups.setdefault((place[axis], _setting(first) + tasks), []).append(place)
         if len(groups) < len(candidates):
             return within, list(groups.values())
     return None, []

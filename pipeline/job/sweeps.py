@@ -149,9 +149,11 @@ def _matches(pattern: str, resolver: Resolver) -> list[dict[str, str]]:
     """The captures of each matching path, with numbers in numeric order."""
     texts, names = (parts := PLACEHOLDER.split(Path(os.path.expanduser(pattern)).as_posix()))[::2], parts[1::2]
     groups = [f"(?P={key})" if key in names[:k] else f"(?P<{key}>[^/]+)" for k, key in enumerate(names)]
-    expression = re.compile("".join(re.escape(text) + group for text, group in zip(texts, [*groups, ""], strict=True)))
-    paths = glob.glob("*".join(map(glob.escape, texts)), root_dir=resolver.folder)
-    found = [match.groupdict() for path in paths if (match := expression.fullmatch(Path(path).as_posix()))]
+    literals = [re.escape(text).replace(r"\*", "[^/]*") for text in texts]  # A log's path may hold a `*` too.
+    expression = re.compile("".join(text + group for text, group in zip(literals, [*groups, ""], strict=True)))
+    paths = glob.glob("*".join(map(glob.escape, "*".join(texts).split("*"))), root_dir=resolver.folder)
+    matches = filter(None, (expression.fullmatch(Path(path).as_posix()) for path in paths))
+    found = {match.groups(): match.groupdict() for match in matches}.values()
     return sorted(found, key=lambda captures: list(map(natural_order, captures.values())))
 
 
