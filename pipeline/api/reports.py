@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...storage.errors import InputError, RollbookWarning
+from ...storage.logs.ingest.roles import fold
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...tasks.reducers import metric as standard
@@ -159,12 +160,10 @@ def table(
     roles.check(manifests)
     name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, manifests)
     criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
+    tags = {fold(tag): tag for manifest in manifests for tag in manifest.tags}  # A column's name is folded in its tag.
+    rows, columns = tags.get(fold(rows), rows), columns and tags.get(fold(columns), columns)
     columns = columns or default_columns(manifests, rows, roles)
-    # One method's tasks are no rivals of each other.
-    has_rivals = len({contender(manifest, roles) for manifest in manifests}) > 1
-    has_tasks = any(roles.of(manifest.tags).task for manifest in manifests)
-    rank_logs = bool(datasets) and (has_rivals or not has_tasks)
-    answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=rank_logs)
+    answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
     _refuse_unused(criterion, filter(None, [answer.across_tasks]), (cell.unit for cell in answer.cells))
     sources.warnings += older_results(sources, manifests)
     return answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles)

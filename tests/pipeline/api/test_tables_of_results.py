@@ -1,5 +1,6 @@
 """Tables of results: each row is an episode, and columns or paths divide the rows as a sweep's captures do."""
 
+import itertools
 import json
 import os
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import rollbook as rb
+from rollbook.pipeline.api.reports import table
 from rollbook.tasks.statistics.drift import drifts
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -95,6 +97,22 @@ def test_a_stored_table_is_divided_and_false_declines_a_role(folder):
     assert (side["units"], side["value"]) == (3, pytest.approx(frame[frame.method == "b"]["return"].mean()))
     with pytest.raises(rb.InputError, match="--task: none of these datasets has a column"):
         rb.compare("store", "all", method="arm_name", task="nonsense")
+
+
+def test_a_table_marks_the_best_of_each_task():
+    benchmark().rename(columns={"task": "Task"}).to_csv("all.csv", index=False)
+    roles = dict.fromkeys(("columns", "better", "unit", "step", "task"))
+    cells = table("all.csv", rows="Task", metric="return", confidence=0.95, **roles).cells
+    assert {(cell.row, cell.column) for cell in cells if cell.best} == {
+        (row, "b") for row in ("x", "ALE/y", "z", "overall")
+    }
+
+
+def test_the_monitors_of_a_vector_environment_are_one_run(write):
+    for method, seed, slot in itertools.product("ab", range(2), range(2)):
+        write(f"logs/{method}/seed{seed}/{slot}.monitor.csv", f"r,l,t\n{10 * seed + slot},2,1\n")
+    side = rb.compare("logs/a", "logs/b").to_dict()["sides"]["a"]
+    assert (side["units"], side["unit"], side["value"]) == (2, "training seed", 5.5)
 
 
 def test_a_report_draws_a_curve_for_each_task():
