@@ -1,5 +1,6 @@
 """Finds the methods, tasks, training runs and checkpoints among the columns of a table of results."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -194,8 +195,7 @@ def design_of(manifest: Manifest, store: Store, roles: Roles) -> Design:
     members = _settled(columns, runs, _order_of_episodes(columns, taken) if step is None else step)
     if any(len(own.rows) < len(run.rows) for own, run in zip(members, runs, strict=True)):
         remarks.append(
-            "returns drift, as in a training log, so a run that drifts counts with its last tenth; "
-            "--step false counts every row."
+            "returns drift, as in a training log, so each run counts with its last tenth; --step false counts every row."
         )
     return Design(members, np.sort(np.concatenate([own.rows for own in members])), taken, remarks)
 
@@ -279,9 +279,10 @@ def _mostly_grows(values: Floats) -> bool:
 def _settled(columns: _Columns, runs: list[Member], order: Floats | None) -> list[Member]:
     if order is None or "reward" not in columns.manifest.layout.columns:
         return runs
-    returns, settled = columns.returns(), []
-    for run in runs:
-        rows = run.rows[np.argsort(order[run.rows], kind="stable")]
-        last = np.sort(rows[-max(-(-len(rows) // 10), 2) :])
-        settled.append(Member(run.tags, last) if drifts(returns[rows]) else run)
-    return settled
+    returns = columns.returns()
+    ordered = [run.rows[np.argsort(order[run.rows], kind="stable")] for run in runs]
+    if not any(drifts(returns[rows], tests=len(runs)) for rows in ordered):
+        return runs
+    # A run whose drift is too slow to show was being trained too.
+    last_tenths = (np.sort(rows[-max(math.ceil(len(rows) / 10), 2) :]) for rows in ordered)
+    return [Member(run.tags, rows) for run, rows in zip(runs, last_tenths, strict=True)]
