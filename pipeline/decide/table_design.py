@@ -195,7 +195,7 @@ def design_of(manifest: Manifest, store: Store, roles: Roles) -> Design:
     members = _settled(columns, runs, _order_of_episodes(columns, taken) if step is None else step)
     if any(len(own.rows) < len(run.rows) for own, run in zip(members, runs, strict=True)):
         remarks.append(
-            "returns drift, as in a training log, so each run counts with its last tenth; --step false counts every row."
+            "returns drift, as in a training log, so each run counts with its last tenth; --step false counts all."
         )
     return Design(members, np.sort(np.concatenate([own.rows for own in members])), taken, remarks)
 
