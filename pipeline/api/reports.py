@@ -18,6 +18,7 @@ from ..decide.comparison import Comparer, Criterion, full_metric_name
 from ..decide.pivot import default_columns, pivot
 from ..decide.result_tables import divide_tables
 from ..decide.sentences import unlike_checkpoints
+from ..decide.table_design import curve_of
 from ..job.describing import describe
 from ..results.comparisons import ComparisonResult, Pivot
 from ..results.history import older_results
@@ -224,6 +225,10 @@ def _open(store: str | Path, datasets: Sequence[str], roles: Roles) -> tuple[Sou
     ]
     roles, remarks = divide_tables(sources, wanted or list(sources.manifests.values()), roles, by_method=by_method)
     sources.roles = [*given.remarks, *remarks]
+    curves = {curve: own.name for own in wanted if (curve := curve_of(own))}
+    if len(curves) > 1:
+        each = " and ".join(f"{name} has {curve!r}" for curve, name in curves.items())
+        raise InputError(f"these returns are not alike: {each}. Import them with the same curve as `columns.reward`.")
     if not given.are_files:
         return sources, given.datasets, roles
     return sources, given.methods or tuple(dict.fromkeys(map(family, sources.manifests))), roles

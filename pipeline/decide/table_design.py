@@ -56,6 +56,11 @@ def is_table(manifest: Manifest) -> bool:
     return manifest.layout.notes.get("import", {}).get("results", False) and manifest.episodes > 0
 
 
+def curve_of(manifest: Manifest) -> str | None:
+    """Which of a trainer's curves was read."""
+    return manifest.layout.notes.get("import", {}).get("columns", {}).get("curve")
+
+
 class _Columns:
     """A table's columns of one value a row, by their own names."""
 
@@ -183,6 +188,8 @@ def design_of(manifest: Manifest, store: Store, roles: Roles) -> Design:
         f"{name!r} names {counted(len(set(labels[name])), _KINDS[option])}; {option} false declines that."
         for option, name in taken.items()
     ]
+    if curve := curve_of(manifest):
+        remarks.insert(0, f"the return is the curve {curve!r}.")
     if roles.step == DECLINED or (search.tagged["--step"] and "--step" not in search.named):
         return Design(runs, np.arange(manifest.episodes), taken, remarks)
     name, step = _training_steps(columns, search.choices("--step", STEP), runs, is_given="--step" in search.named)

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import suggest
 from ...extras import require
-from ..arrow.convert import present
+from ..arrow.convert import truth
 from ..ingest.roles import find_column, fold
 from ..source import Chunk, LogFile, Settings
 
@@ -27,15 +28,15 @@ _SUCCESS = {"eval/mean_reward": "eval/success_rate", "rollout/ep_rew_mean": "rol
 
 
 def is_progress(header: Sequence[str]) -> bool:
-    return _TIMESTEPS in (name.strip() for name in header)
+    return _TIMESTEPS in map(fold, header)
 
 
 def progress_points(chunks: Iterator[Chunk], settings: Settings) -> Iterator[Chunk]:
     """Each row has only what was logged at that moment, so the rows without the return are no episodes."""
     for chunk in chunks:
-        names = [name.strip() for name in chunk.table.column_names]
+        names = [fold(name) for name in chunk.table.column_names]
         curve = _curve(names, settings)
-        kept = present(chunk.table.column(names.index(curve)).chunk(0))
+        kept = truth(pc.not_equal(pc.utf8_trim_whitespace(chunk.table.column(names.index(curve)).chunk(0)), ""))
         renamed = [_column_names(curve, settings).get(name, name) for name in names]
         yield replace(chunk, table=chunk.table.rename_columns(renamed).filter(kept), rows=chunk.rows[kept], curve=curve)
 

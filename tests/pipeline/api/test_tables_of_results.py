@@ -173,6 +173,13 @@ def test_what_stable_baselines3_logs_is_read_in_both_forms():
         assert summary(path, columns={"reward": "rollout/ep_rew_mean"})["metrics"][f"{RETURN}_mean"] == 2
 
 
+def test_evaluations_are_not_compared_with_training_episodes(write):
+    write("a.csv", "time/total_timesteps, rollout/ep_rew_mean, eval/mean_reward\n1, 2, \n2, , 3\n")
+    write("b.csv", "time/total_timesteps,rollout/ep_rew_mean\n1,2\n2,3\n")
+    with pytest.raises(rb.InputError, match="a has 'eval/mean_reward' and b has 'rollout/ep_rew_mean'"):
+        rb.compare("a.csv", "b.csv")
+
+
 def test_a_workbook_may_hold_decimal_commas_as_text():
     book = pytest.importorskip("openpyxl").Workbook()
     for row in (["return"], ["10,5"], [1.125], ["12,25"]):
