@@ -120,10 +120,10 @@ def _entries(table: Manifest, lengths: Ints, rows: Ints) -> tuple[Entry, ...]:
 
 
 def _selected(sample: Sample, rows: Ints) -> Sample:
-    """A unit that all its episodes share is the run or the task itself."""
+    """A unit that all its episodes share is the run or the task itself, and one that none share is the episode."""
     own = sample.select(rows)
-    is_one_unit = own.units is not None and len(np.unique(own.units)) == 1
-    return replace(own, units=None if is_one_unit else own.units)
+    is_no_unit = own.units is not None and len(np.unique(own.units)) in (1, len(own))
+    return replace(own, units=None if is_no_unit else own.units)
 
 
 def _summary(whole: Summary, manifest: Manifest, samples: Mapping[str, Sample]) -> Summary:
