@@ -161,7 +161,7 @@ def table(
     roles.check(manifests)
     name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, manifests)
     criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
-    tags = {"task": task for task in (roles.of(manifest.tags).task for manifest in manifests) if task}
+    tags = {"task": next(filter(None, (roles.of(manifest.tags).task for manifest in manifests)), "task")}
     tags |= {fold(tag): tag for manifest in manifests for tag in manifest.tags}  # A column's name is folded in its tag.
     rows, columns = tags.get(fold(rows), rows), columns and tags.get(fold(columns), columns)
     columns = columns or default_columns(manifests, rows, roles)

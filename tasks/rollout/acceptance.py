@@ -15,8 +15,7 @@ def as_accepted(doubts: Iterable[Doubt], agent: str, accepted: Collection[str]) 
     Shards keep a doubt as it was worded and judged when they were made, so only its code is taken from them.
     """
     by_name = {
-        doubt.code.replace(" ", "_"): doubt
-        for doubt in (CHANGED_REWARDS, EARLY_ENDINGS, LATE_ENDINGS, IDLE_REWARD)
+        doubt.code.replace(" ", "_"): doubt for doubt in (CHANGED_REWARDS, EARLY_ENDINGS, LATE_ENDINGS, IDLE_REWARD)
     }
     current = {doubt.code: (name, doubt) for name, doubt in (by_name | {"no_move": no_move(agent)}).items()}
     found = (current[doubt.code] for doubt in doubts if doubt.code in current)
