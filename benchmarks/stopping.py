@@ -123,7 +123,7 @@ def precision(rng):
     for name, (draw, truth, half_width) in cases.items():
         holds, counts = [], []
         for _ in range(STUDIES):
-            rule, values = Precision({0: 5000}, half_width), draw()
+            rule, values = Precision({0: Looks(5000)}, half_width), draw()
             counts.append(play(rule, [values])[0])
             low, high = rule.mean(0, sample(values[: counts[-1]])).ends
             holds.append(low <= truth <= high)

@@ -19,6 +19,7 @@ MAX_LABELS = 4096
 # Labels are listed in every manifest, so long text is stored as text.
 MAX_LABEL_BYTES, MAX_LABEL_TABLE_BYTES = 1024, 256 << 10
 SAMPLING_WEIGHT = "episode.sampling_weight"  # How many episodes each one stands for.
+TASK_COLUMN = "episode.task"
 _REQUIRED = frozenset({"obs", "final_obs", "action", "reward"})
 
 

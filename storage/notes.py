@@ -51,6 +51,22 @@ class StopNote(TypedDict, total=False):
     episodes: int
     most: int
     anytime: bool
+    step: int
+
+
+class TasksNote(TypedDict, total=False):
+    """Of a dataset that goes through a list of tasks.
+
+    Attributes:
+        rows, key: The list's length, and a hash of it.
+        named: Whether its rows have a `task`. If not, they are known by their numbers.
+        fixed: Whether intervals are for these very tasks.
+    """
+
+    rows: int
+    key: str
+    named: bool
+    fixed: bool
 
 
 Notes = TypedDict(
@@ -68,6 +84,7 @@ Notes = TypedDict(
         "custom metrics": Mapping[str, bool],  # The columns that callbacks made.
         "omitted": Mapping[str, bool],  # The names under `omit` that stood for some column.
         "import": ImportNote,
+        "tasks": TasksNote,
         "stopped": StopNote,
         "confirms": str,  # The winner of a race, whose fresh episodes these are.
     },

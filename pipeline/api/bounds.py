@@ -1,6 +1,5 @@
 """Reference scores, as `--bounds` takes them."""
 
-import csv
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TypeAlias
 
 from ...storage.errors import InputError
 from ...tasks.statistics.scale import Pair
+from ..job.small_tables import read_csv
 
 BoundsLike: TypeAlias = Mapping[str, Pair] | str | os.PathLike[str] | None
 
@@ -47,23 +47,14 @@ def _each_once(pairs: Iterable[tuple[str, Pair]]) -> dict[str, Pair]:
 
 
 def _read(path: Path) -> Iterator[tuple[str, Pair]]:
-    try:
-        data = path.read_bytes()
-        lines = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").splitlines()
-        delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
-        cells = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise InputError(f"bounds: {path} cannot be read as a CSV file in UTF-8 ({error}).") from error
-    rows = [(line, row) for line, row in enumerate(cells, 1) if any(row)]
-    header = [name.lower() for name in rows[0][1]] if rows else []
-    if any(header.count(name) != 1 for name in _COLUMNS) or not rows[1:]:
+    names, rows = read_csv(path, "bounds")
+    header = [name.lower() for name in names]
+    if any(header.count(name) != 1 for name in _COLUMNS) or not rows:
         raise InputError(
             f"bounds: {path} needs the columns task, low and high, once each, and a row for each task. "
             f"Its first line has: {', '.join(header)[:200] or 'nothing'}."
         )
-    for line, row in rows[1:]:
-        if len(row) != len(header):
-            raise InputError(f"bounds: {path}, line {line}, has {len(row)} cells where the header has {len(header)}.")
+    for line, row in rows:
         task, low, high = (row[header.index(name)] for name in _COLUMNS)
         try:
             yield task, (float(low), float(high))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,6 +42,7 @@ def compare(
     method: str | None = None,
     bounds: BoundsLike = None,
     fixed_tasks: bool = False,
+    adjust: str | None = None,
 ) -> Comparison:
     """Say how each dataset stands to each one named before it.
 
@@ -56,6 +57,7 @@ def compare(
         step, task, method: The captures or columns for checkpoint, task and method, if unusually named, or "false".
         bounds: For each task, the scores that count as 0 and 1. Or a CSV file with task, low and high.
         fixed_tasks: Give intervals for these very tasks, and not for tasks like them.
+        adjust: A column of numbers that was known before the policies acted, such as last month's spending.
     """
     sources, datasets, roles = _open(store, datasets, _roles(step, unit, task, method))
     if len(datasets) == 1:
@@ -67,7 +69,7 @@ def compare(
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
     name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, named)
     criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
-    answer = Comparer(sources, candidates, criterion).compare_all()
+    answer = Comparer(sources, candidates, replace(criterion, adjust=adjust)).compare_all()
     _refuse_unused(criterion, [answer], (side.unit for side in answer.sides.values()))
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])
     sources.warnings += older_results(sources, manifests)
@@ -259,7 +261,9 @@ def _unit_column(unit: str | Literal[False] | None, manifests: Sequence[Manifest
 
 def _refuse_unused(criterion: Criterion, answers: Iterable[ComparisonResult], units: Iterable[str]) -> None:
     """`units` are what the answers' intervals are over."""
-    if (criterion.bounds or criterion.fixed_tasks) and not any(answer.tasks for answer in answers):
+    answers = list(answers)
+    is_unused = criterion.bounds or (criterion.fixed_tasks and not any(answer.fixed_tasks for answer in answers))
+    if is_unused and not any(answer.tasks for answer in answers):
         raise InputError(
             f"{'--bounds' if criterion.bounds else '--fixed-tasks'} applies across tasks, and nothing here covers two "
             "or more. If a capture or tag names the task, say which with --task."

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...storage.design_names import METHOD, RUN, STEP, TASK
 from ...storage.errors import InputError
 from ...storage.logs.formats.table import format_by_name, is_dataset_folder
-from ..job.grid import PLACEHOLDER
+from ...tasks.support.placeholders import PLACEHOLDER
 from .common import store_or_temporary
 
 _NUMBERED = re.compile(r"([A-Za-z][A-Za-z_]*?)([_=-]?)\d[\d.e]*[kKmM]?")

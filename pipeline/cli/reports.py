@@ -39,6 +39,7 @@ def compare(
     method: MethodOption = None,
     bounds: BoundsOption = None,
     fixed_tasks: FixedOption = False,
+    adjust: Annotated[str | None, typer.Option(metavar="COLUMN", help="Something known beforehand.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say whether B is better than A, worse, or too close to call."""
@@ -46,7 +47,7 @@ def compare(
     from ..present.terminal.reports import show_comparison
 
     with warnings_said():
-        answer = reports.compare(store, *datasets or (), **_question(context))
+        answer = reports.compare(store, *datasets or (), adjust=adjust, **_question(context))
     _say_roles(answer._record.roles)
     emit(answer._record, as_json, show_comparison)
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import gymnasium
 
+from ...storage.batch import Batch
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...storage.names import family
+from ...tasks.batches.columns import decoded
 from ...tasks.environments.spec import EnvironmentSpec
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.rollout.recipe import Recipe
@@ -53,19 +55,23 @@ def is_self_contained(manifest: Manifest) -> bool:
 
 def _has_plain_options(manifest: Manifest) -> bool:
     options = manifest.recipe.get("reset_options") or {}
-    return isinstance(options, Mapping) and _is_plain(list(options.values()))
+    choices = [each.get("choice") for each in manifest.recipe.get("vary", {}).values()]
+    is_plain = isinstance(options, Mapping) and _is_plain([*options.values(), choices])
+    return is_plain and "tasks" not in manifest.recipe
 
 
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list):
         return all(map(_is_plain, value))
-    return bool(re.fullmatch(r"\w*", value)) if isinstance(value, str) else isinstance(value, int | float | None)
+    return (
+        bool(re.fullmatch(r"\w*|\{\w+\}", value)) if isinstance(value, str) else isinstance(value, int | float | None)
+    )
 
 
 def find_environment(sources: Sources, manifest: Manifest, job: Any, env: Any) -> Recipe:
     """The one that the user gives, or their job's, or else the stored one if that is safe to build.
 
-    The recipe holds that environment and its `reset_options`, and no policy.
+    The recipe holds that environment and what its resets are given, and no policy.
     """
     folder = Path.cwd()
     if env is None and job is not None:
@@ -79,8 +85,8 @@ def find_environment(sources: Sources, manifest: Manifest, job: Any, env: Any) -
         if env is None:
             stored = manifest.recipe["env"]
             env = {**stored, "kwargs": {k: v for k, v in stored.get("kwargs", {}).items() if k != "render_mode"}}
-        options = manifest.recipe.get("reset_options")
-        section = validate(DatasetSection, {"env": env, "policy": "random", "episodes": 1, "reset_options": options})
+        options = {key: manifest.recipe.get(key) for key in ("reset_options", "vary")}
+        section = validate(DatasetSection, {"env": env, "policy": "random", "episodes": 1, **options})
     else:
         raise InputError(
             f"the environment of {manifest.name} needs code or files, and Rollbook never loads what a store names. "
@@ -89,7 +95,8 @@ def find_environment(sources: Sources, manifest: Manifest, job: Any, env: Any) -
     assert section.env is not None
     resolver = Resolver(folder, sources.store)
     spec = section.env.resolve(resolver, "env", max_steps=None, fresh=False)
-    return Recipe(spec, PolicySpec(), reset_options=section.resolve_options(resolver, "reset_options"))
+    recipe = Recipe(spec, PolicySpec(), reset_options=section.resolve_options(resolver, "reset_options"))
+    return section.with_scenarios(recipe, resolver, f"datasets.{manifest.name}")
 
 
 def replay_episodes(
@@ -111,16 +118,30 @@ def replay_episodes(
     for episode, batch in zip(episodes, batches, strict=True):
         path = video.with_stem(f"{video.stem}-{episode}") if video and len(episodes) > 1 else video
         with ExitStack() as exits:
-            [simulator] = exits.enter_context(spec.opened(**overrides))
+            values = _stored_values(recipe, batch, episode)
+            [simulator] = exits.enter_context(spec.given(values).opened(**overrides))
             hooks: dict[str, Any] = (
                 {} if path is None else {"on_state": exits.enter_context(recording(simulator, path))}
             )
-            hooks |= {"reset_options": recipe.options, "omit": manifest.recipe.get("omit", ())}
+            hooks |= {"reset_options": recipe.options_for(values), "omit": manifest.recipe.get("omit", ())}
             mismatch = replay_episode(simulator, batch, tolerance=tolerance, **hooks)
         about = {"episode": episode, "seed": batch["seed"][0], "steps": batch.steps, "return": batch["reward"].sum()}
         outcomes.append(about | {"first_difference": mismatch and vars(mismatch), "video": path and str(path)})
     matches = not any(outcome["first_difference"] for outcome in outcomes)
     return dict(strict_json({"dataset": manifest.name, "matches": matches, "episodes": outcomes}))
+
+
+def _stored_values(recipe: Recipe, batch: Batch, episode: int) -> dict[str, Any]:
+    """An episode's task, and the values that were drawn for it."""
+    values = dict(recipe.scenarios.row(episode))
+    for parameter in recipe.scenarios.parameters:
+        if (column := f"episode.{parameter.name}") not in batch:
+            raise InputError(f"the job varies {parameter.name}, and these episodes were made without it.")
+        [value] = decoded(batch, column, batch[column]).tolist()
+        if parameter.distribution == "choice" and value not in parameter.arguments:
+            raise InputError(f"episode {episode} has {parameter.name} {value!r}, which is none of the job's choices.")
+        values[parameter.name] = value
+    return values
 
 
 def _drawing_options(spec: EnvironmentSpec) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Compares stored policies or methods."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any, Literal
@@ -21,9 +21,11 @@ from ..results.origins import environment
 from ..results.sources import Sources
 from ..words import as_sentence, number
 from .across_tasks import AcrossTasks, check_bounds, listed
+from .adjusting import Adjustment
 from .candidates import Candidate, opponents, scores_by_task
 from .evidence import missing_outcomes, named_doubts, objections
 from .sentences import sentence
+from .task_lists import left_out, unlike_lists
 
 MAX_CANDIDATES = 64
 _PROFILE_POINTS = 51
@@ -40,6 +42,7 @@ class Criterion:
         unit: A column, such as the user, whose episodes are not independent. False declines any that was found.
         directions: By metric, those that jobs declared. The return is known to be better higher.
         fixed_tasks: Whether intervals across tasks are for those very tasks, however many there are.
+        adjust: A column that was known before the policies acted.
     """
 
     metric: str = RETURN.name
@@ -49,6 +52,7 @@ class Criterion:
     unit: str | Literal[False] | None = None
     directions: Mapping[str, str] = field(default_factory=dict)
     fixed_tasks: bool = False
+    adjust: str | None = None
 
     def __post_init__(self) -> None:
         check_bounds(self.bounds)
@@ -75,6 +79,14 @@ def full_metric_name(name: str, sources: Sources, manifests: Sequence[Manifest])
     raise InputError(f"{name!r} does not name one metric with a number for each episode. {suggest(name, known)}")
 
 
+def _on_tasks(a: Sample, b: Sample) -> dict[str, Any]:
+    """For two lists of tasks, the further fields of their `Row`."""
+    if not (a.tasks and b.tasks):
+        return {}
+    tasks = len(np.intersect1d(a.tries.keys, b.tries.keys))
+    return {"tasks": tasks or None, "fixed_tasks": bool(tasks) and a.tasks == b.tasks == "fixed"}
+
+
 class Comparer:
     """Compares any two of some candidates.
 
@@ -87,6 +99,7 @@ class Comparer:
         self.alpha, self.pairs = 1 - criterion.confidence, max(len(candidates) * (len(candidates) - 1) // 2, 1)
         self.tasks = [task for task in candidates[0].tasks if all(task in other.tasks for other in candidates)]
         self.across: AcrossTasks | None = None
+        self._adjustment = self._adjusted_for(criterion.adjust) if criterion.adjust else None
         self._left_out: list[str] = []
         if all(len(candidate.tasks) == 1 for candidate in candidates):
             return
@@ -123,7 +136,8 @@ class Comparer:
             warnings=self.warnings(),
         )
         if not self.across:
-            return answer
+            lists = {None if each.is_method else self.sample(each).tasks for each in self.candidates}
+            return answer.replace(fixed_tasks=lists == {"fixed"})
         is_fixed = all(self.across.scores(name).is_fixed for name in answer.sides)
         return answer.replace(tasks=self.tasks, fixed_tasks=is_fixed, decided_by=self.across.deciding(*answer.sides))
 
@@ -135,11 +149,17 @@ class Comparer:
         if main.verdict == WITHHELD and not reasons:
             reasons = [as_sentence(missing_outcomes(self.gain(a, b, metric, self.alpha).missing))]
         rows = {metric: main} | {name: self._row(a, b, name, self.alpha / self.pairs / len(others)) for name in others}
-        words = sentence(a, b, metric, main, self.criterion.confidence, reasons)
         samples = [] if self.across else [self.sample(a), self.sample(b)]
-        if samples and main.paired and main.interval and max(main.units) < max(len(own.present) for own in samples):
+        words = sentence(a, b, metric, main, self.criterion.confidence, reasons)
+        if samples and main.paired and main.interval and (main.a, main.b) != tuple(own.value for own in samples):
             words += f" On those shared episodes, {b.name} has {number(main.b)} and {a.name} {number(main.a)}."
         words += "".join(f" {remark}" for remark in self._remarks_on_units(a, b))
+        is_adjusted = any(own.is_adjusted for own in samples)
+        if self.criterion.adjust:
+            told = "The means are adjusted for" if is_adjusted else "Nothing is gained from"
+            words += f" {told} {self.criterion.adjust}."
+        elif is_adjusted:
+            words += " A proxy has adjusted the means."
         if any(own.stopped for own in samples):
             words += " The interval allows for stopping early."
         return Pair(a=a.name, b=b.name, verdict=main.verdict, sentence=words, metrics=rows)
@@ -149,13 +169,16 @@ class Comparer:
         if self.criterion.unit is not None or a.is_method or b.is_method:
             return []
         found = (self.sources.summary(candidate.manifests[0]).found_unit for candidate in (a, b))
-        remarks = list(dict.fromkeys(unit.remark for unit in found if unit))
+        remarks = list(dict.fromkeys(unit.remark for unit in found if unit and unit.reason not in ("task", "fixed")))
         paired_by = self.sample(b).shared_id(self.sample(a))
         return [*remarks, f"Episodes are paired by {paired_by}."] if paired_by else remarks
 
     def objections(self, *candidates: Candidate) -> list[str]:
         manifests = [run for each in candidates for run in each.manifests]
         found = objections(self.sources, manifests, self.criterion.unit)
+        if not self.across:
+            found += unlike_lists(self.sources, manifests, are_runs=any(each.is_method for each in candidates))
+            found += self._adjustment.objections([each.name for each in manifests]) if self._adjustment else []
         own = self.sources.summary(manifests[0]).series.get(self.criterion.metric)
         by_task = [[run for each in candidates for run in each.tasks.get(task, ())] for task in candidates[0].tasks]
         groups = by_task if self.across else [manifests]
@@ -172,7 +195,19 @@ class Comparer:
         metric = metric or self.criterion.metric
         if candidate.is_method:
             return Sample.of_runs([self.sources.sample(run, metric) for run in candidate.manifests])
-        return self.sources.sample(candidate.manifests[0], metric, self.criterion.unit)
+        sample = self._plain_sample(manifest := candidate.manifests[0], metric)
+        return self._adjustment.applied_to(manifest.name, sample) if self._adjustment else sample
+
+    def _plain_sample(self, manifest: Manifest, metric: str) -> Sample:
+        sample = self.sources.sample(manifest, metric, self.criterion.unit)
+        return replace(sample, tasks="fixed") if sample.tasks and self.criterion.fixed_tasks else sample
+
+    def _adjusted_for(self, column: str) -> Adjustment:
+        if method := next((each for each in self.candidates if each.is_method), None):
+            raise InputError(f"--adjust works on the episodes of single policies, and {method.name} has several runs.")
+        manifests = [candidate.manifests[0] for candidate in self.candidates]
+        samples = {manifest.name: self._plain_sample(manifest, self.criterion.metric) for manifest in manifests}
+        return Adjustment(self.sources, column, samples)
 
     def value(self, candidate: Candidate) -> float:
         """What the candidates are ranked by."""
@@ -199,6 +234,7 @@ class Comparer:
         else:
             above_a = self.sample(b, metric).chance_above(self.sample(a, metric))
             about = {"probability_of_improvement": 1 - above_a if better == "lower" else above_a}
+            about |= _on_tasks(self.sample(a, metric), self.sample(b, metric))
         return Row(
             a=gain.means[0],
             b=gain.means[1],
@@ -264,6 +300,7 @@ class Comparer:
 
     def warnings(self) -> list[str]:
         found = [warning for candidate in self.candidates for warning in candidate.warnings] + self._left_out
+        found += left_out(self.sources, [each.manifests[0] for each in self.candidates if not each.is_method])
         manifests = (run for candidate in self.candidates for run in candidate.manifests)
         found += (doubt.text for doubt in named_doubts(self.sources, manifests, self.criterion.unit))
         found += (

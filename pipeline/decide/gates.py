@@ -9,6 +9,7 @@ from ...storage.names import family, members
 from ...tasks.batches.segments import By
 from ...tasks.reducers import multi_episode
 from ...tasks.statistics.intervals import anytime_alpha
+from ...tasks.statistics.passes import Pass
 from ...tasks.statistics.scale import Interval
 from ..job.metric_names import find_name, no_such_metric
 from ..job.requirements import PREVIOUS, Requirement, Version, split_name
@@ -135,7 +136,7 @@ class Judge:
                 return False, f"it is {shown}; but {missing_outcomes(series.missing)}"
             return Finding(Interval(value), shown).verdict(bounds, by_value=by_value, advice=NUMBER_ALONE)
         interval = sample.at_worst(lambda own: statistic(own, alpha))
-        advice = None if by_value else beyond_reach(sample, statistic, alpha, bounds)
+        advice = None if by_value or Pass.named(how) else beyond_reach(sample, statistic, alpha, bounds)
         finding = Finding(interval, shown, missing=sample.missing, is_anytime=alpha != _ALPHA)
         return finding.verdict(bounds, by_value=by_value, advice=advice)
 

@@ -39,7 +39,7 @@ def divide_tables(
     placed: dict[str, Sequence[Manifest]] = {}
     for manifest in manifests:
         members = [Member({}, np.arange(manifest.episodes))]
-        if is_table(manifest):
+        if _is_divisible(sources, manifest):
             design = design_of(manifest, sources.store, roles)
             members, taken = design.members, taken | set(design.taken.values())
             for remark in design.remarks:
@@ -58,7 +58,7 @@ def divide_tables(
 
 def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
     """Of a training log or a learning curve, the episodes that show where each run ended. None if that is all."""
-    if not is_table(manifest):
+    if not _is_divisible(sources, manifest):
         return None
     rows = design_of(manifest, sources.store, Roles()).final
     return (
@@ -66,6 +66,11 @@ def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
         if len(rows) < manifest.episodes
         else None
     )
+
+
+def _is_divisible(sources: Sources, manifest: Manifest) -> bool:
+    """Trials that have a proxy are one sample of one policy."""
+    return is_table(manifest) and not sources.summary(manifest).proxies
 
 
 def _refuse_unknown(roles: Roles, known: set[str], manifests: Sequence[Manifest]) -> None:
@@ -123,7 +128,7 @@ def _selected(sample: Sample, rows: Ints) -> Sample:
     """A unit that all its episodes share is the run or the task itself, and one that none share is the episode."""
     own = sample.select(rows)
     is_no_unit = own.units is not None and len(np.unique(own.units)) in (1, len(own))
-    return replace(own, units=None if is_no_unit else own.units)
+    return replace(own, units=None, tasks=None) if is_no_unit else own
 
 
 def _summary(whole: Summary, manifest: Manifest, samples: Mapping[str, Sample]) -> Summary:

@@ -36,7 +36,7 @@ def sentence(a: Candidate, b: Candidate, metric: str, row: Row, confidence: floa
     if row.interval is None:
         return f"{close}: {basis} cannot give an interval, which takes at least 2 {unit}s each."
     if row.fixed_tasks:
-        basis += f" a task, for these {row.tasks} tasks only"
+        basis += f"{' a task' if row.statistic else ''}, for these {row.tasks} tasks only"
     name = without_scope(metric)
     if row.statistic == IMPROVEMENT:
         what, (shown, ends) = (

@@ -59,13 +59,15 @@ class Finding:
 
 def beyond_reach(sample: Sample, statistic: Statistic, alpha: float, bounds: Bounds) -> str | None:
     """Advice, if no sample of this size could pass, however good."""
-    count = len(sample.present)
+    is_of_tasks = sample.tasks == "sampled"
+    count = len(sample.tries.keys if is_of_tasks else sample.present)
     if _could_pass(sample, count, statistic, alpha, bounds):
         return None
     enough = next((size for size in _sizes(count) if _could_pass(sample, size, statistic, alpha, bounds)), None)
     if enough is None:
         return f"no sample of any size could pass, as its interval always has some width: {NUMBER_ALONE}"
-    return f"no sample of {counted(count, 'episode')} could pass: run {enough:,} or more, or {NUMBER_ALONE}"
+    size = counted(count, "task" if is_of_tasks else "episode")
+    return f"no sample of {size} could pass: run {enough:,} or more, or {NUMBER_ALONE}"
 
 
 def _sizes(count: int) -> Iterator[int]:

@@ -1,18 +1,22 @@
 """`datasets:`: each is simulated from `env` and `policy`, imported from `source`, or a `subset` of another."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ...storage.errors import InputError
 from ...tasks.rollout.loops import VECTORIZATIONS
+from ...tasks.support.placeholders import placeholders_in
 from .base import Count, Reference, listed, one_of
 from .environments import EnvironmentField
 from .grid import Gridded
 from .logs import SourceField
 from .policies import PolicyField, PolicySection
 from .resolver import Resolver
+from .scenarios import ScenarioKeys
 from .subsets import SubsetKeys
 
 if TYPE_CHECKING:
@@ -26,7 +30,7 @@ Acceptable = Literal["wrapped_rewards", "wrapped_endings", "hidden_endings", "id
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
-class DatasetSection(Gridded, SubsetKeys):
+class DatasetSection(Gridded, ScenarioKeys, SubsetKeys):
     env: EnvironmentField | None = None
     policy: PolicyField | None = Field(None, description="With several agents, for all that `policies` leaves out.")
     policies: dict[str, PolicyField] = Field({}, description="Policies by agent. A name may have * and ? in it.")
@@ -66,6 +70,14 @@ class DatasetSection(Gridded, SubsetKeys):
     def count(self) -> int:
         return self.episodes or len(self.seeds or ())
 
+    def with_task_count(self, resolver: Resolver, where: str) -> Self:
+        """With the `episodes` that its tasks and tries come to."""
+        if (tasks := self.task_list(resolver, where)) is None:
+            return self
+        if (episodes := len(tasks.rows) * (self.tries or 1)) > MAX_EPISODES:
+            raise InputError(f"{where}: its tasks and tries make {episodes:,} episodes, over {MAX_EPISODES:,}.")
+        return self.model_copy(update={"episodes": episodes})
+
     def resolve(self, resolver: Resolver, where: str) -> "Recipe":
         """All that decides the episodes of a simulated dataset."""
         from ...tasks.policies.policy import PolicySpec
@@ -80,7 +92,7 @@ class DatasetSection(Gridded, SubsetKeys):
         }
         if policies and self.policy is not None:
             policies.setdefault("*", policy)
-        return Recipe(
+        recipe = Recipe(
             self.env.resolve(resolver, f"{where}.env", max_steps=self.max_steps, fresh=self.fresh_env),
             policy,
             self.seed,
@@ -95,6 +107,25 @@ class DatasetSection(Gridded, SubsetKeys):
             records_errors=self.on_error == "record",
             omit=tuple(dict.fromkeys(self.omit)),
         )
+        return self.with_scenarios(recipe, resolver, where)
+
+    def with_scenarios(self, recipe: "Recipe", resolver: Resolver, where: str) -> "Recipe":
+        """Until an episode says otherwise, the environment's placeholders have the first episode's values."""
+        if self.tasks is None and not self.vary:
+            return recipe
+        assert self.env is not None
+        recipe = replace(recipe, scenarios=self.scenarios(resolver, where, self.reset_options or {}))
+        names = self.scenario_names(resolver)
+        if misplaced := sorted(names & placeholders_in([self.reset_options, self.env.id])):
+            raise InputError(f'{where}: "{{{misplaced[0]}}}" is filled in only under the environment\'s `kwargs`.')
+        used = sorted(names & placeholders_in([self.env.kwargs, *(wrapper.kwargs for wrapper in self.env.wrappers)]))
+        if used and self.env.object is not None:
+            raise InputError(f'{where}: "{{{used[0]}}}" needs a new environment for each episode, and `env` is one.')
+        for number, row in enumerate(recipe.scenarios.tasks.rows if recipe.scenarios.tasks else (), 1):
+            if lacking := [name for name in used if name not in row and name not in self.vary]:
+                raise InputError(f"{where}.tasks: row {number} has no {lacking[0]!r}, which the environment needs.")
+        first = recipe.values_of(0)
+        return replace(recipe, environment=replace(recipe.environment, varied={name: first[name] for name in used}))
 
     def resolve_options(self, resolver: Resolver, where: str) -> "Code | None":
         """What builds the `reset_options`."""
@@ -122,6 +153,14 @@ class DatasetSection(Gridded, SubsetKeys):
         return self
 
     @model_validator(mode="after")
+    def _tries_go_with_tasks(self) -> Self:
+        if self.tasks is not None and (self.episodes or self.seeds):
+            raise ValueError(f"`tasks` takes `tries` in place of `{'episodes' if self.episodes else 'seeds'}`.")
+        if self.tasks is None and (self.tries or self.fixed_tasks):
+            raise ValueError(f"`{'tries' if self.tries else 'fixed_tasks'}` goes with `tasks`.")
+        return self
+
+    @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.subset is not None:
             return self
@@ -130,7 +169,8 @@ class DatasetSection(Gridded, SubsetKeys):
                 raise ValueError(f"`source` imports a log, so `{extra[0]}` has no meaning beside it.")
             return self
         may_be_zoo_run = self.policy is not None and self.policy.path is not None
-        required = {"env": self.env or may_be_zoo_run, "policy": self.policy or self.policies, "episodes": self.count}
+        required = {"env": self.env or may_be_zoo_run, "policy": self.policy or self.policies}
+        required["episodes"] = self.count > 0 or self.tasks is not None
         if missing := [key for key, value in required.items() if not value]:
             raise ValueError(f"`{missing[0]}` is required, unless `source` names a log.")
         if self.seeds is not None and self.count > len(self.seeds):
@@ -152,6 +192,8 @@ class DatasetSection(Gridded, SubsetKeys):
             "env.wrappers": wrappers,
             "env.python": self.env and self.env.python,
             "reset_options": self.reset_options,
+            "tasks": self.tasks,
+            "vary": self.vary,
             "on_error: record": self.on_error == "record",
         }
         if self.vectorization == "native" and (used := [key for key, value in unsupported.items() if value]):

@@ -1,32 +1,17 @@
-"""`grid:` and `tags:`, and the `{name}` placeholders that a sweep fills in."""
+"""`grid:` and `tags:`."""
 
 import itertools
-import json
 import math
-import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
-from ...tasks.support.strict_json import strict_json
+from ...tasks.support.placeholders import as_text, fill, placeholders_in
 from .base import Keyed, listed
 
 MAX_GRID_POINTS = 1000
-
-PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
-
-
-def as_text(value: Any) -> str:
-    """A value as it stands in a tag, or within a longer string."""
-    if isinstance(value, str | Path):
-        return str(value)
-    if isinstance(value, float):
-        return str(float(value))
-    return json.dumps(strict_json(value), default=lambda live: getattr(live, "__name__", type(live).__name__))
-
 
 Tag = Annotated[str, BeforeValidator(as_text, json_schema_input_type=str | float | bool)]
 Values = Annotated[list[Any], BeforeValidator(listed, json_schema_input_type=Any)]
@@ -66,7 +51,7 @@ class Gridded(Keyed):
 def _check_grid(grid: Mapping[str, list[Any]], section: Mapping[str, Any]) -> None:
     if (size := math.prod(map(len, grid.values()))) > MAX_GRID_POINTS:
         raise ValueError(f"`grid` has {size:,} combinations, and the limit is {MAX_GRID_POINTS:,}.")
-    used = {name for _, text in strings(section) for name in PLACEHOLDER.findall(text)}
+    used = placeholders_in(section)
     for name, values in grid.items():
         if not values:
             raise ValueError(f"`grid` lists no values for {name!r}.")
@@ -79,39 +64,3 @@ def _check_grid(grid: Mapping[str, list[Any]], section: Mapping[str, Any]) -> No
         plain = [repr(value) for value in values if isinstance(value, str | int | float | list | dict | None)]
         if len(set(plain)) < len(plain):
             raise ValueError(f"`grid` lists a value of {name!r} twice.")
-
-
-def strings(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Every string and path within a value, each with the key that it stands under."""
-    if isinstance(value, BaseModel):
-        value = {key: getattr(value, key) for key in value.model_fields_set}
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from strings(item, str(key))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from strings(item, name)
-    elif isinstance(value, str | Path):
-        yield name, str(value)
-
-
-def fill(value: Any, whole: Mapping[str, Any], texts: Mapping[str, str] | None = None) -> Any:
-    """Replace placeholders in every string. Braces around any other name stay as they are.
-
-    Args:
-        whole: What a string becomes that is one placeholder and nothing else.
-        texts: What a placeholder becomes within a longer string; by default, its value as text.
-    """
-    if texts is None:
-        texts = {name: as_text(item) for name, item in whole.items()}
-    if isinstance(value, BaseModel):
-        return value.model_copy(update={key: fill(getattr(value, key), whole, texts) for key in value.model_fields_set})
-    if type(value) is dict:
-        return {key: fill(item, whole, texts) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(fill(item, whole, texts) for item in value)
-    if not (isinstance(value, str | Path) and PLACEHOLDER.search(str(value))):
-        return value
-    if isinstance(value, str) and PLACEHOLDER.fullmatch(value) and value[1:-1] in whole:
-        return whole[value[1:-1]]
-    return type(value)(PLACEHOLDER.sub(lambda match: texts.get(match[1], match[0]), str(value)))

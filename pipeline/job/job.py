@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ...storage.errors import InputError, suggest
 from ...storage.names import belongs, family
+from ...tasks.statistics.passes import Pass
 from .base import Name, Seconds, Section, Strings, validate
 from .datasets import DatasetSection
 from .estimates import EstimateSection
@@ -77,6 +78,17 @@ class Job(Section):
                 return section
             section = self.datasets[family(section.subset)]
         raise ValueError(f"datasets.{name}.subset: it leads to a dataset that is a subset of itself.")
+
+    @model_validator(mode="after")
+    def _passes_have_tasks(self) -> Self:
+        """Before any episode is run."""
+        for name, metric in self.metrics.items():
+            counts_tries = any(map(Pass.named, metric.multi_episode))
+            for dataset in metric.owners or self.datasets:
+                section = self.datasets.get(family(dataset))
+                if counts_tries and section and section.env and section.tasks is None and not metric.unit:
+                    raise ValueError(f"metrics.{name}: it counts tries of tasks, and {dataset} has no `tasks`.")
+        return self
 
     @model_validator(mode="after")
     def _rules_can_run(self) -> Self:

@@ -1,17 +1,19 @@
 """`metrics:`."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
+from ...storage.names import belongs
 from ...tasks.batches.units import Unit
 from ...tasks.reducers import multi_episode as multi
 from ...tasks.reducers import single_episode as single
 from ...tasks.reducers.metric import Metric
+from ...tasks.statistics.passes import Pass
 from ...tasks.usercode.code import Code
-from .base import Keyed, Share, Strings, listed
+from .base import Keyed, Section, Share, Strings, listed
 from .resolver import Resolver
 from .segments import Bins, ByField, Range, UnitField, resolve_by
 
@@ -31,6 +33,18 @@ def _is_reference(aggregator: Any) -> bool:
     return isinstance(aggregator, str) and ":" in aggregator
 
 
+class ProxySection(Section):
+    dataset: str | dict[str, str] = Field(description="The larger, cheaper dataset. Or one for each costly dataset.")
+    key: str = Field("seed", description="The column by which episodes are matched.")
+
+
+def _expand_proxy(value: Any) -> Any:
+    return {"dataset": value} if isinstance(value, str) else value
+
+
+ProxyField = Annotated[ProxySection, BeforeValidator(_expand_proxy, json_schema_input_type=ProxySection | str)]
+
+
 class MetricSection(Keyed):
     of: Strings = Field(min_length=1, description="A stored column, such as info.velocity; for a function, several.")
     single_episode: Aggregator = Field("mean", description="From one episode's values to one value.")
@@ -48,6 +62,36 @@ class MetricSection(Keyed):
     )
     gamma: Share = Field(single.DEFAULT_GAMMA, description="The discount of `discounted_sum`.")
     datasets: Strings | None = Field(None, description="The datasets to compute it for; all by default.")
+    proxy: ProxyField | None = Field(None, description="The same metric on cheaper episodes, which narrows its mean.")
+
+    def full_name(self, name: str) -> str:
+        return f"{self.scope.upper()}/{name}"
+
+    @property
+    def proxies(self) -> Mapping[str, str]:
+        """For each costly dataset or sweep, the cheap one."""
+        cheap = self.proxy.dataset if self.proxy else {}
+        return cheap if isinstance(cheap, dict) else {name: cheap for name in self.datasets or () if name != cheap}
+
+    @property
+    def owners(self) -> list[str] | None:
+        """The datasets that get it, or None for all."""
+        return self.datasets and [*self.datasets, *self.proxies, *self.proxies.values()]
+
+    def proxy_for(self, dataset: str, known: Container[str]) -> str | None:
+        """Between two sweeps, each member goes with the one that has the same captures."""
+        for costly, cheap in self.proxies.items():
+            if belongs(dataset, costly):
+                return cheap if cheap in known else cheap + dataset.removeprefix(costly)
+        return None
+
+    @model_validator(mode="after")
+    def _proxy_fits(self) -> Self:
+        if self.proxy and not self.proxies:
+            raise ValueError("`proxy` needs `datasets`, which names the costly dataset that it helps.")
+        if self.proxy and (self.per or "mean" not in self.multi_episode):
+            raise ValueError("`proxy` adjusts a `mean` over episodes, so `multi_episode` needs one, and no `per`.")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -63,7 +107,7 @@ class MetricSection(Keyed):
     @field_validator("multi_episode")
     @classmethod
     def _known_multi(cls, aggregators: list[Any]) -> list[Any]:
-        multi.checked([aggregator for aggregator in aggregators if not _is_reference(aggregator)])
+        multi.checked([each for each in aggregators if not (_is_reference(each) or Pass.named(each))])
         return [one for place, one in enumerate(aggregators) if one not in aggregators[:place]]
 
     @model_validator(mode="after")
@@ -89,7 +133,7 @@ class MetricSection(Keyed):
             return resolver.code(given, None, f"{where}.{key}", is_unchecked=True) if is_function else str(given)
 
         return Metric(
-            f"{self.scope.upper()}/{name}",
+            self.full_name(name),
             tuple(self.of),
             aggregator(self.single_episode, "single_episode"),
             tuple(aggregator(given, f"multi_episode.{k}") for k, given in enumerate(self.multi_episode)),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...storage.errors import InputError
 from ...storage.outputs import replacing
-from .grid import PLACEHOLDER
+from ...tasks.support.placeholders import PLACEHOLDER
 from .job import Job
 
 SCHEMA_FILE = "job.schema.json"

@@ -11,11 +11,11 @@ from typing import Any
 
 from ...storage.errors import InputError
 from ...storage.names import natural_order
+from ...tasks.support.placeholders import PLACEHOLDER, as_text, fill, strings
 from ...tasks.support.secrets import hide_named, scrub
 from .base import validate
 from .datasets import DatasetSection
 from .describing import describe
-from .grid import PLACEHOLDER, as_text, fill, strings
 from .resolver import PATH_ARGUMENT, Resolver
 from .zoo import with_zoo_run
 
@@ -55,6 +55,7 @@ def expand_sweep(
         path = _policy_path(member.section)
         if not (path and resolver.path(path).exists()) or is_settled(resolver.path(path)):
             section = with_zoo_run(_member_name(name, member.labels), member.section, resolver)
+            section = section.with_task_count(resolver, f"datasets.{name}")
             own_tags = {key: scrub(_shown(key, tag)) for key, tag in member.section.tags.items()}
             expanded[_member_name(name, member.labels)] = (section, {**member.labels, **own_tags})
     return expanded
@@ -91,7 +92,7 @@ def _labels(key: str, values: Sequence[Any]) -> list[str]:
 
 def _capture(member: _Member, resolver: Resolver) -> list[_Member]:
     """A member for each match of its first pattern that has any, and so on with the patterns that remain."""
-    for pattern in _patterns(member.section):
+    for pattern in _patterns(member.section, resolver):
         if matches := _matches(pattern, resolver):
             found = (
                 member.with_captures(captures) for captures in matches if not captures.keys() & member.labels.keys()
@@ -107,7 +108,7 @@ def _without_unmatched(name: str, members: Sequence[_Member], resolver: Resolver
     captured = {key for member in members for key in member.labels}
     unmatched: dict[str, Path] = {}
     for member in members:
-        for pattern in _patterns(member.section):
+        for pattern in _patterns(member.section, resolver):
             if pattern in _needed_paths(member.section) or captured & {*PLACEHOLDER.findall(pattern)}:
                 unmatched.setdefault(_member_name(name, member.labels), resolver.path(pattern))
     if len(unmatched) == len(members):
@@ -127,7 +128,7 @@ def _needed_paths(dataset: DatasetSection) -> list[str]:
     return [_policy_path(dataset), *(path for path in logs if "://" not in path)]
 
 
-def _patterns(dataset: DatasetSection) -> list[str]:
+def _patterns(dataset: DatasetSection, resolver: Resolver) -> list[str]:
     """The paths that still hold braces: policy files first, and then the arguments of factories."""
     policies = [policy for policy in (dataset.policy, *dataset.policies.values()) if policy is not None]
     paths = [str(policy.path) for policy in policies if policy.path] + _needed_paths(dataset)[1:]
@@ -135,7 +136,10 @@ def _patterns(dataset: DatasetSection) -> list[str]:
     if dataset.env is not None:
         arguments += [dataset.env.kwargs, *(wrapper.kwargs for wrapper in dataset.env.wrappers)]
     paths += [text for key, text in strings(arguments) if _could_be_path(key, text)]
-    return [path for path in paths if PLACEHOLDER.search(path)]
+    paths = [path for path in paths if PLACEHOLDER.search(path)]
+    # A task or `vary` fills in its own names, for each episode.
+    own = dataset.scenario_names(resolver) if paths else set()
+    return [path for path in paths if not own.issuperset(PLACEHOLDER.findall(path))]
 
 
 def _could_be_path(key: str, text: str) -> bool:

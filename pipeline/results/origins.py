@@ -63,7 +63,7 @@ def environment(manifest: Manifest) -> str:
     for adapter in ADAPTERS:
         kwargs = adapter.task_kwargs(kwargs)
     settings = {**kwargs, "wrappers": env.get("wrappers") or None, "preset": env.get("preset")}
-    settings |= {key: manifest.recipe.get(key) or None for key in ("max_steps", "reset_options")}
+    settings |= {key: manifest.recipe.get(key) or None for key in ("max_steps", "reset_options", "tasks", "vary")}
     given = [
         f"{key}={json.dumps(value, sort_keys=True)}" for key, value in sorted(settings.items()) if value is not None
     ]

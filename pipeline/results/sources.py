@@ -18,6 +18,7 @@ from ...storage.names import family
 from ...storage.run_store import RunStore
 from ...storage.store import Store
 from ...tasks.batches.columns import find_column, stored_column, unit_keys
+from ...tasks.reducers.proxies import ProxySource, match
 from ...tasks.reducers.stored import load_samples
 from ...tasks.statistics.sample import Sample
 from .estimates import EstimateResult
@@ -166,7 +167,17 @@ class Sources:
         found = load_samples(self.store, manifest, located, wanted if located else None)
         if lost := [name for name in numbers if name not in found]:
             self.warnings.append(f"{manifest.name}: the values of {', '.join(lost)} were deleted. Run the job again.")
+        for name, source in self.summary(manifest).proxies.items():
+            if name in found:
+                cheap = self._cheap(manifest, source)
+                found[name] = match(self.store, found[name], manifest, cheap, name, source).sample
         return {name: sample for name, sample in found.items() if len(sample.present)}
+
+    def _cheap(self, costly: Manifest, source: ProxySource) -> Manifest:
+        name, version = source["dataset"], source["version"]
+        if version not in dataset_versions(self.store).get(name, ()):
+            raise InputError(f"the proxy of {costly.name}, version {version} of {name}, is pruned. Run the job again.")
+        return load_manifest(self.store, name, version)
 
     def sample(self, manifest: Manifest, name: str, unit: str | Literal[False] | None = None) -> Sample:
         """`unit` is a column whose episodes are not independent, or False for none, in place of the metric's own."""
@@ -175,12 +186,12 @@ class Sources:
         if unit is None:
             return sample
         if unit is False:
-            return replace(sample, units=None, ids=dict)
+            return replace(sample, units=None, tasks=None, ids=dict)
         if (manifest.name, unit) not in self._unit_keys:
             column = find_column(manifest.layout, unit, f"unit, for {manifest.name}", features=True)
             batches = (part.read([stored_column(column)]) for part in manifest.parts(self.store))
             self._unit_keys[manifest.name, unit] = np.concatenate([unit_keys(batch, column) for batch in batches])
-        return replace(sample, units=self._unit_keys[manifest.name, unit], ids=dict)
+        return replace(sample, units=self._unit_keys[manifest.name, unit], tasks=None, ids=dict)
 
     def episode(self, manifest: Manifest, number: int, columns: Iterable[str] | None = None) -> Batch:
         if not 0 <= number < manifest.episodes:

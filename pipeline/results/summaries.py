@@ -5,11 +5,31 @@ from typing import Any
 
 from ...storage.doubts import Doubt
 from ...tasks.reducers.series import group_name, series_name
-from .record import Record
+from .record import Ends, Record
 from .units import FoundUnit
 
 _SIZES = ("episodes", "steps", "unfinished", "version", "tags")
 _OPTIONAL = ("acting", "found_unit", "headline", "custom_metrics")
+
+
+class ProxyWorth(Record):
+    """What a cheaper dataset did for a mean.
+
+    Attributes:
+        matched: The costly episodes that have both a value and a proxy.
+        used: False if it would not have helped. The mean is then the plain one.
+        worth: How many more costly episodes would have narrowed the interval as much.
+        bias, bias_interval: How far the proxies lie above the costly values, on average.
+    """
+
+    dataset: str
+    key: str
+    matched: int
+    correlation: float
+    used: bool
+    worth: int
+    bias: float | None
+    bias_interval: Ends
 
 
 class Series(Record):
@@ -35,6 +55,7 @@ class Series(Record):
     steps: int | None = None
     nans: int = 0
     missing: int = 0
+    proxy: ProxyWorth | None = None
 
     @property
     def name(self) -> str:
@@ -103,6 +124,12 @@ class Summary(Record):
         return definitions
 
     @property
+    def proxies(self) -> Mapping[str, Any]:
+        """By metric, its `ProxySource`."""
+        proxies: Mapping[str, Any] = (self.episode_values or {}).get("proxies", {})
+        return proxies
+
+    @property
     def missing(self) -> int:
         """The most outcomes that any of its metrics lacks."""
         return max((series.missing for series in self.series.values()), default=0)
@@ -124,6 +151,7 @@ class Summary(Record):
             "value_counts": {each.name: each.steps for each in series if each.steps is not None},
             "nan_counts": {each.name: each.nans for each in series if each.nans},
             "missing_counts": {each.metric: each.missing for each in series if each.missing},
+            "proxies": {each.name: each.proxy for each in series if each.proxy},
             "groups": {metric: {"by": by, "values": self._group_names(metric)} for metric, by in self.groups.items()},
         }
         data |= {name: values for name, values in where_any.items() if values}
@@ -156,6 +184,7 @@ class Summary(Record):
                 steps=data.get("value_counts", {}).get(name),
                 nans=data.get("nan_counts", {}).get(name, 0),
                 missing=data.get("missing_counts", {}).get(metric, 0),
+                proxy=data.get("proxies", {}).get(name),
             )
         return Summary(
             **{name: data[name] for name in (*_SIZES, *_OPTIONAL, "doubts") if name in data},

@@ -28,4 +28,8 @@ class FoundUnit(Record):
 
     @property
     def remark(self) -> str:
+        if self.reason == "task":
+            return "The intervals are for tasks like these. `fixed_tasks: true` gives them for these very tasks."
+        if self.reason == "fixed":
+            return "The intervals are for these very tasks, and say nothing of others."
         return f"The intervals count {_COUNTED[self.reason].format(self.column)}. `unit: false` counts each episode."

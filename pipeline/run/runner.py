@@ -26,6 +26,7 @@ from ..results.runs import RunResult
 from ..results.sources import Sources
 from ..stages.estimates import Estimate
 from ..stages.metrics import Metrics
+from ..stages.proxies import with_proxies
 from ..stages.stored import Stored
 from ..stages.subsets import produce_subsets
 from .records import record_end, record_refusal, record_start
@@ -190,6 +191,7 @@ def _run_job(job: Job, session: Session) -> RunResult:
             estimates[name].section = estimates[name].section.model_copy(update={"intervals": "anytime"})
     sources, failures = _measure(manifests, recipes, estimates, metrics, session, is_whole=not errors)
     errors |= failures
+    errors |= _adjust_by_proxies(job, sources, session, is_whole=not errors)
     stops = {name: upheld(stop, sources) for name, stop in made.stops.items()} if job.stop else None
     gates: list[GateResult] = []
     splits = {name: resolve_by(section.by) for name, section in job.estimates.items()}
@@ -245,6 +247,19 @@ def _measure(
     found = {own.name: own for (section, _), results in values.items() if section == "estimates" for own in results}
     errors |= {".".join(where): error for where, error in failures.items()}
     return Sources(session.store, manifests, summaries, found), errors
+
+
+def _adjust_by_proxies(job: Job, sources: Sources, session: Session, *, is_whole: bool) -> dict[str, RollbookError]:
+    """Replaces summaries, and returns the failures. If a dataset is lacking, its own failure says why."""
+    errors: dict[str, RollbookError] = {}
+    for name, plain in list(sources.summaries.items()):
+        try:
+            sources.summaries[name] = with_proxies(name, job.metrics, sources)
+        except InputError as error:
+            errors |= {f"datasets.{name}": error} if is_whole else {}
+        for doubt in sources.summaries[name].doubts[len(plain.doubts) :]:
+            session.warn(f"{name}: {doubt.text}")
+    return errors
 
 
 def _how_it_went(session: Session) -> dict[str, Any]:

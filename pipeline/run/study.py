@@ -1,5 +1,6 @@
 """One rule under `stop:` at work: simulate up to the next look, judge, and go on with those that are left."""
 
+import math
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.keys import content_key
 from ...storage.manifest import Manifest
 from ...storage.names import belongs, family
-from ...storage.notes import Notes
+from ...storage.notes import Notes, StopNote
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.statistics import stopping
 from ...tasks.statistics.looks import Looks
@@ -61,8 +62,11 @@ class Study:
         self._looks: dict[str, list[Look]] = {}
         self._better: str | None = section.better
         self._is_anytime = section.intervals == "anytime"
+        lists = {(tasks := each.recipe.scenarios.tasks) and tasks.key for each in self.candidates.values()}
+        if len(lists) > 1 and section.half_width is None:
+            raise InputError(f"stop.{name}.datasets: the candidates of a race must all have the same `tasks`.")
         for candidate, simulation in self.candidates.items():
-            simulation.begin_with(Looks(self.most(candidate)).counts[0])
+            simulation.begin_with(self._schedule(candidate).counts[0])
 
     def _find_candidates(self, producers: Mapping[str, object]) -> Iterator[tuple[str, Simulation]]:
         """A checkpoint that was refused, or is still being written, is no candidate."""
@@ -84,6 +88,9 @@ class Study:
         """The most episodes that it may run. In a race that is the same for all."""
         fellows = self.candidates if self.section.half_width is None else [candidate]
         return min(self.candidates[name].section.count for name in fellows)
+
+    def _schedule(self, candidate: str) -> Looks:
+        return Looks(self.most(candidate), self._is_anytime, self.candidates[candidate].round)
 
     def check(self, sound: Container[str]) -> Plan[None]:
         """Refuse a metric that cannot decide. One of the `sound` simulations stands for each sweep."""
@@ -129,11 +136,11 @@ class Study:
     def _rule(self, runners: list[str]) -> stopping.Rule:
         section, alpha = self.section, 1 - self.section.confidence
         if section.half_width is not None:
-            return stopping.Precision({name: self.most(name) for name in runners}, section.half_width, alpha=alpha)
+            return stopping.Precision({name: self._schedule(name) for name in runners}, section.half_width, alpha=alpha)
         most = min(map(self.most, runners[:1]), default=0)
         question = [section.metric, {name: policy_key(self.candidates[name].recipe) for name in runners}]
         self._is_anytime |= FirstLooks(self._session.store).is_later(question, [most])
-        looks = Looks(most, self._is_anytime)
+        looks = self._schedule(runners[0]) if runners else Looks(most)
         margin = None if section.margin_bound is None else section.margin_bound.given
         return stopping.Race(runners, looks, alpha=alpha, lower_is_better=self._better == "lower", margin=margin)
 
@@ -157,7 +164,9 @@ class Study:
         if self.section.half_width is not None:
             return {"stopped": {"until": "half_width"}}
         count, most = self.candidates[candidate].count, self.most(candidate)
-        return {"stopped": {"until": "best", "episodes": count, "most": most, "anytime": self._is_anytime}}
+        note: StopNote = {"until": "best", "episodes": count, "most": most, "anytime": self._is_anytime}
+        step = self.candidates[candidate].round
+        return {"stopped": note | {"step": step} if step > 1 else note}
 
     def _result(self, rule: stopping.Rule, published: list[str]) -> StopResult:
         section = self.section
@@ -199,7 +208,8 @@ class Study:
 
     def _confirm(self, best: str, finished: Finished) -> Plan[list[Manifest]]:
         """The winner was picked partly for its luck, so only other episodes can tell its mean."""
-        winner, count, name = self.candidates[best], self.section.confirm or 0, confirmation_name(self.name)
+        winner, name = self.candidates[best], confirmation_name(self.name)
+        count = math.ceil((self.section.confirm or 0) / winner.round) * winner.round
         fresh = {"seed": int(content_key("confirm", winner.section.seed)[:15], 16), "episodes": count}
         simulation = Simulation(name, winner.section.model_copy(update=fresh), self._session, {})
         simulation.is_forced, simulation.notes = winner.is_forced, {"confirms": winner.name}

@@ -20,6 +20,7 @@ def doubts_work(manifest: Manifest, store: Store) -> Work:
     It reads only the first episodes, so it stays done as a log grows.
     """
     shares, is_simulated = repeats.first_episodes(store, manifest), "env" in manifest.recipe
+    shares = [] if "tasks" in manifest.layout.notes else shares  # A task's tries may well be alike.
     key = derived_key("repeats", [(part.identity(), count) for part, count in shares], is_simulated)
     return Work(key, partial(_repeats, shares, is_simulated, start_column(manifest)), (START,), cache=store)
 

@@ -75,7 +75,7 @@ class Metrics:
             with suppress(InputError):
                 Selection.of(manifest, {where: metric}, ())
                 declared[where] = metric
-        return list(Selection.of(manifest, declared, self._presets).metrics.values())
+        return list(Selection.of(manifest, declared, self._presets, Unit.of_tasks(manifest.layout)).metrics.values())
 
     def named_by_job(self, dataset: str) -> list[Metric]:
         """The metrics that a dataset or its agents will get, as far as the job alone tells."""
@@ -90,7 +90,7 @@ class Metrics:
         def applies(owners: Sequence[str] | None) -> bool:
             return owners is None or any(belongs(dataset, o) or (or_members and belongs(o, dataset)) for o in owners)
 
-        return {f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].datasets)}
+        return {f"metrics.{name}": m for name, m in self._declared.items() if applies(self._sections[name].owners)}
 
     def _unit(self, dataset: str) -> Unit | Literal[False] | None:
         given = next((unit for name, unit in self._units.items() if belongs(dataset, name)), None)
@@ -137,13 +137,16 @@ class Metrics:
         starts = np.concatenate([part["seed"] for part in parts]) if columns else None
         values, lost = (np.concatenate([part[key] for part in parts]) for key in ("values", "lost"))
         lacking = None if parts[0]["lacking"] is None else np.concatenate([part["lacking"] for part in parts])
-        return Sample(values, metric.scale(paid_in(parts)), starts=starts, lost=lost, lacking=lacking)
+        units = np.concatenate([part["unit"] for part in parts]) if metric.tasks else None
+        scale = metric.scale(paid_in(parts))
+        return Sample(values, scale, units, starts=starts, lost=lost, lacking=lacking, tasks=metric.tasks)
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[Summary]:
         """With no `recipe`, no environment is made."""
-        found_unit = FoundUnit.of((yield from self._find_unit(manifest)), manifest.layout)
+        unit = yield from self._find_unit(manifest)
         session, selection, notes = self._session, self._select(manifest), manifest.layout.notes
         metrics, shards = list(selection.metrics.values()), self.shard_works(manifest)
+        found_unit = FoundUnit.of(unit or next((m.unit or None for m in metrics if m.tasks), None), manifest.layout)
         asked = [
             [m.name, m.possible, m.max_steps, *(getattr(how, "key", how) for how in m.multi_episode)] for m in metrics
         ]
@@ -191,9 +194,8 @@ def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str],
     if "env_episode" in batch and len(np.unique(batch["env_episode"])) < len(batch):
         raise InputError("this agent leaves and comes back, so its episodes are not independent, as `stop` needs.")
     lost = found["lost"] | found["unfinished"]
-    return {"values": values, "lost": lost, "lacking": lacking_column(metric, found), "paid": found.get("paid")} | {
-        name: batch[name] for name in columns
-    }
+    own = {"values": values, "lost": lost, "lacking": lacking_column(metric, found)}
+    return own | {key: found.get(key) for key in ("paid", "unit")} | {name: batch[name] for name in columns}
 
 
 def _summarize(metrics: Sequence[Metric], shards: Sequence[Work], alpha: float, *_: None) -> dict[str, Any]:

@@ -98,6 +98,11 @@ class Simulation:
         """Check and make only the first episodes, until `draft` asks for more."""
         self.count, self._may_grow = count, True
 
+    @property
+    def round(self) -> int:
+        """The episodes of one try at each task, or else 1."""
+        return len(self.recipe.scenarios.tasks.rows) if self.recipe.scenarios.tasks else 1
+
     def shard_key(self, episodes: range) -> str:
         return content_key(self._key, episodes.start, episodes.stop)
 
@@ -285,13 +290,16 @@ class Simulation:
         recipe |= {} if "" in groups else {"agents": agents}
         recipe |= {"simulated_again": self._state.reason} if self._state.reason else {}
         recipe.pop("check", None)
+        is_fixed: Notes = {"tasks": {"fixed": True}} if self.section.fixed_tasks else {}
+        if tasks := self.recipe.scenarios.tasks:  # A list may be long, and its file may move.
+            recipe["tasks"] = f"{len(tasks.rows):,} rows ({tasks.key[:8]})"
         for option in ("num_envs", "episodes_per_shard"):  # These change no episode, so they make no new version.
             if not self.recipe.native:
                 recipe.pop(option, None)
         manifests = []
         for agent in agents:
             manifest = Manifest.of(self.member(agent), recipe, groups[agent])
-            added = merged(self.notes, unmatched_omissions(manifest.layout, self.recipe.omit))
+            added = merged(self.notes, is_fixed, unmatched_omissions(manifest.layout, self.recipe.omit))
             layout = _as_published(manifest.layout, agent, self._doubts(), added, self.section.accept)
             manifests.append(replace(manifest, layout=layout, tags=self.tags))
         return manifests

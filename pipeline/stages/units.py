@@ -15,6 +15,8 @@ from .doubts import doubts_work
 
 def find_unit(manifest: Manifest, store: Store, outcomes: Iterable[str], by: Iterable[str | None]) -> Plan[Unit | None]:
     """See `UnitSearch.of`. Each shard is searched once, however the log grows."""
+    if unit := Unit.of_tasks(manifest.layout):
+        return unit
     if start_column(manifest):
         [found] = yield [doubts_work(manifest, store)]
     elif manifest.episodes and (search := UnitSearch.of(manifest.layout, outcomes, by)):

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypedDict
 import numpy as np
 
 from ...storage.batch import Array, Batch, Floats, Ints, dimension, root_of
-from ...storage.layout import SAMPLING_WEIGHT, Layout
+from ...storage.layout import SAMPLING_WEIGHT, TASK_COLUMN, Layout
 from ...storage.manifest import Manifest, Part
 from ...storage.spaces import is_continuous, leaves
 from ..statistics.clustering import (
@@ -48,12 +48,13 @@ class Unit:
     Attributes:
         column: As the job names it until it is `bound`, and then as it is stored.
         reason: How that is known. Whole groups were `assigned` one action, or their outcomes are `alike`, or actions
-            came in `runs` over time, or simulated episodes share a `start`.
+            came in `runs` over time, or simulated episodes share a `start`. Or they are tries of a `task`, from a list
+            that stands for others or is `fixed`.
         edges: With `runs`, the times at which a new unit begins.
     """
 
     column: str
-    reason: Literal["declared", "assigned", "alike", "runs", "start"] = "declared"
+    reason: Literal["declared", "assigned", "alike", "runs", "start", "task", "fixed"] = "declared"
     edges: tuple[float, ...] = ()
 
     def bound(self, layout: Layout, key: str) -> "Unit":
@@ -65,6 +66,17 @@ class Unit:
             return unit_keys(batch, self.column, required=self.reason == "declared")
         time, present = episode_values(batch, self.column)
         return hashed_keys(np.where(present, np.searchsorted(self.edges, time, "right"), -1 - batch.index))
+
+    @property
+    def tasks(self) -> Literal["sampled", "fixed"] | None:
+        """See `Sample.tasks`."""
+        return "sampled" if self.reason == "task" else "fixed" if self.reason == "fixed" else None
+
+    @staticmethod
+    def of_tasks(layout: Layout) -> "Unit | None":
+        """That of a dataset which went through a list of tasks."""
+        note = layout.notes.get("tasks")
+        return Unit(TASK_COLUMN, "fixed" if note.get("fixed") else "task") if note else None
 
     def to_json(self) -> Any:
         return self.column if self.reason == "declared" else asdict(self)

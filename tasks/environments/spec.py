@@ -1,7 +1,7 @@
 """An environment as a job declares it, from which a worker makes instances."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +10,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ...storage.errors import InputError, RunError
 from ...storage.keys import content_key
+from ..support.placeholders import fill
 from ..usercode.code import Code
 from .adapters import ADAPTERS, adapters_in_use
 from .autoreset import Autoreset
@@ -38,6 +39,7 @@ class EnvironmentSpec:
         registered: Whether `code` is `gymnasium.make`.
         packages: The installed packages that its code is known to import.
         has_own_python: Whether `code` builds an `OtherPythonEnv`.
+        varied: The values for the placeholders in its kwargs. With any, an instance serves one episode.
         autoresets_seen: Holds what a trial of its vector form found, once there has been one.
     """
 
@@ -48,6 +50,7 @@ class EnvironmentSpec:
     registered: bool = False
     packages: frozenset[str] = frozenset()
     has_own_python: bool = False
+    varied: Mapping[str, Any] = field(default_factory=dict)
     autoresets_seen: list[Autoreset] = field(default_factory=list, init=False, compare=False, repr=False)
     _built_in: set[int] = field(default_factory=set, compare=False, repr=False)  # The ids of processes.
 
@@ -73,6 +76,23 @@ class EnvironmentSpec:
         """Whether it is known, without building it, that a process can hold only one."""
         return any(adapter.one_engine and adapter.package in self.packages for adapter in ADAPTERS)
 
+    def given(self, values: Mapping[str, Any]) -> "EnvironmentSpec":
+        """For an episode with these values."""
+        return replace(self, varied={name: values.get(name) for name in self.varied}) if self.varied else self
+
+    def renew(self, simulators: list[Simulator], place: int, values: Mapping[str, Any]) -> None:
+        """Replace an instance with a new one, for an episode with these values."""
+        old = simulators[place]
+        before = _outline(old) if self.varied and not old.borrowed else None
+        old.close()
+        simulators[place] = replace(old, borrowed=True)  # If the next cannot be built, nobody closes this again.
+        simulators[place] = self.given(values).make()
+        if before is not None and before != _outline(simulators[place]):
+            raise InputError(
+                f"{' or '.join(self.varied)} changes the environment's spaces or time limit, which all episodes of a "
+                "dataset share. Put it under `grid`, which makes a dataset for each value."
+            )
+
     @contextmanager
     def opened(self, **overrides: Any) -> Iterator[list[Simulator]]:
         """A list that starts with one instance. All that it holds at the end are closed."""
@@ -95,17 +115,20 @@ class EnvironmentSpec:
         """A new instance, which the caller must close. `overrides` replace the job's kwargs."""
         reporters = MetricRegistry()
         with reporters.running(), ExitStack() as exits:
-            code = self.code
+            code = self._filled(self.code)
             for adapter in adapters_in_use(self.packages):
                 code = exits.enter_context(adapter.building(code))
             env = self._build(code, overrides)
             for wrapper in self.wrappers:
-                env = wrapper.build(env)
+                env = self._filled(wrapper).build(env)
             check_single(env, (self.wrappers or [self.code])[-1].label)
             simulator = self._limited(env, reporters)
             for adapter in ADAPTERS:
                 simulator = adapter.adapt(simulator)
             return simulator
+
+    def _filled(self, code: Code) -> Code:
+        return replace(code, kwargs=fill(code.kwargs, self.varied)) if self.varied and code.kwargs else code
 
     def _build(self, code: Code, overrides: dict[str, Any]) -> Any:
         try:
@@ -128,6 +151,11 @@ class EnvironmentSpec:
         limit = min(filter(None, [self.max_steps, *taken_over]), default=None if own else DEFAULT_MAX_STEPS)
         simulator = Simulator(env, self.max_steps, own, limit, self.borrowed, self.borrowed, reporters, watch(env))
         return replace(simulator, runs_elsewhere=True) if self.has_own_python else simulator
+
+
+def _outline(simulator: Simulator) -> object:
+    """What the instances of one dataset must have in common."""
+    return simulator.longest_episode, None if simulator.has_agents else simulator.spaces
 
 
 def _time_limits(layers: Sequence[Any]) -> list[int]:

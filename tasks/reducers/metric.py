@@ -61,6 +61,11 @@ class Metric:
         return not (self.unit or self.sampling_weight)
 
     @property
+    def tasks(self) -> Literal["sampled", "fixed"] | None:
+        """See `Sample.tasks`."""
+        return self.unit.tasks if self.unit else None
+
+    @property
     def definition(self) -> dict[str, Any]:
         """What decides the per-episode values, as JSON. A function appears only as its hash."""
         single = self.single_episode

@@ -10,6 +10,7 @@ from ...storage.batch import Array, Floats
 from ...storage.errors import suggest
 from ..statistics import quantiles, tails
 from ..statistics.moments import Moments
+from ..statistics.passes import Pass
 from ..statistics.sample import Sample
 from ..statistics.scale import Interval
 from .single_episode import nan_rows, share_in
@@ -47,7 +48,7 @@ _FROM_VALUES: dict[str, FromValues] = {
     "iqm": quantiles.interquartile_mean,
     "histogram": _histogram,
 }
-NAMES = (*FROM_MOMENTS, *_FROM_VALUES, "p90", "cvar10")
+NAMES = (*FROM_MOMENTS, *_FROM_VALUES, "p90", "cvar10", "pass@3", "pass^3")
 
 
 def from_values(name: str, better: str | None = None) -> FromValues | None:
@@ -66,10 +67,11 @@ def is_tail_mean(name: object) -> bool:
 # From a sample, and the chance that its interval may miss.
 Statistic: TypeAlias = Callable[[Sample, float], Interval]
 
+PLAIN_MEAN = "plain_mean"  # It stands beside a mean that a proxy has adjusted.
 # These describe the sample itself, and so have no interval.
 FACTS = ("min", "max", "sum", "count")
 _STATISTICS: dict[str, Statistic] = {
-    "mean": Sample.mean,
+    PLAIN_MEAN: Sample.mean,
     "std": tails.spread,
     "median": partial(tails.quantile, share=0.5),
     "iqm": tails.interquartile_mean,
@@ -78,13 +80,21 @@ _STATISTICS: dict[str, Statistic] = {
 
 def statistic(name: str, better: str | None = None) -> Statistic | None:
     """The built-in of this name with its interval, if it gives one number."""
+    if name == "mean":
+        return Sample.mean
+    of_values = _of_values(name, better)
+    return of_values and (lambda sample, alpha: of_values(sample.unadjusted, alpha))
+
+
+def _of_values(name: str, better: str | None) -> Statistic | None:
+    """No proxy adjusts these."""
     if name in FACTS:
         return lambda sample, _: Interval(float(FROM_MOMENTS[name](Moments.of(sample.present, sample.present_weights))))
     if (share := share_in(name, "p")) is not None:
         return partial(tails.quantile, share=share)
     if tail := share_in(name, "cvar"):
         return partial(tails.tail_mean, share=tail, highest=better == "lower")
-    return _STATISTICS.get(name)
+    return Pass.named(name) or _STATISTICS.get(name)
 
 
 # Functions that do to single numbers just what a built-in does.
@@ -111,6 +121,8 @@ def checked(aggregators: Any) -> tuple[Any, ...]:
         return (partial(_under_keys, dict(aggregators)),)
     listed = DEFAULT if aggregators is None else aggregators if isinstance(aggregators, list | tuple) else [aggregators]
     for one in listed:
+        if Pass.named(one):
+            raise ValueError(f"{one} needs each episode's task, so it goes in a list under the job's `metrics`.")
         if not callable(one) and str(one) not in FROM_MOMENTS and from_values(str(one)) is None:
             raise ValueError(f"unknown aggregator {one!r}. {suggest(str(one), NAMES, most=24)}")
     return tuple(listed)

@@ -83,4 +83,4 @@ class RunningSeries:
 
     def sample(self, values: Floats, scale: Scale) -> Sample:
         units = None if self.metric.is_plain_sample else np.concatenate(self._kept["unit"])
-        return Sample(values, scale, units, self.sizes())
+        return Sample(values, scale, units, self.sizes(), tasks=self.metric.tasks)

@@ -5,17 +5,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ...storage.batch import dimension
+from ...storage.design_names import TASK
 from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError
 from ...storage.manifest import Manifest
 from ..batches.columns import (
     leaves_below,
+    named_columns,
     resolve_column,
     sampling_weight_column,
+    short_name,
     stored_column,
 )
 from ..batches.segments import By
 from ..batches.units import Unit
+from ..statistics.passes import Pass
 from .metric import ENDINGS, RETURN, STANDARD, SUCCESS, SUCCESS_ONCE, WHERE_POSSIBLE, Metric
 from .presets import PRESETS
 from .single_episode import FOR_TEXT
@@ -132,6 +136,8 @@ class Selection:
         key = f"{where}.of, for {self.manifest.name}"
         of = tuple(resolve_column(self._layout, column, key, features=True) for column in metric.of)
         unit = metric.unit and metric.unit.bound(self._layout, f"{where}.unit")
+        if passes := next((how for how in metric.multi_episode if Pass.named(how)), None):
+            unit = self._tasks_for(unit, f"{where}: {passes}")
         per = metric.per and self._denominator(metric.per, f"{where}.per")
         metric = self._split(replace(metric, of=of, per=per, unit=unit), f"{where}.by")
         if (
@@ -156,6 +162,19 @@ class Selection:
             )
         for leaf in fitting:
             yield replace(metric, name=metric.name + leaf.removeprefix(of[0]), of=(leaf,))
+
+    def _tasks_for(self, given: Unit | Literal[False] | None, what: str) -> Unit:
+        """The unit whose episodes are tries of one task."""
+        if given is False or sampling_weight_column(self._layout):
+            raise InputError(f"{what} counts each task once, so it cannot go with `unit: false` or sampling weights.")
+        columns = named_columns(self._layout).values()
+        named = (Unit(column, "task") for column in columns if TASK.fullmatch(short_name(self._layout, column)))
+        if (unit := given or Unit.of_tasks(self._layout) or next(named, None)) is None:
+            raise InputError(
+                f"{what} needs tasks, and {self.manifest.name} has none. Give it `tasks` and `tries`, or name the "
+                "column that says which task an episode is of with `unit`."
+            )
+        return unit
 
     def _denominator(self, name: str, where: str) -> str:
         column = resolve_column(self._layout, name, where, features=True)

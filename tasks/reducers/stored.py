@@ -78,7 +78,7 @@ def load_samples(
 
 def _standard_metrics(store: Store, manifest: Manifest) -> list[Metric]:
     search = UnitSearch.of(manifest.layout, RETURN.of, ())
-    unit = search.run(manifest.parts(store)) if search else None
+    unit = search.run(manifest.parts(store)) if search else Unit.of_tasks(manifest.layout)
     return [replace(metric, unit=unit) for metric in STANDARD if set(metric.of) <= manifest.layout.columns.keys()]
 
 
@@ -167,5 +167,5 @@ def samples_of(
                 series = ratio_terms(series, found["per"], found.get("size")) if metric.per else series
                 yield (
                     series_name(name, group, text),
-                    Sample(series, scale, units, found.get("size"), lost=own, lacking=lacking),
+                    Sample(series, scale, units, found.get("size"), lost=own, lacking=lacking, tasks=metric.tasks),
                 )

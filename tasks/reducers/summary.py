@@ -9,7 +9,8 @@ import numpy as np
 from ...storage.batch import Array
 from ...storage.errors import InputError, RunError
 from ..batches.segments import label, label_order
-from ..statistics.scale import Interval, Pair
+from ..statistics.passes import Pass
+from ..statistics.scale import Interval, Pair, Scale
 from ..usercode.code import Code, user_traceback
 from . import multi_episode
 from .metric import EpisodeValues, Metric, load_function
@@ -92,12 +93,22 @@ class _RunningSummary:
                 more = _by_function(how, series.values(), name) if series.count else {}
             elif how == "count" or not series.count:
                 more = {how: series.count if how == "count" else None}
+            elif passes := Pass.named(how):
+                more = {how: self._pass_rate(passes, series, f"{name}_{how}")}
             else:
                 more = {} if series.texts else {how: _built_in(how, series)}
             if twice := sorted(more.keys() & results.keys()):
                 raise InputError(f"two results would be named {name}_{twice[0]}. Rename a metric or an aggregator.")
             results |= more
         return results
+
+    def _pass_rate(self, passes: Pass, series: RunningSeries, name: str) -> Any:
+        if series.texts or (values := series.values()).ndim > 1 or not np.isin(values, (0, 1)).all():
+            raise InputError(f"{name} needs each episode to succeed or fail, as 1 or 0, and it has other values.")
+        value = passes(series.sample(values, Scale()), self._alpha).value
+        if value is None and series is self.series[None] and not self.counts["missing"]:
+            raise InputError(f"{name} needs {passes.tries:,} tries of a task, and no task has that many.")
+        return value
 
 
 def _with_interval(results: dict[str, Any], mean: Interval) -> dict[str, Any]:

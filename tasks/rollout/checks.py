@@ -28,9 +28,11 @@ from .costs import FULLEST_BATCH, Costs, time_policy
 from .frames import FRAME_BYTES
 from .omission import check_omit, stored_spaces
 from .recipe import Recipe, is_named
+from .scenarios import Values
 from .seeding import noise, noise_streams
 from .stepper import LocalStepper
 from .trial import Trial
+from .unread_options import check_options_are_read
 
 _RESETS_TO_TRY = 10
 _LONGEST_USUAL_STEP_SECONDS = 0.003
@@ -148,14 +150,18 @@ def _openings(recipe: Recipe, episode: int, *, may_have_several: bool) -> list[_
                 obs = stack(spaces["obs"], "obs", unstack(native.reset(seed)[0]))
             unlike_slots = 0 if native.has_alike_slots else recipe.num_envs or _NATIVE_SLOTS
         return [_Opening(recipe.policy, spaces, obs, [], where, Costs(unlike_slots=unlike_slots))]
-    with recipe.environment.opened() as simulators, simulators[0].reporters.running():
+    values = recipe.values_of(episode)
+    with recipe.environment.given(values).opened() as simulators, simulators[0].reporters.running():
         [simulator] = simulators
         heartbeat()
         simulator.check(policy=recipe.policy.label if recipe.policy.code else None, seeds=recipe.seeds or ())
         is_only_one = may_have_several and _is_only_one(recipe, simulator)
+        if recipe.scenarios:
+            with _first_reset(seed, episode):
+                check_options_are_read(recipe, episode, simulator)
         if simulator.has_agents:
             costs = Costs(is_only_one=is_only_one)
-            return [replace(opening, costs=costs) for opening in _agents_openings(recipe, simulator, seed)]
+            return [replace(opening, costs=costs) for opening in _agents_openings(recipe, simulator, seed, values)]
         if recipe.policies:
             raise InputError(
                 f"a policy is given for agent {recipe.policies[0][0]!r}, but {recipe.environment.code.label} is no "
@@ -164,7 +170,7 @@ def _openings(recipe: Recipe, episode: int, *, may_have_several: bool) -> list[_
         spaces, seed = simulator.spaces, seed if recipe.seeds else simulator.reset_seed(episode, seed)
         with _first_reset(seed, episode) as where:
             began = time.thread_time()
-            answer = recipe.reset(simulator.env, seed)
+            answer = recipe.reset(simulator.env, seed, values)
             reset_seconds = time.thread_time() - began
             if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping | None)):
                 raise InputError(
@@ -178,7 +184,7 @@ def _openings(recipe: Recipe, episode: int, *, may_have_several: bool) -> list[_
         costs = Costs(longest_episode=simulator.longest_episode, is_plain=True, is_alone=simulator.alone)
         costs = replace(costs, step_seconds=seconds, step_cpu_seconds=seconds, is_only_one=is_only_one)
         if may_have_several and not (is_only_one or recipe.records_errors):  # Those may crash in any step.
-            costs = _with_trial(recipe, simulators, seed, costs)
+            costs = _with_trial(recipe, simulators, seed, values, costs)
         return [_Opening(recipe.policy, spaces, obs, infos, where, costs)]
 
 
@@ -191,10 +197,11 @@ def _is_only_one(recipe: Recipe, simulator: Simulator) -> bool:
     return False
 
 
-def _with_trial(recipe: Recipe, simulators: list[Simulator], seed: int, costs: Costs) -> Costs:
+def _with_trial(recipe: Recipe, simulators: list[Simulator], seed: int, values: Values, costs: Costs) -> Costs:
     actor = Actor(Policy(recipe.policy, simulators[0].spaces), 1, recipe.action_transform)
     with direct_reports(MetricRegistry):  # Whatever the policy reports is dropped.
-        trial = Trial.run(LocalStepper(recipe.environment, recipe.options, simulators), actor, seed, recipe.seed)
+        stepper = LocalStepper(recipe.environment, recipe.options, simulators)
+        trial = Trial.run(stepper, actor, seed, values, recipe.seed)
     actor.forget()
     if trial is None:
         return costs
@@ -207,7 +214,7 @@ def _with_trial(recipe: Recipe, simulators: list[Simulator], seed: int, costs: C
     )
 
 
-def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_Opening]:
+def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int, values: Values) -> list[_Opening]:
     if recipe.callbacks is not None:
         raise InputError("`callbacks` follow one agent's episode, and this environment has several. Use its infos.")
     if recipe.omit:
@@ -221,7 +228,7 @@ def _agents_openings(recipe: Recipe, simulator: Simulator, seed: int) -> list[_O
         for agent in possible:
             recipe.policy_of(agent)
     with _first_reset(seed) as where:
-        first = simulator.first_to_act(recipe.reset(simulator.env, seed))
+        first = simulator.first_to_act(recipe.reset(simulator.env, seed, values))
         spaces = {agent: simulator.agent_spaces(agent) for agent in first}
         return [
             _Opening(

@@ -98,6 +98,7 @@ class AgentLoop:
     def __init__(self, recipe: Recipe, episodes: range, simulators: list[Simulator]) -> None:
         self.recipe, self.episodes, self.simulators = recipe, episodes, simulators
         self.seeds: list[int] = recipe.reset_seeds(episodes).tolist()
+        self.values = recipe.values(episodes)
         # Several of PettingZoo's own environments repeat from a seed only as a new instance.
         self.fresh = recipe.environment.fresh is not False and not simulators[0].borrowed
         self.agents: dict[Any, _Agent] = {}
@@ -123,13 +124,12 @@ class AgentLoop:
     def _begin(self, slot: int, episode: int) -> World:
         world = World(slot, episode)
         with self._blaming(world):
-            if self.fresh and episode >= len(self.simulators):
-                self.simulators[slot].close()
-                self.simulators[slot] = self.recipe.environment.make()
+            if self.recipe.environment.varied or (self.fresh and episode >= len(self.simulators)):
+                self.recipe.environment.renew(self.simulators, slot, self.values[episode])
             env, reporters = self.simulators[slot].env, self.simulators[slot].reporters
             reporters.reset_episode()
             with reporters.running():
-                answer = self.recipe.reset(env, self.seeds[episode])
+                answer = self.recipe.reset(env, self.seeds[episode], self.values[episode])
             reporters.start_recording()
             if not env.agents:
                 raise ValueError("env.agents is empty after reset")
@@ -260,6 +260,8 @@ class AgentLoop:
         origins = {"env_episode": joined + self.episodes.start, "seed": np.array(self.seeds, np.uint64)[joined]}
         batch = agent.buffer.finish(agent.spaces).with_columns(origins)
         batch, notes = agent.reports.finish(batch, {"skipped": agent.buffer.skipped})
+        scenarios, seeds = self.recipe.scenarios, origins["seed"]
+        batch, notes = scenarios.added_to(batch, origins["env_episode"], seeds), merged(notes, scenarios.notes)
         if (np.diff(joined) < 0).any():
             batch = replace(batch.select(np.argsort(joined, kind="stable")), positions=None)
         return batch, notes

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,7 @@ from ..policies.policy import PolicySpec
 from ..support.splitmix import Words
 from ..usercode.code import Code
 from .omission import is_omitted
+from .scenarios import Scenarios, Values
 from .seeding import reset_seeds
 
 # Raise this when the same recipe would store different episodes. Every dataset is then made again.
@@ -42,6 +43,7 @@ class Recipe:
         reset_options: Builds the `options` for each reset.
         records_errors: Whether an episode whose simulator fails is stored as such. Otherwise the run fails.
         omit: The columns that are not stored.
+        scenarios: Each episode's task, and the values drawn for it.
     """
 
     environment: EnvironmentSpec
@@ -57,6 +59,7 @@ class Recipe:
     reset_options: Code | None = None
     records_errors: bool = False
     omit: tuple[str, ...] = ()
+    scenarios: Scenarios = field(default_factory=Scenarios)
 
     @property
     def native(self) -> bool:
@@ -77,6 +80,7 @@ class Recipe:
             "reset_options": self.reset_options and self.reset_options.key,
             "records_errors": self.records_errors,
             "omit": sorted(self.omit),
+            "scenarios": self.scenarios and self.scenarios.key,
         }
         given = [{name: value} for name, value in rare.items() if value]
         return content_key(PRODUCER_REVISION, *parts, *options, *given)
@@ -126,13 +130,30 @@ class Recipe:
     def omits(self, column: str) -> bool:
         return is_omitted(column, self.omit)
 
-    def reset(self, env: Any, seed: int) -> Any:
-        return reset_with(env, seed, self.options)
+    def values(self, episodes: range) -> list[Values]:
+        """Each one's task and drawn values."""
+        if not self.scenarios:
+            return [{}] * len(episodes)
+        return self.scenarios.values(np.array(episodes), self.reset_seeds(episodes))
+
+    def values_of(self, episode: int) -> Values:
+        return self.values(range(episode, episode + 1))[0]
+
+    def options_for(self, values: Values) -> Mapping[str, Any] | None:
+        return with_values(self.options, values)
+
+    def reset(self, env: Any, seed: int, values: Values) -> Any:
+        return reset_with(env, seed, self.options_for(values))
 
     def reset_seeds(self, episodes: range) -> Words:
         if self.seeds is not None:
             return np.array(self.seeds[episodes.start : episodes.stop], dtype=np.uint64)
         return reset_seeds(self.seed, np.arange(episodes.start, episodes.stop))
+
+
+def with_values(options: Mapping[str, Any] | None, values: Values) -> Mapping[str, Any] | None:
+    """The options of one episode's reset."""
+    return {**(options or {}), **values} if values else options
 
 
 def reset_with(env: Any, seed: int, options: Mapping[str, Any] | None) -> Any:

@@ -1,7 +1,7 @@
 """Hands episodes to slots, and collects what each slot does in the shard that its episode belongs to."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from .frames import Compressor, Frames
 from .omission import without_omitted
 from .recipe import Recipe
 from .report_buffer import EpisodeReports, ReportBuffer
+from .scenarios import Values
 from .seeding import noise_streams
 from .stepper import GLOBAL_GENERATOR, Answer, Seen, global_generator_state
 
@@ -40,6 +41,7 @@ class _Shard:
 
     episodes: range
     seeds: list[int]
+    values: list[Values]
     streams: list[int]
     reports: ReportBuffer
     failures: Failures
@@ -108,6 +110,11 @@ class Recorder:
             self._shard[slot], self._episode[slot], self.time[slot] = number, episode, 0
             self.streams[slot], seeds[slot] = shard.streams[episode], shard.seeds[episode]
         return seeds
+
+    def values(self, slots: Iterable[int]) -> dict[int, Values]:
+        """The tasks and drawn values of these slots' episodes, if the recipe has any."""
+        places = {slot: self._place(slot) for slot in slots} if self._recipe.scenarios else {}
+        return {slot: shard.values[episode] for slot, (shard, episode) in places.items()}
 
     def withdraw(self, slot: int) -> None:
         """Forget what a slot's episode has done, and make it the next to start."""
@@ -207,8 +214,8 @@ class Recorder:
         if self._recipe.seeds is None:
             seeds = list(map(self._first.reset_seed, episodes, seeds))
         streams = noise_streams(self._recipe.seed, np.arange(episodes.start, episodes.stop)).tolist()
-        failures = Failures(episodes, seeds)
-        self._open[number] = _Shard(episodes, seeds, streams, ReportBuffer(episodes), failures, len(episodes))
+        failures, values = Failures(episodes, seeds), self._recipe.values(episodes)
+        self._open[number] = _Shard(episodes, seeds, values, streams, ReportBuffer(episodes), failures, len(episodes))
         self._waiting.extend((number, episode) for episode in range(len(episodes)))
         return True
 
@@ -228,7 +235,9 @@ class Recorder:
         if self._callbacks:
             batch, notes = self._callbacks.finish(shard.custom_metrics, batch, notes)
         batch, notes = without_omitted(self._first.amend(batch), notes, self._recipe.omit)
-        return Finished(shard.episodes, batch, merged(notes, self._first.notes), shard.frames)
+        if scenarios := self._recipe.scenarios:
+            batch = scenarios.added_to(batch, np.array(shard.episodes), self._recipe.reset_seeds(shard.episodes))
+        return Finished(shard.episodes, batch, merged(notes, self._first.notes, scenarios.notes), shard.frames)
 
 
 def _items(values: Sequence[Any], rows: Ints | slice) -> Sequence[Any]:

@@ -20,8 +20,9 @@ from ..environments.simulator import DEFAULT_MAX_STEPS, Simulator
 from ..environments.spec import EnvironmentSpec
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
-from .recipe import reset_with
+from .recipe import reset_with, with_values
 from .report_buffer import EpisodeReports, episode_reports
+from .scenarios import Values
 
 _BUILD_SECONDS = 2.0
 
@@ -43,11 +44,12 @@ GLOBAL_GENERATOR = Doubt(
 
 @dataclass(slots=True)
 class Request:
-    """Step the ascending `slots`, each with its row of `actions`. Reset the slots in `seeds`."""
+    """Step the ascending `slots`, each with its row of `actions`. Reset the slots in `seeds`, with any `values`."""
 
     slots: Ints
     actions: Any = None
     seeds: Mapping[int, int] = field(default_factory=dict)
+    values: Mapping[int, Values] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -199,7 +201,7 @@ class LocalStepper:
             if len(request.slots):
                 self._step(request.slots - self.slots.start, unstack(request.actions), answer)
             if request.seeds:
-                self._reset(request.seeds, answer)
+                self._reset(request, answer)
         self._calling[0] = -1
         answer.seconds = time.perf_counter() - began
         answer.cpu_seconds = max(_cpu_seconds(self._simulators) - cpu_began, 0)
@@ -252,12 +254,12 @@ class LocalStepper:
                 answer.doubts.append((self.slots[place], EARLY_ENDINGS if has_ended else LATE_ENDINGS))
         return np.array(rewards)
 
-    def _reset(self, seeds: Mapping[int, int], answer: Answer) -> None:
+    def _reset(self, request: Request, answer: Answer) -> None:
         places, results = [], []
-        for slot in sorted(seeds):
+        for slot, seed in sorted(request.seeds.items()):
             place = self._calling[0] = slot - self.slots.start
             try:
-                results.append(self._start(place, seeds[slot]))
+                results.append(self._start(place, seed, request.values.get(slot, {})))
                 places.append(place)
             except (Exception, SystemExit) as error:
                 self._fail(place, error, answer)
@@ -266,18 +268,17 @@ class LocalStepper:
             given, obs, infos = unpacked
             answer.starts = Seen(started + self.slots.start, obs, infos, given)
 
-    def _start(self, place: int, seed: int) -> Any:
-        if place in self._spent:
-            self._simulators[place].close()
-            self._simulators[place] = self._spec.make()
-            self._spent.remove(place)
+    def _start(self, place: int, seed: int, values: Values) -> Any:
+        if place in self._spent or self._spec.varied:
+            self._spec.renew(self._simulators, place, values)
+            self._spent.discard(place)
         if self._spec.fresh:
             self._spent.add(place)
         simulator, self._time[place] = self._simulators[place], 0
         simulator.reporters.stop_recording()
         simulator.reporters.reset_episode()
         try:
-            result = reset_with(simulator.env, seed, self._options)
+            result = reset_with(simulator.env, seed, with_values(self._options, values))
         finally:
             simulator.reporters.start_recording()
         if simulator.watcher is not None:  # Steps that a wrapper takes within `reset` are no part of the episode.

@@ -104,7 +104,8 @@ class SyncLoop:
         if group.ready and not (group.starting and len(self._groups) == 1):
             self._choose(group)
         if group.is_asked:
-            group.stepper.send(Request(_NO_SLOTS if group.now is None else group.now.slots, group.actions, seeds))
+            slots = _NO_SLOTS if group.now is None else group.now.slots
+            group.stepper.send(Request(slots, group.actions, seeds, self._recorder.values(seeds) if seeds else {}))
 
     def _choose(self, group: _Group) -> None:
         seen, recorder = Seen.join(group.ready), self._recorder

@@ -13,8 +13,9 @@ from ...storage.batch import Array
 from ...storage.errors import RollbookError
 from ..policies.acting import Actor, TimeStep
 from .replay import ABSOLUTE, RELATIVE, compare
+from .scenarios import Values
 from .seeding import noise, noise_streams
-from .stepper import Answer, LocalStepper, Request
+from .stepper import Answer, LocalStepper, Request, Seen
 
 _FEWEST_STEPS, _MOST_STEPS, _SECONDS = 3, 8, 0.02
 
@@ -27,6 +28,7 @@ class Trial:
     """The seconds are those of a usual step."""
 
     seed: int
+    values: Values = field(default_factory=dict)
     actions: list[Any] = field(default_factory=list)
     outcome: Outcome = field(default_factory=dict)
     has_ended: bool = False
@@ -35,13 +37,10 @@ class Trial:
     infos: list[Any] = field(default_factory=list)
 
     @staticmethod
-    def run(stepper: LocalStepper, actor: Actor, seed: int, noise_seed: int) -> "Trial | None":
+    def run(stepper: LocalStepper, actor: Actor, seed: int, values: Values, noise_seed: int) -> "Trial | None":
         """None if the simulator or the policy fails. The rollout will meet that too, and name it."""
         slots, deadline = np.array([stepper.slots[0]]), time.perf_counter() + _SECONDS
-        seen, streams = (
-            stepper.ask(Request(slots[:0], seeds={stepper.slots[0]: seed})).starts,
-            noise_streams(noise_seed, slots),
-        )
+        seen, streams = Trial(seed, values)._start(stepper), noise_streams(noise_seed, slots)
         actions: list[Any] = []
         answers: list[Answer] = []
         while seen is not None and len(answers) < (_MOST_STEPS if time.perf_counter() < deadline else _FEWEST_STEPS):
@@ -63,9 +62,12 @@ class Trial:
         # On a busy machine, any one step may wait for a core.
         waits = sorted(max(answer.seconds - answer.cpu_seconds, 0) for answer in answers)
         seconds = cpu_seconds + waits[len(waits) // 4]
-        return Trial(
-            seed, actions, _outcome(answers), seen is None, seconds, cpu_seconds, steps.seen.infos if steps else []
-        )
+        infos = steps.seen.infos if steps else []
+        return Trial(seed, values, actions, _outcome(answers), seen is None, seconds, cpu_seconds, infos)
+
+    def _start(self, stepper: LocalStepper) -> Seen | None:
+        slot = stepper.slots[0]
+        return stepper.ask(Request(np.zeros(0, np.int64), seeds={slot: self.seed}, values={slot: self.values})).starts
 
     def portable(self) -> "Trial":
         """Infos may hold anything."""
@@ -73,7 +75,7 @@ class Trial:
 
     def repeat(self, stepper: LocalStepper) -> Outcome:
         slots = np.array([stepper.slots[0]])
-        stepper.ask(Request(slots[:0], seeds={stepper.slots[0]: self.seed}))
+        self._start(stepper)
         answers: list[Answer] = []
         for action in copy.deepcopy(self.actions):
             answers.append(stepper.ask(Request(slots, action)))

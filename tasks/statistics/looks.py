@@ -26,19 +26,21 @@ class Looks:
 
     Attributes:
         anytime: Whether the intervals must also hold if `most` is raised later.
+        step: Every look is at a multiple of this, so that all tasks have had equally many tries.
     """
 
     most: int
     anytime: bool = False
+    step: int = 1
 
     @cached_property
     def counts(self) -> tuple[int, ...]:
         """The number of episodes at each look."""
         counts, count = [], FIRST_LOOK
         while count * math.sqrt(GROWTH) < self.most:
-            counts.append(count)
+            counts.append(min(math.ceil(count / self.step) * self.step, self.most))
             count = round(count * GROWTH)
-        return (*counts, self.most)
+        return tuple(dict.fromkeys((*counts, self.most)))
 
     def alpha_at(self, episodes: int, alpha: float) -> float:
         """The `alpha` for the interval at one look, such that any look's interval misses with chance `alpha`."""
@@ -54,7 +56,7 @@ def allowing_for_looks(stopped: StopNote | None, alpha: float) -> float:
         return alpha
     if stopped["until"] == "half_width":
         return alpha * WIDTH_ALPHA_SHARE
-    return Looks(stopped["most"], stopped["anytime"]).alpha_at(stopped["episodes"], alpha)
+    return Looks(stopped["most"], stopped["anytime"], stopped.get("step", 1)).alpha_at(stopped["episodes"], alpha)
 
 
 @cache

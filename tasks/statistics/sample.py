@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from .intervals import ROUNDING, reach_without_spread, units_needed
 from .jackknife import Replicates
 from .looks import allowing_for_looks
 from .moments import Moments
+from .proxies import Adjusted, Proxy, adjusted
 from .scale import RATE, Interval, Pair, Scale, cut, hull
+from .tries import Tries
 
 _OTHER_SIDE = 1 << 40  # Added to the numbers of one side's episodes, so that they share no key with the other's.
 _UNLIKE_SHARES = 0.01  # The chance that equal shares of episodes with no value are taken to differ.
@@ -78,6 +80,8 @@ class Sample:
         lacking: True where an episode ended without the metric's column, as one with no lap has no lap time.
         unstored: How many further episodes are lost, and have no place in the arrays.
         runs: If each value is a training run's mean, the runs' own samples.
+        tasks: If its units are tasks: whether its intervals are for tasks like them, or for these very tasks.
+        proxy: Adjusts its mean, where that helps.
     """
 
     values: Floats
@@ -91,6 +95,8 @@ class Sample:
     unstored: int = 0
     runs: tuple["Sample", ...] = ()
     ids: Callable[[], Mapping[str, Ints]] = dict
+    tasks: Literal["sampled", "fixed"] | None = None
+    proxy: Proxy | None = None
 
     @staticmethod
     def of_runs(runs: Sequence["Sample"]) -> "Sample":
@@ -103,7 +109,13 @@ class Sample:
 
     def select(self, episodes: Any) -> "Sample":
         arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts", "lost", "lacking")}
-        return replace(self, ids=dict, **{name: rows[episodes] for name, rows in arrays.items() if rows is not None})
+        chosen = {name: rows[episodes] for name, rows in arrays.items() if rows is not None}
+        proxy = self.proxy and replace(self.proxy, values=self.proxy.values[episodes])
+        return replace(self, ids=dict, proxy=proxy, **chosen)
+
+    @property
+    def unadjusted(self) -> "Sample":
+        return self if self.proxy is None else replace(self, proxy=None)
 
     @cached_property
     def present(self) -> Floats:
@@ -117,7 +129,21 @@ class Sample:
     @cached_property
     def value(self) -> float:
         """The mean alone."""
+        if found := self._adjusted():
+            return float(np.clip(found.mean.value, *self.limits))
         return float(Moments.of(self.present, self.present_weights).mean)
+
+    @cached_property
+    def is_adjusted(self) -> bool:
+        """Whether it has a proxy that helps."""
+        return self._adjusted() is not None
+
+    def _adjusted(self, first_number: int = 0) -> Adjusted | None:
+        if self.proxy is None or self.weights is not None or len(self.present) < 2:
+            return None
+        kept = self._with_units(first_number)
+        assert kept.units is not None
+        return None if kept.proxy is None else adjusted(kept.values, kept.proxy, kept.units)
 
     @cached_property
     def missing(self) -> int:
@@ -162,8 +188,12 @@ class Sample:
     def mean(self, alpha: float = 0.05) -> Interval:
         """Its interval misses with chance `alpha`."""
         alpha = allowing_for_looks(self.stopped, alpha)
+        if found := self._adjusted():
+            return found.interval(self.limits, alpha, is_rate=self.is_rate, is_declared=bool(self.scale.declared))
         if self.is_plain or not len(self.present):
             return Moments.of(self.present).interval(alpha, self.scale)
+        if self._is_of_tasks:
+            return self._mean_of_tasks(alpha)
         mean = self._by_unit(self.scale.declared)
         if (ends := mean.interval(alpha)) is None:
             return Interval(mean.value)
@@ -171,9 +201,31 @@ class Sample:
             ends = differences.around(mean.value, reach_without_spread(size, mean.size, alpha))
         return Interval(mean.value, cut(mean.value, *ends, self.limits), mean.stderr)
 
+    @property
+    def _is_of_tasks(self) -> bool:
+        return self.tasks is not None and self.units is not None and self.weights is None
+
+    @cached_property
+    def tries(self) -> Tries:
+        assert self.units is not None
+        has_value = ~np.isnan(self.values)
+        return Tries(self.present, self.units[has_value], None if self.starts is None else self.starts[has_value])
+
+    def _mean_of_tasks(self, alpha: float) -> Interval:
+        scale = replace(self.scale, possible=self.limits, zeros_are_rate=self.is_rate)
+        found = self.tries.mean(scale, alpha, is_rate=self.is_rate, is_fixed=self.tasks == "fixed")
+        return Interval(self.value, found.ends and cut(self.value, *found.ends, self.limits), found.stderr)
+
+    def on_tasks_of(self, other: "Sample") -> "Sample":
+        """Without the tasks that the other lacks. Where they have none in common, it stays whole."""
+        if self.units is None or other.units is None or not (self.tasks and other.tasks):
+            return self
+        is_shared = np.isin(self.units, other.units)
+        return self if is_shared.all() or not is_shared.any() else self.select(is_shared)
+
     def minus(self, other: "Sample", alpha: float = 0.05) -> Gain:
-        """Episodes that began alike are paired, and so are the units or ids that both have."""
-        own, theirs, _ = self._sharing_id(other)
+        """Episodes that began alike are paired, and so are the tasks, units or ids that both have."""
+        own, theirs, _ = self.on_tasks_of(other)._sharing_id(other.on_tasks_of(self))
         gain = own._minus(theirs, alpha)
         own, theirs = own._beside(theirs), theirs._beside(own)
         if not (missing := own.missing + theirs.missing):
@@ -197,7 +249,8 @@ class Sample:
 
     def _sharing_id(self, other: "Sample") -> tuple["Sample", "Sample", str | None]:
         """Both, tied together by the id that changes their difference's error most. Pairing by chance does no harm."""
-        if self.runs or other.runs or (self.starts is not None and other.starts is not None and self.units is None):
+        have_starts = self.starts is not None and other.starts is not None and self.units is None
+        if self.runs or other.runs or have_starts or (self.tasks and other.tasks):
             return self, other, None
         own, theirs = self.ids(), other.ids()
         tied = {name: self._tied(own[name], other, theirs[name]) for name in own if name in theirs}
@@ -227,7 +280,11 @@ class Sample:
         alpha = allowing_for_looks(min(stopped, key=len).stopped if stopped else None, alpha)
         a, b, paired = other._aligned_with(self)
         declared, variance = b.scale.declared or a.scale.declared, None
-        if a.is_plain and b.is_plain and paired:
+        if a.is_adjusted or b.is_adjusted:
+            gap = b._minus_adjusted(a, alpha, declared, paired=paired)
+        elif a._is_of_tasks and b._is_of_tasks:
+            gap, paired = b._minus_on_tasks(a, alpha, declared), bool(np.isin(a.tries.keys, b.tries.keys).any())
+        elif a.is_plain and b.is_plain and paired:
             gap = differences.paired_difference(a.values, b.values, alpha, declared)
         elif a.runs or b.runs or (a.is_plain and b.is_plain and declared is None):
             like_units = bool(a.runs) == bool(b.runs)
@@ -238,6 +295,8 @@ class Sample:
             gap = b._minus_by_unit(a, alpha, declared, paired=paired)
         ends = gap.ends and cut(gap.value, *gap.ends, (b.limits[0] - a.limits[1], b.limits[1] - a.limits[0]))
         means, counts = (a.value, b.value), (len(a.present), len(b.present))
+        if a._is_of_tasks and b._is_of_tasks and not a.tasks == b.tasks == "fixed":
+            counts = len(a.tries.keys), len(b.tries.keys)
         return Gain(
             gap.value, ends, gap.stderr, means=means, counts=counts, alpha=alpha, paired=paired, unit_variance=variance
         )
@@ -264,6 +323,22 @@ class Sample:
             return self, other, False
         return (a, b, True) if self.units is None and other.units is None else (self, other, True)
 
+    def _minus_on_tasks(self, other: "Sample", alpha: float, declared: Pair | None) -> Interval:
+        """For these very tasks only if both sides ask for that."""
+        is_rate, is_fixed = self.is_rate and other.is_rate, self.tasks == other.tasks == "fixed"
+        return self.tries.minus(other.tries, declared, alpha, is_rate=is_rate, is_fixed=is_fixed)
+
+    def _minus_adjusted(self, other: "Sample", alpha: float, declared: Pair | None, *, paired: bool) -> Interval:
+        own, theirs = (
+            side._adjusted(first) or Adjusted(side._by_unit(declared, first))
+            for side, first in ((self, 0), (other, 0 if paired else _OTHER_SIDE))
+        )
+        is_pooled = self.proxy is not None and self.proxy.is_pooled
+        gap = replace(own.minus(theirs, is_pooled=is_pooled, paired=paired), value=self.value - other.value)
+        if declared:
+            gap = gap.within((declared[0] - declared[1], declared[1] - declared[0]), 1 / (gap.size + 1))
+        return Interval(gap.value, gap.interval(alpha), gap.stderr)
+
     def _minus_by_unit(self, other: "Sample", alpha: float, declared: Pair | None, *, paired: bool) -> Interval:
         own, theirs = self._by_unit(declared), other._by_unit(declared, 0 if paired else _OTHER_SIDE)
         gap, size = own.minus(theirs), differences.size_of(self.present, other.present)
@@ -273,10 +348,14 @@ class Sample:
             ends = differences.around(gap.value, reach)
         return Interval(gap.value, ends, gap.stderr)
 
+    def _with_units(self, first_number: int) -> "Sample":
+        """The episodes that have a value. If it has no units, each is one, and they are numbered from here."""
+        units = hashed_keys(first_number + np.arange(len(self))) if self.units is None else self.units
+        return replace(self, units=units).select(~np.isnan(self.values))
+
     @np.errstate(invalid="ignore", divide="ignore")  # One unit alone has no interval.
     def _by_unit(self, declared: Pair | None, first_number: int = 0) -> Replicates:
-        units = hashed_keys(first_number + np.arange(len(self))) if self.units is None else self.units
-        kept = replace(self, units=units).select(~np.isnan(self.values))
+        kept = self._with_units(first_number)
         assert kept.units is not None
         groups = unit_sums(kept.values, kept.units, kept.weights)
         mean = Replicates.ratio(groups)

@@ -181,8 +181,8 @@ class Precision(Rule):
     (Chow and Robbins, 1965).
     """
 
-    def __init__(self, most: Mapping[str, int], half_width: float, *, alpha: float = 0.05) -> None:
-        super().__init__({name: Looks(count) for name, count in most.items()}, alpha * WIDTH_ALPHA_SHARE)
+    def __init__(self, looks: Mapping[str, Looks], half_width: float, *, alpha: float = 0.05) -> None:
+        super().__init__(looks, alpha * WIDTH_ALPHA_SHARE)
         self._half_width = half_width
 
     def _judge(self, samples: Mapping[str, Sample]) -> None:

@@ -11,7 +11,7 @@ from rich.table import Table
 from ...job.metric_names import scope_of, without_scope
 from ...results.summaries import Series, Summary
 from ...words import as_sentence, counted, interval_digits, number, open_span
-from ..wording.metrics import says_nothing
+from ..wording.metrics import proxy_remark, says_nothing
 from .text import plain, table, warnings
 
 _COLUMNS = ("std", "min", "max")
@@ -35,6 +35,7 @@ def show_dataset(name: str, summary: Summary) -> Iterator[RenderableType]:
     for series in (series for family in families for series in family[: 1 + _MOST_MEMBERS]):
         if others := [_result(series, how) for how in series.results if how not in ("mean", *_COLUMNS)]:
             yield plain(f"{series.name}: {', '.join(others)}")
+    yield from map(plain, filter(None, map(proxy_remark, summary.series.values())))
     yield from (plain(f"{key}: {_shown(value)}") for key, value in (summary.others | (summary.added or {})).items())
     yield from warnings(doubt.text for doubt in summary.doubts)
 

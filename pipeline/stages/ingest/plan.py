@@ -21,12 +21,12 @@ from ....storage.shard import Entry
 from ....tasks import imported_shards
 from ....tasks import ingest as tasks
 from ....tasks.policies.policy import PolicySpec
+from ....tasks.support.placeholders import PLACEHOLDER
 from ....tasks.usercode.code import Code
 from ...engine.graph import Plan, Work
 from ...engine.session import Session
 from ...job.datasets import DatasetSection
 from ...job.describing import describe
-from ...job.grid import PLACEHOLDER
 from ...job.sweeps import expand_sweep
 from .audits import audited
 from .drafting import Draft, Drafting, own_work

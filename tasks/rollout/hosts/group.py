@@ -168,7 +168,8 @@ class HostGroup:
             seeds = {slot: request.seeds[slot] for slot in host.slots if slot in request.seeds} if request.seeds else {}
             if start < stop or seeds:
                 actions = _rows(request.actions, slice(start, stop)) if start < stop else None
-                self._asked[host] = Request(request.slots[start:stop], actions, seeds), now
+                values = {slot: request.values[slot] for slot in seeds} if request.values else {}
+                self._asked[host] = Request(request.slots[start:stop], actions, seeds, values), now
                 host.send(self._asked[host][0])
             start = stop
 

@@ -92,18 +92,21 @@ def _plain_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
     has_agents = "" not in sample.excerpts[0].groups
     is_fresh = not spec.borrowed and (spec.fresh is not False if has_agents else spec.fresh)
 
+    replay = _replay_agents if has_agents else _replay_one_agent
+    episodes: dict[Replay, int] = {
+        partial(replay, recipe, each, episode): episode for each in sample.excerpts for episode in each.steps
+    }
+
     def run(replays: Sequence[Replay]) -> Iterator[str | None]:
-        with spec.opened() as simulators:
+        with spec.given(recipe.values_of(episodes[replays[0]])).opened() as simulators:
             for number, replay in enumerate(replays):
-                if number and is_fresh:
-                    simulators.pop().close()
-                    simulators.append(spec.make())
+                if number and (is_fresh or spec.varied):
+                    spec.renew(simulators, 0, recipe.values_of(episodes[replay]))
                 yield (difference := _attempt(replay, simulators[0]))
                 if difference:
                     return
 
-    replay = _replay_agents if has_agents else _replay_one_agent
-    return _Replays([partial(replay, recipe, each, episode) for each in sample.excerpts for episode in each.steps], run)
+    return _Replays(list(episodes), run)
 
 
 def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
@@ -123,7 +126,7 @@ def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, simulator: 
         relative=RELATIVE,
         steps=steps,
         on_state=on_state,
-        reset_options=recipe.options,
+        reset_options=recipe.options_for(recipe.values_of(number)),
         omit=recipe.omit,
     )
     if mismatch is not None:
@@ -153,7 +156,7 @@ def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Sim
     env, ticks = simulator.env, max(map(max, rows.values())) + 1
     simulator.reporters.reset_episode()
     with simulator.reporters.running():
-        answer = recipe.reset(env, int(next(iter(by_agent.values()))["seed"][0]))
+        answer = recipe.reset(env, int(next(iter(by_agent.values()))["seed"][0]), recipe.values_of(number))
         if simulator.takes_turns:
             difference = replay_turns(env, by_agent, excerpt.steps[number] * len(by_agent), ABSOLUTE, RELATIVE)
             return difference and f"in episode {number}, {difference}"

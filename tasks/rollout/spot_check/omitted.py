@@ -41,7 +41,8 @@ def _plain(recipe: Recipe, sample: Excerpts) -> Iterator[Batch]:
         for excerpt in sample.excerpts:
             batch, buffer = beginnings(excerpt.groups[""], np.full(len(excerpt.groups[""]), _STEPS)), RolloutBuffer()
             for episode, seed in enumerate(batch["seed"].tolist()):
-                seen = _answer(stepper, Request(slots[:0], seeds={0: seed})).starts
+                values = recipe.values_of(int(batch.index[episode]))
+                seen = _answer(stepper, Request(slots[:0], seeds={0: seed}, values={0: values})).starts
                 assert seen is not None
                 buffer.episodes.add_values("reset_info", slots + episode, seen.infos)
                 for time in range(batch.length[episode]):

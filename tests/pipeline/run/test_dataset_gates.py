@@ -89,5 +89,5 @@ def test_a_misspelt_metric_is_refused_before_any_episode_is_stored(folder, metri
     racers.STEPS.clear()
     with pytest.raises(rb.InputError, match=f"require.0: a has no '{metric}'"):
         checks(folder, {"a": racer(0)}, {"dataset": "a", "metric": metric, "at_least": 0})
-    assert len(racers.STEPS) <= steps
+    assert len(racers.STEPS) <= 1 + steps  # The first times the simulator.
     assert not (folder / "runs").exists()

@@ -182,7 +182,7 @@ def test_a_rows_action_does_not_depend_on_its_neighbors():
     ("output", "space", "message"),
     [
         (None, LINE, "gave a NoneType"),
-        ({"action": 1}, LINE, "gave a dict"),
+        ({"move": 1}, LINE, "gave a dict"),
         ("left", LINE, "gave a str"),
         ((np.zeros((ROWS, 1)), np.zeros(3)), LINE, "gave a tuple"),
         (rb.Categorical(probs=rows(0.5, 0.6, 0)), THREE[0], "sum to 1.1"),

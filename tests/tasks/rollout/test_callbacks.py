@@ -43,7 +43,7 @@ JOB = """
     store: s
     datasets:
       a: {env: {factory: "metric_envs:Walk"}, policy: random, episodes: 25, callbacks: "speeds:Speeds"}
-    require: [{dataset: a, metric: mine, at_least: 7}]
+    require: [{dataset: a, metric: mine, at_least: 7, judge: value}]
 """
 
 

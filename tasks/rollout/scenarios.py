@@ -1,0 +1,141 @@
+"""What sets one episode apart from the next, beside its seed: a row of `tasks`, and the values that `vary` draws."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ...storage.batch import Array, Batch, Bools, Floats, Ints
+from ...storage.errors import InputError
+from ...storage.keys import content_key
+from ...storage.layout import TASK_COLUMN
+from ...storage.notes import Notes
+from ..support.secrets import hide_named
+from ..support.splitmix import Words, scramble, uniform
+from .buffer import Columns
+
+# One episode's, by name. `reset` gets them among its options, and they fill the environment's placeholders.
+Values: TypeAlias = Mapping[str, Any]
+
+_LONGEST_STORED_TEXT = 200
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One name under `vary`. `arguments` are a distribution's two numbers, or the choices."""
+
+    name: str
+    distribution: Literal["uniform", "log_uniform", "normal", "choice"]
+    arguments: tuple[Any, ...]
+
+    def from_normals(self, normals: Floats) -> Array:
+        """[episode] the values at the same quantiles as these standard normals."""
+        from scipy.special import ndtr
+
+        if self.distribution == "choice":
+            count = len(self.arguments)
+            return _typed(self.arguments).take(np.minimum((ndtr(normals) * count).astype(np.int64), count - 1))
+        first, second = self.arguments
+        if self.distribution == "normal":
+            return np.asarray(first + second * normals)
+        if self.distribution == "uniform":
+            return np.asarray(first + (second - first) * ndtr(normals))
+        return np.asarray(first * (second / first) ** ndtr(normals))
+
+
+@dataclass(frozen=True, eq=False)
+class TaskList:
+    """Episode i is a try of row i % len(rows). Rows with the same `task` are one task."""
+
+    rows: Sequence[Values]
+    key: str
+
+    @property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row))
+
+    @property
+    def is_named(self) -> bool:
+        return "task" in self.rows[0]
+
+    @cached_property
+    def columns(self) -> dict[str, tuple[Array, Bools]]:
+        """[row] the values, and whether there is one, of each field that is always a number or always a short text."""
+        columns = {}
+        for name in self.fields:
+            values = [row.get(name) for row in self.rows]
+            known = [value for value in values if value is not None]
+            if known and (name == "task" or _is_storable(name, known)):
+                filled = _typed([known[0] if value is None else value for value in values])
+                columns[f"episode.{name}"] = filled, np.array([value is not None for value in values])
+        return {TASK_COLUMN: (np.arange(len(self.rows)), np.ones(len(self.rows), bool))} | columns
+
+
+def _is_storable(name: str, values: Sequence[Any]) -> bool:
+    if all(isinstance(value, str) for value in values):
+        return max(map(len, values)) <= _LONGEST_STORED_TEXT and hide_named(name, values[0]) == values[0]
+    return all(isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63) for value in values)
+
+
+def _typed(values: Sequence[Any]) -> Array:
+    return np.array(values, np.dtypes.StringDType() if isinstance(values[0], str) else None)
+
+
+@dataclass(frozen=True)
+class Scenarios:
+    """Each method takes the episodes' numbers, and the reset seeds that follow from the job."""
+
+    tasks: TaskList | None = None
+    parameters: tuple[Parameter, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.tasks or self.parameters)
+
+    @property
+    def key(self) -> str:
+        return content_key(self.tasks and self.tasks.key, [vars(parameter) for parameter in self.parameters])
+
+    @property
+    def notes(self) -> Notes:
+        if self.tasks is None:
+            return {}
+        return {"tasks": {"rows": len(self.tasks.rows), "key": self.tasks.key, "named": self.tasks.is_named}}
+
+    def normals(self, episodes: Ints, seeds: Words) -> Floats:
+        """[episode, parameter] each goes by its name, so that a new parameter changes no other's values."""
+        from scipy.special import ndtri
+
+        keys = np.array([int(content_key(each.name)[:16], 16) for each in self.parameters], np.uint64)
+        return np.asarray(ndtri(uniform(scramble(scramble(seeds)[:, None] + keys))))
+
+    def draws(self, episodes: Ints, seeds: Words) -> dict[str, Array]:
+        """[episode] each parameter's values."""
+        normals = self.normals(episodes, seeds).T if self.parameters else ()
+        return {each.name: each.from_normals(own) for each, own in zip(self.parameters, normals, strict=True)}
+
+    def values(self, episodes: Ints, seeds: Words) -> list[Values]:
+        draws = {name: values.tolist() for name, values in self.draws(episodes, seeds).items()}
+        return [
+            {**self.row(episode), **{name: values[place] for name, values in draws.items()}}
+            for place, episode in enumerate(episodes.tolist())
+        ]
+
+    def row(self, episode: int) -> Values:
+        return self.tasks.rows[episode % len(self.tasks.rows)] if self.tasks else {}
+
+    def added_to(self, batch: Batch, episodes: Ints, seeds: Words) -> Batch:
+        """With a column `episode.<name>` for each parameter, and for each of a task's fields that can be stored."""
+        if not self:
+            return batch
+        added, places = Columns(), np.arange(len(episodes))
+        for name, values in self.draws(episodes, seeds).items():
+            added.add(f"episode.{name}", places, values)
+        for name, (values, is_given) in self.tasks.columns.items() if self.tasks else ():
+            if is_given[rows := episodes % len(values)].any():
+                added.add(name, places[is_given[rows]], values[rows[is_given[rows]]])
+        columns, labels = added.finish(places)
+        if taken := sorted(columns.keys() & batch.columns.keys()):
+            raise InputError(f"`tasks` or `vary` and a custom metric would both be stored as {taken[0]}. Rename one.")
+        return replace(batch.with_columns(columns), labels={**batch.labels, **labels})
