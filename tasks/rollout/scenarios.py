@@ -36,7 +36,8 @@ class Parameter:
 
         if self.distribution == "choice":
             count = len(self.arguments)
-            return _typed(self.arguments).take(np.minimum((ndtr(normals) * count).astype(np.int64), count - 1))
+            places: Ints = np.minimum((ndtr(normals) * count).astype(np.int64), count - 1)
+            return _typed(self.arguments)[places]
         first, second = self.arguments
         if self.distribution == "normal":
             return np.asarray(first + second * normals)
