@@ -11,6 +11,7 @@ from ...tasks.support.strict_json import strict_json
 from ..data.dataset import Dataset
 from ..results.comparisons import ComparisonResult
 from ..results.estimates import EstimateResult
+from ..results.explanations import Explanation
 from ..results.runs import RunResult
 from ..results.summaries import Summary
 
@@ -177,6 +178,21 @@ class Comparison(Answer):
 
         roles = (plain(line, "dim") for line in self._record.roles)
         return Group(show_comparison(self._record), *roles, *warnings(self._record.warnings))
+
+
+@dataclass(frozen=True, repr=False)
+class Explained(Answer):
+    """Where a dataset's failures lie: the "outcome", and under "rules" each rule's conditions, shares and episodes."""
+
+    _record: Explanation
+
+    def _values(self) -> Mapping[str, Any]:
+        return self._record.to_json()
+
+    def _shown(self) -> "RenderableType":
+        from ..present.terminal.reports import show_explanation
+
+        return show_explanation(self._record)
 
 
 @dataclass(frozen=True, repr=False)

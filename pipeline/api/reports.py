@@ -1,4 +1,4 @@
-"""Comparing, reporting and replaying what a store holds."""
+"""Comparing, reporting, explaining and replaying what a store holds."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ from ..job.describing import describe
 from ..results.comparisons import ComparisonResult, Pivot
 from ..results.history import older_results
 from ..results.sources import Sources
-from .answers import Comparison, Replay, Report
+from .answers import Comparison, Explained, Replay, Report
 from .bounds import BoundsLike, task_bounds
 from .result_files import open_given
 
@@ -199,9 +199,7 @@ def replay(
     if (episode is None) == (worst is None) or (worst is not None and worst < 1):
         raise InputError("say which episodes to replay, with either --episode N or --worst COUNT.")
     sources = Sources.open(store)
-    manifest, *others = select(dataset, sources.manifests)
-    if others:
-        raise InputError(f"{dataset} stands for {len(others) + 1} datasets. Name one, such as {manifest.name}.")
+    manifest = _one(dataset, sources)
     if obstacle := replays.replay_obstacle(manifest):
         raise InputError(f"{manifest.name} cannot replay: {obstacle}")
     recipe = replays.find_environment(sources, manifest, job, env)
@@ -214,6 +212,41 @@ def replay(
         episodes = criterion.ranked(sources.sample(manifest, criterion.metric).values)[:worst].tolist()
     path = None if video is None else Path(video).expanduser()
     return Replay(replays.replay_episodes(sources, manifest, recipe, episodes, tolerance=tolerance, video=path))
+
+
+def explain(
+    store: str | Path,
+    dataset: str,
+    *,
+    metric: str = RETURN,
+    better: str | None = None,
+    over: str | Sequence[str] = (),
+    unit: str | Literal[False] | None = None,
+    confidence: float = 0.95,
+) -> Explained:
+    """Find a few plain rules for where a policy fails, and judge them on held-out episodes.
+
+    Args:
+        metric: A rate, whose bad outcome is a failure. Of any other metric, the worst tenth of the episodes is.
+        better: "higher" or "lower", if the metric does not say. A rate with neither is explained by its rarer outcome.
+        over: The columns to look at. By default the episode's parameters, its task's fields and its start.
+        unit: A column whose episodes are not independent, in place of the metric's own. False declines any.
+    """
+    from ..decide import explanations
+
+    sources = Sources.open(store)
+    manifest = _one(dataset, sources)
+    name, column = full_metric_name(metric, sources, [manifest]), False if unit == DECLINED else unit
+    criterion = Criterion(name, better, confidence, unit=column, directions=sources.directions)
+    answer = explanations.explain(sources, manifest, criterion, [over] if isinstance(over, str) else over)
+    return Explained(answer.replace(warnings=_warned(answer.warnings, sources)))
+
+
+def _one(dataset: str, sources: Sources) -> Manifest:
+    manifest, *others = select(dataset, sources.manifests)
+    if others:
+        raise InputError(f"{dataset} stands for {len(others) + 1} datasets. Name one, such as {manifest.name}.")
+    return manifest
 
 
 def _open(store: str | Path, datasets: Sequence[str], roles: Roles) -> tuple[Sources, tuple[str, ...], Roles]:

@@ -1,4 +1,4 @@
-"""`compare`, `report`, `table` and `replay`."""
+"""`compare`, `report`, `table`, `explain` and `replay`."""
 
 from typing import Annotated, Any
 
@@ -120,6 +120,27 @@ def table(
         print(FORMATS[format](answer), end="")
 
 
+def explain(
+    store: StoreArgument,
+    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A dataset, simulated or imported.")],
+    metric: Annotated[str, typer.Option(metavar="NAME", help="A rate; of another, the worst tenth fail.")] = "return",
+    better: BetterOption = None,
+    over: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Look only at this; may repeat.")] = None,
+    unit: Annotated[str | None, typer.Option(metavar="COLUMN", help="What is drawn independently, or false.")] = None,
+    confidence: Annotated[float, typer.Option(help="How sure it must be that a rule is no luck.")] = 0.95,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what the failing or worst episodes have in common."""
+    from ..api import reports
+    from ..present.terminal.reports import show_explanation
+
+    with warnings_said():
+        answer = reports.explain(
+            store, dataset, metric=metric, better=better, over=over or (), unit=unit, confidence=confidence
+        )
+    emit(answer._record, as_json, show_explanation)
+
+
 def replay(
     store: StoreArgument,
     dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A simulated dataset.")],
@@ -166,4 +187,4 @@ def _question(context: typer.Context) -> dict[str, Any]:
     return {name: context.params[name] for name in names} | {"bounds": from_options(context.params["bounds"] or ())}
 
 
-COMMANDS: Commands = {"compare": compare, "report": report, "table": table, "replay": replay}
+COMMANDS: Commands = {"compare": compare, "report": report, "table": table, "explain": explain, "replay": replay}

@@ -94,7 +94,7 @@ def keys_of(batch: Batch, unit: Unit | None) -> Ints:
 def id_columns(layout: Layout) -> list[str]:
     """A log's columns that are named like an id, a person, a task, a seed or a run."""
     columns = _before_action(layout) if "import" in layout.notes else {}
-    return [column for name, column in columns.items() if _NAME.fullmatch(_words(name))]
+    return [column for name, column in columns.items() if _NAME.fullmatch(words_in(name))]
 
 
 def _before_action(layout: Layout) -> dict[str, str]:
@@ -107,7 +107,7 @@ def _before_action(layout: Layout) -> dict[str, str]:
     }
 
 
-def _words(name: str) -> str:
+def words_in(name: str) -> str:
     """`info.userId` as "user id"."""
     name = re.sub(r"^(info|episode|obs)\.", "", name)
     return " ".join(re.findall(r"[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))

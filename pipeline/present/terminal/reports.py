@@ -1,4 +1,4 @@
-"""Comparisons, reports and replays for a terminal."""
+"""Comparisons, reports, explanations and replays for a terminal."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +7,9 @@ from rich.console import Group, RenderableType
 
 from ...job.metric_names import scope_of
 from ...results.comparisons import ComparisonResult, Row
+from ...results.explanations import Explanation
 from ...words import counted, number, percent, signed_with_interval, with_interval
+from ..wording import explanations
 from ..wording.comparisons import scaled_metric, scales, widening
 from .results import show_gate
 from .text import plain, table
@@ -78,6 +80,13 @@ def show_report(content: Mapping[str, Any]) -> RenderableType:
         if content[key]:
             lines.append(plain(f"Wrote {tracker} for {counted(len(content[key]), 'run')}"))
     return Group(*lines)
+
+
+def show_explanation(answer: Explanation) -> RenderableType:
+    lines: list[RenderableType] = [plain(explanations.headline(answer), "bold"), plain(explanations.failures(answer))]
+    for rule in answer.rules:
+        lines += ["", plain(explanations.rule(rule), "bold"), plain(f"  {explanations.rule_details(rule)}")]
+    return Group(*lines, "", *(plain(line, "dim") for line in explanations.lines(answer)))
 
 
 def show_replay(answer: Mapping[str, Any]) -> RenderableType:
