@@ -59,7 +59,11 @@ def suite_study(rng, mean_of, kind, tasks, tries, mode):
         ease = rng.normal(size=tasks)
         mean, gain, any_of, all_of = overall if mode == "sampled" else truths(mean_of, ease)
         a, twin, b = (tried(rng, mean_of(ease, skill), kind, tries, mode) for skill in (0, 0, 1))
-        passes = [holds(Pass(3, needs_all)(a, 0.05), truth) for needs_all, truth in enumerate((any_of, all_of)) if kind == "rate"]
+        passes = [
+            holds(Pass(3, needs_all)(a, 0.05), truth)
+            for needs_all, truth in enumerate((any_of, all_of))
+            if kind == "rate"
+        ]
         yield holds(a.mean(), mean), holds(b.minus(a), gain), *(passes or [True, True]), twin.minus(a).sign != 0
 
 
@@ -81,10 +85,14 @@ def proxy_study(rng, draw, count):
 
 def rows():
     rng = np.random.default_rng(SEED)
-    for (name, suite), mode, (tasks, tries) in product(SUITES.items(), ("sampled", "fixed"), ((10, 4), (10, 20), (50, 8))):
+    for (name, suite), mode, (tasks, tries) in product(
+        SUITES.items(), ("sampled", "fixed"), ((10, 4), (10, 20), (50, 8))
+    ):
         mean, gain, any_of, all_of, verdicts = np.mean(list(suite_study(rng, *suite, tasks, tries, mode)), axis=0)
         work = f"{name}, {tasks} {mode} tasks of {tries} tries"
-        note = f"mean {mean:.3f}, gain {gain:.3f}" + f", pass@3 {any_of:.3f}, pass^3 {all_of:.3f}" * (suite[1] == "rate")
+        note = f"mean {mean:.3f}, gain {gain:.3f}" + f", pass@3 {any_of:.3f}, pass^3 {all_of:.3f}" * (
+            suite[1] == "rate"
+        )
         yield Row(work, "the lowest share that holds", (min(mean, gain, any_of, all_of),), at_least=0.93, note=note)
         yield Row(work, "verdicts between equals", (verdicts,), at_most=0.06)
     for (name, draw), count in product(TRIALS.items(), (30, 100, 1000)):
