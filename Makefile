@@ -10,7 +10,7 @@ CORE_TESTS := tests/storage/logs/formats/test_array_logs.py tests/storage/logs/f
 	tests/pipeline/stages/ingest/test_logs_in_and_out.py tests/pipeline/engine/test_cluster_file.py \
 	tests/pipeline/present/test_unusual_reports.py tests/pipeline/present/test_tensorboard_events.py
 
-.PHONY: demo test test-slow test-manual test-simulators test-newest test-lowest test-cluster lint docs bench
+.PHONY: demo test test-slow test-manual test-simulators test-newest test-lowest test-old-python test-cluster lint docs bench
 
 demo: .venv/.rollbook
 	$(BIN)/rollbook demo
@@ -35,6 +35,10 @@ test-newest: .venv/.rollbook .venv-newest/.rollbook
 # The lowest versions that pyproject.toml allows. torch is left out, since its builds take gigabytes.
 test-lowest: .venv-lowest/.rollbook
 	.venv-lowest/bin/python -m pytest -q -n auto --skip-missing $(CORE_TESTS)
+
+# `env.python`, with a real Python 3.8 that has only NumPy, Gymnasium and the older Gym.
+test-old-python: .venv/.dev .venv-old/.installed
+	ROLLBOOK_OLD_PYTHON=$(abspath .venv-old)/bin/python $(BIN)/pytest -q tests/tasks/environments/test_other_python.py
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The tests mostly wait, so many run at once.
 test-cluster: .venv/.dev .venv-seaweedfs/bin/weed
@@ -78,6 +82,11 @@ bench: .venv/.simulators .venv-frameworks/.installed .venv-lerobot/.rollbook
 		--requirement .venv-lowest/requirements.txt
 	$(BIN)/uv pip install --quiet --python .venv-lowest --group test
 	$(BIN)/uv pip install --quiet --python .venv-lowest --no-deps --editable .
+	touch $@
+
+.venv-old/.installed:
+	micromamba create --quiet --yes --prefix $(abspath .venv-old) --override-channels --channel conda-forge python=3.8 pip
+	.venv-old/bin/python -m pip install --quiet numpy gymnasium gym
 	touch $@
 
 .venv-seaweedfs/bin/weed:

@@ -85,6 +85,7 @@ Notes = TypedDict(
         "omitted": Mapping[str, bool],  # The names under `omit` that stood for some column.
         "import": ImportNote,
         "tasks": TasksNote,
+        "opponents": str,  # Of one agent's dataset, a hash of the files that only the other agents' policies read.
         "stopped": StopNote,
         "confirms": str,  # The winner of a race, whose fresh episodes these are.
     },

@@ -123,6 +123,12 @@ def opponents(manifest: Manifest) -> str:
     return json.dumps(policies, sort_keys=True) if policies else ""
 
 
+def have_unlike_opponents(one: Manifest, other: Manifest) -> bool:
+    """Whether the other agents were given other policies, or the files of those have changed."""
+    keys = [manifest.layout.notes.get("opponents") for manifest in (one, other)]
+    return opponents(one) != opponents(other) or (all(keys) and keys[0] != keys[1])
+
+
 def select(name: str, manifests: Mapping[str, Manifest]) -> list[Manifest]:
     """A dataset, or the members of one that have all the given parts, as in `ppo/step=100`.
 

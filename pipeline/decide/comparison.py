@@ -22,7 +22,7 @@ from ..results.sources import Sources
 from ..words import as_sentence, number
 from .across_tasks import AcrossTasks, check_bounds, listed
 from .adjusting import Adjustment
-from .candidates import Candidate, opponents, scores_by_task
+from .candidates import Candidate, have_unlike_opponents, scores_by_task
 from .evidence import missing_outcomes, named_doubts, objections
 from .sentences import sentence
 from .task_lists import left_out, unlike_lists
@@ -318,7 +318,7 @@ class Comparer:
                 )
             found += map(_UNLIKE.format, self.sources.unlike_metrics([first, *others]))
         first, *others = (candidate.manifests[0] for candidate in self.candidates)
-        if odd := next((other for other in others if opponents(other) != opponents(first)), None):
+        if odd := next((other for other in others if have_unlike_opponents(other, first)), None):
             found.append(
                 f"{first.name} and {odd.name} played with different policies as the other agents, so a difference "
                 "may be due to those."

@@ -17,7 +17,7 @@ from ..results.origins import environment, is_simulated
 from ..results.outcomes import GateResult
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
-from .candidates import Candidate, Roles
+from .candidates import Candidate, Roles, have_unlike_opponents
 from .comparison import Comparer, Criterion
 from .estimate_gates import on_estimates
 from .evidence import missing_outcomes, objections
@@ -152,10 +152,12 @@ class Judge:
             store, {name: current, earlier.name: earlier}, {name: summary, earlier.name: self.summarize(earlier)}
         )
         outcome = replace(self, sources=both)._on_gain(name, earlier.name, gate).replace(held_to=earlier.version)
-        if not (is_simulated(current) and environment(current) != environment(earlier)):
+        is_elsewhere = is_simulated(current) and environment(current) != environment(earlier)
+        if not (is_elsewhere or have_unlike_opponents(current, replace(earlier, name=name))):
             return outcome
+        changed = "the environment" if is_elsewhere else "another agent's policy"
         advice = f"To make this version the standard, run once with `gain_over: {{version: {current.version}}}`."
-        return _upheld(outcome, [f"the environment has changed since, so the gain may not be the policy's. {advice}"])
+        return _upheld(outcome, [f"{changed} has changed since, so the gain may not be the policy's. {advice}"])
 
     def _as_standard(self, current: Manifest, gate: Requirement, *, is_first: bool) -> GateResult:
         """A version that has nothing to be measured against. Later ones are held to it, so it must bear that."""

@@ -107,9 +107,12 @@ def _find_top(name: str, added: AddedPaths) -> ModuleSpec | None:
     return spec
 
 
+_PARSING = threading.Lock()  # In Python 3.11, two threads that build syntax trees at once may get a SystemError.
+
+
 def _nodes(module: Module) -> Iterator[ast.AST]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _PARSING, warnings.catch_warnings(action="ignore"):
             return ast.walk(ast.parse(module.source))
     except (SyntaxError, ValueError):  # Importing it will say so, with the line.
         return iter(())

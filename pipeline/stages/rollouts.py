@@ -300,6 +300,8 @@ class Simulation:
         for agent in agents:
             manifest = Manifest.of(self.member(agent), recipe, groups[agent])
             added = merged(self.notes, is_fixed, unmatched_omissions(manifest.layout, self.recipe.omit))
+            if agent and (opponents := self.recipe.opponents_key(agent)):
+                added["opponents"] = opponents
             layout = _as_published(manifest.layout, agent, self._doubts(), added, self.section.accept)
             manifests.append(replace(manifest, layout=layout, tags=self.tags))
         return manifests

@@ -298,7 +298,7 @@ def start_column(manifest: Manifest) -> str | None:
     columns = manifest.layout.columns
     if "import" in manifest.layout.notes:
         return None
-    if "seed" in columns and "has.seed" not in columns and manifest.recipe.get("vectorization") != "native":
+    if "seed" in columns and "has.seed" not in columns:
         return "seed"
     return "env_episode" if "env_episode" in columns else None
 

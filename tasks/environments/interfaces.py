@@ -27,6 +27,11 @@ def refuse_foreign(env: Any, label: str) -> None:
             "whose reset(seed=...) seeds it."
         )
     if type(getattr(env, "action_space", None)).__module__.startswith("gym."):
+        if hasattr(env, "num_envs"):  # As Brax's VectorGymWrapper is.
+            raise InputError(
+                f"{gave}, a vector environment of the older Gym. Put a gymnasium.vector.VectorEnv around it, whose "
+                "reset(seed=...) seeds it, and set vectorization: native."
+            )
         raise InputError(
             f"{gave}, which is written for the older Gym. {_SHIMMY} `return shimmy.GymV26CompatibilityV0(env=env)`. "
             "If its step returns four values and not five, use GymV21CompatibilityV0."
@@ -39,7 +44,7 @@ def check_single(env: Any, label: str) -> None:
     needed = ("reset", "step", "observation_space", "action_space")
     if missing := [name for name in needed if not hasattr(env, name)]:
         raise InputError(f"{label} gave a {type(env).__name__}, which has no {missing[0]}.")
-    if isinstance(env, gymnasium.vector.VectorEnv):
+    if isinstance(env, gymnasium.vector.VectorEnv) or getattr(getattr(env, "unwrapped", env), "is_vector_env", False):
         raise InputError(f"{label} gave a vector environment. Give a single one, or set vectorization: native.")
     if not _takes_seed(env.reset):
         raise InputError(

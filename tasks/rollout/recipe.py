@@ -122,6 +122,14 @@ class Recipe:
             raise InputError(f"agent {agent!r} has no policy. Name it in `policies`, or give the others one `policy`.")
         return fitting.get(agent) or next(iter(fitting.values()), self.policy)
 
+    def opponents_key(self, agent: str) -> str | None:
+        """A hash of the files that other policies read, and the agent's own does not. None if there are none."""
+        own = self.policy_of(agent).code
+        files = {file.path: file.digest for _, spec in self.policies if spec.code for file in spec.code.files}
+        shared = {file.path for file in own.files} if own else set()
+        digests = sorted(digest for path, digest in files.items() if path not in shared)
+        return content_key(digests) if digests else None
+
     @cached_property
     def options(self) -> Mapping[str, Any] | None:
         """The `reset_options`, with their paths as this process finds them."""

@@ -91,3 +91,45 @@ def test_a_misspelt_metric_is_refused_before_any_episode_is_stored(folder, metri
         checks(folder, {"a": racer(0)}, {"dataset": "a", "metric": metric, "at_least": 0})
     assert len(racers.STEPS) <= 1 + steps  # The first times the simulator.
     assert not (folder / "runs").exists()
+
+
+GAME = """
+    import gymnasium
+    import numpy as np
+
+    class Game:
+        possible_agents = ["me", "rival"]
+        observation_space = action_space = lambda self, agent: gymnasium.spaces.Discrete(9)
+
+        def reset(self, seed=None, options=None):
+            self.agents, self.luck = list(self.possible_agents), seed % 100 / 1000
+            return dict.fromkeys(self.agents, 0), {}
+
+        def step(self, actions):
+            lead, self.agents = actions["me"] - actions["rival"] + self.luck, []
+            each = lambda value: dict.fromkeys(self.possible_agents, value)
+            return each(0), {"me": lead, "rival": -lead}, each(True), each(False), {}
+
+    def player(weights):
+        move = int(open(weights).read())
+        return lambda obs: np.full(len(obs), move)
+"""
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_a_gain_over_a_version_is_withheld_once_the_opponent_has_changed(folder, write):
+    write("game.py", GAME)
+    policies = {name: {"factory": "game:player", "kwargs": {"weights": f"{name}.txt"}} for name in ("me", "rival")}
+    dataset = {"env": {"factory": "game:Game"}, "policies": policies, "episodes": 200}
+    wanted = {"dataset": "match/me", "gain_over": {"version": "previous"}, "metric": "return", "at_least": 0}
+
+    def gate(me, rival):
+        write("me.txt", str(me))
+        write("rival.txt", str(rival))
+        return checks(folder, {"match": dataset}, wanted)[0]
+
+    assert gate(4, 4)["passed"]
+    assert gate(5, 4)["passed"]
+    worse = gate(3, 0)
+    assert not worse["passed"]
+    assert "another agent's policy has changed" in worse["found"]

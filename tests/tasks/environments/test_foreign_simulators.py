@@ -107,3 +107,15 @@ def test_a_vector_environment_that_seeds_itself_gets_a_warning():
             episodes=8,
             vectorization="native",
         )
+
+
+def test_a_vector_environment_of_another_class_is_not_taken_for_one():
+    class Many(gym.Env):
+        is_vector_env, observation_space, action_space = True, spaces.Discrete(2), spaces.Discrete(2)
+
+    class OldMany:
+        num_envs, action_space = 4, type("Box", (), {"__module__": "gym.spaces.box"})()
+
+    for env in (Many, OldMany):
+        with pytest.raises(rb.InputError, match="set vectorization: native"):
+            rb.rollout(env, "random", episodes=2)

@@ -93,3 +93,9 @@ def test_the_last_observation_may_have_another_name_or_be_missing(last):
     else:
         assert "final_obs" not in batch
         np.testing.assert_array_equal(batch["info.time"], batch.time + 1)
+
+
+def test_a_saved_start_is_the_unit():
+    options = {"episodes": 80, "num_envs": 8, "vectorization": "native"}
+    found = [rb.reduce(rb.rollout(partial(Tasks, saved=saved), "random", **options)).result for saved in (True, False)]
+    assert [result.get("found_unit") for result in found] == [{"column": "seed", "reason": "start"}, None]
