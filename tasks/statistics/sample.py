@@ -282,6 +282,9 @@ class Sample:
         declared, variance = b.scale.declared or a.scale.declared, None
         if a.is_adjusted or b.is_adjusted:
             gap = b._minus_adjusted(a, alpha, declared, paired=paired)
+            # Pairing may already have taken out all that the proxies know.
+            if paired and (plain := self.unadjusted._minus(other.unadjusted, alpha)).stderr <= gap.stderr:
+                return plain
         elif a._is_of_tasks and b._is_of_tasks:
             gap, paired = b._minus_on_tasks(a, alpha, declared), bool(np.isin(a.tries.keys, b.tries.keys).any())
         elif a.is_plain and b.is_plain and paired:

@@ -7,6 +7,8 @@ from scipy import stats
 from workshop import bench
 
 import rollbook as rb
+from rollbook.tasks.statistics.proxies import Proxy
+from rollbook.tasks.statistics.sample import Sample
 
 KEY = "PERFORMANCE/return"
 LEVELS = np.random.default_rng(0).normal(10, 3, 400)
@@ -103,3 +105,11 @@ def test_a_column_that_the_sides_differ_in_withholds_the_verdict(folder):
     [pair] = rb.compare("runs", "a", "b", adjust="before")["comparisons"]
     assert pair["verdict"] == "withheld"
     assert "differ in before by more than chance" in pair["sentence"]
+
+
+def test_proxies_do_not_widen_a_gain_that_pairing_has_narrowed():
+    generator, starts = np.random.default_rng(4), np.arange(30)
+    proxy = Proxy(LEVELS[:30], LEVELS.mean(), stats.sem(LEVELS))
+    a, b = (Sample(LEVELS[:30] + generator.normal(0, 0.3, 30), starts=starts, proxy=proxy) for _ in "ab")
+    assert a.is_adjusted
+    assert b.minus(a).stderr == pytest.approx(stats.sem(b.values - a.values))
