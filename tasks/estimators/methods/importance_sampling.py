@@ -105,7 +105,7 @@ def _spread(summary: Summary, facts: Facts) -> Iterator[str]:
     effective = summary["effective_sample_size"]
     if round(effective, 1) < FEWEST_EFFECTIVE <= facts.episodes:
         yield (
-            f"A few episodes hold nearly all the weight: the effective sample size is {effective:.3g} of "
+            f"Too few episodes count once they are weighted: the effective sample size is {effective:.3g} of "
             f"{facts.episodes:,}, and {FEWEST_EFFECTIVE} is needed. {CLOSER}"
         )
     yield from enough_weighted_units(facts)
