@@ -163,9 +163,13 @@ class Manifest:
         return Manifest(data["name"], data["recipe"], entries, layout, data["tags"], version, origins)
 
 
+def part_with(parts: Sequence[Part], episode: int) -> Part:
+    return parts[bisect.bisect_right(parts, episode, key=lambda part: part.first) - 1]
+
+
 def read_episode(parts: Sequence[Part], episode: int, columns: Iterable[str] | None = None) -> Batch:
     """A batch of one episode, by its number in the dataset."""
-    part = parts[bisect.bisect_right(parts, episode, key=lambda part: part.first) - 1]
+    part = part_with(parts, episode)
     return part.read(columns, slice(episode - part.first, episode - part.first + 1))
 
 

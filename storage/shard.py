@@ -116,15 +116,8 @@ def shard_reader(store: Store, entry: Entry, within: slice | None = None) -> Cal
     """`read_shard` for one set of columns after another. What a set shares with the last is not read again."""
     known = entry.layout.columns
     with _damage_named(store, entry.key):
-        archive = zipfile.ZipFile(_opened(store, entry))
-        if _listing(archive) != entry.listing:
-            raise ValueError("its contents are not those that the manifest lists")
-
-        def read(name: str, rows: slice = slice(None)) -> Array:
-            folder = _folder(entry.group) + arrays.array_name(name)
-            return arrays.decode(lambda member: archive.read(f"{folder}/{member}"), rows)
-
-        length = read("length")
+        read = _column_reader(store, entry)
+        length = read("length", slice(None))
         chosen = np.arange(len(length)) if entry.select is None else expand_ranges(entry.select)
         chosen = chosen[within or slice(None)]
         first, last = (int(chosen[0]), int(chosen[-1]) + 1) if len(chosen) else (0, 0)
@@ -148,6 +141,28 @@ def shard_reader(store: Store, entry: Entry, within: slice | None = None) -> Cal
         return batch if len(chosen) == len(batch) else replace(batch.select(chosen - first), positions=None)
 
     return batch_of
+
+
+def read_steps(store: Store, entry: Entry, column: str, episode: int, steps: Iterable[int]) -> Iterator[Array]:
+    """Single rows of one of the entry's episodes, for a column too large to read whole, such as a camera's."""
+    with _damage_named(store, entry.key):
+        read = _column_reader(store, entry)
+        place = episode if entry.select is None else int(expand_ranges(entry.select)[episode])
+        first = int(read("length", slice(place)).sum())
+        for step in steps:
+            yield read(column, slice(first + step, first + step + 1))[0]
+
+
+def _column_reader(store: Store, entry: Entry) -> Callable[[str, slice], Array]:
+    archive = zipfile.ZipFile(_opened(store, entry))
+    if _listing(archive) != entry.listing:
+        raise ValueError("its contents are not those that the manifest lists")
+
+    def read(name: str, rows: slice) -> Array:
+        folder = _folder(entry.group) + arrays.array_name(name)
+        return arrays.decode(lambda member: archive.read(f"{folder}/{member}"), rows)
+
+    return read
 
 
 def expand_ranges(ranges: Ranges) -> Ints:
