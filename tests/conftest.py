@@ -12,7 +12,7 @@ from hypothesis import settings
 from s3_server import NOWHERE, environment
 
 OPTIONAL = {"torch", "stable_baselines3", "sb3_contrib", "onnx", "onnxruntime", "minari", "h5py", "lz4", "sklearn"}
-OPTIONAL |= {"tensorboard", "imageio", "pygame", "playwright", "moto", "boto3", "pettingzoo", "icu_sepsis", "PIL"}
+OPTIONAL |= {"tensorboard", "imageio", "pygame", "playwright", "moto", "boto3", "pettingzoo", "icu_sepsis"}
 OPTIONAL |= {"lightgbm", "joblib", "openpyxl", "dask_jobqueue", "matplotlib", "rliable"}
 
 # With no endpoint an S3 client turns to Amazon, and with no keys to a metadata address. No test may do either.
