@@ -25,6 +25,12 @@ def family(name: str) -> str:
     return name.partition("/")[0]
 
 
+def labels_in(member: str) -> dict[str, str]:
+    """The grid values and captures of a sweep's member, for one that failed and so left no tags."""
+    parts = (part.partition("=") for part in re.split("[/,]", member)[1:])
+    return {key: label for key, equals, label in parts if equals}
+
+
 def natural_order(name: str) -> list[tuple[str, int, str]]:
     """A sort key that puts `part-2` before `part-10`."""
     return [(text, int(digits or -1), digits) for text, digits in re.findall(r"([^0-9]*)([0-9]*)", name)]

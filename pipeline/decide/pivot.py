@@ -1,7 +1,7 @@
 """Datasets laid out by their tags, for `rollbook table` and for a grid's heat map."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from ...storage.errors import InputError, suggest
@@ -9,17 +9,46 @@ from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...tasks.batches.segments import label_order
 from ..job.metric_names import without_scope
-from ..results.comparisons import Cell, Pivot
+from ..results.comparisons import Cell, FailedCell, Pivot
+from ..results.history import failed_members
 from ..results.origins import environment, is_simulated, origin
 from ..results.sources import Sources
+from .across_tasks import listed
 from .candidates import Candidate, Roles, candidate_of, contender, opponents, sweep_tags
 from .comparison import Criterion
+from .race_winners import RaceWinners
 from .sentences import unlike_checkpoints
 from .standings import Standings, standings
 
 DATASET, ENVIRONMENT = "dataset", "environment"  # These serve as tags on every dataset.
 
 Place: TypeAlias = tuple[str, str]  # A row's label, and a column's.
+
+
+@dataclass
+class _Layout:
+    """Gives datasets their places, and keeps the tags of each row that it has given."""
+
+    rows: Sequence[str]
+    column: str | None
+    metric: str
+    roles: Roles
+    row_tags: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def axes(self) -> list[str]:
+        return [*self.rows, *filter(None, [self.column])]
+
+    def place(self, manifest: Manifest) -> Place | None:
+        tags = {DATASET: contender(manifest, self.roles, self.axes), ENVIRONMENT: origin(manifest), **manifest.tags}
+        if not all(axis in tags for axis in self.axes):
+            return None
+        row = ", ".join(tags[tag] for tag in self.rows)
+        self.row_tags[row] = {tag: tags[tag] for tag in self.rows}
+        return row, tags[self.column] if self.column else without_scope(self.metric)
+
+    def row_order(self, row: str) -> list[Any]:
+        return list(map(label_order, self.row_tags[row].values()))
 
 
 def pivot(
@@ -35,10 +64,20 @@ def pivot(
 ) -> Pivot:
     """A cell pools its training seeds, and takes each run's last checkpoint, unless those are rows or columns.
 
+    A run whose checkpoints raced counts with the winner, as it was confirmed.
     Logs and subsets compete for best only with `rank_logs`, since they may differ in more than their policy.
     """
-    members, warnings = _members(sources, manifests, rows, column, criterion.metric, roles)
-    candidates = {place: _candidate(place, own, [*rows, column or ""], roles) for place, own in members.items()}
+    layout = _Layout(rows, column, criterion.metric, roles)
+    members, warnings = _members(sources, manifests, layout)
+    at_last = {place: _candidate(place, own, [*rows, column or ""], roles) for place, own in members.items()}
+    winners = RaceWinners(sources, criterion.metric)
+    candidates = {place: winners.in_place_of_last(own) for place, own in at_last.items()}
+    failed = [
+        FailedCell(row=place[0], column=place[1], dataset=member.name, error=error)
+        for member, error in failed_members(sources, manifests)
+        if ENVIRONMENT not in (*rows, column) and (place := layout.place(member))
+    ]
+    warnings += [*winners.warnings, *_causes(failed)]
     rivals = {place: own for place, own in candidates.items() if rank_logs or is_simulated(own.manifests[0])}
     within, groups = _rival_groups(rivals) if mark_best and criterion.direction(criterion.metric) else (None, [])
     groups = [current for group in groups if (current := [at for at in group if not _has_left(sources, rivals[at])])]
@@ -50,17 +89,21 @@ def pivot(
         warnings += order.comparison.warnings
         best = [order.ranked[0], *order.tied] if len(group) > 1 and not order.objections else []
         cells += [_cell(place, candidates[place], order, best) for place in group]
-    row_labels, column_labels = (list(dict.fromkeys(place[axis] for place in members)) for axis in (0, 1))
+    places = [*members, *((cell.row, cell.column) for cell in failed)]
+    row_labels, column_labels = (list(dict.fromkeys(place[axis] for place in places)) for axis in (0, 1))
     table = Pivot(
         metric=criterion.metric,
         confidence=criterion.confidence,
         rows_by=", ".join(rows),
         columns_by=column,
-        rows=row_labels if list(rows) == [DATASET] else sorted(row_labels, key=label_order),
+        rows=row_labels if list(rows) == [DATASET] else sorted(row_labels, key=layout.row_order),
         columns=sorted(column_labels, key=label_order),
         cells=cells,
         best_within=within,
-        at_last_checkpoint=any(len(own) > len(candidates[place].manifests) for place, own in members.items()),
+        at_last_checkpoint=any(map(winners.takes_a_last_checkpoint, candidates.values())),
+        row_tags=layout.row_tags,
+        failed=failed,
+        raced=winners.raced,
         warnings=list(dict.fromkeys(warnings)),
     )
     tasks = {roles.of(own.manifests[0].tags).task for own in candidates.values()}
@@ -133,22 +176,28 @@ def _cell(place: Place, candidate: Candidate, order: Standings, best: Sequence[s
     )
 
 
+def _causes(failed: Sequence[FailedCell]) -> list[str]:
+    """Members often fail in the same words."""
+    names: dict[str, list[str]] = {}
+    for cell in failed:
+        names.setdefault(cell.cause, []).append(cell.dataset)
+    return [f"{listed(own)} failed: {cause}" for cause, own in names.items()]
+
+
 def _members(
-    sources: Sources, manifests: Sequence[Manifest], rows: Sequence[str], column: str | None, metric: str, roles: Roles
+    sources: Sources, manifests: Sequence[Manifest], layout: _Layout
 ) -> tuple[dict[Place, list[Manifest]], list[str]]:
     """Each cell's datasets, and a warning about those that have no cell."""
-    axes = [*rows, *filter(None, [column])]
+    axes, metric = layout.axes, layout.metric
     known = {DATASET, ENVIRONMENT, *(tag for manifest in manifests for tag in manifest.tags)}
     if unknown := [axis for axis in axes if axis not in known]:
         raise InputError(f"no dataset has the tag {unknown[0]!r}. {suggest(unknown[0], known)}")
-    if column in rows:
-        raise InputError(f"rows and columns need different tags, but both are {column!r}.")
+    if layout.column in layout.rows:
+        raise InputError(f"rows and columns need different tags, but both are {layout.column!r}.")
     members: dict[Place, list[Manifest]] = {}
     left_out = []
     for manifest in manifests:
-        tags = {DATASET: contender(manifest, roles, axes), ENVIRONMENT: origin(manifest), **manifest.tags}
-        if all(axis in tags for axis in axes) and metric in sources.samples(manifest):
-            place = ", ".join(tags[row] for row in rows), tags[column] if column else without_scope(metric)
+        if metric in sources.samples(manifest) and (place := layout.place(manifest)):
             members.setdefault(place, []).append(manifest)
         else:
             left_out.append(manifest.name)
@@ -207,7 +256,8 @@ def grids(sources: Sources, manifests: Sequence[Manifest], criterion: Criterion,
             sweeps.setdefault("/".join([family(manifest.name), *manifest.name.split("/")[2:]]), []).append(manifest)
     for name, members in sweeps.items():
         found = roles.of(members[0].tags)
-        varying = [tag for tag in sweep_tags(members[0]) if len({each.tags.get(tag) for each in members}) > 1]
+        tried = [*members, *(member for member, _ in failed_members(sources, members))]
+        varying = [tag for tag in sweep_tags(members[0]) if len({each.tags.get(tag) for each in tried}) > 1]
         if not (axes := [tag for tag in varying if tag not in (found.step, found.unit)]):
             continue
         # Names run down the page, where they have room. A sweep over one tag shows its seeds side by side.

@@ -12,9 +12,8 @@ from ...storage.logs.arrow.parse_text import defused
 from ..job.metric_names import without_scope
 from ..results.comparisons import Cell, Pivot
 from ..words import interval_digits, level, number, printable
-from .wording.comparisons import scales
+from .wording.comparisons import checkpoints_taken, scales
 
-_MOST_STEPS = 4
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "#$%&_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*-'"},  # Bare, these join with a neighbor, or with the line break before.
@@ -89,9 +88,9 @@ def _rows(
 ) -> list[list[str]]:
     """The header, then each row. The functions write a name, a number and the best cells in the format's own way."""
 
-    def shown(cell: Cell | None) -> str:
-        if cell is None:
-            return "--"
+    def shown(row: str, column: str) -> str:
+        if (cell := cells.get((row, column))) is None:
+            return "failed" if any((own.row, own.column) == (row, column) for own in table.failed) else "--"
         digits = interval_digits(cell.value, cell.interval)
         mean, *ends = (figure(number(value, digits)) for value in (cell.value, *(cell.interval or ())))
         return (bold(mean) if cell.best else mean) + (f" ({ends[0]} to {ends[1]})" if ends else "")
@@ -100,7 +99,7 @@ def _rows(
     head = [
         f"{table.columns_by}={column}" if has_values and column != table.overall else column for column in table.columns
     ]
-    body = [[text(row), *(shown(cells.get((row, column))) for column in table.columns)] for row in table.rows]
+    body = [[text(row), *(shown(row, column) for column in table.columns)] for row in table.rows]
     return [[text(table.rows_by), *map(text, head)], *body]
 
 
@@ -109,10 +108,7 @@ def _caption(table: Pivot) -> str:
         sorted({f"{cell.unit}s" for cell in table.cells if table.overall not in (cell.row, cell.column)})
     )
     caption = f"Mean {without_scope(table.metric)}, with its {level(table.confidence)} interval over {units}."
-    if table.at_last_checkpoint:
-        steps = sorted({step for cell in table.cells for step in cell.checkpoints})
-        which = f" ({', '.join(f'{step:,}' for step in steps)})" if 0 < len(steps) <= _MOST_STEPS else ""
-        caption += f" Each training run counts with its last checkpoint{which}."
+    caption = " ".join([caption, *checkpoints_taken(table)])
     if any(cell.stopped_early for cell in table.cells):
         caption += " Intervals allow for stopping early."
     if within := table.best_within:

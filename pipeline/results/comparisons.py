@@ -103,11 +103,35 @@ class Cell(Record):
     datasets: list[str]
 
 
+class FailedCell(Record):
+    """A member that the latest run could not make. Its cell may still have a value, from other runs or an older one."""
+
+    row: str
+    column: str
+    dataset: str
+    error: str
+
+    @property
+    def cause(self) -> str:
+        """The error without its traceback, which is indented."""
+        lines = (line for line in self.error.splitlines() if not line.startswith((" ", "Traceback")))
+        return " ".join(line if line.endswith((".", ":")) else f"{line}." for line in lines if line)
+
+
+class RacedRun(Record):
+    """A training run that counts with the checkpoint that led a race. `fresh` episodes confirmed it, if any did."""
+
+    leader: str
+    has_won: bool
+    fresh: int | None
+
+
 class Pivot(Record):
     """Means laid out by tags.
 
     Attributes:
         best_within: "row" or "column", if cells competed for best.
+        row_tags: For each row, its value of each tag.
         sweep: For a heat map, the sweep that it shows.
         overall, across_tasks: The label of the row or column that covers all tasks, and the comparison behind it.
     """
@@ -122,6 +146,9 @@ class Pivot(Record):
     best_within: str | None
     at_last_checkpoint: bool
     warnings: list[str]
+    row_tags: dict[str, dict[str, str]] = {}
+    failed: list[FailedCell] = []
+    raced: list[RacedRun] = []
     sweep: str = ""
     overall: str | None = None
     across_tasks: ComparisonResult | None = None

@@ -1,13 +1,15 @@
 """The runs that still speak for a store: those that failed or did not finish, and the results that they left behind."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from ...storage import leases
 from ...storage.manifest import Manifest
-from ...storage.names import family
+from ...storage.names import family, labels_in
 from ...storage.store import Store
+from .outcomes import StopResult
 from .record import Record
 from .runs import Run, load_run, run_ids, unended_ids
 from .sources import Sources
@@ -75,6 +77,32 @@ def failures(sources: Sources, covered: Collection[str]) -> list[Failure]:
             )
             found.append(failure)
     return found
+
+
+def failed_members(sources: Sources, manifests: Sequence[Manifest]) -> Iterator[tuple[Manifest, str]]:
+    """The sweep members that belong among these datasets and that the latest run could not make, each with its error.
+
+    A failed one has no manifest, so it gets that of a fellow member, with its own name and tags.
+    """
+    for failure in failures(sources, [manifest.name for manifest in manifests]):
+        for where, error in failure.errors.items():
+            section, _, name = where.partition(".")
+            labels, fellows = labels_in(name), [each for each in manifests if family(each.name) == family(name)]
+            if section != "datasets" or not labels or not fellows:
+                continue
+            every = [each for each in sources.manifests.values() if family(each.name) == family(name)]
+            given, stored = ({key: {each.tags.get(key) for each in own} for key in labels} for own in (fellows, every))
+            if all(labels[key] in given[key] or given[key] == stored[key] for key in labels):
+                yield replace(fellows[0], name=name, tags={**fellows[0].tags, **labels}), error
+
+
+def current_stops(sources: Sources, covered: Collection[str]) -> Iterator[tuple[str, StopResult]]:
+    """By name, each rule whose datasets are all `covered`, and are still as it left them."""
+    for run, _ in latest_runs(sources):
+        current = {each for each in covered if each in sources.runs and sources.runs[each].id == run.id}
+        for name, stop in (run.result.stop or {}).items():
+            if stop.finished and current.issuperset(stop.finished):
+                yield name, stop
 
 
 def _state(run: Run, store: Store) -> Literal["failed", "did not finish", "is still running"]:

@@ -11,7 +11,7 @@ from ...decide.sentences import tie, unlike_checkpoints
 from ...decide.standings import Standings, standings
 from ...job.metric_names import without_scope
 from ...results.comparisons import Cell, ComparisonResult, Pivot
-from ...results.history import latest_runs
+from ...results.history import current_stops
 from ...results.origins import origin
 from ...results.outcomes import StopResult
 from ...results.record import Record
@@ -87,21 +87,17 @@ def _headline(order: Standings, criterion: Criterion) -> str:
 
 
 def races(sources: Sources, covered: Collection[str]) -> Iterator[Finding]:
-    """Each rule whose datasets are still as it left them."""
-    for run, _ in latest_runs(sources):
-        for name, race in (run.result.stop or {}).items():
-            current = {each for each in covered if each in sources.runs and sources.runs[each].id == run.id}
-            if race.finished and current.issuperset(race.finished):
-                doubts = named_doubts(sources, (sources.manifests[each] for each in race.finished))
-                others = [doubt.text for doubt in doubts if doubt.text not in race.withheld]
-                yield Finding(
-                    headline=stops.headline(race),
-                    about=f"Stopping rule {name}",
-                    lines=list(stops.lines(race)),
-                    race=race,
-                    datasets=race.finished,
-                    warnings=[*race.warnings, *others],
-                )
+    for name, race in current_stops(sources, covered):
+        doubts = named_doubts(sources, (sources.manifests[each] for each in race.finished))
+        others = [doubt.text for doubt in doubts if doubt.text not in race.withheld]
+        yield Finding(
+            headline=stops.headline(race),
+            about=f"Stopping rule {name}",
+            lines=list(stops.lines(race)),
+            race=race,
+            datasets=race.finished,
+            warnings=[*race.warnings, *others],
+        )
 
 
 def grid_finding(grid: Pivot) -> Finding:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ....tasks.statistics.comparison_across_tasks import IMPROVEMENT
 from ...job.metric_names import without_scope
-from ...results.comparisons import ComparisonResult
-from ...words import span
+from ...results.comparisons import ComparisonResult, Pivot
+from ...words import counted, span
 
-_MOST_BOUNDS = 6
+_MOST_BOUNDS, _MOST_STEPS = 6, 4
 
 
 def scaled_metric(answer: ComparisonResult) -> str:
@@ -35,3 +35,16 @@ def scales(answer: ComparisonResult) -> Iterator[str]:
 def widening(answer: ComparisonResult) -> Iterator[str]:
     if answer.pairs > 1:
         yield f"Intervals of differences are widened so that those of all {answer.pairs} possible pairs hold together."
+
+
+def checkpoints_taken(table: Pivot) -> Iterator[str]:
+    if table.raced[_MOST_STEPS:]:
+        yield "A training run whose checkpoints raced counts with the leader, on fresh episodes where it was confirmed."
+    for run in table.raced if len(table.raced) <= _MOST_STEPS else ():
+        how = "won its race" if run.has_won else "led a race that it did not win outright"
+        fresh = f", as confirmed on {counted(run.fresh, 'fresh episode')}" if run.fresh else ""
+        yield f"{run.leader} {how}, and stands for its training run{fresh}."
+    if table.at_last_checkpoint:
+        steps = () if table.raced else sorted({step for cell in table.cells for step in cell.checkpoints})
+        which = f" ({', '.join(f'{step:,}' for step in steps)})" if 0 < len(steps) <= _MOST_STEPS else ""
+        yield f"Each {'other ' * bool(table.raced)}training run counts with its last checkpoint{which}."

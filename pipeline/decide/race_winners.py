@@ -1,0 +1,60 @@
+"""After a race over a run's checkpoints, the winner stands for that run. Its last checkpoint may have been beaten."""
+
+from dataclasses import replace
+
+from ...storage.manifest import Manifest
+from ...tasks.statistics.stopping import DECIDED
+from ..results.comparisons import RacedRun
+from ..results.history import current_stops
+from ..results.outcomes import StopResult
+from ..results.sources import Sources
+from .candidates import Candidate, step_number, training_runs
+
+
+class RaceWinners:
+    """Keeps what it has put in place, for a table's caption and its warnings."""
+
+    def __init__(self, sources: Sources, metric: str) -> None:
+        self._sources, self._metric = sources, metric
+        self._races = [stop for _, stop in current_stops(sources, sources.manifests) if stop.is_race and stop.best]
+        self._chosen: set[str] = set()
+        self.raced: list[RacedRun] = []
+        self.warnings: list[str] = []
+
+    def in_place_of_last(self, candidate: Candidate) -> Candidate:
+        """One race over several seeds picks a seed too. A method's mean must not rest on that, so it keeps the last."""
+        chosen: dict[str, Manifest] = {}
+        for run in training_runs(candidate.members, candidate.roles).values():
+            names = {each.name for each in run}
+            if not (race := next((own for own in self._races if own.best in names), None)) or not run[1:]:
+                continue
+            rivals = set(race.finished) & {each.name for each in candidate.members}
+            if not rivals <= names:
+                self.warnings.append(
+                    f"{race.best} led a race over several training runs. Each run still counts with its last "
+                    "checkpoint, since a method is not as good as its best seed."
+                )
+            elif len(rivals) > 1:
+                chosen[run[-1].name] = self._winner(race, next(each for each in run if each.name == race.best))
+        if not chosen:
+            return candidate
+        tasks = {task: tuple(chosen.get(run.name, run) for run in runs) for task, runs in candidate.tasks.items()}
+        steps = (step_number(run, candidate.roles.of(run.tags).step) for runs in tasks.values() for run in runs)
+        checkpoints = tuple(sorted({step for step in steps if step is not None}))
+        return replace(candidate, tasks=tasks, checkpoints=checkpoints, is_pinned=True)
+
+    def takes_a_last_checkpoint(self, candidate: Candidate) -> bool:
+        runs = candidate.manifests
+        return len(candidate.members) > len(runs) and any(run.name not in self._chosen for run in runs)
+
+    def _winner(self, race: StopResult, leader: Manifest) -> Manifest:
+        fresh = self._sources.manifests.get(race.confirmed.dataset) if race.confirmed else None
+        if fresh is None or self._metric not in self._sources.samples(fresh):
+            fresh = None
+            self.warnings.append(
+                f"The mean of {leader.name} is likely too good, since it was picked for that. "
+                "`confirm` measures it afresh."
+            )
+        self.raced.append(RacedRun(leader=leader.name, has_won=race.outcome == DECIDED, fresh=fresh and fresh.episodes))
+        self._chosen.add((fresh or leader).name)
+        return replace(fresh, tags=leader.tags) if fresh else leader
