@@ -20,7 +20,7 @@ from .pipeline.api.logs import import_logs as import_logs
 from .pipeline.api.metrics import reduce as reduce
 from .pipeline.api.reports import compare as compare
 from .pipeline.api.reports import explain as explain
-from .pipeline.api.reports import replay as replay
+from .pipeline.api.episodes import replay as replay
 from .pipeline.api.reports import report as report
 from .pipeline.api.training import evaluate as evaluate
 from .pipeline.data.dataset import Dataset as Dataset

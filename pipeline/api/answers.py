@@ -214,6 +214,6 @@ class Replay(Report):
     """Whether stored episodes repeat: "matches", and each one's "first_difference" under "episodes"."""
 
     def _shown(self) -> "RenderableType":
-        from ..present.terminal.reports import show_replay
+        from ..present.terminal.episodes import show_replay
 
         return show_replay(self._content)

@@ -1,12 +1,10 @@
-"""Comparing, reporting, explaining and replaying what a store holds."""
+"""Comparing, reporting and explaining what a store holds."""
 
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
+from typing import Literal
 
 from ...storage.errors import InputError, RollbookWarning
 from ...storage.logs.ingest.roles import fold
@@ -23,7 +21,7 @@ from ..job.describing import describe
 from ..results.comparisons import ComparisonResult, Pivot
 from ..results.history import older_results
 from ..results.sources import Sources
-from .answers import Comparison, Explained, Replay, Report
+from .answers import Comparison, Explained, Report
 from .bounds import BoundsLike, task_bounds
 from .result_files import open_given
 
@@ -171,47 +169,6 @@ def table(
     _refuse_unused(criterion, filter(None, [answer.across_tasks]), (cell.unit for cell in answer.cells))
     sources.warnings += older_results(sources, manifests)
     return answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles)
-
-
-def replay(
-    store: str | Path,
-    dataset: str,
-    *,
-    episode: int | Sequence[int] | None = None,
-    worst: int | None = None,
-    metric: str = RETURN,
-    better: str | None = None,
-    job: Any = None,
-    env: Any = None,
-    video: str | Path | None = None,
-    tolerance: float = 0.0,
-) -> Replay:
-    """Run stored episodes' seeds and actions again, and check what the environment answers.
-
-    Args:
-        episode: One or more numbers. Or give `worst`, to take that many by `metric` and `better`.
-        job, env: Where the environment comes from, unless it is one of Gymnasium's own.
-        video: A .gif or .mp4 file to write.
-        tolerance: How far a number may be from the stored one.
-    """
-    from ..data import replays
-
-    if (episode is None) == (worst is None) or (worst is not None and worst < 1):
-        raise InputError("say which episodes to replay, with either --episode N or --worst COUNT.")
-    sources = Sources.open(store)
-    manifest = _one(dataset, sources)
-    if obstacle := replays.replay_obstacle(manifest):
-        raise InputError(f"{manifest.name} cannot replay: {obstacle}")
-    recipe = replays.find_environment(sources, manifest, job, env)
-    if worst is None:
-        episodes = np.ravel(np.asarray(episode)).tolist()
-    else:
-        criterion = Criterion(full_metric_name(metric, sources, [manifest]), better, directions=sources.directions)
-        if criterion.direction(criterion.metric) is None:
-            raise InputError(f"say which end of {criterion.metric} is the worst, with --better higher or lower.")
-        episodes = criterion.ranked(sources.sample(manifest, criterion.metric).values)[:worst].tolist()
-    path = None if video is None else Path(video).expanduser()
-    return Replay(replays.replay_episodes(sources, manifest, recipe, episodes, tolerance=tolerance, video=path))
 
 
 def explain(

@@ -32,6 +32,14 @@ ThreadsOption = Annotated[
     int | None, typer.Option("--threads", min=1, help="Use this many threads, and no worker processes.")
 ]
 StoreOption = Annotated[str | None, typer.Option("--store", metavar="PATH", help="Use this store, not the job's.")]
+BetterOption = Annotated[str | None, typer.Option(metavar="higher|lower", help="Which way that metric is better.")]
+EpisodeOption = Annotated[list[int] | None, typer.Option(metavar="N", help="An episode's number; may repeat.")]
+WorstOption = Annotated[int | None, typer.Option(metavar="COUNT", min=1, help="Take each dataset's worst episodes.")]
+FailuresOption = Annotated[bool, typer.Option("--failures", help="Take those in which a rate has its bad value.")]
+RankingOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The metric that picks them: the return, or success for --failures.")
+]
+VersionOption = Annotated[int | None, typer.Option(help="An earlier version of the dataset.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

@@ -1,14 +1,28 @@
 """`compare`, `report`, `table`, `explain` and `replay`."""
 
+import json
 from typing import Annotated, Any
 
 import typer
 
 from ...storage.errors import InputError, suggest
-from .common import Commands, JsonOption, StoreArgument, emit, say, stdout_to_stderr, warnings_said
+from .common import (
+    BetterOption,
+    Commands,
+    EpisodeOption,
+    FailuresOption,
+    JsonOption,
+    RankingOption,
+    StoreArgument,
+    VersionOption,
+    WorstOption,
+    emit,
+    say,
+    stdout_to_stderr,
+    warnings_said,
+)
 
 MetricOption = Annotated[str, typer.Option(metavar="NAME", help="The metric that decides.")]
-BetterOption = Annotated[str | None, typer.Option(metavar="higher|lower", help="Which way that metric is better.")]
 ConfidenceOption = Annotated[float, typer.Option(help="The confidence of the comparison's intervals.")]
 UnitOption = Annotated[str | None, typer.Option(metavar="NAME", help="A column, a training seed's capture, or false.")]
 StepOption = Annotated[str | None, typer.Option(metavar="NAME", help="The checkpoint's capture or column, or false.")]
@@ -143,35 +157,48 @@ def explain(
 
 def replay(
     store: StoreArgument,
-    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A simulated dataset.")],
-    episode: Annotated[list[int] | None, typer.Option(metavar="N", help="An episode's number; may repeat.")] = None,
-    worst: Annotated[int | None, typer.Option(metavar="COUNT", min=1, help="Take the worst episodes.")] = None,
-    metric: MetricOption = "return",
+    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A simulated dataset, or a sweep.")],
+    episode: EpisodeOption = None,
+    worst: WorstOption = None,
+    failures: FailuresOption = False,
+    metric: RankingOption = None,
     better: BetterOption = None,
+    version: VersionOption = None,
     job: Annotated[str | None, typer.Option(metavar="FILE", help="Take the environment from this job.")] = None,
+    env: Annotated[str | None, typer.Option(metavar="ID|JSON", help="Or give it, as a job's `env`.")] = None,
     video: Annotated[str | None, typer.Option(metavar="FILE", help="Write a .gif or .mp4.")] = None,
     tolerance: Annotated[float, typer.Option(min=0, help="How far a number may be from the stored one.")] = 0.0,
     as_json: JsonOption = False,
 ) -> None:
     """Run stored episodes again, and check that they repeat. Exit status 1 if one does not."""
-    from ..api import reports
-    from ..present.terminal.reports import show_replay
+    from ..api import episodes
+    from ..present.terminal.episodes import show_replay
 
-    with stdout_to_stderr():
-        answer = reports.replay(
+    with warnings_said(), stdout_to_stderr():
+        answer = episodes.replay(
             store,
             dataset,
             episode=episode or None,
             worst=worst,
+            failures=failures,
             metric=metric,
             better=better,
+            version=version,
             job=job,
+            env=_environment(env),
             video=video,
             tolerance=tolerance,
         )
     emit(answer.to_dict(), as_json, show_replay)
     if not answer["matches"]:
         raise typer.Exit(1)
+
+
+def _environment(text: str | None) -> Any:
+    try:
+        return json.loads(text) if text and text.lstrip().startswith("{") else text
+    except ValueError as error:
+        raise InputError(f'--env is not valid JSON ({error}). Write it as \'{{"factory": "module:name"}}\'.') from None
 
 
 def _say_roles(roles: list[str]) -> None:

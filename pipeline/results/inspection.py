@@ -1,5 +1,6 @@
 """What a store holds, read from its manifests and run records alone."""
 
+from pathlib import Path
 from typing import Any
 
 from ...storage.manifest import Manifest, dataset_versions, load_manifest
@@ -21,14 +22,22 @@ def list_store(location: str) -> dict[str, Any]:
     return {"datasets": {n: _counts(load_manifest(store, n, v[-1])) | {"versions": v} for n, v in versions.items()}}
 
 
-def describe_stored(location: str, name: str, version: int | None) -> tuple[dict[str, Any], Summary | None]:
-    """A dataset's recipe and columns, and its summary from the last run that used this version."""
+def open_version(location: str | Path, name: str, version: int | None) -> Sources:
+    """One version of one dataset, with its summary from the last run that used that version."""
     store = Store.at(location, must_exist=True)
     manifest = load_manifest(store, name, version)
     recorded = filter(None, (run.result.datasets.get(name) for run in newest_runs(store)))
     summary = next((each for each in recorded if each.version == manifest.version), None)
+    return Sources(store, {name: manifest}, {name: summary} if summary else {})
+
+
+def describe_stored(location: str, name: str, version: int | None) -> tuple[dict[str, Any], Summary | None]:
+    """A dataset's recipe and columns, and its summary."""
+    sources = open_version(location, name, version)
+    manifest = sources.manifests[name]
     layout = manifest.layout.to_json()
-    return {"name": name, **_counts(manifest), "columns": layout["columns"], "spaces": layout["spaces"]}, summary
+    about = {"name": name, **_counts(manifest), "columns": layout["columns"], "spaces": layout["spaces"]}
+    return about, sources.summaries.get(name)
 
 
 def latest_results(location: str) -> tuple[RunResult, list[Failure]]:

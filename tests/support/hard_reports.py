@@ -148,3 +148,65 @@ def race(folder):
     rule = {"datasets": "coin", "until": "best", "confirm": 20}
     gates = [{"dataset": "dry", "metric": f"{name}_mean", "at_least": -9} for name in ("return", "length")]
     return rb.run({"datasets": datasets, "stop": {"pick": rule}, "require": gates}, store=folder / "runs")
+
+
+def losing(folder):
+    """Three targets and a baseline, in a log of many countries. The last eight are too small to estimate.
+
+    `model` is the best overall, and loses in ZA. `bold` beats the baseline in FR, where both lose to the behavior.
+    """
+    rng, count = np.random.default_rng(1), 12_000
+    rare = [f"A{letter}" for letter in "BCDEFGHI"]
+    country = rng.choice(["US", "DE", "FR", "ZA", *rare], count, p=[0.248] * 4 + [0.001] * 8)
+    arm = rng.choice(["email", "sms", "push"], count)
+    pays = {"US": (0, 3, 1), "DE": (0, 3, 1), "FR": (0, 4, 0.6), "ZA": (1, 0, 2)}
+    means = [pays.get(own, (0, 0, 0))[("email", "sms", "push").index(a)] for own, a in zip(country, arm, strict=True)]
+    log = pd.DataFrame({"country": country, "action": arm, "reward": rng.normal(means), "prob": 1 / 3})
+    log.to_csv(folder / "log.csv", index=False)
+    targets = {"old": {"action": "email"}, "bold": {"action": "push"}, "model": {"action": "sms"}}
+    job = {
+        "datasets": {"shop": {"source": {"path": str(folder / "log.csv"), "columns": {"obs": "country"}}}},
+        "estimates": {
+            "launch": {
+                "dataset": "shop",
+                "targets": targets,
+                "baseline": "old",
+                "by": "country",
+                "estimators": "snpdis",
+            }
+        },
+        "require": [{"estimate": "launch/model", "gain_over": "old", "at_least": 0, "segments": "all"}],
+    }
+    rb.run(job, store=folder / "runs")
+    return log
+
+
+class Breezy(gymnasium.Env):
+    """One step, which pays the action less the tilt. A strong tilt with the wind costs more, and one cell crashes."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, tilt, wind):
+        self.tilt, self.wind = tilt, wind
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        if (self.tilt, self.wind) == (0.25, -1):
+            raise OSError("the <mast> snapped")
+        return 0, action - self.tilt - 50 * (self.tilt * self.wind > 1) + self.np_random.normal(0, 0.1), True, False, {}
+
+
+def cube(folder):
+    """A grid of three keys, in no order: two policies in each of eight settings, of which one fails."""
+    grid = {"tilt": [10, 0.5, 0.25, 2], "p": [0.9, 0.1], "wind": [1, -1]}
+    env = {"factory": "hard_reports:Breezy", "kwargs": {"tilt": "{tilt}", "wind": "{wind}"}}
+    with pytest.raises(rb.RollbookError, match="snapped"):
+        rb.run({"datasets": {"sail": lottery("{p}", env=env, grid=grid, episodes=20)}}, store=folder / "runs")
+
+
+def three(folder):
+    """The manual's example: three policies in CartPole, and two estimates."""
+    rb.run(Path(__file__).parents[2] / "examples" / "reports" / "job.yaml", store=folder / "runs")

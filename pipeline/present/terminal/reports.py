@@ -1,4 +1,4 @@
-"""Comparisons, reports, explanations and replays for a terminal."""
+"""Comparisons, reports and explanations for a terminal."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -87,17 +87,3 @@ def show_explanation(answer: Explanation) -> RenderableType:
     for rule in answer.rules:
         lines += ["", plain(explanations.rule(rule), "bold"), plain(f"  {explanations.rule_details(rule)}")]
     return Group(*lines, "", *(plain(line, "dim") for line in explanations.lines(answer)))
-
-
-def show_replay(answer: Mapping[str, Any]) -> RenderableType:
-    lines = []
-    for episode in answer["episodes"]:
-        about = f"episode {episode['episode']} (seed {episode['seed']}, return {number(episode['return'])})"
-        if (gap := episode["first_difference"]) is None:
-            lines.append(plain(f"{about}: all {counted(episode['steps'], 'step')} match the store."))
-        else:
-            found = f"{gap['column']} is {gap['replayed']}, but the store has {gap['stored']}"
-            lines.append(plain(f"{about}: DIFFERS at step {gap['step']}: {found}.", "bold red"))
-        if episode["video"]:
-            lines.append(plain(f"Wrote {episode['video']}"))
-    return Group(*lines)

@@ -5,7 +5,8 @@ import imageio.v3 as iio
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from lotteries import lottery, put
+from lotteries import HOSTILE, lottery, put
+from watched import chat
 
 import rollbook as rb
 
@@ -82,6 +83,10 @@ def test_videos_have_a_frame_for_each_state(store, folder):
         (["pole", "--episode", 12], "0 to 11"),
         (["pole"], "--episode N or --worst"),
         (["pole", "--worst", 1, "--metric", "length"], "--better"),
+        (["pole", "--failures"], "0 or 1 for each episode"),
+        (["pole", "--episode", 0, "--version", 7], "no version 7"),
+        (["own", "--episode", 0, "--env", "{factory"], "not valid JSON"),
+        (["own", "--episode", 0, "--env", "a", "--job", "b"], "either --job or --env"),
         (["pole", "--episode", 0, "--video", "a.avi"], ".gif or .mp4"),
     ],
 )
@@ -97,3 +102,73 @@ def test_a_log_or_another_environment_is_refused(store, tmp_path):
         rb.replay(tmp_path, "log", episode=0)
     with pytest.raises(rb.InputError, match="obs space"):
         rb.replay(store, "pole", episode=0, env="Acrobot-v1")
+
+
+SWEEP = """
+store: runs
+datasets:
+  arm:
+    grid: {risk: [0.0, 0.3, 0.9]}
+    env: {factory: "watched:Camera", kwargs: {risk: "{risk}"}}
+    policy: random
+    episodes: 8
+  early: {subset: arm/risk=0.9, where: {action: 1}}
+"""
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_one_command_films_the_failures_of_a_whole_sweep(cli, write, folder):
+    rb.run(job := write("job.yaml", SWEEP))
+    done = cli("replay", "runs", "arm", "--failures", "--worst", 3, "--job", job, "--video", "films/fall.gif")
+    expected = {}
+    for risk in (0.0, 0.3, 0.9):
+        episodes = enumerate(rb.open_dataset("runs", f"arm/risk={risk}"))
+        falls = {number: len(own["reward"]) for number, own in episodes if not own["info.is_success"][-1]}
+        assert f"arm/risk={risk}\n{len(falls)} of 8 episodes failed, by success." in done.stdout
+        expected |= {f"fall-risk={risk}-{number}.gif": steps + 1 for number, steps in list(falls.items())[:3]}
+    assert len(expected) > 3
+    assert {film.name: len(iio.imread(film, index=None)) for film in (folder / "films").iterdir()} == expected
+    assert rb.replay("runs", "early", episode=0, job=job)["matches"]
+    assert "stands for 3" in cli("replay", "runs", "arm", "--episode", 0, "--version", 1, "--job", job).stderr
+
+
+def test_episodes_that_tie_with_the_best_are_not_the_worst(folder):
+    data = rb.rollout({"factory": "watched:Camera"}, "random", episodes=12, store="runs", name="arm")
+    short = sum(len(episode["reward"]) < 20 for episode in data)
+    answer = rb.replay("runs", "arm", worst=11, env={"factory": "watched:Camera"})
+    assert 0 < len(answer["episodes"]) == short < 11
+    assert answer["remarks"] == {"arm": [f"{12 - short} of 12 episodes tie at the best return, 20."]}
+
+
+def test_an_earlier_version_replays_with_the_arguments_that_it_had(cli, write):
+    for drift in (0.25, 0.5):
+        own = lottery(0.5, episodes=3, seed=int(4 * drift))
+        own["env"] |= {"kwargs": {"drift": drift}}
+        rb.run(write("job.yaml", json.dumps({"store": "runs", "datasets": {"own": own}})))
+    done = cli("replay", "runs", "own", "--version", 1, "--worst", 1, "--job", "job.yaml", "--json")
+    worst = min(rb.open_dataset("runs", "own", version=1), key=lambda episode: episode["reward"].sum())
+    assert (done.returncode, json.loads(done.stdout)["episodes"][0]["seed"]) == (0, worst["seed"])
+    assert "replays as it was made: with drift=0.25" in done.stderr
+
+
+def test_show_prints_a_transcript_as_text(cli):
+    rb.run({"store": "runs", "datasets": {"agent": chat()}})
+    returns = [episode["reward"].sum() for episode in rb.open_dataset("runs", "agent")]
+    text = cli("show", "runs", "agent", "--worst", 1).stdout
+    lines = [line.rstrip() for line in text.splitlines()]
+    assert lines[0] == f"episode {np.argmin(returns)} (3 steps, terminated, return {min(returns):g})"
+    question = "    Question {}: " + HOSTILE.replace("\x1b", "\\x1b").replace("{x}", "{{x}}")
+    second = [
+        "step 1, reward 0",
+        "  obs, continued",
+        question.format(1),
+        "  action",
+        "    Answer 1",
+        "      on two lines",
+    ]
+    assert lines[lines.index(second[0]) :][:6] == second
+    assert lines[-4:-1] == ["at the end", "  obs, continued", question.format(3)]
+    assert (text.count("travel agent"), "\x1b" in text) == (1, False)
+    [episode] = json.loads(cli("show", "runs", "agent", "--episode", 4, "--json").stdout)["episodes"]
+    assert [turn["reward"] for turn in episode["turns"]] == [0, 0, returns[4], None]
+    assert "name the dataset" in cli("show", "runs", "--episode", 0).stderr
