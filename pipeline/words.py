@@ -59,6 +59,11 @@ def signed_with_interval(value: float | None, interval: Sequence[float] | None) 
     return ("+" if value and value > 0 else "") + shown, ends
 
 
+def bracketed(value: str, ends: str) -> str:
+    """What `with_interval` gives, as one phrase."""
+    return value if ends == "-" else f"{value} ({ends})"
+
+
 def percent(share: float | None) -> str:
     """Never rounds to all or none."""
     if share is None:

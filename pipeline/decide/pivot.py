@@ -101,6 +101,7 @@ def pivot(
         cells=cells,
         best_within=within,
         at_last_checkpoint=any(map(winners.takes_a_last_checkpoint, candidates.values())),
+        better=criterion.direction(criterion.metric),
         row_tags=layout.row_tags,
         failed=failed,
         raced=winners.raced,

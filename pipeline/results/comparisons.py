@@ -146,6 +146,7 @@ class Pivot(Record):
     best_within: str | None
     at_last_checkpoint: bool
     warnings: list[str]
+    better: str | None = None
     row_tags: dict[str, dict[str, str]] = {}
     failed: list[FailedCell] = []
     raced: list[RacedRun] = []

@@ -1,5 +1,6 @@
 """Reports in a real browser."""
 
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -14,20 +15,25 @@ PHONE = {"width": 390, "height": 800}
 _ALL_DRAWN = """() => [...document.querySelectorAll('.chart')].every(chart => !chart.checkVisibility()
     || chart.querySelector('.main-svg')?.getAttribute('width') == chart.clientWidth)"""
 
-# Text that leaves its card or cell, numbers broken over two lines, and figures that lie on one another.
+# Text that leaves its card or cell, words and numbers broken over two lines, and figures that lie on one another.
 _FAULTS_OF_LAYOUT = """() => {
     const faults = [], shown = selector => [...document.querySelectorAll(selector)].filter(e => e.checkVisibility());
     if (document.documentElement.scrollWidth > innerWidth) faults.push('the page scrolls sideways');
     const texts = document.createTreeWalker(document.querySelector('main'), NodeFilter.SHOW_TEXT), range = new Range();
     for (let text; text = texts.nextNode();) {
         const owner = text.parentElement;
-        if (!text.data.trim() || !owner.checkVisibility() || owner.closest('pre, select, .caution')) continue;
+        if (!text.data.trim() || !owner.checkVisibility() || owner.closest('pre, select')) continue;
         range.selectNode(text);
         const box = range.getBoundingClientRect();
         const frame = owner.closest('td, th, .card, main').getBoundingClientRect();
         if (box.width && (box.left < frame.left - 1 || box.right > frame.right + 1)) faults.push('cut: ' + text.data);
-        if (owner.matches('.value, [data-metric]') && !/ /.test(text.data) && range.getClientRects().length > 1)
-            faults.push('broken: ' + text.data);
+        const words = owner.closest('.long') ? []
+            : text.data.matchAll(/(?<![\\w.])-?\\d[\\d.,e+-]*\\d|[a-z]{2,}/gi);
+        for (const word of words) {
+            range.setStart(text, word.index), range.setEnd(text, word.index + word[0].length);
+            const tops = [...range.getClientRects()].filter(part => part.width).map(part => part.top);
+            if (new Set(tops).size > 1) faults.push('broken: ' + word[0]);
+        }
     }
     const boxes = shown('.main-svg:first-child, .dots, table').map(e => e.getBoundingClientRect());
     const overlap = (a, b) =>
@@ -75,6 +81,12 @@ def plotted(page, selector):
 def rows(page, selector):
     """The text of each row of a chart of dots."""
     return [" ".join(text.split()) for text in page.locator(f"{selector} .row > p").all_inner_texts()]
+
+
+def sheets(file):
+    """For each sheet of a PDF, the share of its height down to its last word."""
+    boxes = subprocess.run(["pdftotext", "-bbox", file, "-"], capture_output=True, text=True, check=True).stdout
+    return [max(map(float, re.findall(r'yMax="([\d.]+)"', sheet))) / 842 for sheet in boxes.split("<page")[1:]]
 
 
 def printed(page, file):

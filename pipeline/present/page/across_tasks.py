@@ -9,13 +9,19 @@ from ...results.comparisons import ComparisonResult
 from ...words import level
 from ..wording.comparisons import scaled_metric, which_tasks
 from . import views
-from .charts import Chart, Dots, Style
+from .charts import Chart, Dots, Lines, Style
 from .content import ShownDataset
 
 
+def answers(content: Mapping[str, Any]) -> list[ComparisonResult]:
+    return [each.comparison for each in content["findings"] if each.comparison and each.comparison.tasks]
+
+
 def paper_charts(content: Mapping[str, Any]) -> list[Chart]:
-    answers = [each.comparison for each in content["findings"] if each.comparison and each.comparison.tasks]
-    return [chart for answer in answers for chart in charts(answer, content["datasets"], views.styles(content))]
+    styles, datasets = views.styles(content), content["datasets"]
+    return [
+        chart for own in answers(content) for chart in (*charts(own, datasets, styles), *learning_curves(own, styles))
+    ]
 
 
 def charts(
@@ -42,6 +48,12 @@ def charts(
     ]
     yield Dots("Aggregates", f"{metric}, {interval}", dots)
     yield views.profiles(answer, styles)
-    if curves := {name: side.curve for name, side in answer.sides.items() if side.curve and side.curve[1:]}:
-        lines = views.curve(answer.metric, "", curves, styles)
-        yield replace(lines, title="Learning curves across tasks", y_axis=f"{answer.statistic} {metric}")
+
+
+def learning_curves(answer: ComparisonResult, styles: Mapping[str, Style]) -> list[Lines]:
+    """One chart, if any method has two checkpoints."""
+    curves = {name: side.curve for name, side in answer.sides.items() if side.curve}
+    if not any(points[1:] for points in curves.values()):
+        return []
+    lines = views.curve(answer.metric, "", curves, styles)
+    return [replace(lines, title="Learning curves across tasks", y_axis=f"{answer.statistic} {scaled_metric(answer)}")]

@@ -29,7 +29,7 @@ class Style:
 
 @dataclass(frozen=True)
 class Dot:
-    """A value with its interval. A doubted one is drawn hollow, and its `remark` says why."""
+    """A value with its interval. A doubted one is drawn hollow, and its `remark` says why. A loss is red."""
 
     name: str
     value: float | None
@@ -38,6 +38,7 @@ class Dot:
     ends: str
     remark: str = ""
     doubted: bool = False
+    is_loss: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Dots:
 
 @dataclass(frozen=True)
 class Line:
-    """`y` may hold None, which leaves a gap. `notes` say more about each point."""
+    """`y` may hold None, which leaves a gap. `notes` give each point in words. `seeds` are the runs behind it."""
 
     name: str
     style: Style
@@ -93,6 +94,7 @@ class Line:
     y: Sequence[float | None]
     intervals: Sequence[Sequence[float] | None] | None = None
     notes: Sequence[str] = ()
+    seeds: Sequence["Line"] = ()
 
     @property
     def ends(self) -> tuple[list[Any], list[Any]]:
@@ -110,6 +112,7 @@ class Lines:
         whiskers: Whether intervals are drawn as bars, and not as a band.
         is_stepped: Whether a value holds until the next point.
         level: The height of a dashed line.
+        is_curve: Whether the page gives it zoom, log axes and a table of its values.
     """
 
     title: str
@@ -123,6 +126,7 @@ class Lines:
     level: float | None = None
     ticks: Mapping[float, str] = field(default_factory=dict)
     height: int = 280
+    is_curve: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,9 +151,13 @@ class Bars:
 
 @dataclass(frozen=True)
 class Cell:
-    value: float
+    """One with no value has only its `text`, such as "failed". An alarming one is outlined in red."""
+
+    value: float | None
     text: str
     ends: str = ""
+    is_alarming: bool = False
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -163,11 +171,15 @@ class HeatMap:
     cells: Mapping[tuple[str, str], Cell]
     is_share: bool = False
 
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        values = [each.value for each in self.cells.values() if each.value is not None] or [0.0]
+        return 0 if self.is_share else min(values), max(values)
+
     def shade(self, cell: Cell) -> float:
         """From 0 to 1."""
-        values = [each.value for each in self.cells.values()]
-        low = 0 if self.is_share else min(values)
-        return round((cell.value - low) / (max(values) - low or 1), 3)
+        low, high = self._range
+        return 0 if cell.value is None else round((cell.value - low) / (high - low or 1), 3)
 
 
 Chart: TypeAlias = Dots | Lines | Bars | HeatMap

@@ -27,13 +27,16 @@ from ...results.runs import now
 from ...results.sources import Sources
 from ...results.summaries import Summary
 from .curves import curves
-from .episodes import extreme_episodes
+from .episodes import extremes, viewed
 from .estimate_findings import estimate_findings
 from .findings import Finding, grid_finding, races, ranking
+from .listing import listing
+from .losses import Gravity, gravity
 
 MAX_DETAILED = 12
 MAX_RATES = 12
 MAX_BINS = 40
+_MOST_WITHIN_A_GRID = 2
 
 
 class ShownDataset(Record):
@@ -55,9 +58,11 @@ class ShownDataset(Record):
 
 class ShownGate(GateResult):
     older: bool = False
+    gravity: Gravity = Gravity.OTHER
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"dataset": self.dataset, "older": self.older}
+        shown = {name: value for name, value in super().to_json().items() if name != "gravity"}
+        return shown | {"dataset": self.dataset, "older": self.older}
 
 
 def gather(
@@ -83,7 +88,7 @@ def gather(
     older = {name for failure in failed for name in failure.older} | left
     runs = list({run.id: run for name in covered if (run := sources.runs.get(name))}.values())
     gates = [
-        ShownGate(**dict(gate), older=gate.dataset in older) for run in runs for gate in sources.gates(run, covered)
+        ShownGate(**dict(gate), older=gate.dataset in older, gravity=gravity(gate, estimates)) for run in runs for gate in sources.gates(run, covered)
     ]
     in_races = [[name for name in _winner_first(each) if name in covered] for each in raced if _is_race(each)]
     wanted = list(dict.fromkeys([*chain(*in_races), *(manifest.name for manifest in last)]))
@@ -92,12 +97,15 @@ def gather(
     warnings += [warning for run in runs for warning in run.result.warnings]
     warnings += left_their_job(sources, manifests)
     warnings += [f"{where}: {error}" for failure in failed for where, error in failure.errors.items()]
+    gates.sort(key=lambda gate: gate.gravity)
+    over_checkpoints, curve_remarks = curves(sources, rivals, criterion.metric, roles)
+    rates = _rates(sources, detailed)
     arrays = {
         "distributions": dict(_distributions(sources, measured, criterion.metric)),
-        "rates": _rates(sources, detailed),
-        "curves": curves(sources, rivals, criterion.metric, roles),
-        "extremes": {manifest.name: extreme_episodes(sources, manifest, criterion, store) for manifest in measured},
+        "rates": dict(list(rates.items())[:MAX_RATES]),
+        "curves": over_checkpoints,
     }
+    episodes = viewed(sources, [extremes(sources, manifest, criterion) for manifest in measured], store)
     return {
         "store": store,
         "written": now(),
@@ -108,7 +116,11 @@ def gather(
         "datasets": {name: _dataset(sources, manifest, is_older=name in older) for name, manifest in covered.items()},
         "detailed": [manifest.name for manifest in detailed],
         "left_out": [name for name in wanted if covered[name] not in detailed],
+        "listing": listing(sources, manifests, criterion.metric),
         "grids": layouts,
+        "curve_remarks": curve_remarks,
+        "other_rates": list(rates)[MAX_RATES:],
+        "extremes": {each.dataset: each for each in episodes},
         **estimates_json(estimates),
         **strict_json(arrays),
         "runs": [{key: value for key, value in run.to_json().items() if key != "result"} for run in runs],
@@ -147,15 +159,24 @@ def _winner_first(finding: Finding) -> list[str]:
 def _in_order(
     raced: list[Finding], rankings: list[Finding], estimated: list[Finding], layouts: Sequence[Pivot]
 ) -> list[Finding]:
-    """A dataset's own mean says the least, so it comes last."""
+    """A dataset's own mean says the least, so it comes last. A grid speaks for the many rankings within it."""
     compared = [each for each in rankings if _is_compared(each) or (each.comparison and each.comparison.tasks)]
-    ranked = [name for finding in compared for name in finding.datasets]
-    spreads = [grid_finding(grid) for grid in layouts if not members(ranked, grid.sweep)]
-    in_grids = {name for finding in spreads for name in finding.datasets}
+    leading, spreads, minor = list[Finding](), list[Finding](), list[Finding]()
+    for grid in layouts:
+        within = [each for each in compared if members(each.datasets, grid.sweep)]
+        if not within:
+            spreads.append(grid_finding(grid))
+        elif within[1:] and not any(each.comparison and each.comparison.tasks for each in within):
+            leading.append(grid_finding(grid))
+            minor += within if len(within) > _MOST_WITHIN_A_GRID else []
+    in_grids = {name for finding in (*leading, *spreads) for name in finding.datasets}
     alone = [each for each in rankings if each not in compared and not in_grids.issuperset(each.datasets)]
     for_best, for_width = list(filter(_is_race, raced)), [finding for finding in raced if not _is_race(finding)]
     compared, alone = ([each for each in own if not _is_raced(each, for_best)] for own in (compared, alone))
-    return [*for_best, *compared, *estimated, *spreads, *for_width, *alone]
+    major, minor = [each for each in compared if each not in minor], [each for each in compared if each in minor]
+    estimated = sorted(estimated, key=lambda each: not each.losses)
+    folded = [each.replace(is_minor=True) for each in minor]
+    return [*for_best, *leading, *major, *estimated, *spreads, *for_width, *alone, *folded]
 
 
 def _is_raced(ranking: Finding, raced: Sequence[Finding]) -> bool:
@@ -243,4 +264,4 @@ def _rates(sources: Sources, manifests: Sequence[Manifest]) -> dict[str, dict[st
                 for name, own in samples.items()
             }
     standard_last = sorted(rates, key=lambda metric: scope_of(metric) == "STATISTIC")
-    return {metric: rates[metric] for metric in standard_last[:MAX_RATES]}
+    return {metric: rates[metric] for metric in standard_last}

@@ -1,119 +1,175 @@
-"""A dataset's best and worst episodes, with traces whose size does not grow with their length."""
+"""The episodes that the viewer shows. Each has a share of the page, which its frames, words and signals must fit."""
 
 import math
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from markupsafe import escape
 
-from ....storage.batch import Array, Batch, Floats, dimension, root_of
-from ....storage.manifest import Manifest
-from ...data.frames import elements
-from ...data.replays import is_self_contained, replay_obstacle
+from ....storage.batch import Batch, root_of
+from ....storage.manifest import Manifest, part_with
+from ...data import transcripts
+from ...data.replays import replay_call
+from ...data.transcripts import Turn, text_at
+from ...decide.across_tasks import listed
 from ...decide.comparison import Criterion
+from ...decide.extremes import Extremes
+from ...results.record import Record
 from ...results.sources import Sources
+from ...words import printable
+from . import signals
+from .films import Film, film, picture_columns
 
 EACH_END = 3
-MAX_SIGNALS = 12
-MAX_POINTS = 200
-_MAX_ELEMENTS = 8
-_RETURN = "return so far"
-_FIRST = ("reward", "action", "report", "info", "obs")
+_ALL_BYTES, _MOST_BYTES = 3_000_000, 250_000  # For all episodes together, and for one.
+_MAX_FILMS, _MAX_FACTS = 3, 12
+_LONGEST_TEXT, _LONGEST_FACT = 4000, 200
+_POINT_BYTES, _SAID_BYTES = 14, 120
 
 
-def extreme_episodes(sources: Sources, manifest: Manifest, criterion: Criterion, store: str) -> dict[str, Any]:
+class ShownEpisode(Record):
+    """`end` says why it is shown, such as "worst".
+
+    Attributes:
+        facts: Its task, its parameters and its other values of one an episode.
+        turns: The first and the last of its transcript. Where a turn's step jumps, those between are left out.
+    """
+
+    episode: int
+    id: str | None
+    action: str | None
+    end: str
+    value: float
+    steps: int
+    seed: int | None
+    ending: str
+    facts: dict[str, str]
+    traces: dict[str, Any]
+    films: list[Film]
+    turns: list[Turn]
+    replay: str | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.id or self.episode} ({self.end})"
+
+
+class Viewed(Record):
+    """Some episodes of one dataset. `reference` is the place of one that the others' signals are drawn against."""
+
+    dataset: str
+    metric: str
+    episodes: list[ShownEpisode]
+    signals: list[str]
+    remarks: list[str]
+    reference: int | None = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """By number, the episodes to show, each with the word for why. The last is the reference if `has_reference`."""
+
+    manifest: Manifest
+    metric: str
+    ends: Mapping[int, str]
+    remarks: Sequence[str] = ()
+    has_reference: bool = False
+
+
+def extremes(sources: Sources, manifest: Manifest, criterion: Criterion) -> Wanted:
+    """Worst first. An episode that ties with the best is never called worst, nor the other way round."""
+    metric = criterion.metric
+    found = Extremes.of(sources.sample(manifest, metric).values, criterion)
+    worst, best = ("worst", "best") if criterion.direction(metric) else ("lowest", "highest")
+    low = found.worse[: min(EACH_END, len(found.order) // 2)].tolist()
+    high = [episode for episode in found.better[-EACH_END:].tolist() if episode not in low]
+    ends = dict.fromkeys(low, worst) | dict.fromkeys(high, best)
+    ends = ends or dict.fromkeys(found.order[:EACH_END].tolist(), "tied" if found.order[1:].size else "only")
+    ties = [found.ties(metric, best)] if len(found.order) - len(found.worse) > 1 else []
+    return Wanted(manifest, metric, ends, [*ties, *found.unranked(metric)], has_reference=bool(high))
+
+
+def viewed(sources: Sources, wanted: Sequence[Wanted], store: str) -> list[Viewed]:
     """`store` is its location, as the user gave it."""
-    values = sources.sample(manifest, criterion.metric).values
-    order = criterion.ranked(values).tolist()
-    worst, best = ("worst", "best") if criterion.direction(criterion.metric) else ("lowest", "highest")
-    low = order[: min(EACH_END, len(order) // 2)]
-    high = order[max(len(order) - EACH_END, len(low)) :]
-    ends = dict.fromkeys(low, worst) | dict.fromkeys(high, best if low else "only")
-    columns, episodes = _traced_columns(manifest, sources.summary(manifest).definitions), []
-    named = [name for name in ("episode.id", "action") if name in manifest.layout.columns and name not in columns]
-    for episode, end in ends.items():
-        batch = sources.episode(manifest, episode, [*columns, "seed", *named])
-        episodes.append(
-            {
-                "episode": episode,
-                "id": _first(batch, "episode.id"),
-                "action": _first(batch, "action") if batch.steps == 1 else None,
-                "end": end,
-                "is_low": episode in low,
-                "value": values[episode],
-                "steps": batch.steps,
-                "seed": batch["seed"][0] if "seed" in batch and batch.present("seed")[0] else None,
-                "ending": "terminated" if batch["terminated"][0] else "truncated",
-                "traces": dict(_traces(batch, columns)),
-            }
-        )
-    signals = _signals([episode["traces"] for episode in episodes])
-    for about in episodes:
-        about["traces"] = {signal: about["traces"][signal] for signal in signals}
-    return {"episodes": episodes, "signals": signals, **_replay(store, manifest, order[0])}
+    room = min(_ALL_BYTES // max(sum(len(each.ends) for each in wanted), 1), _MOST_BYTES)
+    return [_viewed(sources, each, store, room) for each in wanted]
 
 
-def _first(batch: Batch, column: str) -> str | None:
-    """The column's first value as the log wrote it, if it is a single one."""
-    if column not in batch or batch[column].ndim > 1 or not batch.present(column)[0]:
-        return None
-    value = batch[column][0]
-    return batch.labels[column][value] if column in batch.labels else str(value)
-
-
-def _signals(traces: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Those that vary come first. Where every step pays the same, the return tells as little as the reward."""
-    flat = {name for name in traces[0] if len(np.unique(np.concatenate([own[name]["value"] for own in traces]))) < 2}
-    dull = flat | ({_RETURN, "action"} if "reward" in flat else set())
-    return sorted(traces[0], key=lambda signal: (signal in flat, signal in dull))[:MAX_SIGNALS]
-
-
-def _replay(store: str, manifest: Manifest, episode: int) -> dict[str, str | None]:
-    """What runs an episode again, and what the reader must fill in first."""
-    if replay_obstacle(manifest):
-        return {"replay": None, "replay_note": None}
-    command = shlex.join(["rollbook", "replay", store, manifest.name, "--episode", str(episode)])
-    if is_self_contained(manifest):
-        return {"replay": command, "replay_note": None}
-    return {
-        "replay": f"{command} --job JOB",
-        "replay_note": (
-            "Replace JOB with the path of the job file that made this dataset, since a store never says what code "
-            "to run. If Python made it, call rb.replay with env= the environment."
-        ),
-    }
-
-
-def _traced_columns(manifest: Manifest, metrics: Mapping[str, Any]) -> list[str]:
-    """Those with a few numbers a step, the most telling first: those that the job has metrics of."""
-    measured = {"action", *(column for definition in metrics.values() for column in definition["of"])}
-    small = [
-        name
-        for name, column in manifest.layout.columns.items()
-        if dimension(name) != "episode" and not column.is_text and math.prod(column.shape) <= _MAX_ELEMENTS
+def _viewed(sources: Sources, wanted: Wanted, store: str, room: int) -> Viewed:
+    manifest, layout = wanted.manifest, wanted.manifest.layout
+    pictures = picture_columns(layout)
+    numbers = [
+        name for name in signals.number_columns(layout, sources.summary(manifest).definitions) if name not in pictures
     ]
-    known = [name for root in _FIRST for name in small if root_of(name) == root]
-    return sorted(known, key=lambda name: name not in measured)[: 2 * MAX_SIGNALS]
+    filmed, traced = pictures[:_MAX_FILMS], signals.traced(layout, numbers)
+    spoken = transcripts.transcript_columns(layout) if transcripts.has_words(layout) else []
+    facts = [name for name, column in layout.columns.items() if _is_fact(name, column.shape)][:_MAX_FACTS]
+    columns = [*traced, *transcripts.columns_to_read(spoken), *facts, "seed", "episode.id"]
+    columns += [*(f"final_{name}" for name in (*traced, *filmed)), *(f"has.{name}" for name in filmed)]
+    batches = {episode: sources.episode(manifest, episode, columns) for episode in wanted.ends}
+
+    share = room // (1 + 3 * bool(filmed) + 2 * bool(spoken))
+    traces = {episode: dict(signals.traces(batch, traced)) for episode, batch in batches.items()}
+    every = signals.most_telling_first(list(traces.values()))
+    points = min(max(batch.steps for batch in batches.values()) + 1, signals.MAX_POINTS)
+    kept = every[: min(max(share // (_POINT_BYTES * (points + 4)), 2), signals.MAX_SIGNALS)]
+    values, parts, episodes = sources.sample(manifest, wanted.metric).values, manifest.parts(sources.store), []
+    for episode, batch in batches.items():
+        films = (film(part_with(parts, episode), batch, name, 3 * share // len(filmed)) for name in filmed)
+        seed, is_single = text_at(batch, "seed"), batch.steps == 1
+        shown = ShownEpisode(
+            episode=episode,
+            id=_fact(batch, "episode.id"),
+            action=_fact(batch, "action") if is_single else None,
+            end=wanted.ends[episode],
+            value=values[episode],
+            steps=batch.steps,
+            seed=None if seed is None else int(seed),
+            ending=transcripts.ending(batch),
+            facts={name.removeprefix("episode."): text for name in facts if (text := _fact(batch, name))},
+            traces={signal: traces[episode][signal] for signal in kept},
+            films=list(filter(None, films)),
+            turns=_fitted(list(transcripts.transcript(batch, spoken)), 2 * share) if spoken else [],
+            replay=replay_call(sources, manifest, store, episode),
+        )
+        episodes.append(shown)
+    left_out = [*every[len(kept) :], *(name for name in numbers if name not in traced), *pictures[_MAX_FILMS:]]
+    remarks = [*wanted.remarks, *([f"Stored, but too much to show: {listed(left_out)}."] if left_out else [])]
+    reference = len(episodes) - 1 if wanted.has_reference else None
+    about = {"dataset": manifest.name, "metric": wanted.metric, "reference": reference}
+    return Viewed.model_validate(about | {"episodes": episodes, "signals": kept, "remarks": remarks})
 
 
-def _traces(batch: Batch, columns: list[str]) -> Iterator[tuple[str, dict[str, Array]]]:
-    if "reward" in columns:
-        yield _RETURN, thinned(batch.time, np.nancumsum(batch["reward"], dtype=np.float64))
-    for name in columns:
-        time = np.repeat(batch.time, batch[f"count.{name}"]) if dimension(name) == "report" else batch.time
-        present = batch.present(name)
-        for label, values in elements(name, batch[name]).items():
-            yield label, thinned(time[present], values[present].astype(np.float64))
+def _is_fact(name: str, shape: Sequence[int]) -> bool:
+    return root_of(name) == "episode" and name != "episode.id" and math.prod(shape) <= 4
 
 
-def thinned(time: Array, values: Floats) -> dict[str, Array]:
-    """At most about `MAX_POINTS` points: the ends, and the lowest and highest of each stretch, so no spike is lost."""
-    time, values = time[np.isfinite(values)], values[np.isfinite(values)]
-    if len(values) > MAX_POINTS:
-        width = math.ceil(2 * len(values) / MAX_POINTS)
-        stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
-        peaks = np.arange(0, len(values), width) + np.array([stretches.argmin(axis=1), stretches.argmax(axis=1)])
-        kept = np.union1d(peaks, [0, len(values) - 1])
-        time, values = time[kept], values[kept]
-    return {"step": time, "value": np.char.mod("%.6g", values).astype(np.float64)}
+def _fact(episode: Batch, column: str) -> str | None:
+    return (text := text_at(episode, column)) and _cut(text, _LONGEST_FACT)
+
+
+def _fitted(turns: Sequence[Turn], room: int) -> list[Turn]:
+    """The first turn sets the task, and the last ones show how it ended. So turns are taken from both ends in turn."""
+    longest = max(min(_LONGEST_TEXT, room // 40), 100)
+    kept: list[Turn] = []
+    for turn in _from_both_ends(turns):
+        said = [each.replace(text=_cut(each.text, longest)) for each in turn.said]
+        room -= (
+            sum(len(escape(printable(each.text)).encode(errors="replace")) + _SAID_BYTES for each in said) + _SAID_BYTES
+        )
+        if room < 0 and kept[1:]:
+            break
+        kept.append(turn.replace(said=said))
+    return sorted(kept, key=lambda turn: turn.step)
+
+
+def _from_both_ends(turns: Sequence[Turn]) -> Iterator[Turn]:
+    return (turns[-1 - place // 2 if place % 2 else place // 2] for place in range(len(turns)))
+
+
+def _cut(text: str, longest: int) -> str:
+    """A prompt's question is at its end, so the middle goes."""
+    if len(text) <= longest + 40:
+        return text
+    return f"{text[: longest // 2]} […{len(text) - longest // 2 * 2:,} characters left out…] {text[-(longest // 2) :]}"

@@ -1,27 +1,47 @@
 """What each estimate says. Several targets make one ranking."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...decide.sentences import tie
 from ...results.comparisons import TOO_CLOSE
 from ...results.estimates import EstimateResult, EstimatorResult, ranked_groups
-from ...words import as_sentence, number, signed_with_interval, with_interval
+from ...words import as_sentence, bracketed, counted, number, signed_with_interval, with_interval
 from ..wording import estimates as words
 from .findings import Finding
+from .losses import Loss, hidden_losses, is_the_behavior
+
+_MOST_LOSSES = 3
 
 
 def estimate_findings(estimates: Mapping[str, EstimateResult]) -> Iterator[Finding]:
     for group in ranked_groups(estimates):
-        first = group[0]
+        first, losses = group[0], hidden_losses(group, estimates)
+        answer = _ranking(group) if group[1:] else _single(first)
+        if own := [loss for each in losses for loss in each if loss.target == words.target_name(first)]:
+            places = list(dict.fromkeys(words.segment_name(loss.segment) for loss in own))
+            more = f" and in {counted(len(places) - 1, 'other segment')}" if places[1:] else ""
+            verb = "loses" if first.reward == "reward" else "falls short"
+            answer["headline"] += f"; {own[0].target} {verb} in {places[0]}{more}"
         yield Finding(
-            **(_ranking(group) if group[1:] else _single(first)),
+            **answer,
+            losses=[_loss_line(each, first) for each in losses],
             about=f"Off-policy. {words.source(first)}",
             estimate=first.name,
             datasets=[first.dataset],
             warnings=[f"{first.dataset}: {warning}" for warning in first.warnings],
         )
+
+
+def _loss_line(losses: Sequence[Loss], result: EstimateResult) -> str:
+    def place(loss: Loss) -> str:
+        gain = bracketed(*signed_with_interval(loss.gain.value, loss.gain.joint_interval))
+        return f"{words.segment_name(loss.segment)}: {gain}"
+
+    first, more = losses[0], len(losses) - _MOST_LOSSES
+    verb = "loses to" if result.reward == "reward" else "is below"
+    places = "; in ".join(map(place, losses[:_MOST_LOSSES])) + (f"; and in {more:,} more" if more > 0 else "")
+    return f"{first.target} {verb} {first.baseline or f'the policy behind {result.dataset}'} in {places}."
 
 
 def _single(result: EstimateResult) -> dict[str, Any]:
@@ -42,6 +62,7 @@ def _ranking(group: Sequence[EstimateResult]) -> dict[str, Any]:
             "value": entry and entry.v_target,
             "interval": entry and entry.joint_interval,
             "rank": rank,
+            "over_baseline": entry and entry.over_baseline,
         }
     if not (ranked := [target for target, own in targets.items() if own["rank"]]):
         headline = f"The data cannot rank the {len(targets)} targets of {first.estimate}"
@@ -70,9 +91,7 @@ def _reasons(result: EstimateResult) -> list[str]:
 
 
 def _against_behavior(name: str, entry: EstimatorResult, result: EstimateResult) -> str:
-    # A target that is the behavior policy differs from it by rounding, with an interval narrower still.
-    is_same = math.isclose(entry.v_target or 0, entry.v_behavior or 0, rel_tol=1e-5)
-    low, high = (0, 0) if is_same else entry.joint_delta_interval or (0, 0)
+    low, high = (0, 0) if is_the_behavior(entry) else entry.joint_delta_interval or (0, 0)
     above, below = ("better than", "worse than") if result.reward == "reward" else ("above", "below")
     other = f"the policy behind {result.dataset}"
     if low > 0 or high < 0:
@@ -91,11 +110,8 @@ def _evidence(name: str, estimator: str, result: EstimateResult) -> Iterator[str
         f"{number(entry.v_behavior)}, a difference of {gain} ({gain_ends}). "
         f"The estimator is {words.estimator_name(estimator, result)}, which is trusted here."
     )
-    if (over := entry.over_baseline) and over.is_trusted:
-        gain, gain_ends = signed_with_interval(over.value, over.joint_interval)
-        yield f"Its gain over {result.baseline} is {gain} ({gain_ends})."
-    elif over:
-        yield f"Its gain over {result.baseline} is not known, since that estimate is unreliable."
+    if entry.over_baseline:
+        yield words.gain_over_baseline(entry.over_baseline, result)
     if entry.biased:
         yield "Its weights were clipped, which biases it."
     yield from filter(None, [words.assumptions(result.assumes)])

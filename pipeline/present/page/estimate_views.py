@@ -3,14 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...results.comparisons import TOO_CLOSE
 from ...results.estimates import EstimateResult, segments_of
-from ...words import counted, number, percent, signed_with_interval
+from ...words import bracketed, counted, number, percent, signed_with_interval
 from ..wording import estimates as words
 from .charts import Bars, Cell, Dot, Dots, HeatMap, Lines
+from .losses import losses_of
 from .views import by_period, dot, trend
 
 MAX_SEGMENTS = 40
@@ -22,8 +23,14 @@ def _behavior(result: EstimateResult) -> tuple[str, float] | None:
 
 
 def targets(by_name: Mapping[str, Any], first: EstimateResult) -> Dots:
+    def remark(name: str, own: Mapping[str, Any]) -> str:
+        if not own["rank"] or (gain := own["over_baseline"]) is None:
+            return "unreliable" if not own["rank"] else "the baseline" if name == first.baseline else ""
+        shown = bracketed(*signed_with_interval(gain.value, gain.joint_interval))
+        return f"gain over {first.baseline}: {shown if gain.is_trusted else 'not known'}"
+
     dots = [
-        dot(name, own["value"], own["interval"], "" if own["rank"] else "unreliable", doubted=not own["rank"])
+        dot(name, own["value"], own["interval"], remark(name, own), doubted=not own["rank"])
         for name, own in by_name.items()
     ]
     assert first.ranking is not None
@@ -97,10 +104,11 @@ def _segments(name: str, parts: Sequence[EstimateResult]) -> Segments:
     axis = f"gain over {first.baseline if first.has_baseline else 'the behavior'}"
     shown = dots
     if len(dots) > MAX_SEGMENTS:
-        by_gain = sorted(dots, key=lambda each: (each.doubted, each.value or 0))
+        by_gain = sorted(dots, key=lambda each: (each.doubted, not each.is_loss, each.value or 0))
         trusted = [each for each in by_gain if not each.doubted]
         half = MAX_SEGMENTS // 2
         shown = trusted[:half] + trusted[-half:] if len(trusted) > MAX_SEGMENTS else by_gain[:MAX_SEGMENTS]
+    shown = sorted(shown, key=lambda each: (not each.is_loss, each.doubted, each.is_loss and (each.value or 0)))
     gains = Dots(
         f"Gains of {name} by segment", f"{axis}, {words.interval_name(first, joint=True)}", shown, ("no gain", 0)
     )
@@ -123,11 +131,18 @@ def _tally(axis: str, gains: Sequence[Dot]) -> str:
 
 
 def _gain(result: EstimateResult) -> Dot:
-    label = ", ".join(f"{key}={value}" for key, value in result.segment.items())
-    size, gain = words.episodes(result.episodes, result), result.gain(result.best) if result.best else None
-    if gain is None or not gain.is_trusted:
-        return dot(label, None, None, f"unreliable · {size}", doubted=True)
-    return Dot(label, gain.value, gain.joint_interval, *signed_with_interval(gain.value, gain.joint_interval), size)
+    """With a baseline the gain is over that, so a loss to the behavior is remarked on."""
+    label, losses = words.segment_name(result.segment), list(losses_of(result))
+    remarks = [
+        "below the behavior: " + bracketed(*signed_with_interval(loss.gain.value, loss.gain.joint_interval))
+        for loss in losses
+        if result.has_baseline and loss.baseline is None
+    ]
+    remark = " · ".join([*remarks, words.episodes(result.episodes, result)])
+    if (gain := result.gain(result.best) if result.best else None) is None or not gain.is_trusted:
+        return replace(dot(label, None, None, f"unreliable · {remark}", doubted=True), is_loss=bool(losses))
+    texts = signed_with_interval(gain.value, gain.joint_interval)
+    return Dot(label, gain.value, gain.joint_interval, *texts, remark, is_loss=bool(losses))
 
 
 def _trend(name: str, axis: str, labels: Sequence[Mapping[str, str]], gains: Sequence[Dot]) -> Lines | None:

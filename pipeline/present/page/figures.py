@@ -66,7 +66,7 @@ def _draw_dots(chart: Dots, axes: Any) -> None:
     axes.figure.set_figheight(0.5 + len(names) * (0.16 + 0.17 * lines))
     low, high = chart.limits
     for row, dot in enumerate(chart.dots):
-        color = _GRAY if dot.doubted else COLORS[0]
+        color = _GRAY if dot.doubted else COLORS[1] if dot.is_loss else COLORS[0]
         if dot.interval and None not in dot.interval:
             axes.plot(dot.interval, [row, row], color=color, linestyle=":" if dot.doubted else "-", linewidth=2)
         if dot.value is not None:
@@ -104,7 +104,7 @@ def _draw_lines(chart: Lines, axes: Any) -> None:
             markevery=[-1] if chart.markers == "last" and len(y) else None,
             drawstyle="steps-post" if chart.is_stepped else "default",
         )
-        if line.intervals and chart.whiskers:
+        if line.intervals and (chart.whiskers or len(line.x) == 1):
             axes.vlines(line.x, *np.array(line.ends, float), color=style.color, linewidth=1)
         elif line.intervals:
             step = "post" if chart.is_stepped else None

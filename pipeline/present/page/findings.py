@@ -10,15 +10,17 @@ from ...decide.evidence import named_doubts
 from ...decide.sentences import tie, unlike_checkpoints
 from ...decide.standings import Standings, standings
 from ...job.metric_names import without_scope
-from ...results.comparisons import Cell, ComparisonResult, Pivot
+from ...results.comparisons import Cell, ComparisonResult, FailedCell, Pivot
 from ...results.history import current_stops
 from ...results.origins import origin
 from ...results.outcomes import StopResult
 from ...results.record import Record
 from ...results.sources import Sources
-from ...words import counted, level, span, with_interval
+from ...words import bracketed, counted, level, number, with_interval
 from ..wording import stops
 from ..wording.comparisons import scaled_metric
+
+_MOST_FAILED = 4
 
 
 class Finding(Record):
@@ -26,6 +28,8 @@ class Finding(Record):
 
     Attributes:
         older: Whether a later run, which failed, should have replaced some of its datasets.
+        losses: The segments in which a target loses, in words.
+        is_minor: Whether a grid's card already answers for it, so that the page folds it away.
         targets: With an `estimate` of several targets, each one's value, interval and rank.
     """
 
@@ -35,6 +39,8 @@ class Finding(Record):
     datasets: list[str]
     warnings: list[str]
     older: bool = False
+    losses: list[str] = []
+    is_minor: bool = False
     comparison: ComparisonResult | None = None
     race: StopResult | None = None
     grid: str | None = None
@@ -100,18 +106,38 @@ def races(sources: Sources, covered: Collection[str]) -> Iterator[Finding]:
         )
 
 
-def grid_finding(grid: Pivot) -> Finding:
-    def where(end: Cell) -> str:
-        equals = sum(cell.value == end.value for cell in grid.cells)
-        column = f", {grid.columns_by}={end.column}" if grid.columns_by else ""
-        others = f" and in {counted(equals - 1, 'other cell')}" if equals > 1 else ""
-        return f"{grid.rows_by}={end.row}{column}{others}"
+def worst_cell(grid: Pivot) -> Cell:
+    """The lowest, unless lower is known to be better."""
+    return (max if grid.better == "lower" else min)(grid.cells, key=lambda cell: cell.value)
 
-    low, high = (pick(grid.cells, key=lambda cell: cell.value) for pick in (min, max))
+
+def grid_finding(grid: Pivot) -> Finding:
+    def where(cell: Cell | FailedCell) -> str:
+        tags = grid.row_tags[cell.row] | ({grid.columns_by: cell.column} if grid.columns_by else {})
+        return ", ".join(f"{key}={value}" for key, value in tags.items())
+
+    def with_equals(end: Cell) -> str:
+        equals = sum(cell.value == end.value for cell in grid.cells)
+        return where(end) + (f" and in {counted(equals - 1, 'other cell')}" if equals > 1 else "")
+
+    worst, (low, high) = worst_cell(grid), (pick(grid.cells, key=lambda cell: cell.value) for pick in (min, max))
+    ends = ("lowest", "highest", high) if worst is low else ("highest", "lowest", low)
+    subject = f"The mean {without_scope(grid.metric)} of {grid.sweep}"
+    if low.value == high.value:
+        headline, lines = f"{subject} is {number(low.value)} in every cell", []
+    else:
+        headline = f"{subject} is {ends[0]} at {with_equals(worst)}"
+        there, other = (bracketed(*with_interval(cell.value, cell.interval)) for cell in (worst, ends[2]))
+        lines = [f"There it is {there}. It is {ends[1]} at {with_equals(ends[2])}, with {other}."]
+    if failed := list(dict.fromkeys(map(where, grid.failed))):
+        more = f"; and {len(failed) - _MOST_FAILED:,} more" if failed[_MOST_FAILED:] else ""
+        lines.append(
+            f"{counted(len(failed), 'cell')} failed, and could be worse: {'; '.join(failed[:_MOST_FAILED])}{more}."
+        )
     return Finding(
-        headline=f"The mean {without_scope(grid.metric)} of {grid.sweep} runs from {span([low.value, high.value])}",
-        about=f"A grid of {len(grid.cells)} cells",
-        lines=[f"It is lowest at {where(low)}, and highest at {where(high)}."],
+        headline=headline,
+        about=f"A grid of {len({*map(where, grid.cells), *failed})} cells",
+        lines=lines,
         grid=grid.sweep,
         datasets=[dataset for cell in grid.cells for dataset in cell.datasets],
         warnings=grid.warnings,

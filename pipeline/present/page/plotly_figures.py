@@ -1,4 +1,4 @@
-"""Lines and bars as Plotly's JSON. The page draws their legends itself, where a long name can wrap."""
+"""Lines and bars as Plotly's JSON. The page draws their legends and hovers itself, where a long name can wrap."""
 
 import html
 from collections.abc import Iterator, Mapping
@@ -40,7 +40,6 @@ def _figure(data: list[Any], height: int, **layout: Any) -> Figure:
         "plot_bgcolor": _CLEAR,
         "showlegend": False,
         "hovermode": "closest",
-        "hoverlabel": {"namelength": -1},
     }
     return {"data": data, "layout": common | layout}
 
@@ -53,7 +52,7 @@ def _bars(chart: Bars) -> Figure:
         "width": [0.92 * (right - left) for left, right in pairwise(chart.edges)],
         "marker": {"color": [COLORS[1] if k in chart.open_bins else COLORS[0] for k in range(len(chart.counts))]},
         "hovertext": list(chart.notes),
-        "hoverinfo": "text",
+        "hoverinfo": "none",
     }
     return _figure(
         [bars],
@@ -65,15 +64,27 @@ def _bars(chart: Bars) -> Figure:
 
 
 def _lines(chart: Lines) -> Figure:
+    """A trace's `meta` is the place of its line in the legend. Plotly never shows a name or a hover's text."""
     level = _DASHED | {"y0": chart.level, "y1": chart.level, "xref": "paper", "x0": 0, "x1": 1}
     title = chart.y_axis if len(chart.y_axis) <= _LONGEST_TITLE else ""  # The page puts a long one above the chart.
+    own = [trace | {"meta": place} for place, line in enumerate(chart.lines) for trace in _traces(line, chart)]
+    seeds = [_seed(seed) | {"meta": place} for place, line in enumerate(chart.lines) for seed in line.seeds]
     return _figure(
-        [trace for line in chart.lines for trace in _traces(line, chart)],
+        [*own, *seeds],
         chart.height,
-        xaxis=_axis(chart.x_axis, chart.ticks),
-        yaxis=_axis(title, {}, tickformat=".0%" if chart.is_share else ""),
+        xaxis=_axis(chart.x_axis, chart.ticks, fixedrange=not chart.is_curve),
+        yaxis=_axis(title, {}, tickformat=".0%" if chart.is_share else "", fixedrange=not chart.is_curve),
         shapes=[] if chart.level is None else [level],
     )
+
+
+def _seed(line: Line) -> dict[str, Any]:
+    look = {
+        "mode": "lines" if line.x[1:] else "markers",
+        "line": {"color": line.style.color, "width": 1},
+        "opacity": 0.45,
+    }
+    return {"x": line.x, "y": line.y, "name": printable(line.name), "legendgroup": "seeds", "hoverinfo": "none", **look}
 
 
 def _traces(line: Line, chart: Lines) -> Iterator[dict[str, Any]]:
@@ -82,16 +93,17 @@ def _traces(line: Line, chart: Lines) -> Iterator[dict[str, Any]]:
     trace = {
         "x": line.x,
         "y": line.y,
-        "name": _text(line.name),
+        "name": printable(line.name),
+        "hoverinfo": "none",
         "mode": "lines" if chart.markers == "none" else "lines+markers",
         "line": {"color": style.color, "dash": dash, "shape": shape, "width": 1.8},
         "marker": {"symbol": style.symbol, "size": 8},
     }
     if line.notes:
-        trace |= {"hovertext": list(map(_text, line.notes)), "hoverinfo": "text+name" if chart.ticks else "all"}
+        trace["hovertext"] = list(map(printable, line.notes))
     if chart.markers == "last":
         trace |= {"selectedpoints": [len(line.x) - 1], "unselected": {"marker": {"opacity": 0}}}
-    if line.intervals and chart.whiskers:
+    if line.intervals and (chart.whiskers or len(line.x) == 1):
         below, above = (
             [None if y is None else abs(end - y) for y, end in zip(line.y, ends, strict=True)] for ends in line.ends
         )

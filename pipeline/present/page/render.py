@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -16,6 +15,8 @@ from markupsafe import Markup
 from ....storage.errors import InputError
 from ....storage.outputs import replacing
 from ....tasks.batches.segments import label_order
+from ....tasks.support.strict_json import strict_json
+from ...decide.across_tasks import listed
 from ...job.metric_names import scope_of, without_scope
 from ...results.estimates import ranked_groups
 from ...results.outcomes import GateResult
@@ -24,22 +25,57 @@ from ...words import counted, number, percent, printable, signed_with_interval, 
 from ..wording import comparisons, estimates
 from ..wording.metrics import says_nothing
 from . import across_tasks, estimate_views, views
-from .charts import Chart
+from .charts import Chart, HeatMap
 from .content import ShownDataset
+from .episodes import Viewed
 from .plotly_figures import plotly_figure
+from .wrapping import widest_word, with_breaks
 
+MAX_BYTES = 9_900_000
+_LONGEST_TEXT = 30_000
 _SCOPES = ("PERFORMANCE", "SAFETY", "STATISTIC", "DEBUG")
+_PHONE_CHARACTERS = 46  # Across a table.
+# For each part after the answer: its template, its title, and the value without which it has nothing to show.
+_SECTIONS = (
+    ("curves", "Checkpoints", "has_curves"),
+    ("findings", "More findings", "has_more_findings"),
+    ("grids", "Grids", "grids"),
+    ("datasets", "Datasets", "datasets"),
+    ("metrics", "Metrics", "scopes"),
+    ("trends", "Trends", "trends"),
+    ("distributions", "Distributions", "distributions"),
+    ("rates", "Outcome rates", "telling_rates"),
+    ("estimates", "Estimates", "estimates"),
+    ("episodes", "Best and worst episodes", "extremes"),
+    ("provenance", "Provenance", "runs"),
+)
 
 
 def write_page(content: Mapping[str, Any], path: Path) -> list[Chart]:
-    """Returns the charts that the page has."""
+    """Returns the charts that the page has. Its largest parts are left out, until it is under `MAX_BYTES`."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a report's name must end in .html.")
     charts: list[Chart] = []
-    page = _templates(charts).get_template("page.html").render(content, **_scripts(), **_arranged(content))
+    templates, values = _templates(charts), {**content, **_arranged(content)}
+    titles = {name: title for name, title, needs in _SECTIONS if values[needs]}
+    parts = {name: with_breaks(templates.get_template(f"{name}.html").render(values)) for name in ("answer", *titles)}
+    while True:
+        page = templates.get_template("page.html").render(values, **_scripts(), titles=titles, parts=parts)
+        if len(data := page.encode(errors="backslashreplace")) <= MAX_BYTES or not any(parts.values()):
+            break
+        parts[max(parts, key=lambda name: len(parts[name]))] = ""
     with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+        draft.write_bytes(data)
     return charts
+
+
+def _as_text(value: Any) -> Any:
+    """Whatever a template prints, unless it is markup."""
+    if isinstance(value, Markup):
+        return value
+    text = str(value)
+    more = f" … and {len(text) - _LONGEST_TEXT:,} more characters" if len(text) > _LONGEST_TEXT else ""
+    return printable(text[:_LONGEST_TEXT]) + more
 
 
 def _templates(charts: list[Chart]) -> jinja2.Environment:
@@ -52,13 +88,14 @@ def _templates(charts: list[Chart]) -> jinja2.Environment:
         loader=jinja2.PackageLoader(str(__package__)),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        finalize=_as_text,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     filters: tuple[Any, ...]
-    filters = number, counted, percent, without_scope, span, summary, indented, breakable, side_by_side, plotly_figure
-    filters += amount, gate_warnings
+    filters = number, counted, percent, without_scope, span, summary, indented, side_by_side, plotly_figure
+    filters += amount, gate_warnings, columns_on_a_phone, signal_data, listed
     templates.filters |= {each.__name__: each for each in filters} | {"grouped": "{:,}".format}
     templates.globals |= {
         "views": views,
@@ -74,8 +111,10 @@ def _templates(charts: list[Chart]) -> jinja2.Environment:
 def _scripts() -> dict[str, list[str]]:
     """The page's policy lets only these two scripts run, and lets nothing reach the network."""
     library = resources.files("plotly") / "package_data" / "plotly.min.js"
-    own = resources.files(__package__) / "templates" / "page.js"
-    scripts = [file.read_text(encoding="utf-8") for file in (library, own)]
+    own = (
+        resources.files(__package__) / "templates" / f"{name}.js" for name in ("charts", "viewer", "listing", "page")
+    )
+    scripts = [library.read_text(encoding="utf-8"), "\n".join(file.read_text(encoding="utf-8") for file in own)]
     hashes = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
     return {"scripts": scripts, "hashes": hashes}
 
@@ -85,10 +124,17 @@ def _arranged(content: Mapping[str, Any]) -> dict[str, Any]:
     shown = {name: content["datasets"][name] for name in content["detailed"]}
     said = {warning for finding in content["findings"] for warning in finding.warnings}
     said |= {f"{where}: {error}" for failure in content["failures"] for where, error in failure.errors.items()}
+    styles, findings = views.styles(content), content["findings"]
+    overall = [chart for own in across_tasks.answers(content) for chart in across_tasks.learning_curves(own, styles)]
+    has_curves = bool(overall or content["curves"])
+    others = [gate for gate in content["require"] if gate.passed], content["roles"], set(content["warnings"]) - said
     return {
+        "has_curves": has_curves,
+        "has_more_findings": has_curves and bool(findings[1:] or any(others)),
+        "overall_curves": overall,
         "shown": shown,
         "scopes": _by_scope(shown),
-        "styles": views.styles(content),
+        "styles": styles,
         "trends": list(views.metric_trends(shown)),
         "telling_rates": {metric: rows for metric, rows in content["rates"].items() if _is_telling(metric, shown)},
         "estimate_groups": ranked_groups(content["estimate_details"]),
@@ -137,9 +183,17 @@ def summary(value: Any) -> str:
     return number(value.get("counts") if isinstance(value, Mapping) else value)
 
 
-def breakable(name: str) -> Markup:
-    """A name that may wrap between its parts."""
-    return Markup("<wbr>").join(re.split(r"(?<=[/,\[_])", printable(name)))
+def columns_on_a_phone(chart: HeatMap) -> int:
+    """How many fit side by side with no word broken."""
+    texts = [*chart.columns, *(text for cell in chart.cells.values() for text in (cell.text, cell.ends))]
+    room = _PHONE_CHARACTERS - max(map(widest_word, [chart.row_axis, *chart.rows]))
+    return min(max(room // (max(map(widest_word, texts)) + 2), 1), 4)
+
+
+def signal_data(own: Viewed) -> dict[str, Any]:
+    """For viewer.js."""
+    traces = [[episode.traces[signal] for signal in own.signals] for episode in own.episodes]
+    return {"signals": list(map(printable, own.signals)), "reference": own.reference, "traces": strict_json(traces)}
 
 
 def indented(value: Any, most: int = 20_000) -> str:

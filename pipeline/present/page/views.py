@@ -13,10 +13,11 @@ from ...job.metric_names import without_scope
 from ...results.comparisons import ComparisonResult, Pivot
 from ...results.outcomes import StopResult
 from ...results.summaries import Series
-from ...words import counted, level, percent, span, with_interval
+from ...words import bracketed, counted, level, percent, span, with_interval
 from ..wording.comparisons import scaled_metric
-from .charts import COLORS, Bars, Cell, Dot, Dots, HeatMap, Line, Lines, Style
+from .charts import Bars, Cell, Dot, Dots, HeatMap, Line, Lines, Style
 from .content import ShownDataset
+from .findings import worst_cell
 
 _PERIOD = re.compile(r"(19|20)\d\d(-Q\d|-\d\d(-\d\d(T\d\d)?)?)?")
 _MOST_TICKS = 4
@@ -30,7 +31,11 @@ def styles(content: Mapping[str, Any]) -> dict[str, Style]:
     """One style for each method, which it keeps on every chart."""
     names = [name for places in content["curves"].values() for series in places.values() for name in series]
     for finding in content["findings"]:
-        names += [name for name, side in finding.comparison.sides.items() if side.profile] if finding.comparison else ()
+        names += (
+            [name for name, side in finding.comparison.sides.items() if side.profile or side.curve]
+            if finding.comparison
+            else ()
+        )
         names += finding.race.longest_first if finding.race else ()
     return {name: Style.numbered(place) for place, name in enumerate(dict.fromkeys(names))}
 
@@ -95,9 +100,33 @@ def curve(metric: str, place: str, series: Mapping[str, Any], styles: Mapping[st
     lines = []
     for name, points in series.items():
         steps, values, intervals = ([point[key] for point in points] for key in ("step", "value", "interval"))
-        notes = [f"{span(point['interval'])}, {counted(point['runs'], 'run')}" for point in points]
-        lines.append(Line(name, styles[name], steps, values, intervals, notes))
-    return Lines(f"{metric} over checkpoints in {place}", "checkpoint", f"mean {without_scope(metric)}", lines)
+        means = (bracketed(*with_interval(own["value"], own["interval"])) for own in points)
+        notes = [
+            f"checkpoint {own['step']:,}: {mean}, {counted(own['runs'], 'run')}"
+            for own, mean in zip(points, means, strict=True)
+        ]
+        lines.append(Line(name, styles[name], steps, values, intervals, notes, _seeds(name, styles[name], points)))
+    title, axis = f"{metric} over checkpoints in {place}", f"mean {without_scope(metric)}"
+    return Lines(title, "checkpoint", axis, lines, height=320, is_curve=True)
+
+
+def _seeds(name: str, style: Style, points: Sequence[Mapping[str, Any]]) -> list[Line]:
+    """A single run's line is the curve itself."""
+    runs: dict[str, dict[float, float]] = {}
+    for point in points if any(point["runs"] > 1 for point in points) else ():
+        for seed, value in point.get("seeds", {}).items():
+            runs.setdefault(seed, {})[point["step"]] = float(f"{value:.6g}")
+    return [Line(f"{name}, seed {seed}", style, list(own), list(own.values())) for seed, own in runs.items()]
+
+
+def curve_values(chart: Lines) -> HeatMap:
+    cells = {
+        (f"{step:,}", line.name): Cell(value, *with_interval(value, interval))
+        for line in chart.lines
+        for step, value, interval in zip(line.x, line.y, line.intervals or (), strict=True)
+    }
+    steps = [f"{step:,}" for step in sorted({step for line in chart.lines for step in line.x})]
+    return HeatMap(chart.title, chart.x_axis, steps, [line.name for line in chart.lines], cells)
 
 
 def profiles(comparison: ComparisonResult, styles: Mapping[str, Style]) -> Lines:
@@ -114,10 +143,18 @@ def grid(table: Pivot) -> HeatMap:
     def heading(column: str) -> str:
         return f"{table.columns_by}={column}" if table.columns_by else column
 
+    worst = worst_cell(table) if table.better and len({cell.value for cell in table.cells}) > 1 else None
     cells = {
-        (cell.row, heading(cell.column)): Cell(cell.value, *with_interval(cell.value, cell.interval))
+        (cell.row, heading(cell.column)): Cell(
+            cell.value, *with_interval(cell.value, cell.interval), worst is not None and cell.value == worst.value
+        )
         for cell in table.cells
     }
+    for failed in table.failed:
+        if (own := cells.get(place := (failed.row, heading(failed.column)))) and own.value is not None:
+            cells[place] = replace(own, note="a run failed", is_alarming=True)
+        else:
+            cells[place] = Cell(None, "failed", is_alarming=True)
     title = f"Mean {without_scope(table.metric)} of {table.sweep}"
     return HeatMap(title, table.rows_by, table.rows, list(map(heading, table.columns)), cells)
 
@@ -174,20 +211,3 @@ def is_period(label: str) -> bool:
         return bool(_PERIOD.fullmatch(label) and pandas.Period(label))
     except ValueError:  # As with a label such as 2024-25.
         return False
-
-
-def episode_name(episode: Mapping[str, Any]) -> str:
-    return f"{episode['id'] or episode['episode']} ({episode['end']})"
-
-
-def traces(name: str, episodes: Sequence[Mapping[str, Any]], signal: str) -> list[Lines]:
-    """The worst episode comes first. If it is much shorter than another, it also gets a chart of its own."""
-    lines = []
-    for place, episode in enumerate(episodes):
-        color, dashes = (COLORS[1], (6, 3)) if episode["is_low"] else (COLORS[0], ())
-        style, trace = replace(Style.numbered(place), color=color, dashes=dashes), episode["traces"][signal]
-        lines.append(Line(episode_name(episode), style, trace["step"], trace["value"]))
-    together = Lines(f"{signal} of {name}", "step", signal, lines, markers="last", height=240)
-    if 4 * episodes[0]["steps"] > max(episode["steps"] for episode in episodes):
-        return [together]
-    return [replace(together, title=f"{together.title}, {episodes[0]['end']} episode", lines=lines[:1]), together]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from ...results.estimates import EstimateResult
-from ...words import counted, level, number
+from ...results.estimates import EstimatedGain, EstimateResult
+from ...words import bracketed, counted, level, number, signed_with_interval
 
 T = TypeVar("T")
 
@@ -35,6 +35,16 @@ def without_twins(by_estimator: Mapping[str, T], result: EstimateResult) -> dict
 
 def target_name(result: EstimateResult) -> str:
     return result.target or result.name
+
+
+def segment_name(segment: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in segment.items())
+
+
+def gain_over_baseline(gain: EstimatedGain, result: EstimateResult) -> str:
+    if not gain.is_trusted:
+        return f"Its gain over {result.baseline} is not known, since that estimate is unreliable."
+    return f"Its gain over {result.baseline} is {bracketed(*signed_with_interval(gain.value, gain.joint_interval))}."
 
 
 def reward_name(result: EstimateResult) -> str:

@@ -7,7 +7,7 @@ import shlex
 import hard_reports
 import numpy as np
 import pytest
-from browsing import PHONE, faults_of_layout, plotted, printed, rows, visiting
+from browsing import PHONE, faults_of_layout, plotted, printed, rows, sheets, visiting
 from hard_reports import LONG
 from scipy import stats
 
@@ -33,9 +33,8 @@ def study(make):
     return opened
 
 
-broken, crowded, race, shop, swept = map(
-    study, (hard_reports.broken, hard_reports.crowded, hard_reports.race, hard_reports.shop, hard_reports.swept)
-)
+STUDIES = ["broken", "crowded", "cube", "losing", "race", "shop", "swept", "three"]
+broken, crowded, cube, losing, race, shop, swept, three = (study(getattr(hard_reports, name)) for name in STUDIES)
 
 
 def is_on_first_screen(page, selector):
@@ -64,17 +63,15 @@ def test_unreliable_estimates_and_tiny_weights_cannot_be_misread(broken, shop):
     assert shop.locator(".open-bin").count() == 0
 
 
-def test_the_worst_episode_is_first_and_fills_a_chart(broken):
+def test_the_worst_episode_is_first_and_fills_its_charts(broken):
     assert "(worst)" in broken.locator("#episodes tbody th").first.inner_text()
-    [line] = plotted(broken, "#episodes")
-    assert line["y"] == [1, 2, 3]
-    assert broken.locator("#episodes .js-plotly-plot").first.evaluate("plot => plot.layout.xaxis.range[1]") < 3
+    assert broken.get_attribute("#episodes .chosen > .time input", "max") == "3"
 
 
-def test_the_replay_command_says_what_to_fill_in(broken, cli):
-    assert "Replace JOB with the path of the job file" in broken.inner_text(".replay")
+def test_the_replay_command_runs_as_it_is_pasted(broken, cli):
     words = shlex.split(broken.inner_text(".replay code"))
-    replayed = cli(*(broken.folder / "job.yaml" if word == "JOB" else word for word in words[1:]))
+    assert words[-2:] == ["--job", str(broken.folder / "job.yaml")]
+    replayed = cli(*words[1:])
     assert (replayed.returncode, "all 3 steps match" in replayed.stdout) == (0, True)
 
 
@@ -95,7 +92,7 @@ def test_a_one_step_log_is_shown_in_its_own_words(shop):
     log, text = shop.made, shop.inner_text("main")
     assert not re.search(r"gamma|Discrete|\btis\b|termination_rate", text)
     assert "SNIPS" in text
-    assert shop.locator("#episodes .chart").count() == 0
+    assert shop.locator("#episodes :is(svg, input):visible").count() == 0
     worst = log.loc[log["reward"].idxmin()]
     first = shop.locator("#episodes tbody tr").first.locator("th, td").all_inner_texts()
     assert first[:2] == [f"{worst['episode']} (worst)", worst["action"]]
@@ -197,9 +194,20 @@ def test_a_stopped_dataset_has_wider_intervals_everywhere(race, cli):
     texts = rows(race, "#answer")[-1], race.inner_text(f"td:has([data-dataset='{name}']) >> nth=0")
     ends = [list(map(float, re.search(r"(\S+) to (\S+)", text).groups())) for text in texts]
     ends.append(rb.compare(store, name, "coin/step=2")["sides"][name]["interval"])
-    [cell] = json.loads(cli("table", store, "coin", "--json").stdout)["cells"]
+    cell = json.loads(cli("table", store, "coin", "--rows", "step", "--json").stdout)["cells"]
+    [cell] = [each for each in cell if each["row"] == "3"]
     assert all(high - low > 1.1 * fixed for low, high in [*ends, cell["interval"]])
-    assert "last checkpoint (3). Intervals allow for stopping early." in cli("table", store, "coin").stdout
+    assert "Intervals allow for stopping early." in cli("table", store, "coin", "--rows", "step").stdout
+
+
+def test_a_table_after_a_race_has_the_winner_as_confirmed(race, cli):
+    store = race.folder / "runs"
+    fresh = [episode["reward"].sum() for episode in rb.open_dataset(store, "pick.confirm")]
+    [cell] = json.loads(cli("table", store, "coin", "--json").stdout)["cells"]
+    assert (cell["value"], cell["units"], cell["checkpoints"]) == (pytest.approx(np.mean(fresh)), 20, [2])
+    caption = cli("table", store, "coin").stdout
+    assert "coin/step=2 won its race, and stands for its training run, as confirmed on 20 fresh episodes." in caption
+    assert "last checkpoint" not in caption
 
 
 def test_a_race_does_not_hide_a_ranking_by_another_metric(race):
@@ -218,6 +226,98 @@ def test_a_subset_shows_its_conditions_and_its_warning(race):
     assert f"{simulated} episodes" in race.inner_text("header")
 
 
+def test_a_losing_segment_is_named_first_and_stands_out(losing):
+    means = losing.made.groupby(["country", "action"])["reward"].mean()
+    assert losing.inner_text("h1").endswith("; model loses in country=ZA")
+    over_old, over_behavior = losing.locator(".finding .loss").all_inner_texts()
+    assert over_old.startswith(f"model loses to old in country=ZA: {means['ZA', 'sms'] - means['ZA', 'email']:.4g} (")
+    assert over_behavior.startswith("model loses to the policy behind shop in country=ZA: -")
+    gates = losing.locator("#failed-checks .line:visible")
+    assert ["country=ZA" in text for text in gates.all_inner_texts()] == [True, False]
+    assert is_on_first_screen(losing, "#failed-checks .loss")
+    first, second, *_, last = losing.locator("[aria-label='Gains of launch/model by segment'] .name").all()
+    assert (first.inner_text(), last.inner_text()) == ("country=ZA", "country=AI")
+    color = "one => getComputedStyle(one).color"
+    assert first.evaluate(color) == gates.first.evaluate(color) != second.evaluate(color)
+
+
+def test_a_baseline_does_not_hide_a_loss_to_the_behavior(losing):
+    france = losing.made[losing.made["country"] == "FR"]
+    loss = france["reward"][france["action"] == "push"].mean() - france["reward"].mean()
+    [row] = [row for row in rows(losing, "[aria-label='Gains of launch/bold by segment']") if "country=FR" in row]
+    assert row.startswith("country=FR +")
+    assert f"below the behavior: {loss:.4g} (" in row
+
+
+def test_each_target_has_its_gain_over_the_baseline(losing):
+    means = losing.made.groupby("action")["reward"].mean()
+    gains = [f"+{means[action] - means['email']:.4g} (" for action in ("sms", "push")]
+    *ranked, old = rows(losing, "#answer")
+    for gain, row, card in zip(gains, ranked, losing.locator(".estimate .gain").all_inner_texts(), strict=True):
+        assert f"gain over old: {gain}" in row
+        assert f"Its gain over old is {gain}" in card
+    assert old.endswith("the baseline")
+
+
+def test_a_grid_of_three_keys_is_in_order_and_names_the_cells_that_break(cube, cli):
+    [finding] = cube.locator(".finding:visible").all_inner_texts()
+    assert "The mean return of sail is lowest at tilt=10, p=0.1, wind=1" in finding
+    assert "2 cells failed, and could be worse: tilt=0.25, p=0.9, wind=-1; tilt=0.25, p=0.1, wind=-1." in finding
+    labels = [f"{tilt}, {p}" for tilt in (0.25, 0.5, 2, 10) for p in (0.1, 0.9)]
+    assert cube.locator("#grids tbody th").all_inner_texts() == labels
+    *failed, worst = cube.locator("#grids .alarming .value").all_inner_texts()
+    assert (failed, float(worst)) == (["failed", "failed"], pytest.approx(0.1 - 10 - 50, abs=0.2))
+    assert "OSError: the <mast> snapped" in cube.inner_text("#grids .caution")
+    done = cli("table", cube.folder / "runs", "sail/p=0.9", "--rows", "tilt", "--columns", "wind")
+    assert "| 0.25 | failed | 0." in done.stdout
+    assert ("p=0.9,wind=-1 failed: " in done.stderr, "p=0.1" in done.stderr) == (True, False)
+
+
+def listed(page):
+    return page.locator(".listing tbody tr:visible th").all_inner_texts()
+
+
+def test_all_datasets_sort_and_filter_by_what_differs(cube):
+    heads = ["Dataset", "tilt", "p", "wind", "return", "Episodes", "Steps", "Version"]
+    assert (cube.locator(".listing thead th").all_inner_texts(), len(listed(cube))) == (heads, 14)
+    cube.fill(".listing input", "wind=1 P=0.9")
+    cube.click(".listing thead >> text=tilt")
+    assert listed(cube) == [f"sail/tilt={tilt},p=0.9,wind=1" for tilt in (0.25, 0.5, 2, 10)]
+    cube.fill(".listing input", "tilt=2")
+    for _ in range(2):
+        cube.click(".listing thead >> text=return")
+    assert listed(cube) == [f"sail/tilt=2,p={p},wind={wind}" for wind in (-1, 1) for p in (0.9, 0.1)]
+    for text in (".*", "(", "<img src=x onerror=alert(1)>"):
+        cube.fill(".listing input", text)
+        assert (listed(cube), cube.inner_text(".count output")) == ([], "0 of 14 match.")
+    cube.fill(".listing input", "")
+
+
+def test_a_setting_that_differs_has_a_column_and_long_tables_unfold(three, swept):
+    assert three.locator(".listing thead th").all_inner_texts()[:3] == ["Dataset", "policy.kwargs.gain", "return"]
+    assert three.locator(".listing tbody td:nth-child(2)").all_inner_texts() == ["1.0", "1.1", "1.5"]
+    assert len(listed(swept)) == 15
+    swept.click("text=Show all")
+    assert len(listed(swept)) == 30
+
+
+def test_three_policies_print_on_at_most_six_full_sheets(three):
+    printed(three, three.folder / "report.pdf")
+    *full, _ = sheets(three.folder / "report.pdf")
+    assert len(full) < 6
+    assert min(full) > 0.6
+
+
+def test_a_hover_keeps_its_numbers_on_a_phone(swept):
+    point = swept.locator("#curves .chart:visible").first.locator(".scatterlayer .point").last
+    point.scroll_into_view_if_needed()
+    point.hover(force=True)
+    hover = swept.locator(".hover")
+    assert hover.inner_text().splitlines() == [WINNER, "checkpoint 40: 40.1 (39.85 to 40.35), 3 runs"]
+    assert faults_of_layout(swept) == []
+    swept.mouse.move(0, 0)
+
+
 def test_the_dark_theme_is_dark_and_its_text_light(swept):
     def brightness(selector, key):
         color = swept.locator(selector).first.evaluate(f"one => getComputedStyle(one).{key}")
@@ -230,17 +330,19 @@ def test_the_dark_theme_is_dark_and_its_text_light(swept):
     assert brightness(".card", "backgroundColor") == 1
 
 
-@pytest.mark.parametrize("name", ["broken", "crowded", "race", "shop", "swept"])
+@pytest.mark.parametrize("name", STUDIES)
 def test_nothing_is_cut_on_a_phone_and_all_of_it_prints(name, request):
     page = request.getfixturevalue(name)
     assert faults_of_layout(page) == []
     text, faults = printed(page, page.folder / "report.pdf")
     assert faults == []
-    wanted = page.locator("h1, h2, h4, .value:not(.roomy *), .line, [data-metric], .replay code").all_text_contents()
-    titles = page.eval_on_selector_all(".chart script", "all => all.map(one => JSON.parse(one.textContent).layout)")
+    unprinted = ":not(.roomy *, .cramped *, .aside *, [hidden] *, .episode:not(.chosen) *)"
+    wanted = page.locator(f":is(h1, h2, h4, .value, .line, [data-metric], .replay code){unprinted}").all_text_contents()
+    drawn = ".chart:not(.chosen-on-paper > :not(.chosen) *)"
+    titles = page.eval_on_selector_all(f"{drawn} script", "all => all.map(one => JSON.parse(one.textContent).layout)")
     wanted += [layout["xaxis"]["title"]["text"] for layout in titles]
     # A page may end within a paragraph, and then a table's header or the next column comes between its lines.
     words = [word for each in wanted for word in re.findall(r"[\w.]+", each)]
     assert {word for word in set(words) if text.count(word) < words.count(word)} == set()
-    assert page.locator(".chart .main-svg:first-child").count() == len(titles)
+    assert page.locator(f"{drawn} .main-svg:first-child").count() == len(titles)
     assert page.locator("#answer details[open]").count() == 0

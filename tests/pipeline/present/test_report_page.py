@@ -7,7 +7,7 @@ from browsing import PHONE, faults_of_layout, plotted, visiting
 from lotteries import HOSTILE, lottery, put
 
 import rollbook as rb
-from rollbook.pipeline.present.page.episodes import MAX_POINTS, thinned
+from rollbook.pipeline.present.page.signals import MAX_POINTS, thinned
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
 
@@ -80,15 +80,14 @@ def test_the_page_shows_what_the_json_says(ran, cli, opened):
     counts = np.histogram(returns, content["distributions"]["high"]["edges"])[0]
     assert plotted(page, "#distributions")[0]["y"] == pytest.approx(counts / 400, abs=1 / 399)
     assert page.locator("#distributions .chart").first.locator(".bars .point").count() == len(counts)
-    ends = [line["y"][-1] for line in plotted(page, "#episodes")]
-    assert ends == pytest.approx(np.sort(returns)[[0, 1, 2, -3, -2, -1]], rel=1e-5)
+    ends = page.locator("#episodes .choices:visible tbody td:nth-child(2)").all_inner_texts()
+    assert list(map(float, ends)) == pytest.approx(np.sort(returns)[[0, 1, 2, -3, -2, -1]], rel=1e-3)
 
     shades = page.locator(".actions").first.locator("td").evaluate_all("all => all.map(td => td.style.cssText)")
     assert min(float(shade.strip("-shade: ;")) for shade in shades) == pytest.approx(0.45 / 0.55, abs=0.01)
 
     assert result["estimates"]["far"]["tis"]["reasons"][0] in page.inner_text("#estimates")
-    page.locator("#episodes select:visible").last.select_option("obs[1]")
-    assert plotted(page, "#episodes")[0]["y"] == [0, 1, 2, 3, 4]
+    assert HOSTILE.replace("\x1b", "\\x1b") in page.text_content("#episodes .signals")
     assert HOSTILE.replace("\x1b", "\\x1b") in page.inner_text("#metrics")
 
     page.set_viewport_size(PHONE)
