@@ -3,6 +3,7 @@ from . import testing as testing
 from .pipeline.api.answers import Estimates as Estimates
 from .pipeline.api.answers import Evaluation as Evaluation
 from .pipeline.api.answers import Result as Result
+from .pipeline.api.episodes import replay as replay
 from .pipeline.api.estimates import estimate as estimate
 from .pipeline.api.estimator_classes import DirectMethod as DirectMethod
 from .pipeline.api.estimator_classes import DoublyRobust as DoublyRobust
@@ -20,7 +21,6 @@ from .pipeline.api.logs import import_logs as import_logs
 from .pipeline.api.metrics import reduce as reduce
 from .pipeline.api.reports import compare as compare
 from .pipeline.api.reports import explain as explain
-from .pipeline.api.episodes import replay as replay
 from .pipeline.api.reports import report as report
 from .pipeline.api.training import evaluate as evaluate
 from .pipeline.data.dataset import Dataset as Dataset

@@ -136,7 +136,7 @@ class Bars:
     title: str
     axis: str
     edges: Sequence[float]
-    counts: Sequence[int]
+    counts: Sequence[float]
     mark: float
     limits: tuple[float, float]
     notes: Sequence[str]
@@ -170,16 +170,23 @@ class HeatMap:
     columns: Sequence[str]
     cells: Mapping[tuple[str, str], Cell]
     is_share: bool = False
+    is_shaded_by_row: bool = False
 
     @cached_property
-    def _range(self) -> tuple[float, float]:
-        values = [each.value for each in self.cells.values() if each.value is not None] or [0.0]
-        return 0 if self.is_share else min(values), max(values)
+    def _ranges(self) -> dict[str, tuple[float, float]]:
+        """By row."""
+        rows: dict[str, list[float]] = {}
+        for (row, _), cell in self.cells.items():
+            if cell.value is not None:
+                rows.setdefault(row if self.is_shaded_by_row else "", []).append(cell.value)
+        return {row: (0 if self.is_share else min(values), max(values)) for row, values in rows.items()}
 
-    def shade(self, cell: Cell) -> float:
+    def shade(self, row: str, cell: Cell) -> float:
         """From 0 to 1."""
-        low, high = self._range
-        return 0 if cell.value is None else round((cell.value - low) / (high - low or 1), 3)
+        if cell.value is None:
+            return 0
+        low, high = self._ranges[row if self.is_shaded_by_row else ""]
+        return round((cell.value - low) / (high - low or 1), 3)
 
 
 Chart: TypeAlias = Dots | Lines | Bars | HeatMap

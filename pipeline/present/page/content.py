@@ -26,9 +26,11 @@ from ...results.record import Record
 from ...results.runs import now
 from ...results.sources import Sources
 from ...results.summaries import Summary
+from .by_task import MAX_TABLES, tasks_by_policies
 from .curves import curves
 from .episodes import extremes, viewed
 from .estimate_findings import estimate_findings
+from .failures import episodes_of_rules, explanations
 from .findings import Finding, grid_finding, races, ranking
 from .listing import listing
 from .losses import Gravity, gravity
@@ -88,7 +90,9 @@ def gather(
     older = {name for failure in failed for name in failure.older} | left
     runs = list({run.id: run for name in covered if (run := sources.runs.get(name))}.values())
     gates = [
-        ShownGate(**dict(gate), older=gate.dataset in older, gravity=gravity(gate, estimates)) for run in runs for gate in sources.gates(run, covered)
+        ShownGate(**dict(gate), older=gate.dataset in older, gravity=gravity(gate, estimates))
+        for run in runs
+        for gate in sources.gates(run, covered)
     ]
     in_races = [[name for name in _winner_first(each) if name in covered] for each in raced if _is_race(each)]
     wanted = list(dict.fromkeys([*chain(*in_races), *(manifest.name for manifest in last)]))
@@ -105,7 +109,11 @@ def gather(
         "rates": dict(list(rates.items())[:MAX_RATES]),
         "curves": over_checkpoints,
     }
-    episodes = viewed(sources, [extremes(sources, manifest, criterion) for manifest in measured], store)
+    explained, explanation_remarks = explanations(sources, measured, names, criterion)
+    ends = [extremes(sources, manifest, criterion) for manifest in measured]
+    episodes = viewed(sources, [*ends, *episodes_of_rules(sources, explained)], store)
+    of_ends, of_rules = episodes[: len(ends)], episodes[len(ends) :]
+    by_task = list(tasks_by_policies(sources, _best_first(groups, rankings), criterion))
     return {
         "store": store,
         "written": now(),
@@ -120,7 +128,12 @@ def gather(
         "grids": layouts,
         "curve_remarks": curve_remarks,
         "other_rates": list(rates)[MAX_RATES:],
-        "extremes": {each.dataset: each for each in episodes},
+        "extremes": {each.dataset: each for each in of_ends},
+        "tasks_by_policies": by_task[:MAX_TABLES],
+        "other_task_tables": len(by_task[MAX_TABLES:]),
+        "explanations": explained,
+        "explanation_remarks": explanation_remarks,
+        "rule_episodes": {own.dataset: [each for each in of_rules if each.dataset == own.dataset] for own in explained},
         **estimates_json(estimates),
         **strict_json(arrays),
         "runs": [{key: value for key, value in run.to_json().items() if key != "result"} for run in runs],
@@ -139,6 +152,12 @@ def _layouts(
             own = [manifest for manifest in manifests if manifest.name in finding.datasets]
             layouts += grids(sources, own, replace(criterion, metric=finding.race.metric, better=None), roles)
     return [*layouts, *grids(sources, manifests, criterion, roles)]
+
+
+def _best_first(groups: Sequence[Sequence[Candidate]], rankings: Sequence[Finding]) -> list[list[Candidate]]:
+    names = (name for finding in rankings if finding.comparison for name in finding.comparison.sides)
+    places = {name: place for place, name in enumerate(names)}
+    return [sorted(group, key=lambda each: places.get(each.name, len(places))) for group in groups]
 
 
 def _is_race(finding: Finding) -> bool:
@@ -235,8 +254,12 @@ def _distributions(sources: Sources, manifests: Sequence[Manifest], metric: str)
         peers = [values[other.name] for other in manifests if environment(other) == environment(manifest)]
         bins = int(np.clip(2 * np.sqrt(max(map(len, peers))), 8, MAX_BINS))
         own, edges = values[manifest.name], _bin_edges(np.concatenate(peers), bins)
-        marks = dict(zip(("p5", "median", "p95"), np.quantile(own, [0.05, 0.5, 0.95]), strict=True))
-        yield manifest.name, {"edges": edges, "counts": np.histogram(own, edges)[0], "mean": own.mean(), **marks}
+        weights = sources.sample(manifest, metric).present_weights
+        method: Any = "linear" if weights is None else "inverted_cdf"
+        quantiles = np.quantile(own, [0.05, 0.5, 0.95], weights=weights, method=method)
+        marks = dict(zip(("p5", "median", "p95"), quantiles, strict=True), mean=np.average(own, weights=weights))
+        weighted = {} if weights is None else {"weights": np.histogram(own, edges, weights=weights)[0]}
+        yield manifest.name, {"edges": edges, "counts": np.histogram(own, edges)[0], **weighted, **marks}
 
 
 def _bin_edges(values: Floats, bins: int) -> Floats:

@@ -133,7 +133,7 @@ def _draw_heat_map(chart: HeatMap, axes: Any) -> None:
     shades = np.full((len(chart.rows), len(chart.columns)), math.nan)
     for (row, column), cell in chart.cells.items():
         y, x = chart.rows.index(row), chart.columns.index(column)
-        shades[y, x] = chart.shade(cell)
+        shades[y, x] = chart.shade(row, cell)
         axes.text(x + 0.5, y + 0.5, f"{cell.text}\n{cell.ends}".strip(), ha="center", va="center", fontsize=8)
     axes.pcolormesh(shades, cmap="Blues", vmin=-0.1, vmax=1.8)
     axes.set_xticks(np.arange(len(chart.columns)) + 0.5, [_wrapped(column, 16) for column in chart.columns])

@@ -19,6 +19,7 @@ from ...results.sources import Sources
 from ...words import bracketed, counted, level, number, with_interval
 from ..wording import stops
 from ..wording.comparisons import scaled_metric
+from ..wording.metrics import proxy_remark
 
 _MOST_FAILED = 4
 
@@ -69,6 +70,8 @@ def ranking(sources: Sources, candidates: Sequence[Candidate], criterion: Criter
         headline += ", at different checkpoints"
         answer = answer.replace(warnings=[warning, *answer.warnings])
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
+    measured = (sources.summary(manifest).series.get(criterion.metric) for manifest in manifests)
+    lines += [remark for series in measured if series and (remark := proxy_remark(series))]
     return Finding(
         headline=headline,
         about=f"Across {listed(answer.tasks)}" if answer.tasks else " · ".join(dict.fromkeys(map(origin, manifests))),

@@ -22,8 +22,8 @@ from ...results.estimates import ranked_groups
 from ...results.outcomes import GateResult
 from ...results.summaries import Series
 from ...words import counted, number, percent, printable, signed_with_interval, span, with_interval
-from ..wording import comparisons, estimates
-from ..wording.metrics import says_nothing
+from ..wording import comparisons, estimates, explanations
+from ..wording.metrics import proxy_remark, says_nothing
 from . import across_tasks, estimate_views, views
 from .charts import Chart, HeatMap
 from .content import ShownDataset
@@ -39,7 +39,10 @@ _PHONE_CHARACTERS = 46  # Across a table.
 _SECTIONS = (
     ("curves", "Checkpoints", "has_curves"),
     ("findings", "More findings", "has_more_findings"),
+    ("tasks", "Tasks by policies", "tasks_by_policies"),
     ("grids", "Grids", "grids"),
+    ("proxies", "Proxies", "proxied"),
+    ("failures", "Where failures lie", "has_explanations"),
     ("datasets", "Datasets", "datasets"),
     ("metrics", "Metrics", "scopes"),
     ("trends", "Trends", "trends"),
@@ -102,9 +105,10 @@ def _templates(charts: list[Chart]) -> jinja2.Environment:
         "across_tasks": across_tasks,
         "estimate_views": estimate_views,
         "words": estimates,
+        "explained": explanations,
         "comparisons": comparisons,
     }
-    templates.globals |= {each.__name__: each for each in (keep, with_interval, signed_with_interval)}
+    templates.globals |= {each.__name__: each for each in (keep, proxy_remark, with_interval, signed_with_interval)}
     return templates
 
 
@@ -132,6 +136,13 @@ def _arranged(content: Mapping[str, Any]) -> dict[str, Any]:
         "has_curves": has_curves,
         "has_more_findings": has_curves and bool(findings[1:] or any(others)),
         "overall_curves": overall,
+        "has_explanations": bool(content["explanations"] or content["explanation_remarks"]),
+        "proxied": [
+            (name, series)
+            for name, own in content["datasets"].items()
+            for series in own.summary.series.values()
+            if series.proxy
+        ],
         "shown": shown,
         "scopes": _by_scope(shown),
         "styles": styles,

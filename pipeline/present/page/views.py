@@ -9,12 +9,16 @@ from typing import Any
 import pandas
 
 from ....tasks.batches.segments import MISSING
+from ....tasks.reducers.multi_episode import PLAIN_MEAN
 from ...job.metric_names import without_scope
 from ...results.comparisons import ComparisonResult, Pivot
+from ...results.explanations import Explanation
 from ...results.outcomes import StopResult
 from ...results.summaries import Series
 from ...words import bracketed, counted, level, percent, span, with_interval
 from ..wording.comparisons import scaled_metric
+from ..wording.explanations import conditions, share
+from .by_task import TaskMean, TasksByPolicies
 from .charts import Bars, Cell, Dot, Dots, HeatMap, Line, Lines, Style
 from .content import ShownDataset
 from .findings import worst_cell
@@ -93,7 +97,8 @@ def race_course(race: StopResult, styles: Mapping[str, Style]) -> Lines:
 def histogram(name: str, own: Mapping[str, Any], metric: str) -> Bars:
     edges, counts = own["edges"], own["counts"]
     notes = [f"{span(edges[k : k + 2])}: {counted(count, 'episode')}" for k, count in enumerate(counts)]
-    return Bars(f"Histogram of {name}", without_scope(metric), edges, counts, own["mean"], (edges[0], edges[-1]), notes)
+    sizes = own.get("weights", counts)
+    return Bars(f"Histogram of {name}", without_scope(metric), edges, sizes, own["mean"], (edges[0], edges[-1]), notes)
 
 
 def curve(metric: str, place: str, series: Mapping[str, Any], styles: Mapping[str, Style]) -> Lines:
@@ -157,6 +162,41 @@ def grid(table: Pivot) -> HeatMap:
             cells[place] = Cell(None, "failed", is_alarming=True)
     title = f"Mean {without_scope(table.metric)} of {table.sweep}"
     return HeatMap(title, table.rows_by, table.rows, list(map(heading, table.columns)), cells)
+
+
+def by_task(table: TasksByPolicies) -> HeatMap:
+    def cell(own: TaskMean) -> Cell:
+        if not table.is_rate:
+            return Cell(own.value, *with_interval(own.value, own.interval))
+        ends = " to ".join(map(percent, own.interval or [None]))
+        return Cell(own.value, percent(own.value), ends if own.hits is None else f"{own.hits:,} of {own.count:,}")
+
+    cells = {(own.task, own.policy): cell(own) for own in table.cells}
+    title = f"Mean {without_scope(table.metric)} by task"
+    return HeatMap(title, "task", table.tasks, table.policies, cells, table.is_rate, not table.shares_a_scale)
+
+
+def proxy(name: str, series: Series, datasets: Mapping[str, ShownDataset]) -> Dots:
+    """The mean with and without its proxy, and the proxy's own if the page has the version that was used."""
+    assert series.proxy is not None
+    cheap, metric = series.proxy.dataset, without_scope(series.name)
+    plain = series.results.get(PLAIN_MEAN), series.intervals.get(PLAIN_MEAN)
+    dots = [dot(f"{name} with the proxy", series.mean, series.interval)] if series.proxy.used else []
+    dots.append(dot(f"{name} alone", *plain, counted(series.count, "episode")))
+    version = datasets[name].summary.proxies.get(series.metric, {}).get("version")
+    summary = datasets[cheap].summary if cheap in datasets else None
+    if summary and summary.version == version and (own := summary.series.get(series.name)):
+        dots.append(dot(f"{cheap} alone", own.mean, own.interval, counted(own.count, "episode")))
+    return Dots(f"What {cheap} is worth for the {metric} of {name}", f"mean {metric}, 95% interval", dots)
+
+
+def failure_rates(answer: Explanation) -> Dots:
+    dots = []
+    for rule in answer.rules:
+        ends = " to ".join(map(share, rule.rate_interval or ())) or "-"
+        dots.append(Dot(conditions(rule), rule.rate, rule.rate_interval, share(rule.rate), ends))
+    overall = f"all episodes, {share(answer.rate)}", answer.rate
+    return Dots(f"Where {answer.dataset} fails", "share of episodes that fail", dots, overall, is_share=True)
 
 
 def over_time(name: str, style: Style, points: Mapping[str, tuple[float | None, Any]]) -> Line:

@@ -28,7 +28,7 @@ def headline(answer: Explanation) -> str:
 def failures(answer: Explanation) -> str:
     """Which episodes count as failures."""
     side = "" if answer.failure.side == "equal" else f"{answer.failure.side} "
-    weighted = f", which their weights make {_share(answer.rate)}" if answer.is_weighted else ""
+    weighted = f", which their weights make {share(answer.rate)}" if answer.is_weighted else ""
     return (
         f"A failure is an episode whose {without_scope(answer.metric)} is {side}{number(answer.failure.value)}: "
         f"{answer.failures:,} of {answer.episodes:,}{weighted}."
@@ -48,13 +48,13 @@ def conditions(own: FailureRule) -> str:
 
 
 def rule(own: FailureRule) -> str:
-    return f"{conditions(own)}: {percent(own.failure_share)} of failures, in {_share(own.episode_share)} of episodes"
+    return f"{conditions(own)}: {percent(own.failure_share)} of failures, in {share(own.episode_share)} of episodes"
 
 
 def rule_details(own: FailureRule) -> str:
-    ends = f" ({' to '.join(map(_share, own.rate_interval))})" if own.rate_interval else ""
+    ends = f" ({' to '.join(map(share, own.rate_interval))})" if own.rate_interval else ""
     see = f"episode{'s' if own.episodes[1:] else ''} {', '.join(map(str, own.episodes))}"
-    return f"There {_share(own.rate)} fail{ends}, and elsewhere {_share(own.rate_elsewhere)}. See {see}."
+    return f"There {share(own.rate)} fail{ends}, and elsewhere {share(own.rate_elsewhere)}. See {see}."
 
 
 def lines(answer: Explanation) -> Iterator[str]:
@@ -79,6 +79,6 @@ def lines(answer: Explanation) -> Iterator[str]:
         yield f"{counted(answer.missing, 'episode')} gave no outcome, and no rule covers those."
 
 
-def _share(share: float) -> str:
+def share(part: float) -> str:
     """A rare one keeps its size."""
-    return f"1 in {float(f'{1 / share:.2g}'):,.0f}" if 0 < share < 0.001 else percent(share)
+    return f"1 in {float(f'{1 / part:.2g}'):,.0f}" if 0 < part < 0.001 else percent(part)

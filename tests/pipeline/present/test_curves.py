@@ -61,7 +61,10 @@ def test_curves_come_first_and_nothing_vanishes_from_them(page, store):
 def test_the_legend_hides_and_the_axes_zoom_and_turn_logarithmic(page):
     panel = page.locator("#curves .panel:visible")
     panel.locator(".legend >> text=ppo").click()
-    assert (sorted(lines(page)), axis(page, "yaxis")[1] < 50) == (["late", *(f"late, seed {s}" for s in range(3))], True)
+    assert (sorted(lines(page)), axis(page, "yaxis")[1] < 50) == (
+        ["late", *(f"late, seed {s}" for s in range(3))],
+        True,
+    )
     panel.locator("text=each seed").click()
     assert list(lines(page)) == ["late"]
     panel.locator("text=Reset").click()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from lotteries import HOSTILE, lottery, put
 from watched import chat
+from workshop import bench
 
 import rollbook as rb
 
@@ -172,3 +173,14 @@ def test_show_prints_a_transcript_as_text(cli):
     [episode] = json.loads(cli("show", "runs", "agent", "--episode", 4, "--json").stdout)["episodes"]
     assert [turn["reward"] for turn in episode["turns"]] == [0, 0, returns[4], None]
     assert "name the dataset" in cli("show", "runs", "--episode", 0).stderr
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_an_episode_keeps_its_task_in_a_subset_and_in_a_list_that_has_changed(folder):
+    tasks = [{"task": f"t{level}", "level": level} for level in range(4)]
+    datasets = {"all": bench(tasks=tasks, tries=2), "last": {"subset": "all", "where": {"episode.task": "t3"}}}
+    rb.run({"store": "runs", "datasets": datasets})
+    assert rb.replay("runs", "last", episode=[0, 1], job={"datasets": datasets})["matches"]
+    assert rb.replay("runs", "all", episode=1, job={"datasets": {"all": bench(tasks=tasks[::-1])}})["matches"]
+    with pytest.raises(rb.InputError, match="tasks have changed"):
+        rb.replay("runs", "all", episode=0, job={"datasets": {"all": bench(tasks=tasks[1:])}})

@@ -23,7 +23,10 @@ SHOWN = "#episodes .episode:visible"
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     store = tmp_path_factory.mktemp("viewed") / "runs"
-    wrapped = {"id": "CartPole-v1", "wrappers": [{"factory": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0.5}}]}
+    wrapped = {
+        "id": "CartPole-v1",
+        "wrappers": [{"factory": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0.5}}],
+    }
     datasets = {
         "robot": camera() | {"episodes_per_shard": 5},
         "agent": chat(),
@@ -65,7 +68,9 @@ def test_frames_and_signals_follow_one_cursor(opened, store):
     lengths = np.array([len(episode["reward"]) for episode in data])
     for row, number in enumerate(np.argsort(lengths, kind="stable")[:2]):
         page.locator("#episodes .choices:visible tbody tr").nth(row).click()
-        assert page.inner_text(f"{SHOWN} .about").startswith(f"Episode {number} (worst) · terminated after {lengths[number]}")
+        assert page.inner_text(f"{SHOWN} .about").startswith(
+            f"Episode {number} (worst) · terminated after {lengths[number]}"
+        )
         page.fill(f"{SHOWN} .time input", "2")
         frame, signals = at_cursor(page)
         assert (frame, signals["obs.arm[0]"], signals["return so far"]) == (2, "4", "3")
@@ -100,7 +105,11 @@ def test_episodes_that_tie_with_the_best_are_not_called_worst(opened, store):
     assert (names.count("worst"), names.count("best"), 0 < falls < 3) == (falls, 3, True)
     assert f"{12 - falls} of 12 episodes tie at the best return, 20." in opened.inner_text("#episodes")
     text = viewing(opened, "safe").inner_text("#episodes .viewer:visible")
-    assert ("All 12 episodes have the same return, 20." in text, "worst" in text, "best" in text) == (True, False, False)
+    assert ("All 12 episodes have the same return, 20." in text, "worst" in text, "best" in text) == (
+        True,
+        False,
+        False,
+    )
 
 
 def test_paper_has_each_datasets_worst_episode(opened, store):
