@@ -65,7 +65,7 @@ def visiting(browser, file, **options):
     page.wait_for_function(_ALL_DRAWN)
     yield page
     page.close()
-    assert not faults
+    assert not faults, faults
 
 
 def faults_of_layout(page):

@@ -209,4 +209,7 @@ def cube(folder):
 
 def three(folder):
     """The manual's example: three policies in CartPole, and two estimates."""
-    rb.run(Path(__file__).parents[2] / "examples" / "reports" / "job.yaml", store=folder / "runs")
+    for file in ("job.yaml", "policies.py"):
+        text = (Path(__file__).parents[2] / "examples" / "reports" / file).read_text()
+        (folder / file).write_text(text.replace("episodes: 1000", "episodes: 100"))
+    rb.run(folder / "job.yaml")

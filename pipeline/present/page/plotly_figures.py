@@ -57,8 +57,9 @@ def _bars(chart: Bars) -> Figure:
     return _figure(
         [bars],
         chart.height,
-        xaxis=_axis(chart.axis, chart.ticks, showgrid=False, range=chart.limits),
+        xaxis=_axis(chart.axis, chart.ticks, showgrid=False, range=chart.limits, tickangle=0, automargin=False),
         yaxis=_axis("", {}, tickformat=".3~%", nticks=5, ticksuffix=" ", rangemode="nonnegative"),
+        margin={"l": 8, "r": 16, "t": 8, "b": 42},  # Left to itself, Plotly never settles on one for a narrow chart.
         shapes=[_DASHED | {"x0": chart.mark, "x1": chart.mark, "yref": "paper", "y0": 0, "y1": 1}],
     )
 

@@ -146,7 +146,7 @@ def test_a_method_has_one_style_and_a_rates_band_stays_in_range(swept):
         figures = swept.eval_on_selector_all(f"{where} script", "all => all.map(one => JSON.parse(one.textContent))")
         return [line for figure in figures for line in figure["data"]]
 
-    lines = [line for line in series("#curves") + series("#answer") if "name" in line]
+    lines = [line for line in series("#curves") + series("#answer") if "dash" in line["line"]]
     styles = {(line["name"], line["line"]["color"], line["line"]["dash"]) for line in lines}
     assert len(lines) > 6
     assert len(styles) == len({style[1:] for style in styles}) == 3

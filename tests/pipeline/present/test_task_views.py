@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -31,13 +32,14 @@ datasets:
 def reported(browser, folder):
     """Writes and opens the page. At the end it must fit a phone and a sheet of paper."""
 
+    @contextmanager
     def opened():
         rb.report("runs")
-        return visiting(browser, folder / "report.html", viewport=PHONE)
+        with visiting(browser, folder / "report.html", viewport=PHONE) as page:
+            yield page
+            assert faults_of_layout(page) == printed(page, folder / "report.pdf")[1] == []
 
-    yield opened
-    with visiting(browser, folder / "report.html", viewport=PHONE) as page:
-        assert faults_of_layout(page) == printed(page, folder / "report.pdf")[1] == []
+    return opened
 
 
 def cells(page, title):
@@ -137,8 +139,8 @@ def test_a_report_needs_no_scikit_learn(write, monkeypatch):
 
 
 def test_a_histogram_heeds_the_weights_of_episodes(folder):
-    put("runs", "rare", [0.0, 0.0, 1.0, 1.0], **{"episode.sampling_weight": np.array([9.0, 9, 1, 1])})
-    rb.reprocess({"store": "runs", "datasets": {"rare": bench(episodes=4)}})
+    pd.DataFrame({"reward": [0.0, 0.0, 1.0, 1.0], "size": [9, 9, 1, 1]}).to_csv("rare.csv", index=False)
+    rb.run({"store": "runs", "datasets": {"rare": {"source": {"path": "rare.csv", "columns": {"weight": "size"}}}}})
     own = rb.report("runs")["distributions"]["rare"]
     assert (own["counts"], own["mean"]) == ([2, 2], pytest.approx(0.1))
     assert own["weights"][0] == pytest.approx(9 * own["weights"][1])
