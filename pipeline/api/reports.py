@@ -14,10 +14,12 @@ from ...tasks.reducers import metric as standard
 from ..decide.candidates import DECLINED, Roles, contender, resolve_candidate, select, without_confirmations
 from ..decide.comparison import Comparer, Criterion, full_metric_name
 from ..decide.pivot import default_columns, pivot
+from ..decide.race_winners import RaceWinners
 from ..decide.result_tables import divide_tables
 from ..decide.sentences import unlike_checkpoints
 from ..decide.table_design import curve_of
 from ..job.describing import describe
+from ..present.wording.comparisons import raced_run
 from ..results.comparisons import ComparisonResult, Pivot
 from ..results.history import older_results
 from ..results.sources import Sources
@@ -67,6 +69,10 @@ def compare(
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
     name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, named)
     criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
+    winners = RaceWinners(sources, name)
+    candidates = list(map(winners.in_place_of_last, candidates))
+    sources.warnings += winners.warnings
+    sources.roles += map(raced_run, winners.raced)
     answer = Comparer(sources, candidates, replace(criterion, adjust=adjust)).compare_all()
     _refuse_unused(criterion, [answer], (side.unit for side in answer.sides.values()))
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])

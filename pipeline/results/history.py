@@ -40,11 +40,17 @@ def _all_runs(store: Store) -> Iterator[Run]:
             yield load_run(store, run_id, has_ended=run_id not in unended)
 
 
-def latest_runs(sources: Sources) -> Iterator[tuple[Run, set[str]]]:
+def latest_runs(sources: Sources) -> list[tuple[Run, set[str]]]:
     """Newest first, each job's last run, with the job's names for the datasets that no later run asked for.
 
     A job is known by its file. One that has none is known by the stored datasets that it asks for.
     """
+    if sources.latest is None:
+        sources.latest = list(_latest_runs(sources))
+    return sources.latest
+
+
+def _latest_runs(sources: Sources) -> Iterator[tuple[Run, set[str]]]:
     stored, seen, files = set(map(family, sources.manifests)), set[str](), set[str | None]()
     for run in _all_runs(sources.store):
         asked = {*(run.job or {}).get("datasets", ()), *map(family, run.result.datasets)}

@@ -64,6 +64,7 @@ class Sources:
         newest: The store's runs since the earliest of those, newest first.
         warnings: What was noticed while reading them.
         roles: In words, what the files and columns of tables of results were taken for.
+        latest: What `history.latest_runs` found, once it has been asked.
     """
 
     store: Store
@@ -74,6 +75,7 @@ class Sources:
     newest: Sequence[Run] = ()
     warnings: list[str] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
+    latest: list[tuple[Run, set[str]]] | None = None
     _samples: dict[str, dict[str, Sample]] = field(default_factory=dict)
     _unit_keys: dict[tuple[str, str], Ints] = field(default_factory=dict)
 

@@ -135,6 +135,11 @@ def saved_coin(path):
     return coin(float(Path(path).read_text()))
 
 
+def fading_coin(p):
+    """The later its checkpoint, the worse."""
+    return coin(1 - p)
+
+
 def race(folder):
     """Three checkpoints. The middle one is the best, and the last falls out early. Also a subset, with a warning."""
     for step, p in {1: 0.8, 2: 0.9, 3: 0.1}.items():

@@ -18,7 +18,7 @@ from ...decide.comparison import Criterion
 from ...results.record import Ends, Record
 from ...results.sources import Sources
 
-MAX_TASKS = 60
+MAX_TASKS, MAX_RANKED_TASKS = 60, 30
 MAX_POLICIES = 12
 MAX_TABLES = 6
 
@@ -55,8 +55,14 @@ def tasks_by_policies(
         for metric in dict.fromkeys([criterion.metric, SUCCESS]):
             having = [each for each in with_tasks if all(metric in sources.samples(own) for own in each.manifests)]
             better = criterion.direction(metric) or ("higher" if metric == SUCCESS else None)
-            if having and len((table := _table(sources, having, metric, better, criterion.confidence)).tasks) > 1:
+            if having and _tells(table := _table(sources, having, metric, better, criterion.confidence)):
                 yield table
+
+
+def _tells(table: TasksByPolicies) -> bool:
+    """One try of each task by one policy is only a list of episodes, which the viewer shows better."""
+    is_a_list = not table.policies[1:] and all(cell.count == 1 for cell in table.cells)
+    return bool(table.tasks[1:]) and not is_a_list and len({cell.value for cell in table.cells}) > 1
 
 
 def _names_tasks(manifest: Manifest) -> bool:
@@ -130,10 +136,10 @@ def _most_telling(runs: Mapping[str, Mapping[str, Sequence[_Run]]], better: str 
         return tasks[:MAX_TASKS], remarks
     means = {task: [sum(run.means[task] for run in own) / len(own) for own in runs[task].values()] for task in tasks}
     tasks.sort(key=lambda task: sum(means[task]) / len(means[task]), reverse=better == "lower")
-    if len(tasks) <= MAX_TASKS:
+    if len(tasks) <= MAX_RANKED_TASKS:
         return tasks, ["The hardest tasks come first."]
-    gaps = {task: max(means[task]) - min(means[task]) for task in tasks[MAX_TASKS // 2 :]}
-    widest = sorted(gaps, key=lambda task: -gaps[task])[: MAX_TASKS // 2]
+    gaps = {task: max(means[task]) - min(means[task]) for task in tasks[MAX_RANKED_TASKS // 2 :]}
+    widest = sorted(gaps, key=lambda task: -gaps[task])[: MAX_RANKED_TASKS // 2]
     which = "hardest, and then those where the policies differ most" if any(gaps.values()) else "hardest"
     remark = f"Of {len(tasks):,} tasks, these are the {which}. Luck has a part in which those are."
-    return [*tasks[: MAX_TASKS // 2], *widest], [remark]
+    return [*tasks[: MAX_RANKED_TASKS // 2], *widest], [remark]

@@ -15,6 +15,7 @@ from ....tasks.support.strict_json import strict_json
 from ...decide.candidates import Candidate, Roles, without_confirmations
 from ...decide.comparison import Criterion, full_metric_name
 from ...decide.pivot import grids
+from ...decide.race_winners import RaceWinners
 from ...decide.standings import rival_groups
 from ...job.metric_names import scope_of, without_scope
 from ...results.comparisons import Pivot
@@ -26,6 +27,7 @@ from ...results.record import Record
 from ...results.runs import now
 from ...results.sources import Sources
 from ...results.summaries import Summary
+from ..wording.comparisons import raced_run
 from .by_task import MAX_TABLES, tasks_by_policies
 from .curves import curves
 from .episodes import extremes, viewed
@@ -81,9 +83,12 @@ def gather(
     groups = rival_groups([each for each in rivals if each.name not in left] or rivals, names, roles)
     last = [manifest for group in groups for candidate in group for manifest in candidate.manifests]
     criterion = replace(criterion, metric=full_metric_name(criterion.metric, sources, last))
+    raced = list(races(sources, covered))
+    groups = [_with_winners(sources, group, raced, criterion.metric) for group in groups]
+    last = [sources.manifests[own.name] for group in groups for candidate in group for own in candidate.manifests]
+    covered |= {manifest.name: manifest for manifest in last}
     rankings, warnings = _rankings(sources, groups, criterion)
     estimates = {name: own for name, own in sources.estimates.items() if own.dataset in covered}
-    raced = list(races(sources, covered))
     layouts = _layouts(sources, manifests, raced, criterion, roles)
     findings = _in_order(raced, rankings, list(estimate_findings(estimates)), layouts)
     failed = failures(sources, covered)
@@ -124,7 +129,7 @@ def gather(
         "datasets": {name: _dataset(sources, manifest, is_older=name in older) for name, manifest in covered.items()},
         "detailed": [manifest.name for manifest in detailed],
         "left_out": [name for name in wanted if covered[name] not in detailed],
-        "listing": listing(sources, manifests, criterion.metric),
+        "listing": listing(sources, list(covered.values()), criterion.metric),
         "grids": layouts,
         "curve_remarks": curve_remarks,
         "other_rates": list(rates)[MAX_RATES:],
@@ -152,6 +157,20 @@ def _layouts(
             own = [manifest for manifest in manifests if manifest.name in finding.datasets]
             layouts += grids(sources, own, replace(criterion, metric=finding.race.metric, better=None), roles)
     return [*layouts, *grids(sources, manifests, criterion, roles)]
+
+
+def _with_winners(
+    sources: Sources, group: Sequence[Candidate], raced: Sequence[Finding], metric: str
+) -> list[Candidate]:
+    """Against rivals from outside its race, a sweep is ranked by its winner. Otherwise the race is the answer."""
+    names = {manifest.name for candidate in group for manifest in candidate.manifests}
+    if not group[1:] or any(names <= set(finding.datasets) for finding in filter(_is_race, raced)):
+        return list(group)
+    winners = RaceWinners(sources, metric)
+    candidates = list(map(winners.in_place_of_last, group))
+    sources.warnings += winners.warnings
+    sources.roles += map(raced_run, winners.raced)
+    return candidates
 
 
 def _best_first(groups: Sequence[Sequence[Candidate]], rankings: Sequence[Finding]) -> list[list[Candidate]]:

@@ -1,7 +1,7 @@
 """The episodes that the viewer shows. Each has a share of the page, which its frames, words and signals must fit."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,12 +78,14 @@ class Wanted:
 
 
 def extremes(sources: Sources, manifest: Manifest, criterion: Criterion) -> Wanted:
-    """Worst first. An episode that ties with the best is never called worst, nor the other way round."""
+    """Worst first. No value is called both worst and best."""
     metric = criterion.metric
     found = Extremes.of(sources.sample(manifest, metric).values, criterion)
     worst, best = ("worst", "best") if criterion.direction(metric) else ("lowest", "highest")
     low = found.worse[: min(EACH_END, len(found.order) // 2)].tolist()
-    high = [episode for episode in found.better[-EACH_END:].tolist() if episode not in low]
+    high = found.better[-EACH_END:][-max(len(found.order) - len(low), 1) :].tolist()
+    middling = set(found.values[low].tolist()) & set(found.values[high].tolist())
+    low, high = ([episode for episode in end if found.values[episode] not in middling] for end in (low, high))
     ends = dict.fromkeys(low, worst) | dict.fromkeys(high, best)
     ends = ends or dict.fromkeys(found.order[:EACH_END].tolist(), "tied" if found.order[1:].size else "only")
     ties = [found.ties(metric, best)] if len(found.order) - len(found.worse) > 1 else []
@@ -104,11 +106,14 @@ def _viewed(sources: Sources, wanted: Wanted, store: str, room: int) -> Viewed:
     ]
     filmed, traced = pictures[:_MAX_FILMS], signals.traced(layout, numbers)
     spoken = transcripts.transcript_columns(layout) if transcripts.has_words(layout) else []
+    spoken = [name for name in spoken if layout.columns[name].is_text or root_of(name) == "action"]
     facts = [name for name, column in layout.columns.items() if _is_fact(name, column.shape)][:_MAX_FACTS]
     columns = [*traced, *transcripts.columns_to_read(spoken), *facts, "seed", "episode.id"]
     columns += [*(f"final_{name}" for name in (*traced, *filmed)), *(f"has.{name}" for name in filmed)]
     batches = {episode: sources.episode(manifest, episode, columns) for episode in wanted.ends}
 
+    if _says_one_thing(batches.values(), texts := [name for name in spoken if layout.columns[name].is_text]):
+        spoken, facts = [], [*texts, *facts][:_MAX_FACTS]
     share = room // (1 + 3 * bool(filmed) + 2 * bool(spoken))
     traces = {episode: dict(signals.traces(batch, traced)) for episode, batch in batches.items()}
     every = signals.most_telling_first(list(traces.values()))
@@ -139,6 +144,18 @@ def _viewed(sources: Sources, wanted: Wanted, store: str, room: int) -> Viewed:
     reference = len(episodes) - 1 if wanted.has_reference else None
     about = {"dataset": manifest.name, "metric": wanted.metric, "reference": reference}
     return Viewed.model_validate(about | {"episodes": episodes, "signals": kept, "remarks": remarks})
+
+
+def _says_one_thing(episodes: Iterable[Batch], texts: Sequence[str]) -> bool:
+    """Whether their only text is a short one that stays the same throughout, as a robot's instruction does."""
+    return all(
+        episode.steps > 1
+        and root_of(name) != "action"
+        and (episode[name] == episode[name][0]).all()
+        and len(text_at(episode, name) or "") <= _LONGEST_FACT
+        for episode in episodes
+        for name in texts
+    )
 
 
 def _is_fact(name: str, shape: Sequence[int]) -> bool:

@@ -32,7 +32,8 @@ def explanations(
             remarks.append(f"{manifest.name} is not explained: {error}")
     if others := [manifest.name for manifest in wanted[MAX_EXPLAINED:]]:
         remarks.append(f"`rollbook explain` does the same for {listed(others)}.")
-    return [each for each in found if each.outcome != "no features"], remarks
+    found = [each for each in found if each.outcome != "no features"]
+    return sorted(found, key=lambda each: not each.rules), remarks
 
 
 def _failure_metric(sources: Sources, manifest: Manifest) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ....tasks.statistics.comparison_across_tasks import IMPROVEMENT
 from ...job.metric_names import without_scope
-from ...results.comparisons import ComparisonResult, Pivot
+from ...results.comparisons import ComparisonResult, Pivot, RacedRun
 from ...words import counted, span
 
 _MOST_BOUNDS, _MOST_STEPS = 6, 4
@@ -37,13 +37,17 @@ def widening(answer: ComparisonResult) -> Iterator[str]:
         yield f"Intervals of differences are widened so that those of all {answer.pairs} possible pairs hold together."
 
 
+def raced_run(run: RacedRun) -> str:
+    how = "won its race" if run.has_won else "led a race that it did not win outright"
+    fresh = f", as confirmed on {counted(run.fresh, 'fresh episode')}" if run.fresh else ""
+    return f"{run.leader} {how}, and stands for its training run{fresh}."
+
+
 def checkpoints_taken(table: Pivot) -> Iterator[str]:
     if table.raced[_MOST_STEPS:]:
         yield "A training run whose checkpoints raced counts with the leader, on fresh episodes where it was confirmed."
-    for run in table.raced if len(table.raced) <= _MOST_STEPS else ():
-        how = "won its race" if run.has_won else "led a race that it did not win outright"
-        fresh = f", as confirmed on {counted(run.fresh, 'fresh episode')}" if run.fresh else ""
-        yield f"{run.leader} {how}, and stands for its training run{fresh}."
+    else:
+        yield from map(raced_run, table.raced)
     if table.at_last_checkpoint:
         steps = () if table.raced else sorted({step for cell in table.cells for step in cell.checkpoints})
         which = f" ({', '.join(f'{step:,}' for step in steps)})" if 0 < len(steps) <= _MOST_STEPS else ""

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 from hard_reports import measured, spread
-from lotteries import put
+from lotteries import lottery, put
 from markdown_it import MarkdownIt
 from scipy import stats
 
@@ -93,3 +93,24 @@ def test_each_chart_becomes_a_figure(cli, folder):
     assert len(files) == (folder / "report.html").read_text(encoding="utf-8").count("<figure ") > 4
     assert all(file.read_bytes().startswith(b"%PDF") for file in files)
     assert cli("report", "runs", "--figures", "out", "--figure-format", "bmp").returncode == 2
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_a_raced_sweep_counts_with_its_winner_in_every_answer(folder, cli):
+    sweep = lottery("{step}", grid={"step": [0.1, 0.9]}, episodes=100)
+    sweep["policy"]["factory"] = "hard_reports:fading_coin"
+    rule = {"datasets": "coin", "until": "best"}
+    for confirm, name in (({}, "coin/step=0.1"), ({"confirm": 30}, "pick.confirm")):
+        rb.run({"store": "runs", "datasets": {"coin": sweep, "even": lottery(0.5)}, "stop": {"pick": rule | confirm}})
+        returns = [episode["reward"].sum() for episode in rb.open_dataset("runs", name)]
+        table, compared = json.loads(cli("table", "runs", "--json").stdout), rb.compare("runs", "even", "coin")
+        _, ranking = rb.report("runs", "even", "coin")["findings"]
+        values = [cell["value"] for cell in table["cells"] if cell["row"] == "coin"]
+        values += [answer["sides"]["coin"]["value"] for answer in (compared, ranking["comparison"])]
+        assert values == pytest.approx([sum(returns) / len(returns)] * 3)
+        assert (
+            ("likely too good" in str(table["warnings"]))
+            == ("likely too good" in str(compared["warnings"]))
+            != bool(confirm)
+        )

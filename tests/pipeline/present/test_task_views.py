@@ -70,9 +70,9 @@ def test_a_list_of_tasks_is_shown_by_policy_with_the_hardest_first(reported):
 
 
 def test_of_many_tasks_the_hardest_are_shown_and_the_rest_are_counted(folder):
-    rb.run({"store": "runs", "datasets": {"a": bench(tasks=[{"level": -k} for k in range(100)])}})
+    rb.run({"store": "runs", "datasets": {"a": bench(tasks=[{"level": -k} for k in range(100)], tries=2)}})
     table = rb.report("runs")["tasks_by_policies"][0]
-    assert table["tasks"] == [str(k) for k in range(99, 39, -1)]
+    assert table["tasks"] == [str(k) for k in range(99, 69, -1)]
     assert table["remarks"][0].startswith("Of 100 tasks, these are the hardest.")
 
 

@@ -167,3 +167,9 @@ def test_a_part_that_would_pass_the_limit_is_left_out_and_says_so(folder, browse
     assert (folder / "report.html").stat().st_size <= render.MAX_BYTES
     with visiting(browser, folder / "report.html", viewport=PHONE) as page:
         assert page.locator(".too-large").count() == page.locator("#episodes .too-large").count() == 1
+
+
+def test_no_return_is_called_both_worst_and_best(folder):
+    put("runs", "few", [1.0, 0, 1, 2, 1, 0])
+    shown = rb.report("runs")["extremes"]["few"]["episodes"]
+    assert [(own["value"], own["end"]) for own in shown] == [(0, "worst"), (0, "worst"), (2, "best")]

@@ -62,7 +62,8 @@ function filmShower(strip, screen, moveTo) {
     const place = Math.max(placeAt(steps, step), 0);
     screen.querySelector("img").src = frames[place].querySelector("img").src;
     screen.querySelector("figcaption").textContent = `${strip.dataset.column} at step ${steps[place]}`;
-    frames.forEach((frame, own) => frame.classList.toggle("now", own === kept.findLast((each) => each <= place)));
+    const nearest = kept.reduce((a, b) => (Math.abs(steps[b] - step) < Math.abs(steps[a] - step) ? b : a));
+    frames.forEach((frame, own) => frame.classList.toggle("now", own === nearest));
   };
 }
 
