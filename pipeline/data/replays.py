@@ -6,7 +6,6 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +85,10 @@ class EnvironmentFinder:
     def __init__(self, sources: Sources, job: Any, env: Any, *, as_stored: bool) -> None:
         if job is not None and env is not None:
             raise InputError("give either --job or --env, since each says where the environment comes from.")
-        self._job, folder = (None, Path.cwd()) if job is None else load_job(job)
+        self._job: Job | None = None
+        folder = Path.cwd()
+        if job is not None:
+            self._job, folder = load_job(job)
         self._env, self._as_stored, self._resolver = env, as_stored, Resolver(folder, sources.store)
         self._sweeps: dict[str, dict[str, tuple[DatasetSection, Any]]] = {}
         self.warnings: list[str] = []
@@ -123,12 +125,11 @@ class EnvironmentFinder:
         if not self._as_stored:
             return section
         stored, options = manifest.recipe["env"], manifest.recipe.get("reset_options") or {}
-        wrappers = [
-            wrapper.model_copy(update={"kwargs": self._restored(wrapper.kwargs, own.get("kwargs", {}), manifest)})
-            if describe(wrapper.factory) == own.get("factory")
-            else wrapper
-            for wrapper, own in zip(env.wrappers, chain(stored.get("wrappers", ()), repeat({})), strict=False)
-        ]
+        wrappers = list(env.wrappers)
+        for place, (wrapper, own) in enumerate(zip(env.wrappers, stored.get("wrappers", ()), strict=False)):
+            if describe(wrapper.factory) == own.get("factory"):
+                arguments = self._restored(wrapper.kwargs, own.get("kwargs", {}), manifest)
+                wrappers[place] = wrapper.model_copy(update={"kwargs": arguments})
         kwargs = self._restored(env.kwargs, stored.get("kwargs", {}), manifest)
         changes = {
             "env": env.model_copy(update={"kwargs": kwargs, "wrappers": wrappers}),

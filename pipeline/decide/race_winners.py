@@ -55,6 +55,7 @@ class RaceWinners:
                 f"The mean of {leader.name} is likely too good, since it was picked for that. "
                 "`confirm` measures it afresh."
             )
-        self.raced.append(RacedRun(leader=leader.name, has_won=race.outcome == DECIDED, fresh=fresh and fresh.episodes))
+        count = fresh.episodes if fresh else None
+        self.raced.append(RacedRun(leader=leader.name, has_won=race.outcome == DECIDED, fresh=count))
         self._chosen.add((fresh or leader).name)
         return replace(fresh, tags=leader.tags) if fresh else leader

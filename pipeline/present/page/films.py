@@ -54,8 +54,8 @@ def film(part: Part, episode: Batch, column: str, room: int) -> Film | None:
     if column not in part.entry.layout.columns:
         return None
     mask = episode.columns.get(f"has.{column}")
-    steps = np.arange(episode.steps) if mask is None else np.flatnonzero(mask)
-    steps = steps[_spaced(len(steps), MAX_FRAMES - 1)].tolist()
+    stored = np.arange(episode.steps) if mask is None else np.flatnonzero(mask)
+    steps: list[int] = stored[_spaced(len(stored), MAX_FRAMES - 1)].tolist()
     place = int(episode.index[0]) - part.first
     pictures = [_shrunk(each) for each in read_steps(part.store, part.entry, column, place, steps)]
     if (final := f"final_{column}") in episode and episode.present(final)[0]:
