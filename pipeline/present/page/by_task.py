@@ -8,6 +8,7 @@ import numpy as np
 from ....storage.batch import Ints
 from ....storage.layout import TASK_COLUMN
 from ....storage.manifest import Manifest
+from ....storage.names import family
 from ....tasks.batches.segments import label_order
 from ....tasks.reducers.metric import SUCCESS
 from ....tasks.reducers.proxies import first_values
@@ -49,8 +50,12 @@ class TasksByPolicies(Record):
 def tasks_by_policies(
     sources: Sources, groups: Sequence[Sequence[Candidate]], criterion: Criterion
 ) -> Iterator[TasksByPolicies]:
-    """For each group of rivals, by the deciding metric and by success."""
-    for group in groups:
+    """For each group of rivals, or the methods of one table of results, by the deciding metric and by success."""
+    together: dict[object, list[Candidate]] = {}
+    for place, group in enumerate(groups):
+        first = group[0].manifests[0]
+        together.setdefault(place if "env" in first.recipe else family(first.name), []).extend(group)
+    for group in together.values():
         with_tasks = [each for each in group if len(each.tasks) > 1 or _names_tasks(each.manifests[0])]
         for metric in dict.fromkeys([criterion.metric, SUCCESS]):
             having = [each for each in with_tasks if all(metric in sources.samples(own) for own in each.manifests)]

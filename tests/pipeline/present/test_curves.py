@@ -90,6 +90,16 @@ def test_the_legend_hides_and_the_axes_zoom_and_turn_logarithmic(page):
     assert panel.locator(".off-axis").is_visible()  # Checkpoint 0 has no place there.
 
 
+def test_a_tap_shows_a_points_value_and_keeps_the_zoom(browser, store):
+    with visiting(browser, store.with_name("report.html"), viewport=PHONE, has_touch=True, is_mobile=True) as page:
+        page.fill("#curves [name=from]:visible", "10")
+        point = page.locator("#curves .chart:visible .scatterlayer .trace:has(.js-line) .point").last
+        point.scroll_into_view_if_needed()
+        point.tap(force=True)
+        assert "checkpoint 1,000: 1002 (" in page.inner_text(".hover", timeout=10_000)
+        assert page.input_value("#curves [name=from]:visible") == "10"
+
+
 def test_curves_that_have_no_room_are_thinned_and_named(store, folder, monkeypatch):
     monkeypatch.setattr(curves, "MAX_POINTS", 4)
     monkeypatch.setattr(curves, "_FEWEST_POINTS", 2)

@@ -12,6 +12,7 @@ function shownNumber(value) {
 
 // A chart takes its size from the page, so it is drawn once it has a width, and again when that changes.
 const charts = document.querySelectorAll(".chart");
+const isTouched = matchMedia("(pointer: coarse)").matches;
 const drawnAt = new WeakMap();
 
 function draw(chart) {
@@ -25,11 +26,14 @@ function draw(chart) {
   for (const trace of data) {
     const isHidden = legend[trace.meta]?.ariaPressed === "false";
     trace.visible = !isHidden && (trace.legendgroup !== "seeds" || controls.seeds.checked);
+    if (isTouched && trace.legendgroup === "seeds") trace.hoverinfo = "skip"; // A finger cannot tell a seed from the mean.
   }
   if (controls) setAxes(figure, controls, data, layout);
   const isNew = !chart.querySelector("div");
   const plot = chart.querySelector("div") ?? chart.appendChild(document.createElement("div"));
-  Plotly.react(plot, data, { ...layout, width, height: chart.clientHeight }, { displayModeBar: false, showTips: false });
+  // Plotly takes one tap for a double click, which would undo the zoom.
+  const config = { displayModeBar: false, showTips: false, doubleClick: isTouched ? false : "autosize" };
+  Plotly.react(plot, data, { ...layout, width, height: chart.clientHeight }, config);
   if (isNew) listen(chart, plot, controls);
 }
 
@@ -38,7 +42,7 @@ function redraw(chart) {
   draw(chart);
 }
 
-// Zoom is a range of checkpoints, and the other axis then fits what is left. A finger scrolls the page, and types it.
+// Zoom is a range of checkpoints, and the other axis then fits what is left. A finger scrolls the page instead.
 function setAxes(figure, controls, data, layout) {
   const drawn = data.filter((trace) => trace.visible);
   const points = drawn.flatMap((trace) => trace.x.map((x, place) => ({ x, y: trace.y[place], isBand: !trace.name })));
@@ -49,7 +53,7 @@ function setAxes(figure, controls, data, layout) {
     const low = scaled.reduce((a, b) => Math.min(a, b), Infinity), high = scaled.reduce((a, b) => Math.max(a, b), -Infinity);
     return low < high ? [low - margin * (high - low), high + margin * (high - low)] : undefined;
   };
-  layout.dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
+  layout.dragmode = isTouched ? false : "zoom";
   layout.yaxis.fixedrange = true;
   for (const axis of "xy") layout[`${axis}axis`].type = isLog[axis] ? "log" : "linear";
   figure.querySelector(".off-axis").hidden = points.every(({ x, y, isBand }) => isBand || (onAxis("x", x) && onAxis("y", y)));

@@ -115,7 +115,7 @@ function build(episode, data, place) {
     }, steps < 20 ? 300 : 100);
   });
   slider.addEventListener("input", () => moveTo(slider.value));
-  moveTo(slider.value, episode.querySelector(`.turns [data-step="${slider.value}"]`));
+  moveTo(slider.value);
 }
 
 const unbuilt = new Map();
