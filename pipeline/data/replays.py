@@ -16,7 +16,7 @@ from ...storage.errors import InputError, suggest
 from ...storage.layout import TASK_COLUMN
 from ...storage.manifest import Manifest, part_with
 from ...storage.names import family
-from ...tasks.batches.columns import decoded
+from ...tasks.batches.columns import decoded, sampling_weight_column
 from ...tasks.environments.spec import EnvironmentSpec
 from ...tasks.policies.policy import PolicySpec
 from ...tasks.rollout.recipe import Recipe
@@ -212,6 +212,7 @@ def replay_all(
                 )
             about = {"dataset": manifest.name, "version": manifest.version, "episode": episode}
             about |= {"seed": batch["seed"][0], "steps": batch.steps, "return": batch["reward"].sum()}
+            about |= {"weight": batch[column][0]} if (column := sampling_weight_column(manifest.layout)) else {}
             outcomes.append(about | {"first_difference": mismatch and vars(mismatch), "video": path and str(path)})
     return outcomes
 

@@ -18,14 +18,16 @@ def estimate_findings(estimates: Mapping[str, EstimateResult]) -> Iterator[Findi
     for group in ranked_groups(estimates):
         first, losses = group[0], hidden_losses(group, estimates)
         answer = _ranking(group) if group[1:] else _single(first)
-        if own := [loss for each in losses for loss in each if loss.target == words.target_name(first)]:
+        leaders = [each for each in losses if each[0].target == words.target_name(first)]
+        if own := [loss for each in leaders for loss in each]:
             places = list(dict.fromkeys(words.segment_name(loss.segment) for loss in own))
             more = f" and in {counted(len(places) - 1, 'other segment')}" if places[1:] else ""
             verb = "loses" if first.reward == "reward" else "falls short"
             answer["headline"] += f"; {own[0].target} {verb} in {places[0]}{more}"
         yield Finding(
             **answer,
-            losses=[_loss_line(each, first) for each in losses],
+            losses=[_loss_line(each, first) for each in leaders],
+            other_losses=[_loss_line(each, first) for each in losses if each not in leaders],
             about=f"Off-policy. {words.source(first)}",
             estimate=first.name,
             datasets=[first.dataset],

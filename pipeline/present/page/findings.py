@@ -29,7 +29,7 @@ class Finding(Record):
 
     Attributes:
         older: Whether a later run, which failed, should have replaced some of its datasets.
-        losses: The segments in which a target loses, in words.
+        losses, other_losses: In words, the segments in which the leading target loses, and those of the others.
         is_minor: Whether a grid's card already answers for it, so that the page folds it away.
         targets: With an `estimate` of several targets, each one's value, interval and rank.
     """
@@ -41,6 +41,7 @@ class Finding(Record):
     warnings: list[str]
     older: bool = False
     losses: list[str] = []
+    other_losses: list[str] = []
     is_minor: bool = False
     comparison: ComparisonResult | None = None
     race: StopResult | None = None

@@ -25,7 +25,8 @@ def show_replay(answer: Mapping[str, Any]) -> Iterator[RenderableType]:
 
 
 def _replayed(episode: Mapping[str, Any]) -> Iterator[RenderableType]:
-    about = f"episode {episode['episode']} (seed {episode['seed']}, return {number(episode['return'])})"
+    weight = f", weight {number(episode['weight'], 2)}" if "weight" in episode else ""
+    about = f"episode {episode['episode']} (seed {episode['seed']}, return {number(episode['return'])}{weight})"
     if (gap := episode["first_difference"]) is None:
         yield plain(f"{about}: all {counted(episode['steps'], 'step')} match the store.")
     else:

@@ -72,7 +72,9 @@ def show_report(content: Mapping[str, Any]) -> RenderableType:
         older = " Some results below are from before it." if failure.older else ""
         lines.append(plain(f"The latest run of a job failed.{older}", "bold red"))
     lines += [show_gate(gate) for gate in content["require"] if not gate.passed]
-    lines += [plain(finding.headline, "bold") for finding in content["findings"]]
+    lines += [plain(finding.headline, "bold") for finding in content["findings"] if not finding.is_minor]
+    if minor := sum(finding.is_minor for finding in content["findings"]):
+        lines.append(plain(f"The page has {counted(minor, 'more ranking')}, from within grids."))
     lines.append(plain(f"Wrote {content['output']}"))
     if content["figures"]:
         lines.append(plain(f"Wrote {counted(len(content['figures']), 'figure')}"))

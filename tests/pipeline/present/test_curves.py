@@ -68,7 +68,7 @@ def test_the_legend_hides_and_the_axes_zoom_and_turn_logarithmic(page):
     panel.locator("text=each seed").click()
     assert list(lines(page)) == ["late"]
     panel.locator("text=Reset").click()
-    page.wait_for_function("document.querySelector('#curves .js-plotly-plot').data.every(line => line.visible)")
+    page.wait_for_function("() => document.querySelector('#curves .js-plotly-plot').data.every(line => line.visible)")
 
     panel.locator("[name=to]").fill("100")
     assert (axis(page, "xaxis"), axis(page, "yaxis")[1] < 120) == (pytest.approx([0, 100], abs=3), True)
@@ -79,7 +79,7 @@ def test_the_legend_hides_and_the_axes_zoom_and_turn_logarithmic(page):
     page.mouse.down()
     page.mouse.move(box["x"] + 0.75 * box["width"], box["y"] + 50, steps=3)
     page.mouse.up()
-    page.wait_for_function("document.querySelector('#curves [name=from]').value")
+    page.wait_for_function("() => document.querySelector('#curves [name=from]').value")
     ends = [float(panel.locator(f"[name={end}]").input_value()) for end in ("from", "to")]
     assert ends == pytest.approx(low + (high - low) * np.array([0.25, 0.75]), abs=10)
 
@@ -93,7 +93,7 @@ def test_the_legend_hides_and_the_axes_zoom_and_turn_logarithmic(page):
 def test_a_tap_shows_a_points_value_and_keeps_the_zoom(browser, store):
     with visiting(browser, store.with_name("report.html"), viewport=PHONE, has_touch=True, is_mobile=True) as page:
         page.fill("#curves [name=from]:visible", "10")
-        point = page.locator("#curves .chart:visible .scatterlayer .trace:has(.js-line) .point").last
+        point = page.locator("#curves .chart:visible .scatterlayer .trace:has(.point + .point) .point").last
         point.scroll_into_view_if_needed()
         point.tap(force=True)
         assert "checkpoint 1,000: 1002 (" in page.inner_text(".hover", timeout=10_000)

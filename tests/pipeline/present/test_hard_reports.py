@@ -112,6 +112,7 @@ def test_gains_by_segment_and_trends_by_week(shop):
     assert france["y"] == pytest.approx([0, 0, 0])
     assert f"country=US, week=2026-11-09 +{states['y'][1]:.4g}" in " ".join(rows(shop, ".estimate"))
     assert "Of 6 segments, its gain over all_email is above 0 in 3, too close to call in 3" in shop.inner_text(".tally")
+    assert shop.inner_text(".loss.lesser").startswith("all_sms loses to all_email in country=FR, week=")
     assert plotted(shop, "#trends")[0]["y"] == pytest.approx(log.groupby("week")["reward"].mean().tolist())
 
 
