@@ -154,3 +154,17 @@ def test_the_page_never_replaces_another_kind_of_file(ran, cli, write):
     assert cli("report", ran[0], "-o", job).returncode == 2
     assert job.read_text() == "mine"
     assert "cannot write" in cli("report", ran[0], "-o", job / "report.html").stderr
+
+
+def test_a_nearly_full_effective_size_is_not_called_a_few_episodes(opened, write):
+    write("log.csv", "obs,action,prob,reward\n" + "".join(f"0,{k % 2},0.5,{k}\n" for k in range(30)))
+    estimate = {
+        "dataset": "log",
+        "target": {"factory": "lotteries:coin", "kwargs": {"p": 0.68}},
+        "estimators": "snpdis",
+    }
+    source = {"path": "log.csv"}
+    rb.run({"store": "runs", "datasets": {"log": {"source": source}}, "estimates": {"near": estimate}})
+    rb.report("runs")
+    text = opened().inner_text("#answer")  # Weights of 1.36 and 0.64 leave 30 / (1 + 0.36²) episodes.
+    assert "Too few episodes count once they are weighted: the effective sample size is 26.6 of 30" in text
