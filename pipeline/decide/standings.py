@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...storage.manifest import Manifest
+from ...storage.names import family
 from ..results.comparisons import TOO_CLOSE, WITHHELD, ComparisonResult
 from ..results.origins import environment, is_simulated
 from ..results.sources import Sources
@@ -31,8 +32,9 @@ class Standings:
 
 
 def rival_groups(manifests: Sequence[Manifest], names: Sequence[str], roles: Roles) -> list[list[Candidate]]:
-    """Groups of candidates to rank: those named, or else those that share an environment. Logs stand alone.
+    """Groups of candidates to rank: those named, or else those that share an environment.
 
+    Logs stand alone, unless they are the methods of one table.
     A game's players are ranked only against the same opponents, unless each is named.
     """
     members: dict[str, dict[str, Manifest]] = {}
@@ -53,7 +55,8 @@ def _can_join(candidate: Candidate, group: Sequence[Candidate], names: Sequence[
         first = own.tasks[task][0]
         if names:
             return "" if own.name in names else opponents(first)
-        return environment(first) if is_simulated(first) else own.name, agent_of(first), opponents(first)
+        source = family(first.name) if own.roles.of(first.tags).method else own.name
+        return environment(first) if is_simulated(first) else source, agent_of(first), opponents(first)
 
     first = group[0]
     if len(candidate.tasks) == len(first.tasks) == 1:

@@ -62,8 +62,12 @@ def leaves_below(columns: Collection[str], root: str) -> list[str]:
 
 
 def find_column(layout: Layout, name: str, key: str, shape: tuple[int, ...] = (), *, features: bool = False) -> str:
-    """As `resolve_column`, for a column that holds one value in each row, or else `shape` of them."""
-    found = resolve_column(layout, name, key, features=features)
+    """As `resolve_column`, for a column that holds one value in each row, or else `shape` of them.
+
+    A simulation's parameter or a task's field comes before a column of Rollbook's own, as a pole's `length` does.
+    """
+    is_given = "import" not in layout.notes and f"episode.{name}" in layout.columns
+    found = f"episode.{name}" if is_given else resolve_column(layout, name, key, features=features)
     if found != stored_column(found):
         return found
     if found not in layout.columns or dimension(found) == "report":

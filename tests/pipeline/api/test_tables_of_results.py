@@ -186,3 +186,15 @@ def test_a_workbook_may_hold_decimal_commas_as_text():
         book.active.append(row)
     book.save("book.xlsx")
     assert summary("book.xlsx")["metrics"][f"{RETURN}_mean"] == pytest.approx(23.875 / 3)
+
+
+def test_a_report_ranks_the_methods_of_a_stored_table(folder, write):
+    rows = (
+        f"{name},{seed},{mean + seed + try_}\n"
+        for name, mean in (("a", 0), ("b", 50))
+        for seed in range(4)
+        for try_ in (0, 1)
+    )
+    write("all.csv", "method,seed,return\n" + "".join(rows))
+    rb.run({"store": "runs", "datasets": {"all": {"source": "all.csv"}}})
+    assert rb.report("runs")["findings"][0]["headline"] == "all/method=b is better than all/method=a"

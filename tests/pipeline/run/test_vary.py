@@ -61,3 +61,10 @@ def test_a_placeholder_builds_an_instance_for_each_episode_as_a_plain_loop_would
 def test_bad_input_names_its_cause(kwargs, vary, message):
     with pytest.raises(rb.InputError, match=message):
         rb.rollout({"id": "Pendulum-v1", "kwargs": kwargs}, "random", episodes=12, vary=vary)
+
+
+def test_a_parameter_comes_before_a_column_of_the_same_name():
+    data = rb.rollout(**bench({"weight": "{length}"}, episodes=20, vary={"length": {"choice": [2, 5]}}))
+    summary = rb.reduce(data, {"return": {"of": "reward", "single_episode": "sum", "by": "length"}}).summary
+    assert [summary[f"PERFORMANCE/return[{length}]_mean"] for length in (2, 5)] == [2, 5]
+    assert set(data.subset(where={"length": 5}).load()["reward"]) == {5}
