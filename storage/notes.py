@@ -23,6 +23,7 @@ class ImportNote(TypedDict, total=False):
         latest: The whole log's latest time, in its column's unit, if episodes may have been cut there.
         wait: For how many seconds a decision waits for a late reward.
         duplicates, dropped: What the job says of exact copies, and how many rows were left out as such.
+        has_code: Whether the job says which number, if any, stands for an unknown reward.
         fuller_version: The last version that had rows or rewards which the files have since lost.
     """
 
@@ -41,6 +42,7 @@ class ImportNote(TypedDict, total=False):
     wait: float
     duplicates: str
     dropped: int
+    has_code: bool
     fuller_version: int
 
 

@@ -87,7 +87,7 @@ def _pairs(option: str, pairs: list[str]) -> dict[str, str | float]:
         try:
             found[name.strip()] = float(value)
         except ValueError:
-            found[name.strip()] = value
+            found[name.strip()] = False if value == "false" else value
     return found
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...storage.batch import Floats, Ints
+from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...tasks.reducers.metric import RETURN
@@ -22,8 +23,9 @@ from ..results.sources import Sources
 from ..words import as_sentence, number
 from .across_tasks import AcrossTasks, check_bounds, listed
 from .adjusting import Adjustment
-from .candidates import Candidate, have_unlike_opponents, scores_by_task
+from .candidates import DECLINED, Candidate, have_unlike_opponents, scores_by_task
 from .evidence import missing_outcomes, named_doubts, objections
+from .mixes import unlike_mix
 from .sentences import sentence
 from .task_lists import left_out, unlike_lists
 
@@ -101,6 +103,7 @@ class Comparer:
         self.across: AcrossTasks | None = None
         self._adjustment = self._adjusted_for(criterion.adjust) if criterion.adjust else None
         self._left_out: list[str] = []
+        self._mixes: dict[tuple[str, ...], Doubt | None] = {}
         if all(len(candidate.tasks) == 1 for candidate in candidates):
             return
         if not self.tasks:
@@ -179,11 +182,23 @@ class Comparer:
         if not self.across:
             found += unlike_lists(self.sources, manifests, are_runs=any(each.is_method for each in candidates))
             found += self._adjustment.objections([each.name for each in manifests]) if self._adjustment else []
+            found += [doubt.text for doubt in self._unlike_mixes(candidates) if doubt.spoils == Spoils.DECISIONS]
         own = self.sources.summary(manifests[0]).series.get(self.criterion.metric)
         by_task = [[run for each in candidates for run in each.tasks.get(task, ())] for task in candidates[0].tasks]
         groups = by_task if self.across else [manifests]
         is_unlike = own is not None and any(own.metric in self.sources.unlike_metrics(runs) for runs in groups)
         return [*found, _UNLIKE.format(self.criterion.metric)] if is_unlike else found
+
+    def _unlike_mixes(self, candidates: Sequence[Candidate]) -> list[Doubt]:
+        """Of the first against each other one."""
+        first, *others = candidates
+        if self.across or self._adjustment or any(own.is_method or own.roles.task == DECLINED for own in candidates):
+            return []
+        for other in others:
+            if (pair := (first.name, other.name)) not in self._mixes:
+                manifests, samples = [*first.manifests, *other.manifests], [self.sample(first), self.sample(other)]
+                self._mixes[pair] = unlike_mix(self.sources.store, manifests, samples)
+        return [doubt for other in others if (doubt := self._mixes[first.name, other.name])]
 
     def missing(self, *candidates: Candidate) -> int:
         """How many outcomes of the deciding metric they lack."""
@@ -303,6 +318,7 @@ class Comparer:
         found += left_out(self.sources, [each.manifests[0] for each in self.candidates if not each.is_method])
         manifests = (run for candidate in self.candidates for run in candidate.manifests)
         found += (doubt.text for doubt in named_doubts(self.sources, manifests, self.criterion.unit))
+        found += (doubt.text for doubt in self._unlike_mixes(self.candidates) if doubt.spoils == Spoils.NOTHING)
         found += (
             f"a race stopped runs of {candidate.name} early, which biases their means. These intervals ignore that."
             for candidate in self.candidates

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, StrictBool, WithJsonSchema, model_validator
 
 from ...storage.errors import suggest
 from ...storage.logs.formats.table import BY_NAME
@@ -161,10 +161,19 @@ def _fill_rule(value: Any) -> Any:
     return value
 
 
+def _not_true(code: float | None) -> float | None:
+    if code is True:
+        raise ValueError("give the number that stands for an unknown reward, or false.")
+    return code
+
+
 class MissingSection(Section):
     """What an empty cell stands for."""
 
     reward: FiniteFloat | None = Field(None, description="Also for `outcome` and `cost`. Without it, one is an error.")
+    code: Annotated[StrictBool | FiniteFloat | None, AfterValidator(_not_true)] = Field(
+        None, description="A reward, such as -999, that is read as an empty cell. `false` says that none is."
+    )
     obs: Annotated[Literal["carry_forward", "mean"] | FiniteFloat | None, BeforeValidator(_fill_rule)] = Field(
         None, description="The episode's last value, the log's mean, or a number. Without it, a feature is NaN."
     )
@@ -239,6 +248,7 @@ class SourceSection(Section):
             skip_bad_episodes=self.skip_bad_episodes,
             behavior=self.behavior,
             missing_reward=self.missing.reward if self.missing else None,
+            missing_code=self.missing.code if self.missing else None,
             missing_obs=self.missing.obs if self.missing else None,
             rewards=LateRewards(**self.rewards.model_dump(exclude={"path"})) if self.rewards else None,
             sheet=self.sheet,

@@ -54,13 +54,14 @@ class Settings:
     # These are None unless a job sets them, and only then do they count in a key.
     behavior: str | Mapping[str, float] | None = None
     missing_reward: float | None = None
+    missing_code: float | Literal[False] | None = None
     missing_obs: str | float | None = None
     rewards: LateRewards | None = None
     sheet: str | None = None
     duplicates: str | None = None
 
     def for_key(self) -> dict[str, Any]:
-        later = ("behavior", "missing_reward", "missing_obs", "rewards", "sheet", "duplicates")
+        later = ("behavior", "missing_reward", "missing_code", "missing_obs", "rewards", "sheet", "duplicates")
         return {name: value for name, value in asdict(self).items() if value is not None or name not in later}
 
     @property

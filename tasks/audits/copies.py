@@ -65,8 +65,7 @@ class Copies:
         others = [name for name in layout.columns if name not in keys and _is_compared(layout, name)]
         others.sort(key=lambda name: root_of(name) == "info")
         per_second = {name: layout.notes["times"][name] for name in keys if name in layout.times}
-        rows = manifest.episodes if are_totals else manifest.steps
-        one_in = 1 << max((rows // _SAMPLE).bit_length() - 1, 0)
+        one_in = sampling_rate(manifest.episodes if are_totals else manifest.steps)
         return Copies(tuple(keys), per_second, tuple(others[:_MOST_COLUMNS]), are_totals, one_in)
 
     @property
@@ -76,10 +75,10 @@ class Copies:
     def tally(self, batch: Batch) -> Tally:
         """Each distinct row's hash, and for each key the rows that have a sample of its values."""
         rows = batch.last_row if self.are_totals else slice(None)
-        own = {name: _hashes(batch, name, salt)[rows] for salt, name in enumerate(self.keys)}
+        own = {name: row_hashes(batch, name, salt)[rows] for salt, name in enumerate(self.keys)}
         whole = np.zeros(len(batch) if self.are_totals else batch.steps, np.uint64)
         for salt, name in enumerate(self.columns):
-            whole += own[name] if name in own else _hashes(batch, name, salt)[rows]
+            whole += own[name] if name in own else row_hashes(batch, name, salt)[rows]
         samples = {}
         for name, hashes in own.items():
             is_given = by_step(batch, name, batch.present(name))[rows]
@@ -159,6 +158,11 @@ class _Key:
         return bool(pdtrc(copies - 1, pairs * min(_LIKENESS_AT_ONE_TIME * self.alike, 1)) < _FALSE_ALARM)
 
 
+def sampling_rate(rows: int) -> int:
+    """A power of two. One in this many of a key's values is sampled."""
+    return 1 << max((rows // _SAMPLE).bit_length() - 1, 0)
+
+
 def _ticks(seconds: Floats) -> list[float]:
     """The first and last time, and the step in which the times are written. Empty if they do not vary."""
     seconds = seconds[np.isfinite(seconds)]
@@ -179,7 +183,7 @@ def _is_compared(layout: Layout, name: str) -> bool:
     return root_of(name) in ("obs", "action", "reward", "log_prob", "info", "episode") and _is_small(layout, name)
 
 
-def _hashes(batch: Batch, name: str, salt: int) -> Words:
+def row_hashes(batch: Batch, name: str, salt: int) -> Words:
     """[step] Those of a row's columns add up to its own."""
     values = batch[name].reshape(len(batch[name]), -1)
     hashes = np.full(len(values), salt + 1, np.uint64)

@@ -6,14 +6,16 @@ from dataclasses import replace
 from ...storage.manifest import Manifest, Part
 from ...storage.notes import Notes, merged
 from .audit import Audit, Tally
+from .codes import MissingCodes
 from .copies import Copies
 from .cut_episodes import CutEpisodes
+from .repeated_decisions import RepeatedDecisions
 from .shares import Shares
 from .weights import UnusedWeights
 
 # A subset is audited anew by these, since a window may leave the fault out. It has its parent's copies.
-_OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights)
-SUBSET_CODES = (*Shares.codes, *CutEpisodes.codes, *UnusedWeights.codes)
+_OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights, RepeatedDecisions, MissingCodes)
+SUBSET_CODES = tuple(code for kind in _OF_SUBSETS for code in kind.codes)
 
 
 def audits_of(manifest: Manifest) -> list[Audit]:
@@ -32,4 +34,8 @@ def judge_shards(audit: Audit, parts: Sequence[Part], *tallies: Tally) -> Notes:
 
 
 def with_findings(manifest: Manifest, findings: Iterable[Notes]) -> Manifest:
+    findings = list(findings)
+    if any("copied rows" in notes.get("warnings", {}) for notes in (manifest.layout.notes, *findings)):
+        # Exact copies repeat decisions too, and have their own remedy.
+        findings = [notes for notes in findings if RepeatedDecisions.codes[0] not in notes.get("warnings", {})]
     return replace(manifest, layout=replace(manifest.layout, notes=merged(manifest.layout.notes, *findings)))

@@ -16,7 +16,7 @@ from ....storage.store import Store
 from .log_files import Seen
 
 # Raised when the same files and settings could give other episodes or doubts. Older imports are then read again.
-REVISION = 5
+REVISION = 6
 
 
 @dataclass

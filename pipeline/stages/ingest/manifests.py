@@ -126,6 +126,7 @@ def dataset_manifest(
         "wait": ledger.wait,
         "duplicates": settings.duplicates,
         "dropped": ledger.count(agent, "dropped"),
+        "has_code": settings.missing_code is not None,
         "fuller_version": previous and (previous.version if ledger.has_lost_rows else previous.fuller_version),
     }
     told = _account(schema, settings) | {"skipped": ledger.count(agent, "skipped")}

@@ -32,7 +32,7 @@ def shard_doubts(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
         if root_of(name) == "obs" and rows.dtype.kind == "f" and np.isnan(rows).any():
             yield Doubt(f"gaps in {name}", f"{name} has empty cells, which a policy is given as NaN.", Spoils.NOTHING)
     yield from _repeated_outcome(batch, schema, settings)
-    yield from _summed_returns(batch, schema, settings)
+    yield from list(_summed_returns(batch, schema, settings)) or _running_total(batch, schema, settings)
     yield from _chance_of_treatment(batch, schema)
     yield from _chained_rows(batch, schema, settings)
     yield from _runs_of_terminals(batch, schema, settings)
@@ -81,6 +81,28 @@ def _summed_returns(batch: Batch, schema: LogSchema, settings: Settings) -> Doub
             "summed returns",
             f"{name!r} is named as an episode's total, but several rows of an episode have one, and they are added up. "
             "If each row is an episode, set `columns: {episode: false}`. If it is a step, name it as `columns.reward`.",
+            Spoils.DECISIONS,
+        )
+
+
+def _running_total(batch: Batch, schema: LogSchema, settings: Settings) -> Doubts:
+    """A reward that only ever moves away from zero within an episode, by uneven amounts and again and again."""
+    if "reward" not in schema.roles or {"outcome", "cost", "length"} & {*schema.roles, *settings.columns}:
+        return
+    reward, goes_on = batch["reward"], batch.time[1:] > 0
+    if not goes_on.any() or not ((reward >= 0).all() or (reward <= 0).all()):
+        return
+    growth = np.where(goes_on, np.diff(np.abs(reward)), 0)
+    growth[np.abs(growth) < 1e-6 * np.abs(reward[1:])] = 0  # Rounding.
+    grows_again = (growth > 0) & (reward[:-1] != 0)
+    if (growth < 0).any() or len(np.unique(batch.owner[1:][grows_again])) < 20:
+        return
+    if np.ptp(growth[goes_on]) > 0.01 * growth.max():  # Otherwise it is a clock, as a bonus for lasting is.
+        yield Doubt(
+            "running total",
+            f"{schema.roles['reward']!r} never shrinks within an episode, as a running total does not, and each row "
+            "adds to the return. If it is one, log each row's increase in its place. "
+            "If every row does earn it, set `columns: {outcome: false}`.",
             Spoils.DECISIONS,
         )
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ...batch import Batch, Bools, Floats
 from ...layout import SAMPLING_WEIGHT
-from ..arrow.convert import present, shown, to_numpy
+from ..arrow.convert import blank, present, shown, to_numpy
 from ..source import Cells, Faults, Settings
 from .coerce import Values
 from .roles import EARNINGS, Match
@@ -17,7 +17,10 @@ _IF_EMPTY = "If an empty cell means that nothing was earned, set `missing: {rewa
 
 def earnings(values: Values, roles: Mapping[str, Match]) -> dict[str, Cells]:
     """The numbers in each of those roles that has a column."""
-    return {role: values.floats(roles[role].column, advise_skip=False) for role in EARNINGS if role in roles}
+    earned = {role: values.floats(roles[role].column, advise_skip=False) for role in EARNINGS if role in roles}
+    if (code := values.settings.missing_code) is None or code is False:
+        return earned
+    return {role: blank(cells, to_numpy(cells, np.nan) == code) for role, cells in earned.items()}
 
 
 def step_reward(

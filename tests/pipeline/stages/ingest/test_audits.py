@@ -180,3 +180,56 @@ def test_the_mean_length_is_that_of_the_episodes_before_they_were_cut(random):
 def test_skipped_episodes_spoil_when_they_are_enough_to_bias_a_mean(log, bad, spoils):
     data = rb.from_dataframe(log.assign(prob=np.where(log.index < bad, 0, 0.5)), skip_bad_episodes=True)
     assert doubts(data) == {"bad episodes": spoils}
+
+
+def test_decisions_that_a_join_repeated_are_doubted_where_that_moves_the_mean(log, random):
+    items = np.where(log.reward > 0, 1 + random.poisson(1, len(log)), 1)
+    joined = log.loc[log.index.repeat(items)].assign(line=lambda rows: rows.groupby("request_id").cumcount())
+    data = rb.from_dataframe(joined)
+    assert doubts(data) == {"repeated decisions": "decisions"}
+    assert f"{joined.reward.mean():.3g} by row, and {log.reward.mean():.3g} by decision" in text(data, *doubts(data))
+    assert doubts(data.subset(where={"line": 0})) == {}
+    assert doubts(rb.from_dataframe(joined, duplicates="keep")) == {}
+    assert "repeated decisions" in doubts(rb.from_dataframe(joined.rename(columns={"request_id": "user_id"})))
+
+
+def test_a_table_of_each_rows_versions_is_doubted_even_if_all_have_two(log):
+    opened, closed = log.assign(reward=0, changed=log.time), log.assign(changed=log.time + pd.Timedelta("1h"))
+    data = rb.from_dataframe(pd.concat([opened, closed]))
+    assert f"{log.reward.mean():.3g} in each one's latest row by 'changed'" in text(data, "repeated decisions")
+
+
+def test_the_items_of_a_page_and_the_visits_of_a_keen_user_are_no_repeated_decisions(log, random):
+    pages = log.loc[log.index.repeat(random.integers(1, 6, len(log)))]
+    pages = pages.assign(place=pages.groupby("request_id").cumcount(), reward=random.binomial(1, 0.2, len(pages)))
+    assert doubts(rb.from_dataframe(pages)) == {}
+    own_actions = pages.assign(action=random.integers(2, size=len(pages)), reward=pages.reward * (pages.place == 0))
+    assert doubts(rb.from_dataframe(own_actions)) == {}
+    user = np.where(log.reward > 0, random.integers(50, size=len(log)), log.request_id + 50)
+    assert doubts(rb.from_dataframe(log.assign(user_id=user, action=user % 2, time=log.time.dt.floor("D")))) == {}
+
+
+def test_a_code_for_an_unknown_reward_is_doubted_until_the_job_says_what_it_is(log, random):
+    rated = log.assign(reward=np.where(log.index % 200 == 0, -99, random.integers(1, 6, len(log))))
+    assert doubts(rb.from_dataframe(rated)) == {"missing code": "decisions"}
+    assert doubts(rb.from_dataframe(rated, missing={"code": False})) == {}
+    known = rb.from_dataframe(rated, missing={"code": -99}, skip_bad_episodes=True)
+    assert sorted(returns(known)) == sorted(rated.reward[rated.reward > 0])
+    zero_is_code = rb.from_dataframe(rated.replace({"reward": {-99: 0}}), missing={"code": 0, "reward": 3})
+    assert sum(returns(zero_is_code)) == rated.reward.replace(-99, 3).sum()
+
+
+@pytest.mark.parametrize("rewards", [[0, 99], [0, 0, 0, 9, 19, 999], [-99, 0, 99], [-1, -100], range(-120, 0)], ids=str)
+def test_prices_refunds_and_penalties_are_no_codes(log, random, rewards):
+    assert doubts(rb.from_dataframe(log.assign(reward=random.choice(rewards, len(log))))) == {}
+
+
+def test_a_running_total_is_doubted_and_a_reward_that_comes_at_the_end_is_not(random):
+    steps = pd.DataFrame({"episode": np.arange(600) // 6, "step": np.arange(600) % 6, "action": 1})
+    earned = pd.Series(random.choice([0, 0.1, 2.3], len(steps)))
+    totals = steps.assign(reward=earned.groupby(steps.episode).cumsum())
+    assert doubts(rb.from_dataframe(totals)) == {"running total": "decisions"}
+    assert doubts(rb.from_dataframe(totals.assign(reward=-totals.reward))) == {"running total": "decisions"}
+    assert doubts(rb.from_dataframe(totals, columns={"outcome": False})) == {}
+    for sound in (earned, earned * (steps.step == 5), (totals.reward > 2) * 1.0):
+        assert doubts(rb.from_dataframe(steps.assign(reward=sound))) == {}
