@@ -194,9 +194,9 @@ def row_hashes(batch: Batch, name: str, salt: int) -> Words:
 
 def _as_words(values: Array) -> Words:
     if values.dtype.kind == "T":
-        from pandas.util import hash_array
+        import pandas as pd
 
-        return np.asarray(hash_array(values.astype(object), categorize=False))
+        return np.asarray(pd.util.hash_array(values.astype(object), categorize=False))
     return (
         values.astype(np.float64).view(np.uint64) if values.dtype.kind == "f" else hashed_keys(values).view(np.uint64)
     )

@@ -26,9 +26,9 @@ class GroupSums(TypedDict):
 def hashed_keys(values: Array) -> Ints:
     """A key for each number or text. Equal numbers get equal keys, whatever their type."""
     if values.dtype.kind in "TUO":
-        from pandas.util import hash_array
+        import pandas as pd  # Whole: two threads that each begin with `pandas.util` can break its import for good.
 
-        values = hash_array(values.astype(object))
+        values = pd.util.hash_array(values.astype(object))
     elif values.dtype.kind == "f":
         numbers = values.astype(np.float64)
         is_whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))

@@ -95,11 +95,11 @@ def sort_keys_of(ids: Cells) -> Ints:
     """A whole number for each id: itself if it spells one, and otherwise a hash."""
     if not is_text(ids):
         return to_numpy(ids)
-    from pandas.util import hash_array
+    import pandas as pd
 
     coded = ids.dictionary_encode()
     names = coded.dictionary
-    sort_keys: Ints = hash_array(names.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
+    sort_keys: Ints = pd.util.hash_array(names.to_numpy(zero_copy_only=False), categorize=False).view(np.int64)
     if (digits := parse_text.matches(names, r"^(0|-?[1-9]\d{0,18})$")).any():
         wide = names.filter(digits).cast(pa.decimal128(20))
         sort_keys[digits] = to_numpy(wide.cast(pa.int64(), safe=False))
