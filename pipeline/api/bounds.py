@@ -1,6 +1,7 @@
 """Reference scores, as `--bounds` takes them."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -56,9 +57,16 @@ def _read(path: Path) -> Iterator[tuple[str, Pair]]:
         )
     for line, row in rows:
         task, low, high = (row[header.index(name)] for name in _COLUMNS)
+        if not task:
+            raise InputError(f"bounds: {path}, line {line}, names no task.")
         try:
-            yield task, (float(low), float(high))
+            yield task, (_number(low), _number(high))
         except ValueError:
             raise InputError(
                 f"bounds: {path}, line {line}: low and high must be numbers, as -20.7, but are {low!r} and {high!r}."
             ) from None
+
+
+def _number(cell: str) -> float:
+    """As papers print them: with a true minus sign, and with commas between thousands where a point follows."""
+    return float(re.sub(r",(?=\d{3}(,\d{3})*\.)", "", cell.replace("−", "-")))

@@ -18,6 +18,7 @@ from ..decide.race_winners import RaceWinners
 from ..decide.result_tables import divide_tables
 from ..decide.sentences import unlike_checkpoints
 from ..decide.table_design import curve_of
+from ..decide.task_list_tables import are_task_lists, pivot_by_task
 from ..job.describing import describe
 from ..present.wording.comparisons import raced_run
 from ..results.comparisons import ComparisonResult, Pivot
@@ -63,7 +64,8 @@ def compare(
     if len(datasets) == 1:
         datasets = _methods(select(datasets[0], sources.manifests), roles) or datasets
     if len(datasets) < 2 or len(set(datasets)) < len(datasets):
-        raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.")
+        advice = " If a column or capture names the methods, say which with --method." * (len(datasets) == 1)
+        raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.{advice}")
     roles.check(named := _named(datasets, sources))
     candidates = [resolve_candidate(name, sources.manifests, roles) for name in datasets]
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
@@ -170,8 +172,11 @@ def table(
     tags = {"task": next(filter(None, (roles.of(manifest.tags).task for manifest in manifests)), "task")}
     tags |= {fold(tag): tag for manifest in manifests for tag in manifest.tags}  # A column's name is folded in its tag.
     rows, columns = tags.get(fold(rows), rows), columns and tags.get(fold(columns), columns)
-    columns = columns or default_columns(manifests, rows, roles)
-    answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
+    if "task" in (rows, columns) and are_task_lists(manifests):
+        answer = pivot_by_task(sources, manifests, rows, columns, criterion, roles)
+    else:
+        columns = columns or default_columns(manifests, rows, roles)
+        answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
     _refuse_unused(criterion, filter(None, [answer.across_tasks]), (cell.unit for cell in answer.cells))
     sources.warnings += older_results(sources, manifests)
     return answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles)

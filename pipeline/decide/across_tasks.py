@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.errors import InputError, suggest
+from ...storage.errors import InputError
 from ...tasks.statistics import comparison_across_tasks as across
 from ...tasks.statistics.comparison_across_tasks import TaskScores
 from ...tasks.statistics.sample import Gain, Sample
@@ -27,10 +27,9 @@ class AcrossTasks:
         every = [task for own in methods.values() for task in own]
         compared = [task for task in dict.fromkeys(every) if every.count(task) >= min(len(methods), 2)]
         if bounds and (lacking := [task for task in compared if task not in bounds]):
-            raise InputError(
-                f"bounds: every task needs them, but there are none for {listed(lacking)}. "
-                f"{suggest(lacking[0], bounds)}"
-            )
+            unused = [task for task in bounds if task not in every]
+            advice = f" These have bounds, and no method has them: {listed(unused)}." if unused else ""
+            raise InputError(f"bounds: every task needs them, but there are none for {listed(lacking)}.{advice}")
         self.bounds = {task: bounds[task] for task in compared} if bounds else {}
         self.unused_bounds = [task for task in bounds if task not in every]
         if fixed and (lone := [name for name in methods if self.scores(name).runs < 2]):

@@ -46,7 +46,7 @@ def divide_tables(
                 remarks.setdefault(remark, []).append(manifest.name)
         is_whole = not members[0].tags and len(members[0].rows) == manifest.episodes
         if not is_whole or (by_method and roles.of(manifest.tags).method):
-            placed[manifest.name] = list(_members(sources, manifest, members, roles, by_method=by_method))
+            placed[manifest.name] = list(member_datasets(sources, manifest, members, roles, by_method=by_method))
     kept = (own for name, manifest in sources.manifests.items() for own in placed.get(name, [manifest]))
     sources.manifests = {manifest.name: manifest for manifest in kept}
     tags = {tag for manifest in manifests for own in placed.get(manifest.name, [manifest]) for tag in own.tags}
@@ -81,7 +81,7 @@ def _refuse_unknown(roles: Roles, known: set[str], manifests: Sequence[Manifest]
             raise InputError(f"{option}: none of these datasets has a column, capture or tag {name!r}. {advice}")
 
 
-def _members(
+def member_datasets(
     sources: Sources, table: Manifest, members: Sequence[Member], roles: Roles, *, by_method: bool
 ) -> Iterator[Manifest]:
     """Each with its samples and summary. A doubt that spoils nothing is said once, and not for each member."""
@@ -127,6 +127,8 @@ def _entries(table: Manifest, lengths: Ints, rows: Ints) -> tuple[Entry, ...]:
 def _selected(sample: Sample, rows: Ints) -> Sample:
     """A unit that all its episodes share is the run or the task itself, and one that none share is the episode."""
     own = sample.select(rows)
+    if sample.is_rate:  # Even where these rows have only zeros.
+        own = replace(own, scale=replace(own.scale, zeros_are_rate=True))
     is_no_unit = own.units is not None and len(np.unique(own.units)) in (1, len(own))
     return replace(own, units=None, tasks=None) if is_no_unit else own
 

@@ -23,6 +23,10 @@ MAX_PARAMETERS = 1000
 
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d*)")
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+# What a spreadsheet shows for a number, or for none.
+_FORMATTED = re.compile(
+    r"(?i)[-−]?\d{1,3}([\s.,'’]\d{3})+([.,]\d+)?|(−|[-−]?\d*[．,])[\d.]+|\([\d.,]+\)|[\d.,]+-|n/a|nan|#[\w/]+[!?]|#n/a"
+)
 
 Two = tuple[FiniteFloat, FiniteFloat]
 
@@ -169,6 +173,12 @@ def _typed(cells: list[str], name: str, path: Path) -> list[Any]:
         raise InputError(
             f"tasks: {path}, column {name!r}: a comma may be a decimal mark, group thousands or part two numbers. "
             "Write a number as 1234.5, or give the tasks as JSON lines."
+        )
+    others = [cell for cell in given if not _NUMBER.fullmatch(cell)]
+    if name != "task" and len(others) < len(given) and all(map(_FORMATTED.fullmatch, others)):
+        raise InputError(
+            f"tasks: {path}, column {name!r}: {others[0]!r} would make text of a column of numbers. Write a number "
+            "as -1234.5, and leave a cell with none empty. If they are texts, give the tasks as JSON lines."
         )
     if all(cell.lower() in ("true", "false") for cell in given):
         return [cell.lower() == "true" if cell else None for cell in cells]

@@ -30,8 +30,9 @@ def show_dataset(name: str, summary: Summary) -> Iterator[RenderableType]:
         yield plain(summary.found_unit.remark, "dim")
     if summary.headline:
         yield plain(", ".join(f"{short} {number(value, 3)}" for short, value in summary.headline.items()), "bold")
-    if families := _families(summary):
-        yield MetricsTable(summary, families)
+    families = _families(summary)
+    if tabled := [family for family in families if {"mean", *_COLUMNS} & family[0].results.keys()]:
+        yield MetricsTable(summary, tabled)
     for series in (series for family in families for series in family[: 1 + _MOST_MEMBERS]):
         if others := [_result(series, how) for how in series.results if how not in ("mean", *_COLUMNS)]:
             yield plain(f"{series.name}: {', '.join(others)}")

@@ -1,9 +1,13 @@
 """`tasks` and `tries`, from the job to the verdict."""
 
+import io
 import itertools
 import json
+import subprocess
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from workshop import bench, chances
@@ -129,3 +133,61 @@ def test_a_race_looks_only_after_whole_tries_and_gates_judge_passes(folder):
 def test_bad_input_names_its_cause(folder, keys, message):
     with pytest.raises(rb.InputError, match=message):
         run({"a": bench(**keys)}, metrics=PASSES)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("My suite,\ntask,level\na,1\n", "line 1, does not name every column of line 2"),
+        ("task,level\na,1\nb,2\nTotal,3\n", "line 4, is a row of totals"),
+        *((f"task;level\na;1\nb;{cell}\n", "would make text") for cell in ("−2", "(2)", "1 200", "1.200,5", "#DIV/0!")),
+    ],
+)
+def test_a_spreadsheets_extras_become_no_tasks_and_no_text(folder, text, message):
+    (folder / "tasks.csv").write_text(text, encoding="utf-8")
+    with pytest.raises(rb.InputError, match=message):
+        run({"a": bench(tasks="tasks.csv")})
+
+
+def test_a_table_has_a_row_for_each_task_and_the_datasets_own_mean_below(folder, cli):
+    result = run({"a": bench(tasks=chances(3), tries=20), "b": bench(tasks=chances(3), tries=20, seed=1)})
+    for axis in ("--rows", "--columns"):
+        text = cli("table", "runs", axis, "task", "--metric", "success", "--better", "higher", "--format", "csv").stdout
+        table = pd.read_csv(io.StringIO(text)).set_index(["dataset", "task"])
+        assert table.groupby("task")["best"].any().all()
+        for name in "ab":
+            assert table.loc[name, "mean"].tolist()[:3] == pytest.approx(successes(name, 3).mean(axis=0))
+            own = result["datasets"][name]["intervals"]["PERFORMANCE/success_mean"]
+            assert table.loc[name].loc["overall", ["low", "high"]].tolist() == pytest.approx(own)
+
+
+RACE = """
+import sys, threading, time
+import numpy as np
+from rollbook.tasks.statistics.groups import hashed_keys
+
+begun, keys = threading.Event(), []
+
+def pause(event, given):
+    if event == "import" and given[0] == "pandas.compat":
+        begun.set()
+        time.sleep(0.3)
+
+def hash_meanwhile():
+    begun.wait()
+    keys.append(len(hashed_keys(np.array(["a"], object))))
+
+sys.addaudithook(pause)
+first = threading.Thread(target=lambda: keys.append(__import__("pandas") and 0), daemon=True)
+second = threading.Thread(target=hash_meanwhile, daemon=True)
+for thread in (first, second):
+    thread.start()
+for thread in (first, second):
+    thread.join(20)
+assert sorted(keys) == [0, 1]
+"""
+
+
+@pytest.mark.slow
+def test_the_names_of_tasks_can_be_hashed_while_another_thread_imports_pandas():
+    subprocess.run([sys.executable, "-c", RACE], check=True, timeout=60)
