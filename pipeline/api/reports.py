@@ -15,7 +15,7 @@ from ..decide.candidates import DECLINED, Roles, contender, resolve_candidate, s
 from ..decide.comparison import Comparer, Criterion, full_metric_name
 from ..decide.pivot import default_columns, pivot
 from ..decide.race_winners import RaceWinners
-from ..decide.result_tables import divide_tables
+from ..decide.result_tables import divide_tables, with_own_names
 from ..decide.sentences import unlike_checkpoints
 from ..decide.table_design import curve_of
 from ..decide.task_list_tables import are_task_lists, pivot_by_task
@@ -177,6 +177,7 @@ def table(
     else:
         columns = columns or default_columns(manifests, rows, roles)
         answer = pivot(sources, manifests, [rows], columns, criterion, roles, rank_logs=bool(datasets))
+    answer = with_own_names(answer, manifests)
     _refuse_unused(criterion, filter(None, [answer.across_tasks]), (cell.unit for cell in answer.cells))
     sources.warnings += older_results(sources, manifests)
     return answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles)

@@ -17,6 +17,7 @@ from ...storage.notes import noted
 from ...storage.shard import Entry, as_ranges, expand_ranges
 from ...tasks.batches.columns import short_name
 from ...tasks.statistics.sample import Sample
+from ..results.comparisons import Pivot
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
 from .candidates import DECLINED, Roles, agent_of, in_name, sweep_tags
@@ -65,6 +66,19 @@ def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
         replace(manifest, entries=_entries(manifest, _lengths(sources, manifest), rows), origins=())
         if len(rows) < manifest.episodes
         else None
+    )
+
+
+def with_own_names(table: Pivot, manifests: Sequence[Manifest]) -> Pivot:
+    """With a method such as `meta/llama` spelled as its file has it, and not as a dataset's name must."""
+    own = {in_name(tag): tag for each in manifests if is_table(each) for tag in each.tags.values()}
+    return table.replace(
+        rows=[own.get(row, row) for row in table.rows],
+        columns=[own.get(column, column) for column in table.columns],
+        cells=[
+            cell.replace(row=own.get(cell.row, cell.row), column=own.get(cell.column, cell.column))
+            for cell in table.cells
+        ],
     )
 
 

@@ -19,6 +19,7 @@ from .differences import around, reach_without_spreads, size_of, welch_half_widt
 from .intervals import ROUNDING, critical
 from .sample import Gain, Sample, worst_outcomes
 from .scale import RATE, UNBOUNDED, Interval, Pair, Scale, cut, hull
+from .shared_starts import Term, allowing_for_starts
 
 Scores: TypeAlias = Sequence[Floats]  # For each task, a [run] array.
 Variance: TypeAlias = tuple[float, float]  # With its degrees of freedom.
@@ -101,12 +102,24 @@ class TaskScores:
         return replace(self, by_task=filled)
 
     def _estimate(self, statistic: str, alpha: float) -> Interval:
-        if statistic == MEDIAN:
-            return self._median(alpha)
-        value, influences = _LINEARIZED[statistic](self.scores)
         limits = (0.0, max(1 - self.limits[0], 0.0)) if statistic == OPTIMALITY_GAP else self.limits
-        mean = self._mean_of(influences, UNBOUNDED if statistic == INTERQUARTILE_MEAN else limits, alpha)
-        return _moved(mean, value, limits)
+        if statistic == MEDIAN:
+            found = self._median(alpha)
+        else:
+            value, influences = _LINEARIZED[statistic](self.scores)
+            mean = self._mean_of(influences, UNBOUNDED if statistic == INTERQUARTILE_MEAN else limits, alpha)
+            found = _moved(mean, value, limits)
+        return _moved(allowing_for_starts(found, self._terms(1, self.is_fixed), alpha), found.value, limits)
+
+    def _terms(self, sign: int, is_fixed: bool) -> list[Term]:
+        """Of its mean. Luck that moves all scores alike moves the other statistics as far."""
+        terms: list[Term] = []
+        for place, (task, own) in enumerate(self.by_task.items()):
+            low, high = self.bounds[task] if self.bounds else RATE
+            factor = sign / ((high - low) * len(self.by_task) * len(own))
+            for run in own.runs:
+                terms.append(Term(run, factor, sign * (len(terms) + 1) if is_fixed else place))
+        return terms
 
     def _mean_of(self, influences: Scores, limits: Pair, alpha: float) -> Interval:
         means, noise = _task_means(influences), [self._run_noise(influences)]
@@ -154,6 +167,8 @@ class TaskScores:
         else:
             a, b = (Sample(_task_means(side), starts=np.arange(tasks)) for side in (theirs, own))
             found = _widened(b.minus(a, alpha), noise, alpha)
+        if not is_chance:
+            found = allowing_for_starts(found, self._terms(1, is_fixed) + other._terms(-1, is_fixed), alpha)
         found, counts = _moved(found, gap, limits), (other.runs, self.runs) if is_fixed else (tasks, tasks)
         return Gain(gap, found.ends, found.stderr, means=values, counts=counts, alpha=alpha, paired=not is_fixed)
 

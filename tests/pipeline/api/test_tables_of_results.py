@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import rollbook as rb
+from rollbook.pipeline.api.bounds import task_bounds
 from rollbook.pipeline.api.reports import table
 from rollbook.tasks.statistics.drift import drifts
 
@@ -198,3 +199,16 @@ def test_a_report_ranks_the_methods_of_a_stored_table(folder, write):
     write("all.csv", "method,seed,return\n" + "".join(rows))
     rb.run({"store": "runs", "datasets": {"all": {"source": "all.csv"}}})
     assert rb.report("runs")["findings"][0]["headline"] == "all/method=b is better than all/method=a"
+
+
+def test_a_table_spells_methods_as_the_file_does_and_keeps_a_rate_of_zero_above_zero(folder, cli):
+    rows = [f'"{method}",{task},{int(task == "a")}\n' for method in ("meta/llama", "PPO, tuned") for task in "ab" * 4]
+    (folder / "wins.csv").write_text("method,task,success\n" + "".join(rows))
+    lines = cli("table", "wins.csv", "--format", "csv").stdout.splitlines()
+    assert any(line.startswith("meta/llama,b,0.0,0.0,") for line in lines)
+    assert any(line.startswith('"PPO, tuned",a,1.0,') for line in lines)
+
+
+def test_bounds_may_be_written_as_papers_print_them(folder):
+    (folder / "bounds.csv").write_text('sep=,\ntask,low,high\nPong,−20.7,"6,951.6"\n', encoding="utf-8")
+    assert task_bounds("bounds.csv") == {"Pong": (-20.7, 6951.6)}
