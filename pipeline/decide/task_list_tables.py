@@ -65,6 +65,8 @@ def _transposed(table: Pivot) -> Pivot:
         columns=table.rows,
         cells=[cell.replace(row=cell.column, column=cell.row) for cell in table.cells],
         best_within=table.best_within and "row",
+        row_tags={},
+        failed=[cell.replace(row=cell.column, column=cell.row) for cell in table.failed],
     )
 
 

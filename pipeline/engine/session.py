@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -29,6 +31,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 KINDS = ("rollout", "import", "reduce", "estimate")
+_MOST_ALIKE = 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Session:
         self.progress = Progress(options.progress)
         self.needs = Needs()
         self.warnings: list[str] = []
+        self._alike = Counter[tuple[str, str]]()
         self.waiting: list[str] = []
         self.retried: dict[str, tuple[str, ...]] = {}
         self.failed: set[str] = set()
@@ -113,6 +117,15 @@ class Session:
         if self.options.progress and message not in self._notes:
             self._notes.add(message)
             print(printable(f"note: {message}"), file=sys.stderr, flush=True)
+
+    def note_on(self, dataset: str, message: str) -> None:
+        """Of a sweep's members, only the first few get notes that differ in nothing but their numbers."""
+        sweep, _, member = dataset.partition("/")
+        self._alike[kind := (sweep, re.sub(r"\d[\d,]*|s\b", "", message))] += "=" in member
+        if self._alike[kind] <= _MOST_ALIKE:
+            self.note(f"{dataset}: {message}")
+        else:
+            self.note(f"{sweep}: its further members get notes only where they are read otherwise.")
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

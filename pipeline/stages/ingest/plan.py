@@ -172,7 +172,7 @@ class Import:
         manifests = dict(zip(entries, checked, strict=True))
         for manifest in manifests.values():
             for line in summary(manifest, self.settings):
-                self.session.note(f"{manifest.name}: {line}")
+                self.session.note_on(manifest.name, line)
         draft.ledger.save(store, manifests)
         published = [publish_manifest(store, manifest) for manifest in manifests.values()]
         if (

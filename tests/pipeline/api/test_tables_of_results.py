@@ -212,3 +212,11 @@ def test_a_table_spells_methods_as_the_file_does_and_keeps_a_rate_of_zero_above_
 def test_bounds_may_be_written_as_papers_print_them(folder):
     (folder / "bounds.csv").write_text('sep=,\ntask,low,high\nPong,−20.7,"6,951.6"\n', encoding="utf-8")
     assert task_bounds("bounds.csv") == {"Pong": (-20.7, 6951.6)}
+
+
+def test_a_sweep_of_files_says_how_they_were_read_in_a_few_lines(folder, write, cli):
+    for seed in range(8):
+        write(f"seed_{seed}.csv", ("score\n" if seed == 7 else "return\n") + "1\n2\n" * (seed + 1))
+    write("job.yaml", 'store: runs\ndatasets: {all: {source: "seed_{seed}.csv"}}')
+    notes = cli("run", "job.yaml").stderr
+    assert (notes.count("reward = return"), notes.count("reward = score"), notes.count("unfinished")) == (3, 1, 3)
