@@ -13,6 +13,7 @@ import peer
 from harness import Row, report
 from scipy.special import ndtri
 
+from rollbook.pipeline.job.requirements import Bound
 from rollbook.tasks.statistics.looks import Looks
 from rollbook.tasks.statistics.stopping import BEATEN, TIED, Precision, Race
 
@@ -123,7 +124,7 @@ def precision(rng):
     for name, (draw, truth, half_width) in cases.items():
         holds, counts = [], []
         for _ in range(STUDIES):
-            rule, values = Precision({0: Looks(5000)}, half_width), draw()
+            rule, values = Precision({0: Looks(5000)}, Bound(half_width).given), draw()
             counts.append(play(rule, [values])[0])
             low, high = rule.mean(0, sample(values[: counts[-1]])).ends
             holds.append(low <= truth <= high)

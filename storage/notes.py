@@ -71,6 +71,17 @@ class TasksNote(TypedDict, total=False):
     fixed: bool
 
 
+class SearchNote(TypedDict, total=False):
+    """Of a dataset whose parameters a search drew, so that its episodes have weights.
+
+    Attributes:
+        sought: The `Metric.meaning` of the rate that it aimed at. A subset has none.
+    """
+
+    is_weighted: bool
+    sought: str
+
+
 Notes = TypedDict(
     "Notes",
     {
@@ -88,6 +99,7 @@ Notes = TypedDict(
         "import": ImportNote,
         "tasks": TasksNote,
         "opponents": str,  # Of one agent's dataset, a hash of the files that only the other agents' policies read.
+        "search": SearchNote,
         "stopped": StopNote,
         "confirms": str,  # The winner of a race, whose fresh episodes these are.
     },

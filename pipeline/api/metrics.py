@@ -24,7 +24,7 @@ class Reduction:
     """What `reduce` returns. It unpacks as `episodes, summary`.
 
     Attributes:
-        episodes: Each `SCOPE/name` over episodes, NaN where absent, with the `by` columns as coordinates.
+        episodes: Each `SCOPE/name` over episodes, NaN where absent, with any `by` columns and weights as coordinates.
         summary: A result's `metrics`.
         result: The dataset's whole entry in a result, with `intervals`, `counts` and any `headline`.
     """
@@ -70,6 +70,8 @@ def reduce(
         variables[metric.name] = (["episode", *(f"{metric.name}:{axis}" for axis in range(1, values.ndim))], values)
         if by := metric.by or ",".join(split.name for split in metric.splits):
             groups[by] = ("episode", _masked(found["group"], found["grouped"]))
+        if "size" in found:
+            groups["sampling_weight"] = ("episode", found["size"])
     entry = strict_json(summary)
     return Reduction(xarray.Dataset(variables, groups), entry["metrics"], entry)
 

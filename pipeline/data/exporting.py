@@ -14,6 +14,7 @@ from ...storage.logs import export_tables
 from ...storage.logs.formats.table import is_dataset_folder
 from ...storage.logs.source import Table
 from ...storage.spaces import Space, is_continuous, map_leaves
+from ...tasks.batches.columns import sampling_weight_column
 from .dataset import Dataset, unwrap
 
 _FORMATS = ("parquet", "csv", "zarr", "minari")
@@ -79,9 +80,10 @@ def _minari_id(path: Path) -> str:
 def _metric_tables(data: Dataset, metrics: Any) -> Iterator[Table]:
     import pyarrow as pa
 
-    for batch in data.batches([name for name in ("episode.id", "seed") if name in data.columns]):
+    kept = ["episode.id", "seed", *filter(None, [sampling_weight_column(unwrap(data)[1].layout)])]
+    for batch in data.batches([name for name in kept if name in data.columns]):
         columns = {"episode": pa.array(batch.index)}
-        for name in (name for name in ("episode.id", "seed", "terminated", "truncated") if name in batch):
+        for name in (name for name in (*kept, "terminated", "truncated") if name in batch):
             columns[name] = export_tables.column_cells(
                 batch[name], batch.labels.get(name), batch.columns.get(f"has.{name}")
             )

@@ -53,7 +53,7 @@ def explain(sources: Sources, manifest: Manifest, criterion: Criterion, over: Se
         outcome="too few" if features else "no features",
         episodes=int(known.sum()),
         failures=int((failed & known).sum()),
-        rate=failures.value,
+        rate=sample.value if sample.is_sought and failure.value else failures.value,
         missing=sample.missing,
         is_weighted=sample.weights is not None,
         features=list(dict.fromkeys(each.name for each in features)),

@@ -61,7 +61,7 @@ def beyond_reach(sample: Sample, statistic: Statistic, alpha: float, bounds: Bou
     """Advice, if no sample of this size could pass, however good."""
     is_of_tasks = sample.tasks == "sampled"
     count = len(sample.tries.keys if is_of_tasks else sample.present)
-    if _could_pass(sample, count, statistic, alpha, bounds):
+    if sample.is_sought or _could_pass(sample, count, statistic, alpha, bounds):
         return None
     enough = next((size for size in _sizes(count) if _could_pass(sample, size, statistic, alpha, bounds)), None)
     if enough is None:

@@ -100,6 +100,8 @@ class Job(Section):
                     raise ValueError(f"{where} is a log or a subset, so there is nothing to stop.")
                 if rule.confirm and dataset.seeds is not None:
                     raise ValueError(f"{where} lists its `seeds`, so `confirm` has no fresh ones to run.")
+                if rule.seek:
+                    _check_seekable(dataset, where)
                 if other := next((d for d in taken if belongs(d, wanted) or belongs(wanted, d)), None):
                     raise ValueError(f"{where} is already under stop.{taken[other]}, and can stop by only one rule.")
                 taken[wanted] = name
@@ -147,6 +149,14 @@ def _check_gate(check: Requirement, section: EstimateSection, where: str) -> Non
             f"{where}.gain_over: a gain is over the estimate's baseline or over behavior. "
             + (advice or suggest(str(check.gain_over), known))
         )
+
+
+def _check_seekable(dataset: DatasetSection, where: str) -> None:
+    if not dataset.vary:
+        raise ValueError(f"{where} has no `vary`, so `seek` has no parameters to search over.")
+    if dataset.tasks is not None or dataset.seeds is not None:
+        key = "seeds" if dataset.tasks is None else "tasks"
+        raise ValueError(f"{where} lists its `{key}`, and `seek` must draw each episode afresh. Give it `episodes`.")
 
 
 def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Job, Path]:

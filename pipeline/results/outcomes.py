@@ -26,17 +26,36 @@ class Confirmation(Look):
     dataset: str
 
 
+class SearchResult(Record):
+    """What `seek` did for one dataset.
+
+    Attributes:
+        outcome: With "found" its episodes are weighted. Any other says why they are plain: see `statistics.search`.
+        learning: The episodes that were run besides the dataset's own.
+        regions: How many places the search aimed at.
+        plain_episodes, plain_failures: Of all its episodes, those that came from the declared distribution.
+        plain_bound: From those alone, the most that the rate can be. It holds whatever the search missed.
+    """
+
+    outcome: str
+    learning: int
+    regions: int | None = None
+    plain_episodes: int | None = None
+    plain_failures: int | None = None
+    plain_bound: float | None = None
+
+
 class StopResult(Record):
     """One rule under `stop`.
 
     Attributes:
-        episodes, most: By candidate, how many it ran and how many it could have.
+        episodes, most: By candidate, how many it ran and how many it could have. A search's learning counts.
         withheld: Why the evidence cannot bear the outcome that the numbers gave, if it cannot.
         could_miss: With no `range`, the share of the leader's episodes that an outcome could have and yet go unseen.
     """
 
     until: str
-    half_width: float | None
+    half_width: float | str | None
     margin: float | str | None
     metric: str
     better: str
@@ -52,6 +71,7 @@ class StopResult(Record):
     withheld: list[str] = []
     could_miss: float | None = None
     confirmed: Confirmation | None = None
+    searches: dict[str, SearchResult] = {}
 
     @property
     def is_race(self) -> bool:

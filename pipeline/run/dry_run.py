@@ -133,7 +133,7 @@ def _studied(study: Study, session: Session) -> dict[str, _Found]:
     simulations = {simulation.name: simulation for simulation in study.candidates.values()}
     with suppress(_WouldCompute):
         if not any(simulation.is_forced for simulation in simulations.values()):
-            finished = study.run(drive, simulations)
+            finished = study.run(drive, simulations, checks=False)
             recipes = {name: simulation.recipe for name, simulation in simulations.items()} | finished.recipes
             return {
                 name: ({"episodes": "reuse", "simulate": 0, "reuse": own[0].recipe["episodes"]}, own, recipes[name])

@@ -4,28 +4,33 @@ import math
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 from ...storage.errors import InputError, RollbookError, suggest
 from ...storage.keys import content_key
 from ...storage.manifest import Manifest
 from ...storage.names import belongs, family
-from ...storage.notes import Notes, StopNote
+from ...storage.notes import Notes, StopNote, merged
+from ...tasks.reducers.metric import Metric
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.statistics import stopping
 from ...tasks.statistics.looks import Looks
 from ...tasks.statistics.sample import Sample
+from ...tasks.statistics.search import Search
 from ..decide.evidence import missing_outcomes
 from ..decide.looks import FirstLooks, policy_key
 from ..engine.graph import Plan
 from ..engine.session import Session
 from ..job.metric_names import find_name, no_such_metric, scope_of, without_scope
+from ..job.requirements import parse_bound
 from ..job.stop import StopSection, confirmation_name
-from ..results.outcomes import Confirmation, Look, StoppedCandidate, StopResult
+from ..results.outcomes import Confirmation, Look, SearchResult, StoppedCandidate, StopResult
 from ..stages.metric_check import check_stop_metric
 from ..stages.metrics import Metrics
 from ..stages.rollouts import Simulation
 from ..words import as_sentence
+from .seeking import Seeker
 
 Drive: TypeAlias = Callable[[Mapping[str, Plan[Any]]], tuple[dict[str, Any], dict[str, RollbookError]]]
 
@@ -60,6 +65,7 @@ class Study:
         self.candidates = dict(self._find_candidates(producers))
         self._metric = section.metric
         self._looks: dict[str, list[Look]] = {}
+        self._seekers: dict[str, Seeker] = {}
         self._better: str | None = section.better
         self._is_anytime = section.intervals == "anytime"
         lists = {(tasks := each.recipe.scenarios.tasks) and tasks.key for each in self.candidates.values()}
@@ -90,6 +96,8 @@ class Study:
         return min(self.candidates[name].section.count for name in fellows)
 
     def _schedule(self, candidate: str) -> Looks:
+        if candidate in self._seekers:
+            return self._seekers[candidate].search.looks
         return Looks(self.most(candidate), self._is_anytime, self.candidates[candidate].round)
 
     def check(self, sound: Container[str]) -> Plan[None]:
@@ -105,10 +113,15 @@ class Study:
             if may_be_cost and self.section.half_width is None and self._better is None:
                 raise InputError(f"say whether more or less of {name} is better, with `better: higher` or `lower`.")
 
-    def run(self, drive: Drive, sound: Container[str]) -> Finished:
-        """`sound` has the simulations that passed their check. The study goes on without any other."""
+    def run(self, drive: Drive, sound: Container[str], *, checks: bool = True) -> Finished:
+        """`sound` has the simulations that passed their check. The study goes on without any other.
+
+        Args:
+            checks: Whether a dataset that a search makes is checked too.
+        """
         runners = [name for name, simulation in self.candidates.items() if simulation.name in sound]
-        rule, errors = self._rule(runners), dict[str, RollbookError]()
+        errors = drive({name: self._seek(name, checks) for name in runners})[1] if self.section.seek else {}
+        rule = self._rule([name for name in runners if name not in errors])
         if any(self.candidates[name].section.seeds is not None for name in runners):
             rule.look_only_at_the_end()
         while wanted := rule.wanted():
@@ -121,22 +134,38 @@ class Study:
                     Look(episodes=wanted[name], mean=mean.value, interval=mean.ends)
                 )
 
-        simulations = {name: self.candidates[name] for name in runners if name not in errors}
+        simulations = {name: self._simulation(name) for name in runners if name not in errors}
+        searches = {name: own.result(rule.samples.get(name)) for name, own in self._seekers.items()}
         for name, simulation in simulations.items():
-            simulation.notes = self._notes(name)
+            simulation.notes = merged(self._notes(name), self._seekers[name].notes(searches[name]) if searches else {})
         produced, failures = drive({simulation.name: simulation.produce() for simulation in simulations.values()})
         errors = {self.candidates[name].name: error for name, error in errors.items()} | failures
-        finished = Finished(self._result(rule, list(simulations)), produced, errors)
+        result = _with_searches(self._result(rule, list(simulations)), searches)
+        finished = Finished(result, produced, errors, {own.name: own.recipe for own in simulations.values()})
         if self.section.confirm and (best := finished.result.best):
             confirmed, failures = drive({confirmation_name(self.name): self._confirm(best, finished)})
             finished.produced |= confirmed
             finished.errors |= failures
         return finished
 
+    def _seek(self, candidate: str, checks: bool) -> Plan[None]:
+        simulation = self.candidates[candidate]
+        if candidate != simulation.name:
+            raise InputError(f"stop.{self.name}: `seek` takes an environment with one agent.")
+        half_width, parameters = parse_bound(self.section.half_width).given, len(simulation.section.vary)
+        search = Search(parameters, self.most(candidate), half_width, 1 - self.section.confidence)
+        seeker = Seeker(simulation, search, partial(self._measured, candidate))
+        yield from seeker.learn(checks=checks)
+        self._seekers[candidate] = seeker
+
+    def _simulation(self, candidate: str) -> Simulation:
+        return self._seekers[candidate].simulation if candidate in self._seekers else self.candidates[candidate]
+
     def _rule(self, runners: list[str]) -> stopping.Rule:
         section, alpha = self.section, 1 - self.section.confidence
         if section.half_width is not None:
-            return stopping.Precision({name: self._schedule(name) for name in runners}, section.half_width, alpha=alpha)
+            half_width = parse_bound(section.half_width).given
+            return stopping.Precision({name: self._schedule(name) for name in runners}, half_width, alpha=alpha)
         most = min(map(self.most, runners[:1]), default=0)
         question = [section.metric, {name: policy_key(self.candidates[name].recipe) for name in runners}]
         self._is_anytime |= FirstLooks(self._session.store).is_later(question, [most])
@@ -145,11 +174,13 @@ class Study:
         return stopping.Race(runners, looks, alpha=alpha, lower_is_better=self._better == "lower", margin=margin)
 
     def _sample_up_to(self, candidate: str, count: int) -> Plan[Sample]:
-        drafts = yield from self.candidates[candidate].draft(count)
-        return (yield from self._sample_of(candidate, drafts))
+        return (yield from self._measured(candidate, self._simulation(candidate), count))[1]
 
-    def _sample_of(self, name: str, manifests: list[Manifest]) -> Plan[Sample]:
-        """The deciding metric, for the one of a simulation's datasets that has this name."""
+    def _measured(self, candidate: str, simulation: Simulation, count: int) -> Plan[tuple[Metric, Sample]]:
+        return (yield from self._sample_of(candidate, (yield from simulation.draft(count))))
+
+    def _sample_of(self, name: str, manifests: list[Manifest]) -> Plan[tuple[Metric, Sample]]:
+        """The deciding metric and its values, for the one of a simulation's datasets that has this name."""
         if (manifest := next((each for each in manifests if each.name == name), None)) is None:
             known = ", ".join(each.name for each in manifests)
             raise InputError(f"stop.{self.name}.datasets: {name} is not one dataset. Its episodes are in {known}.")
@@ -157,7 +188,7 @@ class Study:
         if (found := find_name(self.section.metric, metrics)) is None:
             raise InputError(f"stop.{self.name}.metric: {no_such_metric(name, self.section.metric, metrics)}")
         self._metric = found
-        return (yield from self._metrics.sample(manifest, metrics[found]))
+        return metrics[found], (yield from self._metrics.sample(manifest, metrics[found]))
 
     def _notes(self, candidate: str) -> Notes:
         """What the dataset remembers of the study."""
@@ -217,7 +248,17 @@ class Study:
         yield from simulation.check([])
         manifests = yield from simulation.produce()
         dataset = name + best.removeprefix(winner.name)
-        mean = (yield from self._sample_of(dataset, manifests)).mean(1 - self.section.confidence)
+        mean = (yield from self._sample_of(dataset, manifests))[1].mean(1 - self.section.confidence)
         confirmed = Confirmation(dataset=dataset, episodes=count, mean=mean.value, interval=mean.ends)
         finished.result = finished.result.replace(confirmed=confirmed)
         return manifests
+
+
+def _with_searches(stop: StopResult, searches: dict[str, SearchResult]) -> StopResult:
+    if not searches:
+        return stop
+    return stop.replace(
+        searches=searches,
+        episodes=stop.episodes | {name: stop.episodes[name] + own.learning for name, own in searches.items()},
+        assumes=[*stop.assumes, *(["no_hidden_region"] if any(own.regions for own in searches.values()) else [])],
+    )

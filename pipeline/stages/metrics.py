@@ -139,7 +139,8 @@ class Metrics:
         lacking = None if parts[0]["lacking"] is None else np.concatenate([part["lacking"] for part in parts])
         units = np.concatenate([part["unit"] for part in parts]) if metric.tasks else None
         scale = metric.scale(paid_in(parts))
-        return Sample(values, scale, units, starts=starts, lost=lost, lacking=lacking, tasks=metric.tasks)
+        weights = np.concatenate([part["size"] for part in parts]) if metric.sampling_weight else None
+        return Sample(values, scale, units, weights, starts=starts, lost=lost, lacking=lacking, tasks=metric.tasks)
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[Summary]:
         """With no `recipe`, no environment is made."""
@@ -151,6 +152,7 @@ class Metrics:
             [m.name, m.possible, m.max_steps, *(getattr(how, "key", how) for how in m.multi_episode)] for m in metrics
         ]
         alpha = allowing_for_looks(notes.get("stopped"), 0.05)
+        asked += [[metric.name, "sought"] for metric in metrics if metric.is_sought]
         key = derived_key("summary", [work.key for work in shards], asked, alpha)
         stored = Work(key, partial(_summarize, metrics, shards, alpha), tuple(shards), cache=session.store)
         found, repeats = yield [stored, doubts_work(manifest, session.store)]
@@ -195,7 +197,7 @@ def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str],
         raise InputError("this agent leaves and comes back, so its episodes are not independent, as `stop` needs.")
     lost = found["lost"] | found["unfinished"]
     own = {"values": values, "lost": lost, "lacking": lacking_column(metric, found)}
-    return own | {key: found.get(key) for key in ("paid", "unit")} | {name: batch[name] for name in columns}
+    return own | {key: found.get(key) for key in ("paid", "unit", "size")} | {name: batch[name] for name in columns}
 
 
 def _summarize(metrics: Sequence[Metric], shards: Sequence[Work], alpha: float, *_: None) -> dict[str, Any]:

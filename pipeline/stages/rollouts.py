@@ -31,6 +31,7 @@ from ...tasks.rollout.acceptance import as_accepted
 from ...tasks.rollout.costs import Costs
 from ...tasks.rollout.hosts.constants import read_constants
 from ...tasks.rollout.omission import unmatched_omissions
+from ...tasks.rollout.recipe import Recipe
 from ...tasks.rollout.spot_check.discrepancy import ENVIRONMENT, POLICY, Discrepancy
 from ...tasks.rollout.spot_check.sample import Budget, StoredShard
 from ...tasks.rollout.stepper import TIME_LIMIT
@@ -68,9 +69,17 @@ class Simulation:
         peers: Those of them that differ from it only in their checkpoint. On reuse, one is checked for each cohort.
     """
 
-    def __init__(self, name: str, section: DatasetSection, session: Session, tags: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        section: DatasetSection,
+        session: Session,
+        tags: Mapping[str, str],
+        recipe: Recipe | None = None,
+    ) -> None:
+        """A search gives a `recipe` in place of the section's own."""
         self.name, self.section, self.session, self.tags = name, section, session, tags
-        self.recipe = section.resolve(session.resolver, f"datasets.{name}")
+        self.recipe = recipe or section.resolve(session.resolver, f"datasets.{name}")
         # Native episodes depend on where shards begin, so each way of cutting them has a plan of its own.
         key = content_key(self.recipe.key, section.episodes_per_shard if self.recipe.native else None)
         self._history = CheckHistory(session.store, key)
@@ -97,6 +106,11 @@ class Simulation:
     def begin_with(self, count: int) -> None:
         """Check and make only the first episodes, until `draft` asks for more."""
         self.count, self._may_grow = count, True
+
+    @property
+    def generation(self) -> int:
+        """How often its episodes have been simulated again."""
+        return self._state.generation
 
     @property
     def round(self) -> int:

@@ -160,8 +160,8 @@ def short_name(layout: Layout, column: str) -> str:
 
 
 def sampling_weight_column(layout: Layout) -> str | None:
-    """The column that says how many episodes each one stands for, if the log has that role."""
-    has_role = "weight" in layout.notes.get("import", {}).get("columns", {})
+    """The column that says how many episodes each one stands for, if the log has that role or a search drew them."""
+    has_role = "weight" in layout.notes.get("import", {}).get("columns", {}) or "search" in layout.notes
     return SAMPLING_WEIGHT if has_role and SAMPLING_WEIGHT in layout.columns else None
 
 

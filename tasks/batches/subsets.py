@@ -234,6 +234,8 @@ class Subset:
         subset = Manifest(name, recipe, entries, parent.layout, parent.tags, origins=origins)
 
         own, notes = list(self._doubts(parent, choices)), parent.layout.notes
+        if "search" in notes:  # The weights of only some episodes have no known mean.
+            notes = notes | {"search": {"is_weighted": True}}
         if "import" in notes:
             notes = merged(notes)
             notes["import"] = _share_of_counts(notes["import"], subset, parent)

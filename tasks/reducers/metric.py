@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ...storage.batch import Array, Bools, Floats, Ints, dimension
 from ...storage.errors import InputError
+from ...storage.keys import content_key
 from ...storage.layout import Layout
 from ..batches.columns import stored_column
 from ..batches.segments import By
@@ -32,7 +33,8 @@ class Metric:
         sampling_weight: The column that says how many episodes each stands for.
         range: The least and greatest value that an episode can have.
         better: "higher" or "lower", where that is known.
-        possible, max_steps: What the dataset's columns and time limit imply: see `bounded`.
+        possible, max_steps, is_sought: What the dataset's columns, time limit and search imply: see `bounded`.
+        lost_function: In a `stored` metric, the hash of the user's function.
     """
 
     name: str
@@ -50,6 +52,8 @@ class Metric:
     better: str | None = None
     possible: Pair = UNBOUNDED
     max_steps: int | None = None
+    is_sought: bool = False
+    lost_function: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -69,12 +73,19 @@ class Metric:
     def definition(self) -> dict[str, Any]:
         """What decides the per-episode values, as JSON. A function appears only as its hash."""
         single = self.single_episode
-        facts = {"single_episode": single} if isinstance(single, str) else {"function": single.key}
+        function = self.lost_function if isinstance(single, str) else single.key
+        facts: dict[str, Any] = {"function": function} if function else {"single_episode": single}
         gamma = self.gamma if single == "discounted_sum" else None
         optional: dict[str, Any] = {"gamma": gamma, "splits": list(map(asdict, self.splits)) or None}
         optional |= {key: getattr(self, key) for key in _OPTIONAL}
         optional["unit"] = self.unit and self.unit.to_json()
         return {"of": list(self.of), **facts, **{key: value for key, value in optional.items() if value is not None}}
+
+    @property
+    def meaning(self) -> str:
+        """A hash of all that decides an episode's value."""
+        kept = ("of", "single_episode", "function", "gamma", "combine", "per")
+        return content_key({key: value for key, value in self.definition.items() if key in kept})
 
     @staticmethod
     def stored(name: str, definition: Mapping[str, Any]) -> "Metric":
@@ -82,8 +93,8 @@ class Metric:
         facts: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in definition.items()
         }
-        if facts.pop("function", None):
-            facts["single_episode"] = LOST
+        if function := facts.pop("function", None):
+            facts["single_episode"], facts["lost_function"] = LOST, function
         facts["splits"] = tuple(By(**split) for split in facts.get("splits", ()))
         facts["unit"] = facts.get("unit") and Unit.from_json(facts["unit"])
         facts.pop("likely_unit", None)  # Earlier releases stored a column to warn of.
@@ -101,8 +112,9 @@ class Metric:
     def bounded(self, layout: Layout) -> "Metric":
         """With what a dataset's layout says of the values that it can have."""
         column, how, most = layout.columns.get(self.of[0]), self.single_episode, layout.max_steps or math.inf
+        is_sought = "search" in layout.notes and layout.notes["search"].get("sought") == self.meaning
         if column is None or not isinstance(how, str) or how == LOST or self.per:
-            return self
+            return replace(self, is_sought=is_sought)
         possible = UNBOUNDED
         if how in ("count", "std", "rms", "abs_max"):
             possible = (0.0, math.inf)
@@ -111,7 +123,7 @@ class Metric:
         elif column.dtype == "bool":
             most = most if dimension(self.of[0]) == "step" else math.inf
             possible = (0.0, most) if how in SUMS else RATE
-        return replace(self, possible=possible, max_steps=layout.max_steps)
+        return replace(self, possible=possible, max_steps=layout.max_steps, is_sought=is_sought)
 
     def scale(self, paid: Pair | None) -> Scale:
         """Where every step has `paid` the same, the return is a multiple of the length, and shares its limits."""
@@ -119,7 +131,12 @@ class Metric:
         if paid and paid[0] == paid[1] != 0 and (self.max_steps or 1) > 1:
             ends = paid[0], paid[0] * (self.max_steps or 1)
             possible = min(ends), max(ends)
-        return Scale(self.range, possible, zeros_are_rate=self.of not in (("reward",), ("raw_reward",)))
+        return Scale(self.range, possible, self.of not in (("reward",), ("raw_reward",)), self.is_sought)
+
+    @property
+    def for_segment(self) -> "Metric":
+        """The weights of only some episodes have no known mean."""
+        return replace(self, is_sought=False)
 
 
 LOST = "lost function"

@@ -89,7 +89,7 @@ def statistic(name: str, better: str | None = None) -> Statistic | None:
 def _of_values(name: str, better: str | None) -> Statistic | None:
     """No proxy adjusts these."""
     if name in FACTS:
-        return lambda sample, _: Interval(float(FROM_MOMENTS[name](Moments.of(sample.present, sample.present_weights))))
+        return lambda sample, _: Interval(float(FROM_MOMENTS[name](sample.moments())))
     if (share := share_in(name, "p")) is not None:
         return partial(tails.quantile, share=share)
     if tail := share_in(name, "cvar"):

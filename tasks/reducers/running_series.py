@@ -56,6 +56,8 @@ class RunningSeries:
 
     def moments(self) -> Moments:
         """Of numbers."""
+        if self.count and self.metric.is_sought:
+            return self.sample(self.values(), self.metric.scale(None)).moments()
         if self.count and not self.texts and (self.metric.per or self.metric.sampling_weight):
             return Moments.of(self.values(), self.sizes())
         return self._moments if self._pending is None else self._moments.merge(Moments.of(self._pending))

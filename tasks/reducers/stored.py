@@ -155,10 +155,12 @@ def samples_of(
     lost[np.flatnonzero(found["unfinished"])[::-1][waiting:]] = True
     values, name = found["values"], metric.name
     texts = sorted(text for text, _ in split(values, found["present"], name)) if is_text(found) else [None]
-    scale = Scale() if is_text(found) else metric.scale(found.get("paid"))
     units = found["unit"] if metric.unit else None
     for group, places in groups(name, found) if values.ndim == 1 else ():
         own = lost if group is None else lost & (~found["grouped"] | found["unfinished"] | (found["group"] == group))
+        scale = (
+            Scale() if is_text(found) else (metric if group is None else metric.for_segment).scale(found.get("paid"))
+        )
         lacking = lacking_column(metric, found) if group is None else None
         for text in texts:
             if wanted is None or series_name(name, group, text) in wanted:

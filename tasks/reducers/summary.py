@@ -44,7 +44,7 @@ class _RunningSummary:
         self._labels |= shard.get("segments", {})
         for group, places in groups(name, shard):
             if group not in self.series:
-                self.series[group] = RunningSeries(self.metric)
+                self.series[group] = RunningSeries(self.metric.for_segment)
             self.series[group].add(shard, places)
         check_group_count(len(self.series) - 1, f"{name}: its `by` column")
         check_group_count(len(self.series[None].texts), name)
@@ -62,7 +62,7 @@ class _RunningSummary:
                 yield about | {"label": text} | _with_interval({"mean": share.value}, share)
             if group is None:
                 about |= {"steps": self.counts["rows"] if self.counts["gaps"] else None, "nans": self.counts["nan"]}
-            mean = Interval() if texts else series.mean(metric.scale(self._paid), self._alpha)
+            mean = Interval() if texts else series.mean(series.metric.scale(self._paid), self._alpha)
             results = self._results(series, series_name(metric.name, group))
             fields = {"results": results} if texts else _with_interval(results, mean)
             if not texts and (more := self._other_intervals(series)):
@@ -76,7 +76,7 @@ class _RunningSummary:
         statistics = {how: found for how in hows if (found := multi_episode.statistic(how, metric.better))}
         if not (statistics and series.count) or (values := series.values()).ndim > 1 or np.isinf(values).any():
             return {}
-        sample = series.sample(values, metric.scale(self._paid))
+        sample = series.sample(values, series.metric.scale(self._paid))
         return {how: statistic(sample, self._alpha).ends for how, statistic in statistics.items()}
 
     def _segment(self, group: Any) -> dict[str, str]:

@@ -10,8 +10,9 @@ import numpy as np
 from ...storage.batch import Array, Batch, Bools, Floats, Ints
 from ...storage.errors import InputError
 from ...storage.keys import content_key
-from ...storage.layout import TASK_COLUMN
+from ...storage.layout import SAMPLING_WEIGHT, TASK_COLUMN
 from ...storage.notes import Notes
+from ..statistics.mixtures import Mixture
 from ..support.secrets import hide_named
 from ..support.splitmix import Words, scramble, uniform
 from .buffer import Columns
@@ -20,6 +21,9 @@ from .buffer import Columns
 Values: TypeAlias = Mapping[str, Any]
 
 _LONGEST_STORED_TEXT = 200
+# A search sets no parameter further out than this many standard deviations, since few simulators bear such values.
+# Its declared law does so only twice in a billion episodes.
+FARTHEST = 6
 
 
 @dataclass(frozen=True)
@@ -86,22 +90,28 @@ def _typed(values: Sequence[Any]) -> Array:
 
 @dataclass(frozen=True)
 class Scenarios:
-    """Each method takes the episodes' numbers, and the reset seeds that follow from the job."""
+    """Each method takes the episodes' numbers, and the reset seeds that follow from the job.
+
+    Attributes:
+        law: What a search draws the parameters from, in place of standard normals.
+    """
 
     tasks: TaskList | None = None
     parameters: tuple[Parameter, ...] = ()
+    law: Mixture | None = None
 
     def __bool__(self) -> bool:
         return bool(self.tasks or self.parameters)
 
     @property
     def key(self) -> str:
-        return content_key(self.tasks and self.tasks.key, [vars(parameter) for parameter in self.parameters])
+        law = [self.law.to_json()] if self.law else []
+        return content_key(self.tasks and self.tasks.key, [vars(parameter) for parameter in self.parameters], *law)
 
     @property
     def notes(self) -> Notes:
         if self.tasks is None:
-            return {}
+            return {"search": {"is_weighted": True}} if self.law else {}
         return {"tasks": {"rows": len(self.tasks.rows), "key": self.tasks.key, "named": self.tasks.is_named}}
 
     def normals(self, episodes: Ints, seeds: Words) -> Floats:
@@ -109,11 +119,17 @@ class Scenarios:
         from scipy.special import ndtri
 
         keys = np.array([int(content_key(each.name)[:16], 16) for each in self.parameters], np.uint64)
-        return np.asarray(ndtri(uniform(scramble(scramble(seeds)[:, None] + keys))))
+        normals = np.asarray(ndtri(uniform(scramble(scramble(seeds)[:, None] + keys))))
+        return self.law.draw(normals, self.parts(seeds)) if self.law else normals
+
+    def parts(self, seeds: Words) -> Ints:
+        """[episode] the part of the `law` that each comes from."""
+        return self.law.choose(uniform(scramble(scramble(seeds)))) if self.law else np.zeros(len(seeds), np.int64)
 
     def draws(self, episodes: Ints, seeds: Words) -> dict[str, Array]:
         """[episode] each parameter's values."""
-        normals = self.normals(episodes, seeds).T if self.parameters else ()
+        farthest = FARTHEST if self.law else np.inf
+        normals = self.normals(episodes, seeds).clip(-farthest, farthest).T if self.parameters else ()
         return {each.name: each.from_normals(own) for each, own in zip(self.parameters, normals, strict=True)}
 
     def values(self, episodes: Ints, seeds: Words) -> list[Values]:
@@ -133,6 +149,8 @@ class Scenarios:
         added, places = Columns(), np.arange(len(episodes))
         for name, values in self.draws(episodes, seeds).items():
             added.add(f"episode.{name}", places, values)
+        if self.law:  # No weight is 0, as if the episode stood for none.
+            added.add(SAMPLING_WEIGHT, places, self.law.weights(self.normals(episodes, seeds)).clip(1e-100))
         for name, (values, is_given) in self.tasks.columns.items() if self.tasks else ():
             if is_given[rows := episodes % len(values)].any():
                 added.add(name, places[is_given[rows]], values[rows[is_given[rows]]])

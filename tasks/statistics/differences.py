@@ -126,7 +126,9 @@ def welch_half_width(variances: Floats, freedom: Array, alpha: float) -> float:
     return critical(alpha, 1 / float(((variances / total) ** 2 / freedom).sum())) * math.sqrt(total)
 
 
-def chance_above(a: Floats, b: Floats) -> float:
+def chance_above(a: Floats, b: Floats, weights_a: Floats | None = None, weights_b: Floats | None = None) -> float:
     """P(B > A) + P(B = A) / 2 over all pairs, which is Mann and Whitney's U as a share."""
-    a, b = np.sort(a), np.sort(b)
-    return float((np.searchsorted(a, b, "left").mean() + np.searchsorted(a, b, "right").mean()) / (2 * len(a)))
+    order = np.argsort(a)
+    below = np.append(0, np.cumsum(np.ones(len(a)) if weights_a is None else weights_a[order]))
+    twice = sum(below[np.searchsorted(a[order], b, side)] for side in ("left", "right"))
+    return float(np.average(twice, weights=weights_b) / (2 * below[-1]))

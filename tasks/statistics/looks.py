@@ -27,16 +27,18 @@ class Looks:
     Attributes:
         anytime: Whether the intervals must also hold if `most` is raised later.
         step: Every look is at a multiple of this, so that all tasks have had equally many tries.
+        first: The episodes at the first look.
     """
 
     most: int
     anytime: bool = False
     step: int = 1
+    first: int = FIRST_LOOK
 
     @cached_property
     def counts(self) -> tuple[int, ...]:
         """The number of episodes at each look."""
-        counts, count = [], FIRST_LOOK
+        counts, count = [], self.first
         while count * math.sqrt(GROWTH) < self.most:
             counts.append(min(math.ceil(count / self.step) * self.step, self.most))
             count = round(count * GROWTH)

@@ -40,7 +40,8 @@ def _count(values: Floats, weights: Floats | None) -> float:
 
 
 def _copies(weights: Floats) -> Floats:
-    return np.asarray(weights / weights[weights > 0].min())
+    """A search's lightest episodes weigh next to nothing, and ranks among so many copies would be lost to rounding."""
+    return np.asarray(weights / max(weights[weights > 0].min(), 1e-12 * weights.sum()))
 
 
 def _mean_between(values: Floats, weights: Floats | None, start: float, stop: float) -> Array:

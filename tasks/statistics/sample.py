@@ -131,7 +131,19 @@ class Sample:
         """The mean alone."""
         if found := self._adjusted():
             return float(np.clip(found.mean.value, *self.limits))
-        return float(Moments.of(self.present, self.present_weights).mean)
+        return float(self.moments().mean)
+
+    def moments(self) -> Moments:
+        """Those of a sought rate go by the number of episodes. The sum of their weights is a noisy measure of it."""
+        weights = self.present_weights
+        if weights is None or not self.is_sought:
+            return Moments.of(self.present, weights)
+        return Moments.of_flags(min(float((weights * self.present).sum()), len(weights)), len(weights))
+
+    @cached_property
+    def is_sought(self) -> bool:
+        """Whether it is the rate that a search aimed at, and the search found some."""
+        return self.scale.is_sought and self.weights is not None and self.is_rate and bool(self.present.any())
 
     @cached_property
     def is_adjusted(self) -> bool:
@@ -310,7 +322,7 @@ class Sample:
         a, b, paired = other._aligned_with(own)
         if paired and a.is_plain and b.is_plain and np.array_equal(np.isnan(a.values), np.isnan(b.values)):
             return float((1 + np.sign(b.present - a.present).mean()) / 2)
-        return differences.chance_above(a.present, b.present)
+        return differences.chance_above(a.present, b.present, a.present_weights, b.present_weights)
 
     def _aligned_with(self, other: "Sample") -> tuple["Sample", "Sample", bool]:
         """The episodes of both that began alike, place by place, if they are at least half of the smaller sample."""
@@ -324,7 +336,8 @@ class Sample:
         a, b = self.select(own), other.select(theirs)
         if 2 * len(own) < smaller or not (len(a.present) and len(b.present)):
             return self, other, False
-        return (a, b, True) if self.units is None and other.units is None else (self, other, True)
+        are_episodes = self.units is None and other.units is None and not (self.is_sought or other.is_sought)
+        return (a, b, True) if are_episodes else (self, other, True)
 
     def _minus_on_tasks(self, other: "Sample", alpha: float, declared: Pair | None) -> Interval:
         """For these very tasks only if both sides ask for that."""
@@ -361,6 +374,8 @@ class Sample:
         kept = self._with_units(first_number)
         assert kept.units is not None
         groups = unit_sums(kept.values, kept.units, kept.weights)
+        if self.is_sought:
+            return Replicates.ratio(groups, bottom=0)
         mean = Replicates.ratio(groups)
         if (limits := declared or (RATE if self.is_rate else None)) is None:
             return mean

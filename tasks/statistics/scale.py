@@ -47,11 +47,14 @@ class Scale:
         declared: The user's `range`. Intervals allow for an unseen episode at either end of it.
         possible: What follows from the metric itself, as that a length is at least 1. Intervals stop there.
         zeros_are_rate: False for a return. One that has always been 0 may yet be a rare loss.
+        is_sought: Whether a search drew the episodes towards those in which it is 1. Their weights then have a mean
+            of 1, and it is taken that no heavy episode with a 1 went unseen.
     """
 
     declared: Pair | None = None
     possible: Pair = UNBOUNDED
     zeros_are_rate: bool = True
+    is_sought: bool = False
 
     def is_rate(self, is_binary: Any, greatest: Any) -> Any:
         """For each element, given whether all its values are 0 or 1."""

@@ -179,9 +179,14 @@ class Precision(Rule):
 
     The rule looks at the spread and never at how good the mean is, so the looks cost it little
     (Chow and Robbins, 1965).
+
+    Args:
+        half_width: From a mean, the reach that its interval should have.
     """
 
-    def __init__(self, looks: Mapping[str, Looks], half_width: float, *, alpha: float = 0.05) -> None:
+    def __init__(
+        self, looks: Mapping[str, Looks], half_width: Callable[[float], float], *, alpha: float = 0.05
+    ) -> None:
         super().__init__(looks, alpha * WIDTH_ALPHA_SHARE)
         self._half_width = half_width
 
@@ -197,7 +202,7 @@ class Precision(Rule):
                 self.hangs_on_missing[name] = own.missing
 
     def _is_narrow(self, value: float, ends: Pair | None) -> bool:
-        return ends is not None and max(abs(end - value) for end in ends) <= self._half_width
+        return ends is not None and max(abs(end - value) for end in ends) <= self._half_width(value)
 
     def mean(self, name: str, sample: Sample) -> Interval:
         return sample.mean(self.alpha)

@@ -19,6 +19,7 @@ _ASSUMPTIONS = {
     "independent_episodes": "episodes are independent",
     "independent_units": "units are independent",
     "no_unseen_tail": "there is no rare extreme outcome that the data lacks",
+    "no_hidden_region": "no failures hide in a small region that the search never hit",
     "not_fitted_on_same_log": "the target was not fitted on this log",
 }
 

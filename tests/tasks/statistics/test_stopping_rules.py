@@ -78,4 +78,4 @@ def test_twenty_equal_returns_prove_neither_a_tie_nor_a_precise_mean():
     race = Race([0, 1], Looks(2000), margin=lambda mean: 0.02 * mean)
     assert 100 < play(race, [full, full])[0] < 2000
     assert race.outcome == "tied"
-    assert 100 < play(Precision({0: Looks(2000)}, 10), [full])[0] < 2000
+    assert 100 < play(Precision({0: Looks(2000)}, lambda mean: 10), [full])[0] < 2000
