@@ -38,6 +38,7 @@ class Work:
         kind: The row of the result's `work` that counts this, if it stands for shards.
         shards: Their keys, if it stands for several.
         is_portable: Whether it is to run in a worker process on this machine, although the job asked for none.
+        only_reads: Whether it is quick, writes nothing and runs no user code, so that a dry run may do it too.
     """
 
     key: str
@@ -48,6 +49,7 @@ class Work:
     kind: str | None = None
     shards: tuple[str, ...] = ()
     is_portable: bool = False
+    only_reads: bool = False
 
     @property
     def label(self) -> str:

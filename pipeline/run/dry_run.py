@@ -18,7 +18,7 @@ from ...storage.objects import Objects, Stat
 from ...storage.store import Store
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.support.heartbeat import Listener
-from ..engine.graph import Done, Plan, Work
+from ..engine.graph import Done, Plan, Work, perform
 from ..engine.schedulers.base import Needs
 from ..engine.session import Options, Session
 from ..job.job import Job
@@ -73,7 +73,10 @@ class _StoredOnly:
         return {}
 
     def execute(self, groups: Sequence[Sequence[Work]], listener: Listener, needs: Needs) -> dict[str, Done]:
-        return {work.key: work.stored() or Done(error=_WouldCompute()) for group in groups for work in group}
+        def outcome(work: Work) -> Done:
+            return perform(work) if work.only_reads else work.stored() or Done(error=_WouldCompute())
+
+        return {work.key: outcome(work) for group in groups for work in group}
 
     def close(self) -> None:
         pass

@@ -58,9 +58,7 @@ def _region(slopes: Floats, failures: Floats, owned: Floats, law: Mixture) -> tu
     Only the parameters that matter there are weighted. Where even those weights are too uneven, only the distance
     beyond the plane is.
     """
-    steepest, spreads = np.abs(slopes).max(), np.ones(len(slopes))
-    slopes = np.where(np.abs(slopes) >= min(2 * _SMALL_SLOPE, steepest / 2), slopes, 0)
-    direction = slopes / np.linalg.norm(slopes) if steepest else np.eye(len(slopes))[0]
+    direction, spreads = _direction(slopes), np.ones(len(slopes))
     is_narrow = (failures.std(axis=0) < _NARROWEST) & (len(failures) >= _ENOUGH)
     matters = is_narrow | (np.abs(direction) > 0.15 * np.abs(direction).max())
     weights = owned * law.only(matters).weights(failures[:, matters]) + 1e-300
@@ -74,6 +72,16 @@ def _region(slopes: Floats, failures: Floats, owned: Floats, law: Mixture) -> tu
         seen = np.sqrt(shares @ (failures - centre) ** 2)
         spreads = np.where(matters, np.clip(_SLACK * seen, _NARROWEST, 1), 1)
     return max(weights.sum(), by_distance.sum()), centre, spreads
+
+
+def _direction(slopes: Floats) -> Floats:
+    """A unit vector. Small slopes are taken for noise, unless together they make up much of the whole."""
+    if not slopes.any():
+        return np.eye(len(slopes))[:, 0]
+    order = np.argsort(np.abs(slopes), kind="stable")
+    is_minor = (np.cumsum(slopes[order] ** 2) < 0.1 * slopes @ slopes)[np.argsort(order)]
+    kept = np.where(is_minor & (np.abs(slopes) < 2 * _SMALL_SLOPE), 0, slopes)
+    return np.asarray(kept / np.linalg.norm(kept))
 
 
 def _new_planes(failures: Floats, planes: Floats) -> Floats:

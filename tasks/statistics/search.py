@@ -27,7 +27,7 @@ _PLAIN_SHARE, _WIDE_SHARE, _WIDE_SHARE_LEARNING = 0.1, 0.1, 0.4
 _FAILURES_TO_FIT, _FAILURES_TO_KNOW = 15, 40
 # If fewer of the episodes that are aimed at failures do fail, something else decides. The weights are then so uneven
 # that intervals miss.
-_LEAST_HITS = 0.2
+_LEAST_HITS = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class Search:
         if self.outcome is not None:
             return None
         if self._regions is not None:
-            return self._aimed(self._regions, _WIDE_SHARE_LEARNING), _AIMED_ROUND
+            return self._aimed(_hopeful(self._regions), _WIDE_SHARE_LEARNING), _AIMED_ROUND
         spread, count = (_WIDE, _WIDE_ROUND) if self.rounds else (1.0, _PLAIN_ROUND)
         return Mixture.centred(self.parameters, spread), count
 
@@ -107,7 +107,7 @@ class Search:
 
     def _judge(self, regions: Regions, failures: Floats, weights: Floats, has_room: bool) -> None:
         """Go on while that may save more episodes than it takes. The `weights` add up to the rate."""
-        law, rate = self._aimed(regions, _WIDE_SHARE), max(float(weights.sum()), 1e-100)
+        law, rate = self._aimed(regions.law, _WIDE_SHARE), max(float(weights.sum()), 1e-100)
         needed = self._needed(rate, float(weights @ law.weights(failures)))
         is_hitting = self.rounds[-1].hits >= _LEAST_HITS
         is_vague = (regions.failures[law.shares[2:] > 0.1] < _FAILURES_TO_KNOW).any()
@@ -121,11 +121,10 @@ class Search:
         else:
             self.outcome, self.law = FOUND, law
 
-    def _aimed(self, regions: Regions, wide_share: float) -> Mixture:
+    def _aimed(self, found: Mixture, wide_share: float) -> Mixture:
         """A plain part, a wide one, and then the regions. Their masses are rough, so the light ones get extra."""
         from scipy.special import ndtr
 
-        found = regions.law
         # One that has shown few failures may yet hold as many as its distance allows.
         masses = np.maximum(found.shares, np.minimum(ndtr(-np.linalg.norm(found.centres, axis=1)), found.shares.max()))
         plain, wide = (Mixture.centred(self.parameters, spread) for spread in (1.0, _WIDE))
@@ -135,3 +134,12 @@ class Search:
     def _needed(self, rate: float, mean_square: float) -> float:
         """About how many episodes give the precision, if their weighted outcomes have these moments."""
         return (mean_square - rate**2) * (critical(self.alpha * WIDTH_ALPHA_SHARE) / self.half_width(rate)) ** 2
+
+
+def _hopeful(regions: Regions) -> Mixture:
+    """Failures from wide rounds lie deep in their region. So one that has shown few is tried nearer, and given room."""
+    found, distances = regions.law, np.maximum(np.linalg.norm(regions.law.centres, axis=1), 1e-9)
+    is_vague = regions.failures < _FAILURES_TO_FIT
+    nearer = np.where(is_vague, np.minimum((distances[np.argmax(found.shares)] + 0.5) / distances, 1), 1)
+    shares = np.where(is_vague, np.maximum(found.shares, found.shares.max() / 4), found.shares)
+    return replace(found, shares=shares, centres=found.centres * nearer[:, None])
