@@ -82,6 +82,8 @@ class Seeker:
     def _rate(self, simulation: Simulation, count: int) -> Plan[Sample]:
         self._metric, sample = yield from self._measure(simulation, count)
         name = self._metric.name
+        if self._metric.per:
+            raise InputError(f"`seek` needs a rate, which is 0 or 1 in each episode, and {name} is a ratio of totals.")
         if len(odd := sample.present[(sample.present != 0) & (sample.present != 1)]):
             raise InputError(
                 f"`seek` needs a rate, which is 0 or 1 in each episode, and {name} is {number(float(odd[0]))} in one. "

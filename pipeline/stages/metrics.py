@@ -13,7 +13,7 @@ from ...storage.errors import InputError, suggest
 from ...storage.keys import derived_key
 from ...storage.manifest import Manifest, Part
 from ...storage.names import belongs, family
-from ...tasks.batches.units import Unit
+from ...tasks.batches.units import Unit, are_shared
 from ...tasks.reducers.episodes import reduce_shard
 from ...tasks.reducers.metric import RETURN, STANDARD, Metric
 from ...tasks.reducers.presets import PRESETS
@@ -22,7 +22,9 @@ from ...tasks.reducers.series import paid_in
 from ...tasks.reducers.single_episode import SUMS
 from ...tasks.reducers.stored import has_starts, lacking_column, locator, values_key, waiting_and_unstored
 from ...tasks.reducers.summary import summarize
+from ...tasks.statistics.groups import hashed_keys
 from ...tasks.statistics.looks import allowing_for_looks
+from ...tasks.statistics.ratios import ratio_terms
 from ...tasks.statistics.sample import Sample
 from ...tasks.support.strict_json import strict_json
 from ..engine.graph import Plan, Work, nothing
@@ -138,8 +140,13 @@ class Metrics:
         values, lost = (np.concatenate([part[key] for part in parts]) for key in ("values", "lost"))
         lacking = None if parts[0]["lacking"] is None else np.concatenate([part["lacking"] for part in parts])
         units = np.concatenate([part["unit"] for part in parts]) if metric.tasks else None
-        scale = metric.scale(paid_in(parts))
+        is_declined = metric.unit is False or self._unit(_owner(manifest)) is False
+        if units is None and starts is not None and are_shared(starts) and not is_declined:
+            units = hashed_keys(starts)  # The unit that the summary will find.
         weights = np.concatenate([part["size"] for part in parts]) if metric.sampling_weight else None
+        if metric.per:
+            values = ratio_terms(values, np.concatenate([part["per"] for part in parts]), weights)
+        scale = metric.scale(paid_in(parts))
         return Sample(values, scale, units, weights, starts=starts, lost=lost, lacking=lacking, tasks=metric.tasks)
 
     def summarize(self, manifest: Manifest, recipe: "Recipe | None" = None) -> Plan[Summary]:
@@ -186,8 +193,6 @@ def _owner(manifest: Manifest) -> str:
 
 
 def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str], *_: None) -> dict[str, Any]:
-    if metric.per:
-        raise InputError(f"a rule under `stop` needs one number an episode, and {metric.name} is a ratio of totals.")
     found = shard.fetch()[0][metric.name]
     values = found["values"] if found["present"].any() else np.full(len(found["present"]), np.nan)
     if values.ndim > 1 or values.dtype.kind != "f" or np.isinf(values).any():
@@ -196,8 +201,9 @@ def _one_metric(shard: Work, part: Part, metric: Metric, columns: Sequence[str],
     if "env_episode" in batch and len(np.unique(batch["env_episode"])) < len(batch):
         raise InputError("this agent leaves and comes back, so its episodes are not independent, as `stop` needs.")
     lost = found["lost"] | found["unfinished"]
-    own = {"values": values, "lost": lost, "lacking": lacking_column(metric, found)}
-    return own | {key: found.get(key) for key in ("paid", "unit", "size")} | {name: batch[name] for name in columns}
+    own: dict[str, Any] = {"values": values, "lost": lost, "lacking": lacking_column(metric, found)}
+    own |= {key: found.get(key) for key in ("paid", "unit", "size", "per")}
+    return own | {name: batch[name] for name in columns}
 
 
 def _summarize(metrics: Sequence[Metric], shards: Sequence[Work], alpha: float, *_: None) -> dict[str, Any]:

@@ -435,7 +435,9 @@ class Simulation:
         if len(missing) > 1 and self._needs_timing():
             yield from self._shards(missing[:1])
             return (yield from self._shards(ranges))
-        adoptions = [Work(content_key("adopt", key), partial(adopt_shard, store, key), only_reads=True) for key in stored]
+        adoptions = [
+            Work(content_key("adopt", key), partial(adopt_shard, store, key), only_reads=True) for key in stored
+        ]
         try:
             values = yield [*adoptions, *self._rollouts(missing)]
         except portability.NotPortableError as error:

@@ -40,7 +40,7 @@ class Feature:
 
 
 def usual_columns(layout: Layout, outcomes: Collection[str]) -> list[str]:
-    """The `episode.*` columns, a log's other columns, and the first observation.
+    """The `episode.*` columns, a log's other columns, and what `reset` returned.
 
     `outcomes` are left out, and so are a log's columns that are named like one.
     """
@@ -48,7 +48,7 @@ def usual_columns(layout: Layout, outcomes: Collection[str]) -> list[str]:
     reported = [f"episode.{key}" for key in notes.get("reporters", {})]
     left_out = {leaf for root in (*reported, *outcomes) for leaf in leaves_below(layout.columns, root)}
     left_out |= {*_NO_CIRCUMSTANCE, *notes.get("custom metrics", {})}
-    roots = ("episode", "info", "obs") if "import" in notes else ("episode", "obs")
+    roots = ("episode", "info", "obs") if "import" in notes else ("episode", "obs", "reset_info")
     if "import" in notes:
         left_out |= {name for name in layout.columns if _OUTCOME.search(words_in(name))}
     return [

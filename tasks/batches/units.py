@@ -306,4 +306,9 @@ def start_column(manifest: Manifest) -> str | None:
 def shared_starts(shards: Iterable[tuple[Part, int]], column: str) -> Unit | None:
     """A simulation's unit, if some of these episodes began from one start. Each shard comes with how many to read."""
     starts = np.concatenate([part.read([column], slice(count))[column] for part, count in shards])
-    return Unit(column, "start") if 1 < len(np.unique(starts)) < len(starts) else None
+    return Unit(column, "start") if are_shared(starts) else None
+
+
+def are_shared(starts: Array) -> bool:
+    """Whether some episodes began from one start, and not all did."""
+    return 1 < len(np.unique(starts)) < len(starts)

@@ -110,7 +110,8 @@ class Selection:
         for name, metric in self.metrics.items():
             own = unit if metric.unit is None else metric.unit
             self.metrics[name] = replace(metric.bounded(self._layout), unit=own, sampling_weight=weight)
-            if weight and any(not isinstance(how, str) for how in metric.multi_episode):
+            is_reported = any(reported.name == name and reported.functions for reported in self.reported)
+            if weight and (is_reported or any(not isinstance(how, str) for how in metric.multi_episode)):
                 self._note(
                     "unweighted function", f"your multi-episode function for {name} is not given the sampling weights."
                 )

@@ -8,6 +8,7 @@ from ...results.explanations import Condition, Explanation, FailureRule
 from ...words import counted, number, percent
 
 _MOST_NAMED = 8
+_RARE = 0.001
 
 
 def headline(answer: Explanation) -> str:
@@ -48,7 +49,8 @@ def conditions(own: FailureRule) -> str:
 
 
 def rule(own: FailureRule) -> str:
-    return f"{conditions(own)}: {percent(own.failure_share)} of failures, in {share(own.episode_share)} of episodes"
+    where = f"{share(own.episode_share)} {'episodes' if own.episode_share < _RARE else 'of episodes'}"
+    return f"{conditions(own)}: {percent(own.failure_share)} of failures, in {where}"
 
 
 def rule_details(own: FailureRule) -> str:
@@ -81,4 +83,4 @@ def lines(answer: Explanation) -> Iterator[str]:
 
 def share(part: float) -> str:
     """A rare one keeps its size."""
-    return f"1 in {float(f'{1 / part:.2g}'):,.0f}" if 0 < part < 0.001 else percent(part)
+    return f"1 in {float(f'{1 / part:.2g}'):,.0f}" if 0 < part < _RARE else percent(part)

@@ -10,6 +10,7 @@ from failing import seek
 from scipy import stats
 
 import rollbook as rb
+from rollbook.tasks.environments.simulator import Simulator
 from rollbook.tasks.statistics.mixtures import Mixture
 from rollbook.tasks.statistics.sample import Sample
 
@@ -149,6 +150,17 @@ def test_where_a_search_does_not_pay_it_samples_plainly_and_says_so(folder, data
     assert stop["episodes"]["a"] == len(data) + stop["searches"]["a"]["learning"] <= dataset["episodes"]
     assert "was sampled plainly" in repr(result)
     assert ("only an upper bound" in repr(result)) == (truth == 0)
+
+
+@pytest.mark.parametrize(("scenarios", "per"), [(6, None), (1000, "episode.b")])
+def test_a_rule_has_the_summarys_interval_with_shared_starts_or_a_ratio(folder, monkeypatch, scenarios, per):
+    # As a simulator does that goes round a list of scenarios.
+    monkeypatch.setattr(Simulator, "reset_seed", lambda self, episode, seed: episode % scenarios)
+    metrics = {"falls": {"of": "info.fell", "single_episode": "sum", "per": per}}
+    result = rb.run(job(rule={"seek": False}, a=ledge(30, chance=0.6)) | {"metrics": metrics})
+    summary = result["datasets"]["a"]
+    assert ("found_unit" in summary) == (scenarios == 6)
+    assert result["stop"]["rare"]["candidates"]["a"]["interval"] == pytest.approx(summary["intervals"][FALLS])
 
 
 def test_a_percentage_is_of_the_mean(folder):
