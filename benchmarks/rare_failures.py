@@ -129,11 +129,14 @@ VARY = {
     "mass": {"log_uniform": [0.05, 0.3]},
     "shove": {"normal": [0, 0.095]},
 }
+START = {name: {"uniform": [-0.05, 0.05]} for name in ("place", "speed", "angle", "spin")}  # As CartPole draws it.
 
 
 def set_physics(pole, values):
     pole.force_mag, pole.length, pole.masspole = values["force"], values["length"], values["mass"]
     pole.total_mass, pole.polemass_length = pole.masscart + pole.masspole, pole.masspole * pole.length
+    if START.keys() <= values.keys():
+        pole.state = np.array([values[name] for name in START])
     pole.state[3] += values["shove"]
     return pole.state.T.astype(np.float32)
 
@@ -159,23 +162,24 @@ def trained_policy():
 
 def agent(rng):
     """Many searches in Gymnasium's vector form of CartPole, and a few whole jobs in the usual one."""
-    policy, parameters = trained_policy(), [Distribution(**law).resolve(name) for name, law in VARY.items()]
+    policy, parameters = trained_policy(), [Distribution(**law).resolve(name) for name, law in (VARY | START).items()]
 
     def falls(normals):
+        """With only as many parameters as `VARY` has, the simulator draws the start itself."""
         poles, fell = gymnasium.make_vec("CartPole-v1", len(normals)), np.zeros(len(normals), bool)
         poles.reset(seed=int(rng.integers(2**32)))
-        obs = set_physics(poles, {own.name: own.from_normals(u) for own, u in zip(parameters, normals.T, strict=True)})
+        obs = set_physics(poles, {own.name: own.from_normals(u) for own, u in zip(parameters, normals.T, strict=False)})
         for _ in range(STEPS):
             obs, _, terminated, *_ = poles.step(policy(obs))
             fell |= terminated
         return fell
 
     truth = np.mean([falls(rng.standard_normal((10_000, 4))) for _ in range(150)])
-    yield from measured("PPO on CartPole with a shove and other physics", (4, truth, falls), rng)
+    yield from measured("PPO on CartPole, with its start, a shove and its physics varied", (8, truth, falls), rng)
 
     def whole_job(seed):
         dataset = {"env": lambda: Shoved(gymnasium.make("CartPole-v1")), "policy": policy, "max_steps": STEPS}
-        dataset |= {"vary": VARY, "episodes": 200_000, "seed": seed}
+        dataset |= {"vary": VARY | START, "episodes": 200_000, "seed": seed}
         rule = {"datasets": "pole", "metric": "termination_rate", "until": {"half_width": "20%"}, "seek": True}
         with tempfile.TemporaryDirectory() as store, warnings.catch_warnings(action="ignore"):
             return rb.run({"store": store, "datasets": {"pole": dataset}, "stop": {"falls": rule}})["stop"]["falls"]
@@ -184,6 +188,8 @@ def agent(rng):
     outcomes = [(stop["candidates"]["pole"]["interval"], stop["episodes"]["pole"]) for stop in stops]
     searched = np.mean([stop["searches"]["pole"]["outcome"] == "found" for stop in stops])
     yield from rows_of("the same, as whole jobs", truth, outcomes, searched, None, True)
+    name = "the same, with the start left to the simulator"
+    yield from measured(name, (4, truth, falls), rng, studies=max(STUDIES // 4, 1))
 
 
 def rows():

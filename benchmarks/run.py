@@ -1,7 +1,8 @@
 """Runs every benchmark of time and memory, or those named, each in a process of its own, and prints one table.
 `NAME:PART` runs one part of a benchmark that has parts. Options after the names go to each.
 
-The studies that count errors are run by themselves: accuracy, verdicts, stopping, false_alarms, sound_logs and faults.
+The studies that count errors are run by themselves: accuracy, verdicts, stopping, rare_failures, explanations,
+false_alarms, sound_logs and faults.
 """
 
 import itertools
