@@ -20,7 +20,7 @@ from ...tasks.statistics.intervals import wilson
 from ...tasks.statistics.looks import FIRST_LOOK
 from ...tasks.statistics.mixtures import Mixture
 from ...tasks.statistics.sample import Sample
-from ...tasks.statistics.search import Round, Search
+from ...tasks.statistics.search import Round, Search, regions_in
 from ..engine.graph import Plan
 from ..job.metric_names import without_scope
 from ..results.outcomes import SearchResult
@@ -106,7 +106,7 @@ class Seeker:
         plain = [each.failed[each.law.is_plain[each.parts]] for each in search.rounds]
         failed = np.concatenate([*plain, sample.values[search.law.is_plain[parts]] != 0])
         return found.replace(
-            regions=len(search.law.shares) - 2,
+            regions=regions_in(search.law),
             plain_episodes=len(failed),
             plain_failures=int(failed.sum()),
             plain_bound=float(wilson(failed.mean(), len(failed), search.alpha)[1]),

@@ -4,6 +4,7 @@ The planes are fitted as a classifier, whose odds of failure are the sum of each
 are wild in many dimensions, and it learns from the episodes that did not fail too.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +18,8 @@ _FIRST_SLOPE = 1.5
 # A slope costs its price for each factor by which it exceeds the small one, so few parameters get any.
 _PRICE, _SMALL_SLOPE = 0.5, 0.3
 _ITERATIONS = 80
-_EACH, _ENOUGH = 3, 12  # The effective failures that give a centre, for each parameter; and those that give a spread.
-_SLACK, _NARROWEST = 1.6, 0.65  # A law that is narrower than its failures gives a few of them great weights.
+_FEWEST_EFFECTIVE, _ENOUGH = 5, 12  # The effective failures that give a centre, and those that give a spread.
+_SLACK, _NARROWEST = 1.35, 0.65  # A law that is narrower than its failures gives a few of them great weights.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,32 +56,34 @@ def fit_regions(points: Floats, failed: Bools, law: Mixture, earlier: Regions | 
 def _region(slopes: Floats, failures: Floats, owned: Floats, law: Mixture) -> tuple[float, Floats, Floats]:
     """The mass, the centre and the spreads of the failures beyond one plane, under the declared law.
 
-    Only the parameters that matter there are weighted. Where even those weights are too uneven, only the distance
-    beyond the plane is.
+    Only the parameters that matter there are weighted. Where even those weights are too uneven, the centre lies
+    straight beyond the plane.
     """
-    direction, spreads = _direction(slopes), np.ones(len(slopes))
+    direction, spreads = _direction(slopes, len(failures)), np.ones(len(slopes))
     is_narrow = (failures.std(axis=0) < _NARROWEST) & (len(failures) >= _ENOUGH)
-    matters = is_narrow | (np.abs(direction) > 0.15 * np.abs(direction).max())
+    matters = is_narrow | (np.abs(direction) > 0.1 * np.abs(direction).max())
     weights = owned * law.only(matters).weights(failures[:, matters]) + 1e-300
     shares = weights / weights.sum()
     distances = failures @ direction
     by_distance = owned * law.along(direction).weights(distances[:, None]) + 1e-300
     centre = direction * np.average(distances, weights=by_distance)
-    if (effective := 1 / (shares @ shares)) >= _EACH * matters.sum():
-        centre = np.where(matters, shares @ failures, 0)
+    # The weighted mean counts as far as it differs from that by more than its own noise (James and Stein, 1961).
+    effective, gap = 1 / (shares @ shares), np.where(matters, shares @ failures - centre, 0)
+    if effective >= _FEWEST_EFFECTIVE:
+        centre = centre + gap * max(1 - matters.sum() / effective / (gap @ gap + 1e-12), 0)
     if effective >= _ENOUGH:
         seen = np.sqrt(shares @ (failures - centre) ** 2)
         spreads = np.where(matters, np.clip(_SLACK * seen, _NARROWEST, 1), 1)
     return max(weights.sum(), by_distance.sum()), centre, spreads
 
 
-def _direction(slopes: Floats) -> Floats:
+def _direction(slopes: Floats, failures: int) -> Floats:
     """A unit vector. Small slopes are taken for noise, unless together they make up much of the whole."""
     if not slopes.any():
         return np.eye(len(slopes))[:, 0]
     order = np.argsort(np.abs(slopes), kind="stable")
     is_minor = (np.cumsum(slopes[order] ** 2) < 0.1 * slopes @ slopes)[np.argsort(order)]
-    kept = np.where(is_minor & (np.abs(slopes) < 2 * _SMALL_SLOPE), 0, slopes)
+    kept = np.where(is_minor & (np.abs(slopes) < 3 / math.sqrt(failures)), 0, slopes)
     return np.asarray(kept / np.linalg.norm(kept))
 
 

@@ -24,10 +24,17 @@ _MOST_WIDE_ROUNDS, _FEWEST_AIMED_ROUNDS, _PATIENCE, _MOST_AIMED_ROUNDS = 10, 2, 
 _WIDE = 2.5
 # The plain part keeps every weight below 10.
 _PLAIN_SHARE, _WIDE_SHARE, _WIDE_SHARE_LEARNING = 0.1, 0.1, 0.4
+# A region's nearest failures weigh most and are seen least. So some of its episodes go only this part of the way there.
+_FRINGE, _FRINGE_SHARE = 0.8, 0.3
 _FAILURES_TO_FIT, _FAILURES_TO_KNOW = 15, 40
 # If fewer of the episodes that are aimed at failures do fail, something else decides. The weights are then so uneven
 # that intervals miss.
 _LEAST_HITS = 0.15
+
+
+def regions_in(law: Mixture) -> int:
+    """Of a law that a search aimed."""
+    return len(law.shares) // 2 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,7 @@ class Round:
     @property
     def hits(self) -> float:
         """The share that failed, of the episodes that were aimed at a region."""
-        return float(self.failed[self.parts >= 2].mean())
+        return float(self.failed[(self.parts >= 2) & (self.parts < 2 + regions_in(self.law))].mean())
 
 
 @dataclass
@@ -110,7 +117,7 @@ class Search:
         law, rate = self._aimed(regions.law, _WIDE_SHARE), max(float(weights.sum()), 1e-100)
         needed = self._needed(rate, float(weights @ law.weights(failures)))
         is_hitting = self.rounds[-1].hits >= _LEAST_HITS
-        is_vague = (regions.failures[law.shares[2:] > 0.1] < _FAILURES_TO_KNOW).any()
+        is_vague = (regions.failures[law.shares[2 : 2 + regions_in(law)] > 0.07] < _FAILURES_TO_KNOW).any()
         may_gain = self._aimed_rounds < _FEWEST_AIMED_ROUNDS or needed > self.learning or is_vague or not is_hitting
         if may_gain and has_room and self._aimed_rounds < (_MOST_AIMED_ROUNDS if is_hitting else _PATIENCE):
             return
@@ -122,14 +129,16 @@ class Search:
             self.outcome, self.law = FOUND, law
 
     def _aimed(self, found: Mixture, wide_share: float) -> Mixture:
-        """A plain part, a wide one, and then the regions. Their masses are rough, so the light ones get extra."""
+        """A plain part, a wide one, the regions, and their fringes. Masses are rough, so light regions get extra."""
         from scipy.special import ndtr
 
         # One that has shown few failures may yet hold as many as its distance allows.
         masses = np.maximum(found.shares, np.minimum(ndtr(-np.linalg.norm(found.centres, axis=1)), found.shares.max()))
         plain, wide = (Mixture.centred(self.parameters, spread) for spread in (1.0, _WIDE))
-        shares = _PLAIN_SHARE, wide_share, 1 - _PLAIN_SHARE - wide_share
-        return Mixture.of([plain, wide, replace(found, shares=np.sqrt(masses))], shares).rounded()
+        aimed, rest = replace(found, shares=np.sqrt(masses)), 1 - _PLAIN_SHARE - wide_share
+        fringe = Mixture(aimed.shares, _FRINGE * aimed.centres, np.ones_like(aimed.spreads))
+        shares = _PLAIN_SHARE, wide_share, rest * (1 - _FRINGE_SHARE), rest * _FRINGE_SHARE
+        return Mixture.of([plain, wide, aimed, fringe], shares).rounded()
 
     def _needed(self, rate: float, mean_square: float) -> float:
         """About how many episodes give the precision, if their weighted outcomes have these moments."""

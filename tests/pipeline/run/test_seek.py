@@ -13,6 +13,7 @@ import rollbook as rb
 from rollbook.tasks.environments.simulator import Simulator
 from rollbook.tasks.statistics.mixtures import Mixture
 from rollbook.tasks.statistics.sample import Sample
+from rollbook.tasks.statistics.search import regions_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
 FALLS, TRUTH = "PERFORMANCE/falls_mean", stats.norm.sf(3.5)
@@ -49,7 +50,7 @@ def test_weights_are_the_ratio_of_two_densities():
 def test_four_regions_are_all_found():
     search, rate, episodes = seek(lambda u: np.abs(u[:, :2]).max(axis=1) > 4, 6, np.random.default_rng(1))
     assert rate.ends[0] < 1 - (1 - 2 * stats.norm.sf(4)) ** 2 < rate.ends[1]
-    assert (len(search.law.shares) - 2, episodes < 4000) == (4, True)
+    assert (regions_in(search.law), episodes < 4000) == (4, True)
 
 
 def test_the_chance_of_being_above_heeds_weights():
