@@ -1,9 +1,11 @@
 """How often `seek`'s interval holds, and how many times fewer episodes it takes than plain sampling for ±20%.
 
 `rare_failures.py [STUDIES [SEED [PART...]]]`. Every figure is a count, so the machine's load changes none.
-The parts are `tuned`, `unseen`, `limits` and `agent`. The search's constants were chosen on the first alone.
+The parts are `tuned`, `unseen`, `limits`, `tuned_agent`, `unseen_agent` and `jobs`. The search's constants were chosen
+on the two that are named so.
 """
 
+import functools
 import math
 import sys
 import tempfile
@@ -21,7 +23,7 @@ from rollbook.pipeline.job.scenarios import Distribution
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 from failing import seek
 
-STUDIES = int(sys.argv[1]) if sys.argv[1:] else 200
+STUDIES = int(sys.argv[1]) if sys.argv[1:] else 100
 SEED = int(sys.argv[2]) if sys.argv[2:] else 2026
 tail, edge = stats.norm.sf, stats.norm.isf
 
@@ -123,13 +125,13 @@ def limits(rng):
 
 
 STEPS = 60
-VARY = {
-    "force": {"uniform": [8, 12]},
-    "length": {"log_uniform": [0.35, 0.7]},
-    "mass": {"log_uniform": [0.05, 0.3]},
-    "shove": {"normal": [0, 0.095]},
-}
+PHYSICS = {"force": {"uniform": [8, 12]}, "length": {"log_uniform": [0.35, 0.7]}, "mass": {"log_uniform": [0.05, 0.3]}}
 START = {name: {"uniform": [-0.05, 0.05]} for name in ("place", "speed", "angle", "spin")}  # As CartPole draws it.
+SHOVES = {0: 0.095, 1: 0.095}  # By training seed, a spread at which about 1 pole in 1,000 falls.
+
+
+def varied(seed):
+    return PHYSICS | {"shove": {"normal": [0, SHOVES[seed]]}} | START
 
 
 def set_physics(pole, values):
@@ -147,25 +149,28 @@ class Shoved(gymnasium.Wrapper):
         return set_physics(self.unwrapped, options), info
 
 
-def trained_policy():
+def trained_policy(seed):
     """PPO on the usual CartPole. Its network then runs in NumPy, since the truth takes a million episodes."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     settings = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "learning_rate": 2e-3}
     sizes = {"net_arch": {"pi": [16], "vf": [64]}}
-    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8, 0), policy_kwargs=sizes, seed=0, **settings).learn(60_000)
+    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8, seed), policy_kwargs=sizes, seed=seed, **settings)
+    model.learn(60_000)
     layers = model.policy.mlp_extractor.policy_net[0], model.policy.action_net
     first, shift, last, offset = (each.detach().numpy().T for layer in layers for each in (layer.weight, layer.bias))
     return lambda obs: (np.tanh(obs @ first + shift) @ last + offset).argmax(axis=1)
 
 
-def agent(rng):
-    """Many searches in Gymnasium's vector form of CartPole, and a few whole jobs in the usual one."""
-    policy, parameters = trained_policy(), [Distribution(**law).resolve(name) for name, law in (VARY | START).items()]
+@functools.cache
+def agent(seed):
+    """A policy, its true rate of falls, and its episodes in Gymnasium's vector form of CartPole."""
+    policy, rng = trained_policy(seed), np.random.default_rng(seed)
+    parameters = [Distribution(**law).resolve(name) for name, law in varied(seed).items()]
 
     def falls(normals):
-        """With only as many parameters as `VARY` has, the simulator draws the start itself."""
+        """With only the first four parameters, the simulator draws the start itself."""
         poles, fell = gymnasium.make_vec("CartPole-v1", len(normals)), np.zeros(len(normals), bool)
         poles.reset(seed=int(rng.integers(2**32)))
         obs = set_physics(poles, {own.name: own.from_normals(u) for own, u in zip(parameters, normals.T, strict=False)})
@@ -174,26 +179,37 @@ def agent(rng):
             fell |= terminated
         return fell
 
-    truth = np.mean([falls(rng.standard_normal((10_000, 4))) for _ in range(150)])
-    yield from measured("PPO on CartPole, with its start, a shove and its physics varied", (8, truth, falls), rng)
+    return policy, np.mean([falls(rng.standard_normal((10_000, 8))) for _ in range(150)]), falls
 
-    def whole_job(seed):
+
+def tuned_agent(rng):
+    yield from measured("PPO on CartPole, with its physics, a shove and its start varied", (8, *agent(0)[1:]), rng)
+    yield from measured("the same, with the start left to CartPole", (4, *agent(0)[1:]), rng, studies=STUDIES // 4)
+
+
+def unseen_agent(rng):
+    yield from measured("another PPO agent on CartPole, with its start varied", (8, *agent(1)[1:]), rng)
+
+
+def jobs(rng):
+    """From the job to the result, in the usual CartPole."""
+    policy, truth, _ = agent(1)
+
+    def stop(seed):
         dataset = {"env": lambda: Shoved(gymnasium.make("CartPole-v1")), "policy": policy, "max_steps": STEPS}
-        dataset |= {"vary": VARY | START, "episodes": 200_000, "seed": seed}
+        dataset |= {"vary": varied(1), "episodes": 200_000, "seed": seed}
         rule = {"datasets": "pole", "metric": "termination_rate", "until": {"half_width": "20%"}, "seek": True}
         with tempfile.TemporaryDirectory() as store, warnings.catch_warnings(action="ignore"):
             return rb.run({"store": store, "datasets": {"pole": dataset}, "stop": {"falls": rule}})["stop"]["falls"]
 
-    stops = [whole_job(SEED + seed) for seed in range(max(STUDIES // 25, 1))]
-    outcomes = [(stop["candidates"]["pole"]["interval"], stop["episodes"]["pole"]) for stop in stops]
-    searched = np.mean([stop["searches"]["pole"]["outcome"] == "found" for stop in stops])
-    yield from rows_of("the same, as whole jobs", truth, outcomes, searched, None, True)
-    name = "the same, with the start left to the simulator"
-    yield from measured(name, (4, truth, falls), rng, studies=max(STUDIES // 4, 1))
+    stops = [stop(seed) for seed in rng.integers(2**32, size=max(STUDIES // 20, 1)).tolist()]
+    outcomes = [(own["candidates"]["pole"]["interval"], own["episodes"]["pole"]) for own in stops]
+    searched = np.mean([own["searches"]["pole"]["outcome"] == "found" for own in stops])
+    yield from rows_of("that agent, as whole jobs", truth, outcomes, searched, None, True)
 
 
 def rows():
-    for number, part in enumerate((tuned, unseen, limits, agent)):
+    for number, part in enumerate((tuned, unseen, limits, tuned_agent, unseen_agent, jobs)):
         if part.__name__ in sys.argv[3:] or not sys.argv[3:]:
             yield from part(np.random.default_rng([SEED, number]))
 

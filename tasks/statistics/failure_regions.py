@@ -18,7 +18,7 @@ _FIRST_SLOPE = 1.5
 # A slope costs its price for each factor by which it exceeds the small one, so few parameters get any.
 _PRICE, _SMALL_SLOPE = 0.5, 0.3
 _ITERATIONS = 80
-_FEWEST_EFFECTIVE, _ENOUGH = 5, 12  # The effective failures that give a centre, and those that give a spread.
+_ENOUGH = 12  # The effective failures that give a spread.
 _SLACK, _NARROWEST = 1.35, 0.65  # A law that is narrower than its failures gives a few of them great weights.
 
 
@@ -67,10 +67,9 @@ def _region(slopes: Floats, failures: Floats, owned: Floats, law: Mixture) -> tu
     distances = failures @ direction
     by_distance = owned * law.along(direction).weights(distances[:, None]) + 1e-300
     centre = direction * np.average(distances, weights=by_distance)
-    # The weighted mean counts as far as it differs from that by more than its own noise (James and Stein, 1961).
+    # The weighted mean is the right centre but a noisy one, so it counts more as its episodes grow in number.
     effective, gap = 1 / (shares @ shares), np.where(matters, shares @ failures - centre, 0)
-    if effective >= _FEWEST_EFFECTIVE:
-        centre = centre + gap * max(1 - matters.sum() / effective / (gap @ gap + 1e-12), 0)
+    centre = centre + gap * effective / (effective + matters.sum())
     if effective >= _ENOUGH:
         seen = np.sqrt(shares @ (failures - centre) ** 2)
         spreads = np.where(matters, np.clip(_SLACK * seen, _NARROWEST, 1), 1)

@@ -21,6 +21,7 @@ from .tries import Tries
 
 _OTHER_SIDE = 1 << 40  # Added to the numbers of one side's episodes, so that they share no key with the other's.
 _UNLIKE_SHARES = 0.01  # The chance that equal shares of episodes with no value are taken to differ.
+_SOUGHT_SKEW_SHARE = 0.5  # A search sees hundreds of failures, which understate their skew less than a few would.
 _FEWEST_IDS, _LEAST_SHARED = 20, 0.2  # How many ids two sides must share to be paired, and what share of their ids.
 
 
@@ -375,7 +376,7 @@ class Sample:
         assert kept.units is not None
         groups = unit_sums(kept.values, kept.units, kept.weights)
         if self.is_sought:
-            return Replicates.ratio(groups, bottom=0)
+            return replace(Replicates.ratio(groups, bottom=0), skew_share=_SOUGHT_SKEW_SHARE)
         mean = Replicates.ratio(groups)
         if (limits := declared or (RATE if self.is_rate else None)) is None:
             return mean

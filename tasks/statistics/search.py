@@ -48,8 +48,10 @@ class Round:
 
     @property
     def hits(self) -> float:
-        """The share that failed, of the episodes that were aimed at a region."""
-        return float(self.failed[(self.parts >= 2) & (self.parts < 2 + regions_in(self.law))].mean())
+        """The share that failed, of the episodes that were aimed at the heaviest regions."""
+        shares = self.law.shares[2 : 2 + regions_in(self.law)]
+        aimed = self.failed[np.isin(self.parts, 2 + np.flatnonzero(shares > 0.6 * shares.max()))]
+        return float(aimed.sum() / max(len(aimed), 1))
 
 
 @dataclass
@@ -91,7 +93,8 @@ class Search:
         if self.outcome is not None:
             return None
         if self._regions is not None:
-            return self._aimed(_hopeful(self._regions), _WIDE_SHARE_LEARNING), _AIMED_ROUND
+            wide_share = _WIDE_SHARE_LEARNING if self._aimed_rounds < _FEWEST_AIMED_ROUNDS else _WIDE_SHARE
+            return self._aimed(_hopeful(self._regions), wide_share), _AIMED_ROUND
         spread, count = (_WIDE, _WIDE_ROUND) if self.rounds else (1.0, _PLAIN_ROUND)
         return Mixture.centred(self.parameters, spread), count
 
@@ -118,8 +121,9 @@ class Search:
         needed = self._needed(rate, float(weights @ law.weights(failures)))
         is_hitting = self.rounds[-1].hits >= _LEAST_HITS
         is_vague = (regions.failures[law.shares[2 : 2 + regions_in(law)] > 0.07] < _FAILURES_TO_KNOW).any()
-        may_gain = self._aimed_rounds < _FEWEST_AIMED_ROUNDS or needed > self.learning or is_vague or not is_hitting
-        if may_gain and has_room and self._aimed_rounds < (_MOST_AIMED_ROUNDS if is_hitting else _PATIENCE):
+        may_gain = self._aimed_rounds < _FEWEST_AIMED_ROUNDS or 2 * needed > self.learning or is_vague or not is_hitting
+        is_hopeless = self._aimed_rounds >= _PATIENCE and self.rounds[-1].hits < _LEAST_HITS / 2
+        if may_gain and has_room and self._aimed_rounds < _MOST_AIMED_ROUNDS and not is_hopeless:
             return
         if not is_hitting:
             self.outcome = NOT_DECIDED
