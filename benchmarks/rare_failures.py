@@ -127,7 +127,7 @@ def limits(rng):
 STEPS = 60
 PHYSICS = {"force": {"uniform": [8, 12]}, "length": {"log_uniform": [0.35, 0.7]}, "mass": {"log_uniform": [0.05, 0.3]}}
 START = {name: {"uniform": [-0.05, 0.05]} for name in ("place", "speed", "angle", "spin")}  # As CartPole draws it.
-SHOVES = {0: 0.095, 1: 0.095}  # By training seed, a spread at which about 1 pole in 1,000 falls.
+SHOVES = {0: 0.095, 1: 0.31}  # By training seed, a spread at which about 1 pole in 1,000 falls.
 
 
 def varied(seed):
