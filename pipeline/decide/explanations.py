@@ -33,6 +33,8 @@ def explain(sources: Sources, manifest: Manifest, criterion: Criterion, over: Se
     if definition.get("per"):
         raise InputError(f"{name} is a ratio over all episodes, so no one episode fails it. Name one with no `per`.")
     sample = sources.sample(manifest, name, criterion.unit)
+    if sample.tasks == "fixed" and criterion.unit is None:  # A rule may then name a task, and other tries judge it.
+        sample, criterion = replace(sample, units=None, tasks=None), replace(criterion, unit=False)
     failure, failed = _failures(sample, criterion)
     known = ~np.isnan(sample.values) & (True if sample.weights is None else sample.weights > 0)
     kept, weights = _thinned(failed, known, sample.weights)

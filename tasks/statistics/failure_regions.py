@@ -91,7 +91,7 @@ def _new_planes(failures: Floats, planes: Floats) -> Floats:
     left = failures[(failures @ planes.T < -1).all(axis=1), :-1]
     ways = left * np.abs(left)  # The parameters that lie far out are the likely causes.
     ways /= np.maximum(np.linalg.norm(ways, axis=1, keepdims=True), 1e-12)
-    likeness, found = np.maximum(ways @ ways.T, 0) ** 4, []
+    likeness, found = np.maximum(ways @ ways.T, 0) ** 4, list[Floats]()
     covered = np.zeros(len(left))
     while len(found) < _NEW_PLANES and (covered < 0.5).any():
         seed = np.argmax(np.maximum(likeness - covered, 0).sum(axis=1))

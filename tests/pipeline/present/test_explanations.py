@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from failing import features_in, rules_for
+from workshop import bench
 
 import rollbook as rb
 
@@ -75,6 +76,15 @@ def test_the_worst_returns_of_a_simulation_are_explained_by_its_start(folder):
     # The cost is the squared angle from upright, so the worst episodes start with a cosine near -1.
     assert answer["rules"][0]["conditions"] == [{"feature": "obs[0]", "below": pytest.approx(-0.95, abs=0.04)}]
     assert rb.replay("runs", "swing", episode=answer["rules"][0]["episodes"])["matches"]
+
+
+def test_a_rule_names_a_task_only_if_the_tasks_are_fixed(folder):
+    tasks = [{"task": f"t{k}", "chance": 0.1 if k == 2 else 0.95} for k in range(5)]
+    datasets = {name: bench(tasks=tasks, tries=40, fixed_tasks=name == "fixed") for name in ("fixed", "sampled")}
+    rb.run({"store": "runs", "datasets": datasets})
+    [rule] = rb.explain("runs", "fixed", metric="success", over="task")["rules"]
+    assert rule["conditions"] == [{"feature": "task", "equal": "t2"}]
+    assert rb.explain("runs", "sampled", metric="success", over="task")["outcome"] == "too few"
 
 
 @pytest.mark.parametrize(
