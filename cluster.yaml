@@ -1,4 +1,4 @@
-# One single-threaded worker process for each core, on loopback. Every key is in docs/clusters.md.
+# One single-threaded worker process for each core, on loopback. Every key is in docs/guides/clusters.md.
 class: distributed.LocalCluster
 options:
   threads_per_worker: 1 # A simulator that crashes takes only its own task with it.

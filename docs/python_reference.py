@@ -6,7 +6,7 @@ from pathlib import Path
 
 import rollbook as rb
 
-PAGE = Path(__file__).with_name("python.md")
+PAGE = Path(__file__).parent / "reference" / "python.md"
 HEADING = """# Python reference
 
 Every public name, as `import rollbook as rb` gives it. This page is generated from the docstrings by `make docs`.

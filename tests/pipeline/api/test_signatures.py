@@ -38,4 +38,4 @@ def test_a_misspelt_keyword_is_answered_with_the_right_one():
 def test_the_python_reference_is_current():
     pytest.importorskip("torch")
     generated = runpy.run_path(DOCS / "python_reference.py")["page"]()
-    assert (DOCS / "python.md").read_text(encoding="utf-8") == generated, "run `make docs`"
+    assert (DOCS / "reference" / "python.md").read_text(encoding="utf-8") == generated, "run `make docs`"

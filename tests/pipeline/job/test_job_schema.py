@@ -23,7 +23,7 @@ def test_the_published_schema_is_current(schema):
 
 def test_the_schema_accepts_the_documented_jobs_and_refuses_a_typo(schema):
     jsonschema.Draft202012Validator.check_schema(schema)
-    pages = (page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    pages = (page.read_text(encoding="utf-8") for page in ROOT.glob("docs/**/*.md"))
     texts = [block for page in pages for block in re.findall(r"^```yaml title=[^\n]*\n(.*?)^```", page, re.M | re.S)]
     texts += [path.read_text(encoding="utf-8") for path in ROOT.glob("examples/**/*.yaml")]
     jobs = [job for job in map(YAML(typ="safe", pure=True).load, texts) if "datasets" in job]
