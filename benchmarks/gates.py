@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from harness import Row, report
 
-from rollbook.pipeline.decide.verdicts import Finding
+from rollbook.pipeline.decide.verdicts import Measurement
 from rollbook.pipeline.job.requirements import Requirement
 from rollbook.tasks.reducers.multi_episode import statistic
 from rollbook.tasks.statistics.intervals import anytime_alpha
@@ -26,13 +26,13 @@ SEED = int(sys.argv[2]) if sys.argv[2:] else 2027
 
 def gate(values, how="mean", better=None, alpha=0.05, **asked):
     interval = sample(values).at_worst(lambda own: statistic(how, better)(own, alpha))
-    return Finding(interval, "").verdict(Requirement(dataset="a", metric="b", **asked).bounds, by_value=False)[0]
+    return Measurement(interval, "").verdict(Requirement(dataset="a", metric="b", **asked).bounds, by_value=False)[0]
 
 
 def regression(old, new):
     gain = sample(new).minus(sample(old))
     bounds = Requirement(dataset="new", metric="return", gain_over="old", at_least="-2%").bounds
-    return Finding(gain, "", gain.means[0]).verdict(bounds, by_value=False)[0]
+    return Measurement(gain, "", gain.means[0]).verdict(bounds, by_value=False)[0]
 
 
 def race(values, *, anytime=False):

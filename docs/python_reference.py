@@ -45,14 +45,14 @@ def prose(value):
 
 
 def members(kind):
+    """Each one's signature, and the first paragraph of its docstring."""
     own = [base for base in kind.__mro__ if base.__module__.startswith("rollbook")]
     for name in dict.fromkeys(name for base in own for name in vars(base) if not name.startswith("_")):
         member = inspect.getattr_static(kind, name)
         is_method = inspect.isfunction(getattr(kind, name))
         if is_method or isinstance(member, property) or hasattr(member, "attrname"):
             shown = " ".join(signature(name, getattr(kind, name)).split()) if is_method else name
-            summary = " ".join((getattr(kind, name).__doc__ or "").partition("\n\n")[0].split())
-            yield f"| `{shown}` | {summary.replace('|', '&#124;')} |"
+            yield f"`{shown}`", " ".join((getattr(kind, name).__doc__ or "").partition("\n\n")[0].split())
 
 
 def section(name, value):
@@ -61,8 +61,11 @@ def section(name, value):
     if callable(value) and not is_plain_class:
         yield f"```text\n{signature(name, value)}\n```"
     yield prose(value)
-    if inspect.isclass(value) and not is_plain_class and (rows := list(members(value))):
-        yield "\n".join(["| Member | |", "|---|---|", *rows])
+    if inspect.isclass(value) and not is_plain_class:
+        found = dict(members(value))
+        yield "\n".join(f"- {shown}: {summary}" for shown, summary in found.items() if summary)
+        if others := [shown for shown, summary in found.items() if not summary]:
+            yield f"It has {', '.join(others)}."
 
 
 def page():

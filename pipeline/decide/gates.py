@@ -24,7 +24,7 @@ from .evidence import missing_outcomes, objections
 from .looks import FirstLooks
 from .overall import on_overall
 from .result_tables import divide_tables, final_rows
-from .verdicts import NUMBER_ALONE, Finding, beyond_reach
+from .verdicts import NUMBER_ALONE, Measurement, beyond_reach
 from .versions import last_passed
 
 _ALPHA = 0.05
@@ -124,7 +124,7 @@ class Judge:
             )
         alpha = _ALPHA if by_value else self._alpha(series.name, [manifest], series.count)
         recorded = series.intervals.get(how)
-        as_summarized = Finding(Interval(value, recorded if recorded and None not in recorded else None), shown)
+        as_summarized = Measurement(Interval(value, recorded if recorded and None not in recorded else None), shown)
         is_enough = alpha == _ALPHA and not series.missing
         if is_enough and (verdict := as_summarized.verdict(bounds, by_value=by_value))[0]:
             return verdict  # No episode's value need be read.
@@ -134,10 +134,10 @@ class Judge:
         if statistic is None or (sample := self.sources.one_sample(manifest, series)) is None:
             if series.missing:
                 return False, f"it is {shown}; but {missing_outcomes(series.missing)}"
-            return Finding(Interval(value), shown).verdict(bounds, by_value=by_value, advice=NUMBER_ALONE)
+            return Measurement(Interval(value), shown).verdict(bounds, by_value=by_value, advice=NUMBER_ALONE)
         interval = sample.at_worst(lambda own: statistic(own, alpha))
         advice = None if by_value or Pass.named(how) else beyond_reach(sample, statistic, alpha, bounds)
-        finding = Finding(interval, shown, missing=sample.missing, is_anytime=alpha != _ALPHA)
+        finding = Measurement(interval, shown, missing=sample.missing, is_anytime=alpha != _ALPHA)
         return finding.verdict(bounds, by_value=by_value, advice=advice)
 
     def _over_version(self, name: str, version: int | str, gate: Requirement) -> GateResult:
@@ -194,7 +194,7 @@ class Judge:
         alpha = _ALPHA if by_value else self._alpha(metric, manifests, min(own.count for own in series))
         gain = comparer.gain(old, new, metric, alpha)
         shown, missing = f"{gain.value:+.6g} on {gain.means[0]:.6g}", gain.missing
-        finding = Finding(gain, shown, gain.means[0], missing, is_anytime=alpha != _ALPHA)
+        finding = Measurement(gain, shown, gain.means[0], missing, is_anytime=alpha != _ALPHA)
         passed, found = finding.verdict(gate.bounds, by_value=by_value)
         outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=name)
         return _upheld(outcome, comparer.objections(old, new))

@@ -14,7 +14,7 @@ from ..results.sources import Sources
 from .across_tasks import AcrossTasks
 from .candidates import Candidate, Roles, candidate_of, contender, scores_by_task, without_confirmations
 from .comparison import Comparer, Criterion, full_metric_name
-from .verdicts import NUMBER_ALONE, Finding
+from .verdicts import NUMBER_ALONE, Measurement
 
 _ALPHA = 0.05
 
@@ -66,11 +66,11 @@ def on_overall(
         if references:
             gain = tasks.gain(sides[0].name, method.name, alpha, MEAN)
             shown = f"{gain.value:+.6g} on {gain.means[0]:.6g} {where}"
-            finding = Finding(gain, shown, gain.means[0], missing, is_anytime)
+            finding = Measurement(gain, shown, gain.means[0], missing, is_anytime)
             what = f"the overall gain in {metric} over {sides[0].name}"
         else:
             mean = tasks.scores(method.name).estimate(MEAN, alpha)
-            finding = Finding(mean, f"{mean.value:.6g} {where}", 0.0, missing, is_anytime)
+            finding = Measurement(mean, f"{mean.value:.6g} {where}", 0.0, missing, is_anytime)
             what = f"the overall mean of {metric}"
         advice = f"more {'training runs' if is_fixed else 'tasks'} may show that it holds, or {NUMBER_ALONE}"
         passed, found = finding.verdict(gate.bounds, by_value=by_value, advice=advice)

@@ -18,7 +18,7 @@ NUMBER_ALONE = "write `judge: value` to judge the number alone"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Measurement:
     """What a gate found.
 
     Attributes:
