@@ -46,7 +46,8 @@ boundaries = st.lists(st.integers(0, 10**6), max_size=5)
 
 
 def test_every_built_in_has_an_oracle():
-    assert (set(SINGLE), {*MULTI, "histogram"}) == (set(single_episode.NAMES), set(multi_episode.NAMES))
+    elsewhere = "histogram", "pass@3", "pass^3"
+    assert (set(SINGLE), {*MULTI, *elsewhere}) == (set(single_episode.NAMES), set(multi_episode.NAMES))
 
 
 @given(st.lists(st.tuples(st.lists(cells, min_size=1, max_size=6), st.booleans()), min_size=1), st.booleans())

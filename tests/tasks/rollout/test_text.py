@@ -98,14 +98,15 @@ def test_an_action_that_is_no_text_is_refused(policy, message):
 
 def test_the_example_asks_a_server_for_many_episodes_at_once(folder, monkeypatch):
     shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs"))
-    token, together = "open-sesame-4417", threading.Barrier(2)
+    token, in_flight, together = "open-sesame-4417", [], threading.Event()
 
     class Server(runpy.run_path("server.py")["Server"]):
-        arrivals = iter(range(10**6))
-
         def answer(self, prompt, seed):
-            if next(self.arrivals) < 2:
-                together.wait(60)  # Only a second request that is in flight can free the first.
+            in_flight.append(prompt)
+            if len(in_flight) > 1:
+                together.set()
+            together.wait(0.2)
+            in_flight.pop()
             return super().answer(prompt, seed)
 
     monkeypatch.setenv("AGENT_TOKEN", token)
@@ -120,6 +121,7 @@ def test_the_example_asks_a_server_for_many_episodes_at_once(folder, monkeypatch
                 results.append(rb.run("job.yaml"))
         finally:
             server.shutdown()
+    assert together.is_set()
     assert [result["work"]["rollout"]["computed"] for result in results] == [1, 0, 1]
     assert 0 < results[0]["datasets"]["agent"]["metrics"]["PERFORMANCE/success_mean"] <= 1
     assert rb.open_dataset("runs/language_agent", "agent")[0]["action"][0].startswith("I say ")
