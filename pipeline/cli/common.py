@@ -104,11 +104,12 @@ def execute(job: Any, options: "Options", store: str | None, as_json: bool) -> N
 def run_quietly(job: Any, options: "Options", store: str | None) -> "RunResult":
     from ..run.runner import open_run, run_job
 
-    checked, session = open_run(job, options, store)
     show_crashes()
     try:
-        with terminable(), stdout_to_stderr(), session:
-            return run_job(checked, session)
+        with terminable():
+            checked, session = open_run(job, options, store)
+            with stdout_to_stderr(), session:
+                return run_job(checked, session)
     except KeyboardInterrupt as stop:
         say("stopped. Finished shards are kept; the same command goes on from them.")
         raise typer.Exit(128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)) from None

@@ -474,7 +474,7 @@ class Simulation:
             self.session.note(
                 f"shards are made in worker processes. Each imports {own[0]} anew, and runs its top level."
             )
-        for task in shard_plan.tasks_of(shards, self._costs, self._simulators(episodes)):
+        for task in self._tasks(shards, self._simulators(episodes)):
             keys = {episodes: self.shard_key(episodes) for episodes in task}
             call = partial(produce_shards, self.session.store, self.recipe, keys, self._costs, {})
             if is_portable:
@@ -482,6 +482,12 @@ class Simulation:
             key = content_key("rollout", list(keys.values()))
             works.append(Work(key, call, kind="rollout", shards=tuple(keys.values()), is_portable=is_portable))
         return works
+
+    def _tasks(self, shards: Sequence[range], simulators: int) -> list[Sequence[range]]:
+        """One loop keeps its batch full from shard to shard. But a cluster may gain workers at any time."""
+        if self._costs.is_plain and simulators == 1 and isinstance(self.session.scheduler, Threads):
+            return [shards]
+        return shard_plan.tasks_of(shards, self._costs, simulators, self.recipe.num_envs)
 
 
 def _as_published(

@@ -107,26 +107,13 @@ def largest_without_pilot(episodes: int, costs: Costs) -> int | None:
     return max(int(min(SHARD_BYTES / episode_bytes, 2 ** round(math.log2(in_time)))), 1)
 
 
-def tasks_of(shards: Sequence[range], costs: Costs, simulators: int) -> list[Sequence[range]]:
-    """The shards that each task makes, where `simulators` tasks run at once.
-
-    One loop keeps its batch full from shard to shard. On a cluster, a task takes only what a full batch needs.
-    """
+def tasks_of(shards: Sequence[range], costs: Costs, simulators: int, num_envs: int | None) -> list[Sequence[range]]:
+    """Share shards among workers. A task takes only what a full batch needs, and each of `simulators` gets one."""
+    batch = num_envs or max(full_batch(costs, costs.step_seconds), MOST_WAITING_HOSTS if costs.waits else 1)
+    count = min(max(sum(map(len, shards)) // (2 * batch), simulators), len(shards))
     if not costs.is_plain:
-        return [[shard] for shard in shards]
-    if simulators == 1:
-        return [shards] if shards else []
-    batch = max(full_batch(costs, costs.step_seconds), MOST_WAITING_HOSTS if costs.waits else 0)
-    wanted = min(2 * batch, sum(map(len, shards)) / simulators)
-    tasks: list[list[range]] = []
-    held = math.inf
-    for shard in shards:
-        if held >= wanted:
-            tasks.append([])
-            held = 0
-        tasks[-1].append(shard)
-        held += len(shard)
-    return list(tasks)
+        count = len(shards)
+    return [shards[len(shards) * task // count : len(shards) * (task + 1) // count] for task in range(count)]
 
 
 @dataclass(frozen=True)

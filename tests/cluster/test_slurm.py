@@ -122,7 +122,7 @@ def test_a_fixed_number_of_jobs_is_kept_up_and_sigterm_cancels_them(node, folder
 
 
 def test_queued_jobs_keep_their_place_when_there_is_less_to_do(node, folder, write):
-    job = write_job(folder, {"a": walk(24, fault="wait", pause=0.1)})
+    job = write_job(folder, {"a": walk(24, fault="wait", pause=0.1) | {"num_envs": 2}})
     eager = {"maximum": 4, "wait_count": 1, "interval": "100ms", "target_duration": "10ms"}
     run = node.rollbook("run", job, "--cluster", example(write, adapt=eager), "--json")
     until(lambda: len(jobs(node, "running")) == 2 and len(jobs(node, "pending")) == 2)

@@ -49,7 +49,7 @@ def test_a_worker_in_a_long_call_that_holds_the_gil_is_left_to_finish(host, fold
 def test_a_leaking_simulator_finishes_on_a_worker_that_dask_pauses(host, folder):
     host.env["DASK_DISTRIBUTED__WORKER__MEMORY__TERMINATE"] = "False"  # So that the pause always comes first.
     stock_cluster(host, "--memory-limit", "1GiB")
-    job = write_job(folder, {"a": walk(16, leak=2**26, pause=0.05) | {"episodes_per_shard": 1}})
+    job = write_job(folder, {"a": walk(16, leak=2**26, pause=0.05) | {"episodes_per_shard": 1, "num_envs": 1}})
     run = host.rollbook("run", job, "--cluster", "cluster.yaml", "--json")
     found = run.result()["datasets"]["a"]
     assert "Dask paused a worker near its memory limit of 1,024 MiB" in run.stderr

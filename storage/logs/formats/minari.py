@@ -25,8 +25,8 @@ _MINARIS = ("obs", "final_obs", "action", "reward", "terminated", "truncated", "
 
 
 def _storage_class(purpose: str, data_format: str) -> Any:
-    for module in ("PIL", "h5py") if data_format == "hdf5" else ("PIL",):
-        require(module, "minari", purpose)
+    if data_format == "hdf5":
+        require("h5py", "minari", purpose)
     return require("minari.dataset.minari_storage", "minari", purpose).MinariStorage
 
 
