@@ -171,9 +171,22 @@ class Batch:
         return replace(self, columns=columns, positions=self.index[chosen])
 
     def episode(self, place: int) -> dict[str, Array]:
-        """One episode's columns. Per-episode columns lose their first axis."""
-        columns = self.select([place]).columns
-        return {name: rows[0] if dimension(name) == "episode" else rows for name, rows in columns.items()}
+        """A copy of one episode's columns. Per-episode columns lose their first axis."""
+        columns = {}
+        for name, values in self.columns.items():
+            if (kind := dimension(name)) == "episode":
+                columns[name] = values[place : place + 1 or None].copy()[0]
+            else:
+                starts, stops = self._spans[kind if kind == "step" else name]
+                columns[name] = values[starts[place] : stops[place]].copy()
+        return columns
+
+    @cached_property
+    def _spans(self) -> dict[str, tuple[Ints, Ints]]:
+        """Where each episode's rows start and stop: under "step", and for each report column."""
+        sizes = {name: self.report_sizes(name) for name in self.columns if dimension(name) == "report"}
+        sizes["step"] = self.length
+        return {name: (np.cumsum(size) - size, np.cumsum(size)) for name, size in sizes.items()}
 
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":

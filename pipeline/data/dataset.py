@@ -3,16 +3,19 @@
 import operator
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ...storage.batch import Array, Batch, with_companions
 from ...storage.errors import InputError, RollbookWarning, suggest
-from ...storage.manifest import Manifest, Part, latest_manifest, publish_manifest, read_episode
+from ...storage.manifest import Manifest, Part, latest_manifest, part_with, publish_manifest, read_episode
 from ...storage.store import Store
 
 if TYPE_CHECKING:
     import pandas
     import xarray
+
+_HELD_BYTES = 128 << 20
 
 
 class Dataset:
@@ -24,6 +27,8 @@ class Dataset:
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store, self._manifest = store, manifest
         self._parts: list[Part] = manifest.parts(store)
+        self._held: dict[int, Batch] = {}  # By their first episodes.
+        self._last_asked: Part | None = None
 
     @property
     def name(self) -> str:
@@ -61,7 +66,27 @@ class Dataset:
             )
         if not -len(self) <= operator.index(episode) < len(self):
             raise IndexError(f"{self.name} has {len(self):,} episodes, so there is no episode {episode}.")
-        return read_episode(self._parts, episode % len(self)).episode(0)
+        episode = operator.index(episode) % len(self)
+        part = part_with(self._parts, episode)
+        if (shard := self._held_shard(part)) is None:
+            return read_episode(self._parts, episode).episode(0)
+        return shard.episode(episode - part.first)
+
+    def _held_shard(self, part: Part) -> Batch | None:
+        """A small dataset keeps every shard that it reads. A large one keeps one, if it is asked for twice in a row."""
+        is_asked_again, self._last_asked = part is self._last_asked, part
+        if (shard := self._held.get(part.first)) is not None:
+            return shard
+        if not self._is_small:
+            if not is_asked_again or part.entry.memory_bytes > _HELD_BYTES:
+                return None
+            self._held.clear()
+        shard = self._held[part.first] = part.read()
+        return shard
+
+    @cached_property
+    def _is_small(self) -> bool:
+        return sum(part.entry.memory_bytes for part in self._parts) <= _HELD_BYTES
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         return (batch.episode(place) for batch in self.batches() for place in range(len(batch)))

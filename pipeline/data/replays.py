@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,11 @@ from ...storage.names import family
 from ...tasks.batches.columns import decoded, sampling_weight_column
 from ...tasks.environments.spec import EnvironmentSpec
 from ...tasks.policies.policy import PolicySpec
+from ...tasks.rollout.omission import stored_spaces
 from ...tasks.rollout.recipe import Recipe
-from ...tasks.rollout.replay import replay_episode
+from ...tasks.rollout.replay import Mismatch, check_same_spaces, replay_episode
+from ...tasks.rollout.scenarios import Values
+from ...tasks.rollout.stepper import LocalStepper
 from ...tasks.support.placeholders import strings
 from ...tasks.support.secrets import HIDDEN
 from ..job.base import validate
@@ -204,17 +208,30 @@ def replay_all(
             path = video and video.with_stem("-".join(map(str, [video.stem, *parts])))
             batch = sources.episode(manifest, episode)
             values = _task_row(sources, manifest, recipe, batch) | _drawn_values(recipe, batch, episode)
-            opening, options = recipe.environment.given(values).opened(**overrides), recipe.options_for(values)
-            with opening as [simulator], recording(simulator, path) if path else nullcontext(lambda: None) as on_state:
-                omit = manifest.recipe.get("omit", ())
-                mismatch = replay_episode(
-                    simulator, batch, tolerance=tolerance, on_state=on_state, reset_options=options, omit=omit
-                )
+            mismatch = _replay(recipe, manifest, batch, values, overrides, tolerance, path)
             about = {"dataset": manifest.name, "version": manifest.version, "episode": episode}
             about |= {"seed": batch["seed"][0], "steps": batch.steps, "return": batch["reward"].sum()}
             about |= {"weight": batch[column][0]} if (column := sampling_weight_column(manifest.layout)) else {}
             outcomes.append(about | {"first_difference": mismatch and vars(mismatch), "video": path and str(path)})
     return outcomes
+
+
+def _replay(
+    recipe: Recipe,
+    manifest: Manifest,
+    episode: Batch,
+    values: Values,
+    overrides: Mapping[str, str],
+    tolerance: float,
+    video: Path | None,
+) -> Mismatch | None:
+    """Whatever limit the job had, the episode is cut where it was."""
+    spec = replace(recipe.environment.given(values), max_steps=episode.steps)
+    with spec.opened(**overrides) as simulators:
+        check_same_spaces(stored_spaces(simulators[0].spaces, manifest.recipe.get("omit", ())), episode.spaces)
+        stepper = LocalStepper(replace(spec, varied={}), recipe.options, simulators)  # The instance has its values.
+        with recording(simulators[0], video) if video else nullcontext(lambda: None) as film:
+            return replay_episode(stepper, episode, values, tolerance=tolerance, on_answer=lambda answer: film())
 
 
 def _file_labels(names: Sequence[str]) -> list[str]:

@@ -1,19 +1,18 @@
 """Runs a stored episode's seed and actions again, and finds where the environment answers differently."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ...storage.batch import Array, Batch, Ints
-from ...storage.errors import InputError, RollbookError, RunError
+from ...storage.errors import InputError, RunError
 from ...storage.spaces import Space, leaves, nest, shape_of, show
-from ..batches.spaces import stack, unstack
-from ..environments.simulator import Simulator
-from ..usercode.code import user_traceback
-from .omission import NO_PARTS, stored_spaces
-from .recipe import reset_with
+from ..support.heartbeat import heartbeat
+from .scenarios import Values
+from .stepper import Answer, LocalStepper, Request
 
 # How far a number may be from a stored one before a check calls it different.
 ABSOLUTE, RELATIVE = 1e-9, 1e-6
@@ -34,38 +33,65 @@ class Mismatch:
 
 
 def replay_episode(
-    simulator: Simulator,
+    stepper: LocalStepper,
     episode: Batch,
+    values: Values,
     *,
     tolerance: float = 0.0,
     relative: float = 0.0,
     steps: int | None = None,
-    on_state: Callable[[], None] = lambda: None,
-    reset_options: Mapping[str, Any] | None = None,
-    omit: Sequence[str] = (),
+    on_answer: Callable[[Answer], None] = lambda answer: None,
 ) -> Mismatch | None:
     """Replay a batch of one episode, up to its end or its first difference.
 
     Args:
+        values: Its task and drawn values.
         tolerance: How far a number may be from the stored one.
         relative: How much further it may be, as a share of the stored one.
-        steps: Stop after this many. If given, the simulator must have the time limit that the dataset had.
-        on_state: Called after the reset, and after each step.
-        reset_options, omit: Those that the dataset was made with.
+        steps: Stop after this many.
+        on_answer: Called after the reset, and after each step.
     """
-    check_same_spaces(stored_spaces(simulator.spaces, omit), episode.spaces)
-    step = 0
-    try:
-        with simulator.reporters.running():
-            for step, row, values in _answers(simulator, episode, steps, on_state, reset_options):
-                for name, value in values.items():
-                    if (mismatch := compare(step, name, episode[name][row], value, tolerance, relative)) is not None:
-                        return mismatch
-    except RollbookError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise RunError(f"the environment failed at {episode.locate(step)}.\n{user_traceback(error)}") from error
+    for made, answer in enumerate(answers(stepper, episode, values, steps)):
+        on_answer(answer)
+        for step, row, name, value in _to_compare(episode, made, answer):
+            if name in episode and (mismatch := compare(step, name, episode[name][row], value, tolerance, relative)):
+                return mismatch
     return None
+
+
+def answers(stepper: LocalStepper, episode: Batch, values: Values, steps: int | None = None) -> Iterator[Answer]:
+    """What a stepper of one slot gives for an episode's reset, and then for each of its first `steps` actions."""
+    slots = np.zeros(1, np.int64)
+    reset = Request(slots[:0], seeds={0: int(episode["seed"][0])}, values={0: values})
+    rows = range(episode.steps)[:steps]
+    requests = (Request(slots, applied_actions(episode, slice(row, row + 1))) for row in rows)
+    for made, request in enumerate(chain([reset], requests)):
+        answer = stepper.ask(request)
+        for fault in answer.faults.values():
+            if fault.kind == "refused":
+                raise InputError(fault.text) from fault.error
+            where = episode.locate(max(made - 1, 0))
+            raise RunError(f"the environment failed at {where}.\n{fault.text}") from fault.error
+        heartbeat()
+        yield answer
+
+
+def _to_compare(episode: Batch, made: int, answer: Answer) -> Iterator[tuple[int, int, str, Any]]:
+    """After `made` steps: the step to name, a stored row and column, and what the environment now gives for it."""
+    steps, last = answer.steps, made - 1
+    if steps is not None:
+        yield last, last, "reward", steps.rewards["reward"]
+        if made == episode.steps:
+            yield from ((last, 0, f"final_{name}", obs) for name, obs in steps.seen.obs.items())
+            yield last, 0, "terminated", steps.terminated
+            if episode["truncated"][0] and not steps.terminated[0]:
+                yield last, 0, "truncated", steps.truncated
+            return
+        if steps.terminated[0] or steps.truncated[0]:
+            yield last, 0, "length", made
+    seen = answer.starts if steps is None else steps.seen
+    assert seen is not None
+    yield from ((made, made, name, obs) for name, obs in seen.obs.items())
 
 
 def check_same_spaces(own: Mapping[str, Space], stored: Mapping[str, Space]) -> None:
@@ -74,31 +100,6 @@ def check_same_spaces(own: Mapping[str, Space], stored: Mapping[str, Space]) -> 
             raise InputError(
                 f"the environment's {name} space is {show(space)}, but the dataset's is {show(stored[name])}."
             )
-
-
-def _answers(
-    simulator: Simulator,
-    episode: Batch,
-    steps: int | None,
-    on_state: Callable[[], None],
-    options: Mapping[str, Any] | None,
-) -> Iterator[tuple[int, int, Mapping[str, Any]]]:
-    """Each step, a stored row, and what the environment now gives for that row's columns."""
-    env, space = simulator.env, episode.spaces.get("obs", NO_PARTS)
-    obs, _ = reset_with(env, int(episode["seed"][0]), options)
-    on_state()
-    for step, action in enumerate(unstack(applied_actions(episode))):
-        yield step, step, stack(space, "obs", [obs])
-        if step == steps:
-            return
-        obs, reward, terminated, truncated, _ = env.step(action)
-        on_state()
-        yield step, step, {"reward": reward}
-        if step + 1 < episode.steps and (terminated or truncated):
-            yield step, 0, {"length": step + 1}
-    yield step, 0, stack(space, "final_obs", [obs]) | {"terminated": terminated}
-    if steps is not None and not terminated and episode.steps != simulator.limit:
-        yield step, 0, {"truncated": truncated}
 
 
 def applied_actions(episode: Batch, rows: Ints | slice = slice(None)) -> Any:

@@ -185,6 +185,10 @@ class LocalStepper:
         self._request = Request(self._time[:0])
 
     @property
+    def first(self) -> Simulator:
+        return self._simulators[0]
+
+    @property
     def has_spent_instances(self) -> bool:
         return bool(self._spent)
 

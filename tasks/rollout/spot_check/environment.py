@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from ....storage.batch import Array, Batch
-from ....storage.doubts import Spoils
+from ....storage.doubts import Doubt, Spoils
 from ....storage.errors import InputError
 from ....storage.shard import read_shard
 from ....storage.spaces import flatten
 from ...batches.spaces import stack, unstack
-from ...environments.innermost import ENDINGS, HIDDEN_ENDINGS, same_rewards
+from ...environments.innermost import EARLY_ENDINGS, LATE_ENDINGS, same_rewards
 from ...environments.native import NativeSimulator
 from ...environments.reporters import unheard_reports
 from ...environments.simulator import Simulator
@@ -23,8 +23,9 @@ from ...support.heartbeat import heartbeat
 from ..omission import NO_PARTS, stored_spaces
 from ..recipe import Recipe
 from ..replay import ABSOLUTE, RELATIVE, Mismatch, applied_actions, check_same_spaces, compare, replay_episode
+from ..scenarios import Values
 from ..slots import favored_short_slots
-from ..stepper import TIME_LIMIT
+from ..stepper import TIME_LIMIT, Answer, LocalStepper
 from ..vector_loop import native_seed, native_width
 from .discrepancy import Discrepancy
 from .sample import Excerpt, Excerpts, read_episodes
@@ -64,7 +65,8 @@ class _Replays:
 
 def check_environment(recipe: Recipe, sample: Excerpts) -> Discrepancy | None:
     """One instance replays the episodes in another order than they were made in, so any state that it carries shows."""
-    plan = _native_replays(recipe, sample) if recipe.native else _plain_replays(recipe, sample)
+    has_agents = "" not in sample.excerpts[0].groups
+    plan = (_native_replays if recipe.native else _agents_replays if has_agents else _plain_replays)(recipe, sample)
     differences = list(plan.run(plan.replays))
     if differences[-1] is None:
         return None
@@ -80,68 +82,76 @@ def check_environment(recipe: Recipe, sample: Excerpts) -> Discrepancy | None:
     return Discrepancy(differences[-1], cause, remedy, spoils)
 
 
-def _attempt(replay: Replay, simulator: Any) -> str | None:
-    try:
-        return replay(simulator)
-    except InputError as error:  # It would be refused if it were run now.
-        return str(error).rstrip(".")
+def _until_different(replays: Sequence[Replay], instance: Any) -> Iterator[str | None]:
+    for replay in replays:
+        try:
+            difference = replay(instance)
+        except InputError as error:  # It would be refused if it were run now.
+            difference = str(error).rstrip(".")
+        yield difference
+        if difference:
+            return
 
 
 def _plain_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
     spec = recipe.environment
-    has_agents = "" not in sample.excerpts[0].groups
-    is_fresh = not spec.borrowed and (spec.fresh is not False if has_agents else spec.fresh)
-
-    replay = _replay_agents if has_agents else _replay_one_agent
-    episodes: dict[Replay, int] = {
-        partial(replay, recipe, each, episode): episode for each in sample.excerpts for episode in each.steps
-    }
 
     def run(replays: Sequence[Replay]) -> Iterator[str | None]:
-        with spec.given(recipe.values_of(episodes[replays[0]])).opened() as simulators:
-            for number, replay in enumerate(replays):
-                if number and (is_fresh or spec.varied):
-                    spec.renew(simulators, 0, recipe.values_of(episodes[replay]))
-                yield (difference := _attempt(replay, simulators[0]))
-                if difference:
-                    return
+        with spec.opened() as simulators:
+            stepper = LocalStepper(spec, recipe.options, simulators)
+            yield from _until_different(replays, stepper)
 
-    return _Replays(list(episodes), run)
+    return _Replays(_each_episode(_replay_one_agent, recipe, sample), run)
 
 
-def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
-    batch, steps, watcher = excerpt.groups[""], excerpt.steps[number], simulator.watcher
-    episode, raw_rewards, terminations = batch.select(batch.index == number), [], []
+def _agents_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
+    spec = recipe.environment
 
-    def on_state() -> None:
-        heartbeat()
-        raw_rewards.append(watcher.take_reward() if watcher else np.nan)
-        terminations.append(watcher is not None and watcher.terminated)
+    def run(replays: Sequence[Replay]) -> Iterator[str | None]:
+        with spec.opened() as simulators:
+            is_spent = False
 
-    simulator.reporters.reset_episode()
+            def instance_for(values: Values) -> Simulator:
+                nonlocal is_spent
+                if is_spent or spec.varied:
+                    spec.renew(simulators, 0, values)
+                is_spent = not spec.borrowed and spec.fresh is not False
+                return simulators[0]
+
+            yield from _until_different(replays, instance_for)
+
+    return _Replays(_each_episode(_replay_agents, recipe, sample), run)
+
+
+def _each_episode(replay: Callable[..., str | None], recipe: Recipe, sample: Excerpts) -> list[Replay]:
+    return [partial(replay, recipe, excerpt, number) for excerpt in sample.excerpts for number in excerpt.steps]
+
+
+def _replay_one_agent(recipe: Recipe, excerpt: Excerpt, number: int, stepper: LocalStepper) -> str | None:
+    batch, steps = excerpt.groups[""], excerpt.steps[number]
+    episode, raw_rewards, doubts = batch.select(batch.index == number), [], set[Doubt]()
+
+    def on_answer(answer: Answer) -> None:
+        doubts.update(doubt for _, doubt in answer.doubts)
+        if answer.steps is not None:
+            raw_rewards.append(answer.steps.rewards.get("raw_reward", [np.nan])[0])
+
+    check_same_spaces(stored_spaces(stepper.first.spaces, recipe.omit), episode.spaces)
+    warned, limit = excerpt.notes.get("warnings", {}), excerpt.notes.get("limits", {}).get("max_steps")
+    if (limit or TIME_LIMIT in warned) and limit != stepper.first.longest_episode:
+        return f"its time limit was {limit or 'unknown'} and is now {stepper.first.longest_episode or 'unknown'}"
+    values = recipe.values_of(number)
     mismatch = replay_episode(
-        simulator,
-        episode,
-        tolerance=ABSOLUTE,
-        relative=RELATIVE,
-        steps=steps,
-        on_state=on_state,
-        reset_options=recipe.options_for(recipe.values_of(number)),
-        omit=recipe.omit,
+        stepper, episode, values, tolerance=ABSOLUTE, relative=RELATIVE, steps=steps, on_answer=on_answer
     )
     if mismatch is not None:
         return f"in episode {number}, {mismatch}"
-    warned = excerpt.notes.get("warnings", {})
-    if not same_rewards(_stored_raw_rewards(episode)[:steps], np.array(raw_rewards[1:])):
+    if not same_rewards(_stored_raw_rewards(episode)[:steps], np.array(raw_rewards)):
         return f"in episode {number}, the rewards inside its wrappers are not those that are stored"
-    is_ended = episode.steps <= steps and episode["terminated"][0]
-    if is_ended and watcher and not watcher.is_over and ENDINGS not in warned:
+    if EARLY_ENDINGS in doubts and EARLY_ENDINGS.code not in warned:
         return f"a wrapper ends episode {number} before the environment does"
-    if any(terminations[1 : episode.steps]) and HIDDEN_ENDINGS not in warned:
+    if LATE_ENDINGS in doubts and LATE_ENDINGS.code not in warned:
         return f"a wrapper goes on with episode {number} after the environment has terminated it"
-    limit = excerpt.notes.get("limits", {}).get("max_steps")
-    if (limit or TIME_LIMIT in warned) and limit != simulator.longest_episode:
-        return f"its time limit was {limit or 'unknown'} and is now {simulator.longest_episode or 'unknown'}"
     return None
 
 
@@ -149,7 +159,10 @@ def _stored_raw_rewards(batch: Batch) -> Array:
     return batch["raw_reward" if "raw_reward" in batch else "reward"]
 
 
-def _replay_agents(recipe: Recipe, excerpt: Excerpt, number: int, simulator: Simulator) -> str | None:
+def _replay_agents(
+    recipe: Recipe, excerpt: Excerpt, number: int, instance_for: Callable[[Values], Simulator]
+) -> str | None:
+    simulator = instance_for(recipe.values_of(number))
     by_agent = {agent: batch.select(batch.index == number) for agent, batch in excerpt.groups.items()}
     by_agent = {agent: batch for agent, batch in by_agent.items() if len(batch)}
     rows = {agent: {tick: row for row, tick in enumerate(batch["tick"].tolist())} for agent, batch in by_agent.items()}
@@ -201,10 +214,7 @@ def _native_replays(recipe: Recipe, sample: Excerpts) -> _Replays:
 
     def run(replays: Sequence[Replay]) -> Iterator[str | None]:
         with unheard_reports(""), closing(NativeSimulator(recipe.environment, width)) as simulator:
-            for replay in replays:
-                yield (difference := _attempt(replay, simulator))
-                if difference:
-                    return
+            yield from _until_different(replays, simulator)
 
     replay = partial(_replay_slots, recipe, batch, native_seed(recipe, shard.episodes.start), steps)
     # The second finds what the first left behind.

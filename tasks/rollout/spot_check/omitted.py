@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from ....storage.batch import Batch
-from ....storage.errors import RunError
 from ....storage.spaces import flatten
 from ...environments.native import NativeSimulator
 from ...environments.reporters import unheard_reports
 from ...support.heartbeat import heartbeat
 from ..buffer import RolloutBuffer
 from ..recipe import Recipe
-from ..replay import ABSOLUTE, RELATIVE, applied_actions, compare
-from ..stepper import Answer, LocalStepper, Request
+from ..replay import ABSOLUTE, RELATIVE, answers, applied_actions, compare
+from ..stepper import LocalStepper
 from ..vector_loop import native_seed
 from .discrepancy import Discrepancy
 from .environment import WANDERS, native_opening
@@ -40,26 +40,16 @@ def _plain(recipe: Recipe, sample: Excerpts) -> Iterator[Batch]:
         stepper, slots = LocalStepper(recipe.environment, recipe.options, simulators), np.zeros(1, np.int64)
         for excerpt in sample.excerpts:
             batch, buffer = beginnings(excerpt.groups[""], np.full(len(excerpt.groups[""]), _STEPS)), RolloutBuffer()
-            for episode, seed in enumerate(batch["seed"].tolist()):
-                values = recipe.values_of(int(batch.index[episode]))
-                seen = _answer(stepper, Request(slots[:0], seeds={0: seed}, values={0: values})).starts
-                assert seen is not None
-                buffer.episodes.add_values("reset_info", slots + episode, seen.infos)
-                for time in range(batch.length[episode]):
-                    rows = buffer.add_step(slots + episode, slots + time, seen.obs)
-                    actions = applied_actions(batch, slots + batch.first_row[episode] + time)
-                    steps = _answer(stepper, Request(slots, actions)).steps
-                    assert steps is not None
-                    seen = steps.seen
-                    buffer.steps.add_values("info", rows, seen.infos)
+            for place, number in enumerate(batch.index.tolist()):
+                episode, own = batch.select(slice(place, place + 1)), slots + place
+                reset, *stepped = answers(stepper, episode, recipe.values_of(number))
+                assert reset.starts is not None
+                seen = [reset.starts, *(answer.steps.seen for answer in stepped if answer.steps)]
+                buffer.episodes.add_values("reset_info", own, seen[0].infos)
+                for time, (before, after) in enumerate(pairwise(seen)):
+                    rows = buffer.add_step(own, slots + time, before.obs)
+                    buffer.steps.add_values("info", rows, after.infos)
             yield _completed(recipe, batch, buffer.finish(simulators[0].spaces))
-
-
-def _answer(stepper: LocalStepper, request: Request) -> Answer:
-    heartbeat()
-    for fault in (answer := stepper.ask(request)).faults.values():
-        raise RunError(f"the environment failed in a replay.\n{fault.text}") from fault.error
-    return answer
 
 
 def _native(recipe: Recipe, sample: Excerpts) -> Iterator[Batch]:

@@ -59,3 +59,17 @@ def test_a_notebook_shows_tables_with_names_as_text(run):
     assert "<img" not in data._repr_html_()
     assert all(word in result._repr_html_() for word in ("<table", "PERFORMANCE/return", "snpdis"))
     assert "pdis" in rb.estimate(data, "random", estimators=["pdis"])._repr_html_()
+
+
+@pytest.mark.parametrize("held_bytes", [0, 2000, 1 << 30])
+def test_an_episode_is_the_same_however_it_is_reached_and_is_the_readers_own(tmp_path, monkeypatch, held_bytes):
+    monkeypatch.setattr("rollbook.pipeline.data.dataset._HELD_BYTES", held_bytes)
+    rb.run({"datasets": {"a": lottery(0.5) | {"episodes_per_shard": 5}}}, store=tmp_path)
+    data = rb.open_dataset(tmp_path, "a")
+    whole = data.load()
+    for number in [*np.random.default_rng(0).integers(-60, 60, 40), *range(12), 3, 3, 3]:
+        episode, expected = data[number], whole.select([number])
+        assert episode.keys() == expected.columns.keys()
+        for name, values in episode.items():
+            np.testing.assert_array_equal(np.ravel(values), np.ravel(expected[name]))
+        episode["reward"][:] = -99
