@@ -14,7 +14,7 @@ from ...tasks.statistics.scale import Interval
 from ..job.metric_names import find_name, no_such_metric
 from ..job.requirements import PREVIOUS, Requirement, Version, split_name
 from ..results.origins import environment, is_simulated
-from ..results.outcomes import GateResult
+from ..results.outcomes import GateResult, StopResult
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
 from .candidates import Candidate, Roles, have_unlike_opponents
@@ -38,6 +38,7 @@ class Judge:
         sources: Its datasets and estimates.
         summarize: Gives another version of a dataset this run's metrics.
         splits: By estimate, its `by`.
+        stops: How its stopping rules ended.
         is_waiting: Whether some files were left for a later round, so that a result may be absent.
     """
 
@@ -45,6 +46,7 @@ class Judge:
     summarize: Callable[[Manifest], Summary]
     looks: FirstLooks
     splits: Mapping[str, Sequence[By]]
+    stops: Sequence[StopResult] = ()
     is_waiting: bool = False
 
     def outcomes(self, gate: Requirement) -> Iterator[GateResult]:
@@ -61,7 +63,7 @@ class Judge:
         elif gate.overall:
             divided = replace(self.sources, summaries=dict(self.sources.summaries), runs={}, warnings=[], _samples={})
             divide_tables(divided, list(divided.manifests.values()), Roles())
-            yield from (_upheld(*found) for found in on_overall(divided, gate, self._alpha))
+            yield from (_upheld(*found) for found in on_overall(divided, self.stops, gate, self._alpha))
             return
         for name in names:
             if gate.gain_over is None:

@@ -9,11 +9,12 @@ from ...storage.names import members
 from ...tasks.statistics.comparison_across_tasks import MEAN
 from ..job.requirements import Requirement
 from ..results.comparisons import Overall
-from ..results.outcomes import GateResult
+from ..results.outcomes import GateResult, StopResult
 from ..results.sources import Sources
 from .across_tasks import AcrossTasks
 from .candidates import Candidate, Roles, candidate_of, contender, scores_by_task, without_confirmations
 from .comparison import Comparer, Criterion, full_metric_name
+from .race_winners import RaceWinners
 from .verdicts import NUMBER_ALONE, Measurement
 
 _ALPHA = 0.05
@@ -27,14 +28,15 @@ def methods_over_tasks(manifests: Sequence[Manifest]) -> list[Candidate]:
     return [method for name, own in groups.items() if len((method := candidate_of(name, own, Roles())).tasks) > 1]
 
 
-def overall_rows(sources: Sources) -> dict[str, dict[str, Overall]]:
+def overall_rows(sources: Sources, stops: Sequence[StopResult]) -> dict[str, dict[str, Overall]]:
     """By method and then by metric. A method whose job left some member without a result has none."""
     rows: dict[str, dict[str, Overall]] = {}
     with suppress(InputError):  # Members that cannot be told apart make no method. `compare` says why.
         for method in methods_over_tasks(without_confirmations(sources.manifests.values(), ())):
             series = sources.summary(method.manifests[0]).series
             for metric in (name for name in sources.shared_metrics(method.manifests) if series[name].is_whole):
-                tasks = AcrossTasks({method.name: scores_by_task(sources, method, metric)}, {}, fixed=False)
+                raced = RaceWinners(sources, metric, stops).in_place_of_last(method)
+                tasks = AcrossTasks({method.name: scores_by_task(sources, raced, metric)}, {}, fixed=False)
                 scores = tasks.scores(method.name)
                 mean = scores.estimate(MEAN, _ALPHA)
                 rows.setdefault(method.name, {})[metric] = Overall(
@@ -44,7 +46,10 @@ def overall_rows(sources: Sources) -> dict[str, dict[str, Overall]]:
 
 
 def on_overall(
-    sources: Sources, gate: Requirement, alpha_for: Callable[[str, Sequence[Manifest], int], float]
+    sources: Sources,
+    stops: Sequence[StopResult],
+    gate: Requirement,
+    alpha_for: Callable[[str, Sequence[Manifest], int], float],
 ) -> Iterator[tuple[GateResult, list[str]]]:
     """For each method that the gate names, its outcome and the objections to it. Bounds are on the mean over tasks."""
     references = _named(sources, gate.gain_over) if isinstance(gate.gain_over, str) else []
@@ -53,8 +58,10 @@ def on_overall(
         raise InputError(f"{gate.dataset} has no method but {gate.gain_over}, so there is no gain to judge.")
     for method in methods:
         sides = [*_counterpart(method, references, gate), method]
-        manifests = [manifest for side in sides for manifest in side.manifests]
-        metric = full_metric_name(str(gate.metric), sources, manifests)
+        metric = full_metric_name(str(gate.metric), sources, [run for side in sides for run in side.manifests])
+        winners = RaceWinners(sources, metric, stops)
+        sides = list(map(winners.in_place_of_last, sides))
+        manifests = [run for side in sides for run in side.manifests]
         comparer = Comparer(sources, sides, Criterion(metric))
         if (tasks := comparer.across) is None:
             raise InputError(f"`overall` needs two or more tasks that {sides[0].name} and {method.name} both have.")
@@ -75,8 +82,9 @@ def on_overall(
         advice = f"more {'training runs' if is_fixed else 'tasks'} may show that it holds, or {NUMBER_ALONE}"
         passed, found = finding.verdict(gate.bounds, by_value=by_value, advice=advice)
         check = f"{method.name}: {what} is {gate.bounds}"
-        outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=method.name)
-        yield outcome, comparer.objections(*comparer.candidates)
+        warnings = [*winners.warnings, *comparer.warnings()]
+        outcome = GateResult(check=check, passed=passed, found=found, warnings=warnings, dataset=method.name)
+        yield outcome, [*comparer.objections(*comparer.candidates), *winners.objections(sides[-1])]
 
 
 def _named(sources: Sources, name: str) -> list[Candidate]:

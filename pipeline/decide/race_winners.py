@@ -1,5 +1,6 @@
 """After a race over a run's checkpoints, the winner stands for that run. Its last checkpoint may have been beaten."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ...storage.manifest import Manifest
@@ -12,11 +13,16 @@ from .candidates import Candidate, step_number, training_runs
 
 
 class RaceWinners:
-    """Keeps what it has put in place, for a table's caption and its warnings."""
+    """Keeps what it has put in place, for a table's caption and its warnings.
 
-    def __init__(self, sources: Sources, metric: str) -> None:
+    A run that has no record yet gives its own `stops`.
+    """
+
+    def __init__(self, sources: Sources, metric: str, stops: Iterable[StopResult] | None = None) -> None:
         self._sources, self._metric = sources, metric
-        self._races = [stop for _, stop in current_stops(sources, sources.manifests) if stop.is_race and stop.best]
+        if stops is None:
+            stops = (stop for _, stop in current_stops(sources, sources.manifests))
+        self._races = [stop for stop in stops if stop.is_race and stop.best]
         self._chosen: set[str] = set()
         self.raced: list[RacedRun] = []
         self.warnings: list[str] = []
@@ -43,6 +49,11 @@ class RaceWinners:
         checkpoints = tuple(sorted({step for step in steps if step is not None}))
         return replace(candidate, tasks=tasks, checkpoints=checkpoints, is_pinned=True)
 
+    def objections(self, candidate: Candidate) -> list[str]:
+        """Why its value can pass no gate."""
+        names = {run.name for run in candidate.manifests}
+        return [_too_good(run.leader) for run in self.raced if run.fresh is None and run.leader in names]
+
     def takes_a_last_checkpoint(self, candidate: Candidate) -> bool:
         runs = candidate.manifests
         return len(candidate.members) > len(runs) and any(run.name not in self._chosen for run in runs)
@@ -51,11 +62,12 @@ class RaceWinners:
         fresh = self._sources.manifests.get(race.confirmed.dataset) if race.confirmed else None
         if fresh is None or self._metric not in self._sources.samples(fresh):
             fresh = None
-            self.warnings.append(
-                f"The mean of {leader.name} is likely too good, since it was picked for that. "
-                "`confirm` measures it afresh."
-            )
+            self.warnings.append(_too_good(leader.name))
         count = fresh.episodes if fresh else None
         self.raced.append(RacedRun(leader=leader.name, has_won=race.outcome == DECIDED, fresh=count))
         self._chosen.add((fresh or leader).name)
         return replace(fresh, tags=leader.tags) if fresh else leader
+
+
+def _too_good(leader: str) -> str:
+    return f"The mean of {leader} is likely too good, since it was picked for that. `confirm` measures it afresh."

@@ -192,10 +192,11 @@ def _run_job(job: Job, session: Session) -> RunResult:
     sources, failures = _measure(manifests, recipes, estimates, metrics, session, is_whole=not errors)
     errors |= failures
     errors |= _adjust_by_proxies(job, sources, session, is_whole=not errors)
-    stops = {name: upheld(stop, sources) for name, stop in made.stops.items()} if job.stop else None
+    stops = {name: upheld(stop, sources) for name, stop in made.stops.items()}
     gates: list[GateResult] = []
     splits = {name: resolve_by(section.by) for name, section in job.estimates.items()}
-    judge = Judge(sources, lambda own: session.finish(metrics.summarize(own)), looks, splits, bool(session.waiting))
+    ended, is_waiting = list(stops.values()), bool(session.waiting)
+    judge = Judge(sources, lambda own: session.finish(metrics.summarize(own)), looks, splits, ended, is_waiting)
     for number, gate in enumerate(() if errors else job.require):
         try:
             gates += judge.outcomes(gate)
@@ -204,9 +205,9 @@ def _run_job(job: Job, session: Session) -> RunResult:
     result = RunResult(
         run=session.run_id,
         datasets=sources.summaries,
-        overall=None if errors else overall_rows(sources) or None,
+        overall=None if errors else overall_rows(sources, ended) or None,
         estimates=dict(sources.estimates),
-        stop=stops,
+        stop=stops if job.stop else None,
         require=gates,
         errors={where: str(error) for where, error in errors.items()},
         **_how_it_went(session),

@@ -118,7 +118,7 @@ class TaskScores:
             low, high = self.bounds[task] if self.bounds else RATE
             factor = sign / ((high - low) * len(self.by_task) * len(own))
             for run in own.runs:
-                terms.append(Term(run, factor, sign * (len(terms) + 1) if is_fixed else place))
+                terms += run.terms(factor, sign * (len(terms) + 1) if is_fixed else place)
         return terms
 
     def _mean_of(self, influences: Scores, limits: Pair, alpha: float) -> Interval:

@@ -17,6 +17,7 @@ from .looks import allowing_for_looks
 from .moments import Moments
 from .proxies import Adjusted, Proxy, adjusted
 from .scale import RATE, Interval, Pair, Scale, cut, hull
+from .shared_starts import Term, allowing_for_starts
 from .tries import Tries
 
 _OTHER_SIDE = 1 << 40  # Added to the numbers of one side's episodes, so that they share no key with the other's.
@@ -203,6 +204,9 @@ class Sample:
         alpha = allowing_for_looks(self.stopped, alpha)
         if found := self._adjusted():
             return found.interval(self.limits, alpha, is_rate=self.is_rate, is_declared=bool(self.scale.declared))
+        if self.runs:
+            over_runs = allowing_for_starts(Moments.of(self.present).interval(alpha, self.scale), self._parts(1), alpha)
+            return replace(over_runs, ends=over_runs.ends and cut(over_runs.value, *over_runs.ends, self.limits))
         if self.is_plain or not len(self.present):
             return Moments.of(self.present).interval(alpha, self.scale)
         if self._is_of_tasks:
@@ -213,6 +217,21 @@ class Sample:
         if mean.unseen is None and mean.stderr <= ROUNDING * (size := differences.size_of(self.present)):
             ends = differences.around(mean.value, reach_without_spread(size, mean.size, alpha))
         return Interval(mean.value, cut(mean.value, *ends, self.limits), mean.stderr)
+
+    def terms(self, factor: float, group: int) -> list[Term]:
+        """`factor` times its mean, as a part of a sum. Empty if it has no seeds, or shows no luck."""
+        if self.starts is None or (count := len(self.present)) < 2:
+            return []
+        if self._is_of_tasks:
+            influences = self.tries.influences
+        else:
+            influences = (self.present - self.present.mean()) / np.sqrt(count * (count - 1))
+        return [Term(self.starts[~np.isnan(self.values)], factor * influences, group)]
+
+    def _parts(self, sign: int) -> list[Term]:
+        """Of its mean, one for each training run."""
+        runs = self.runs or (self,)
+        return [term for place, run in enumerate(runs, 1) for term in run.terms(sign / len(runs), sign * place)]
 
     @property
     def _is_of_tasks(self) -> bool:
@@ -305,6 +324,7 @@ class Sample:
         elif a.runs or b.runs or (a.is_plain and b.is_plain and declared is None):
             like_units = bool(a.runs) == bool(b.runs)
             gap = differences.independent_difference(a.present, b.present, alpha, like_units=like_units)
+            gap = allowing_for_starts(gap, b._parts(1) + a._parts(-1), alpha) if a.runs or b.runs else gap
             # Unlike units grow in proportion, since a few more runs say nothing of how many episodes.
             variance = a.present.var(ddof=1) + b.present.var(ddof=1) if like_units and gap.ends else None
         else:

@@ -1,6 +1,6 @@
 """The luck that a sweep's members have in common, since the episodes of each begin from the same seeds.
 
-A seed that is kind on one task may be kind on all. Then the tasks' spread, and that of the runs, show none of it.
+A seed that is kind on one task, or to one training run, may be kind to all. Then their spread shows none of it.
 """
 
 import math
@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...storage.batch import Array, Floats
 from .intervals import critical
-from .sample import Sample
 from .scale import Interval
 
 _BEYOND_CHANCE = 2.5  # Standard errors.
@@ -18,28 +18,28 @@ _BEYOND_CHANCE = 2.5  # Standard errors.
 
 @dataclass(frozen=True)
 class Term:
-    """`factor` times a run's mean. The terms of one `group` are those whose joint luck an interval holds already."""
+    """One dataset's part in a sum of means.
 
-    run: Sample
-    factor: float
+    Attributes:
+        starts: [episode] their seeds.
+        influences: [episode] their squares add up to the variance of this part.
+        group: Shared by the terms whose joint luck an interval holds already.
+    """
+
+    starts: Array
+    influences: Floats
     group: int
 
 
 def allowing_for_starts(found: Interval, terms: Sequence[Term], alpha: float) -> Interval:
     """The interval of the terms' sum, widened if seeds move several groups alike, and by more than chance."""
-    terms = [term for term in terms if term.run.starts is not None and len(term.run.present) > 1]
     if found.ends is None or len({term.group for term in terms}) < 2:
         return found
-    seeds, shares, groups = [], [], []
-    for term in terms:
-        assert term.run.starts is not None
-        values = term.run.present
-        seeds.append(term.run.starts[~np.isnan(term.run.values)])
-        shares.append(term.factor * (values - values.mean()) / math.sqrt(len(values) * (len(values) - 1)))
-        groups.append(np.full(len(values), term.group))
+    seeds, influences = [term.starts for term in terms], [term.influences for term in terms]
+    groups = [np.full(len(term.starts), term.group) for term in terms]
     distinct, seed = np.unique(np.concatenate(seeds), return_inverse=True)
     cells, cell = np.unique(np.concatenate(groups) * len(distinct) + seed, return_inverse=True)
-    own, seed = np.bincount(cell, np.concatenate(shares)), cells % len(distinct)
+    own, seed = np.bincount(cell, np.concatenate(influences)), cells % len(distinct)
     squares = np.bincount(seed, own**2)
     variance = float((np.bincount(seed, own) ** 2 - squares).sum())
     by_chance = math.sqrt(2 * max(float(squares @ squares - (own**4).sum()), 0.0))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lotteries import put
+from lotteries import lottery, put
 from scipy import stats
 
 import rollbook as rb
@@ -167,3 +167,21 @@ def test_a_run_has_an_overall_row_and_gates_on_it(tmp_path):
     assert [gate["passed"] for gate in result["require"]] == [True, False, True]
     assert len(repr(result).splitlines()) < 50
     assert len(rb.report(tmp_path, output=tmp_path / "report.html")["require"]) == 3
+
+
+@pytest.mark.slow
+def test_an_overall_row_and_its_gate_take_each_races_winner_once_it_is_confirmed(folder):
+    sweep = lottery("{step}", grid={"task": [0, 1], "step": [0.1, 0.9]}, episodes=100)
+    sweep["policy"]["factory"] = "hard_reports:fading_coin"
+    sweep["env"]["kwargs"] = {"drift": "{task}"}
+    gate = {"dataset": "coin", "metric": "return", "overall": True, "at_least": -100, "judge": "value"}
+    for confirm, name in (({}, "coin/task={},step=0.1"), ({"confirm": 30}, "pick{}.confirm")):
+        rivals = {task: [f"coin/task={task},step={step}" for step in (0.1, 0.9)] for task in (0, 1)}
+        stop = {f"pick{task}": {"datasets": own, "until": "best"} | confirm for task, own in rivals.items()}
+        result = rb.run({"store": "runs", "datasets": {"coin": sweep}, "stop": stop, "require": [gate]})
+        datasets = [rb.open_dataset("runs", name.format(task)) for task in (0, 1)]
+        mean = np.mean([np.mean([episode["reward"].sum() for episode in own]) for own in datasets])
+        assert result["overall"]["coin"]["PERFORMANCE/return"]["value"] == pytest.approx(mean)
+        [outcome] = result["require"]
+        assert f"{mean:.6g}" in outcome["found"]
+        assert outcome["passed"] == bool(confirm) == ("`confirm`" not in outcome["found"])
