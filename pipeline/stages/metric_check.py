@@ -68,7 +68,7 @@ def _tried(wanted: str, simulation: Simulation, known: list[Metric], metrics: Me
     for count in (1, min(_MOST_TRIED, simulation.section.count)):
         key = content_key("trial", recipe.key, is_misspelt, count)
         [entries] = yield [Work(key, partial(_try_episodes, recipe, count, only_with_reporters=is_misspelt))]
-        found = [Manifest.of(simulation.member(entry.group), {}, [entry]) for entry in entries]
+        found = [Manifest.of(simulation.publication.member(entry.group), {}, [entry]) for entry in entries]
         if not is_expected or _is_given(wanted, _metrics_of(found, metrics)):
             break
     return found

@@ -8,33 +8,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from ...storage.doubts import Doubt, Spoils
+from ...storage.doubts import Doubt
 from ...storage.errors import InputError, RunError
 from ...storage.keys import content_key
-from ...storage.layout import Layout
 from ...storage.manifest import (
     Manifest,
     check_shards,
-    dataset_versions,
-    latest_manifest,
-    load_manifest,
     publish_manifest,
-    set_aside_keys,
     shard_sizes,
 )
-from ...storage.names import members, natural_order
-from ...storage.notes import Notes, doubts_in, merged, noted
+from ...storage.notes import Notes
 from ...storage.shard import Entry
-from ...tasks.environments.innermost import REWARDS
 from ...tasks.policies.policy import PolicySpec
-from ...tasks.rollout.acceptance import as_accepted
 from ...tasks.rollout.costs import Costs
 from ...tasks.rollout.hosts.constants import read_constants
-from ...tasks.rollout.omission import unmatched_omissions
 from ...tasks.rollout.recipe import Recipe
 from ...tasks.rollout.spot_check.discrepancy import ENVIRONMENT, POLICY, Discrepancy
 from ...tasks.rollout.spot_check.sample import Budget, StoredShard
-from ...tasks.rollout.stepper import TIME_LIMIT
 from ...tasks.rollout.task import (
     Produced,
     adopt_shard,
@@ -48,11 +38,12 @@ from ..engine.graph import Plan, Work
 from ..engine.schedulers.threads import Threads
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
-from ..job.describing import describe
 from . import portability, shard_plan
 from .check_history import CheckHistory
 from .disk_space import check_space
-from .shard_plan import ShardCost, ShardPlan, check_shard_count, even_sizes
+from .generation import Generation
+from .publication import Publication
+from .shard_plan import ShardCost, check_shard_count, even_sizes
 
 # New episodes are checked for this share of the time that they took. A short job may spend the seconds instead.
 _CHECK_SHARE, _CHECK_SECONDS = 0.01, 0.8
@@ -92,14 +83,11 @@ class Simulation:
         self._open_generation()
 
     def _open_generation(self) -> None:
-        self._key, self._state = self._history.key, self._history.state
-        self.plan = ShardPlan(self.session.store, self._key)
-        self._made: dict[str, Produced] = {}
-        self._is_recalled = False
+        self._shards, self._state = Generation(self.session.store, self._history.key), self._history.state
 
     def start_afresh(self, reason: str) -> None:
         """Leave the stored episodes to the versions that hold them, and simulate them all again."""
-        if self.plan.end:
+        if self._shards.plan.end:
             self._history.start_generation(reason)
             self._open_generation()
 
@@ -117,14 +105,9 @@ class Simulation:
         """The episodes of one try at each task, or else 1."""
         return len(self.recipe.scenarios.tasks.rows) if self.recipe.scenarios.tasks else 1
 
-    def shard_key(self, episodes: range) -> str:
-        return content_key(self._key, episodes.start, episodes.stop)
-
     def missing(self) -> list[range]:
-        """The episodes still to simulate: planned shards, then any that are not yet planned."""
-        stored, count = shard_sizes(self.session.store), self.count
-        planned = [episodes for episodes in self.plan.ranges(count) if self.shard_key(episodes) not in stored]
-        return [episodes for episodes in (*planned, range(self.plan.end, count)) if episodes]
+        """The episodes still to simulate."""
+        return self._shards.missing(self.count)
 
     def check(self, targets: Sequence[PolicySpec]) -> Plan[None]:
         if size := self.section.episodes_per_shard:
@@ -206,27 +189,11 @@ class Simulation:
         return found
 
     def _has_stored(self) -> bool:
-        sizes = shard_sizes(self.session.store)
-        return any(self.shard_key(episodes) in sizes for episodes in self.plan.ranges(self.count))
+        return bool(self._shards.stored(self.count))
 
     def _stored(self) -> list[StoredShard]:
-        """The first and the last of the shards that are there.
-
-        One that was cut at the default time limit stands in for the last, as the real limit may be known by now.
-        """
         self._recall()
-        sizes, count = shard_sizes(self.session.store), self.count
-        ranges = [episodes for episodes in self.plan.ranges(count) if self.shard_key(episodes) in sizes]
-        cut = [episodes for episodes in ranges if self._was_cut(episodes)]
-        shards = []
-        for episodes in (ranges[0], (cut or ranges)[-1]):
-            key, taken = self.shard_key(episodes), range(episodes.start, min(episodes.stop, count))
-            shards.append(StoredShard(key, episodes, taken, self._made[key].entries if key in self._made else None))
-        return shards
-
-    def _was_cut(self, episodes: range) -> bool:
-        made = self._made.get(self.shard_key(episodes), Produced({}))
-        return any(TIME_LIMIT in entry.layout.notes.get("warnings", {}) for entry in made.entries.values())
+        return self._shards.to_check(self.count)
 
     def _spot_check(self, shards: Sequence[StoredShard], budget: Budget) -> Work:
         """A side that did not repeat before is skipped, as a difference there would say nothing new."""
@@ -255,12 +222,12 @@ class Simulation:
 
     def _budget(self) -> Budget:
         """From the speed of the shards that this run has simulated."""
-        timed = {key: made for key, made in self._made.items() if made.run_seconds}
+        timed = self._shards.timed(self.count)
         if not timed:
             return self._state.budget
         # A check runs in one process, however many hosts made the episodes.
         seconds = sum(max(made.run_seconds, made.stepping_seconds) for made in timed.values())
-        episodes = sum(len(each) for each in self.plan.ranges(self.count) if self.shard_key(each) in timed)
+        episodes = sum(map(len, timed))
         steps = sum(entry.steps for made in timed.values() for entry in made.entries.values())
         share = max(_CHECK_SHARE, _CHECK_SECONDS / len(self.sweep) / seconds)
         return Budget.within(share * episodes, share * steps)
@@ -288,8 +255,8 @@ class Simulation:
         store, count = self.session.store, self.count
         self._recall()
         yield from self._extend_plan()
-        ranges = self.plan.ranges(count)
-        shards = [shard.entries for shard in (yield from self._shards(ranges))]
+        ranges = self._shards.plan.ranges(count)
+        shards = [shard.entries for shard in (yield from self._described(ranges))]
         if ranges[-1].stop > count and not any(entry.select for entry in shards[-1].values()):
             shards[-1] = episodes_before(store, shards[-1], ranges[-1], count)
         groups: dict[str, list[Entry]] = {}
@@ -299,86 +266,36 @@ class Simulation:
         return groups
 
     def _manifests(self, groups: Mapping[str, Sequence[Entry]]) -> list[Manifest]:
-        agents = sorted(groups, key=natural_order)
-        recipe = {**describe(self.section), "key": self.recipe.key, "episodes": self.count}
-        recipe |= {} if "" in groups else {"agents": agents}
-        recipe |= {"simulated_again": self._state.reason} if self._state.reason else {}
-        recipe.pop("check", None)
-        is_fixed: Notes = {"tasks": {"fixed": True}} if self.section.fixed_tasks else {}
-        if tasks := self.recipe.scenarios.tasks:  # A list may be long, and its file may move.
-            recipe["tasks"] = f"{len(tasks.rows):,} rows ({tasks.key[:8]})"
-        for option in ("num_envs", "episodes_per_shard"):  # These change no episode, so they make no new version.
-            if not self.recipe.native:
-                recipe.pop(option, None)
-        manifests = []
-        for agent in agents:
-            manifest = Manifest.of(self.member(agent), recipe, groups[agent])
-            added = merged(self.notes, is_fixed, unmatched_omissions(manifest.layout, self.recipe.omit))
-            if agent and (opponents := self.recipe.opponents_key(agent)):
-                added["opponents"] = opponents
-            layout = _as_published(manifest.layout, agent, self._doubts(), added, self.section.accept)
-            manifests.append(replace(manifest, layout=layout, tags=self.tags))
-        return manifests
+        return self.publication.manifests(groups, self.count, self._state, self.notes)
 
-    def _doubts(self) -> dict[str, Doubt]:
-        """What spot checks have found, by side. With `check: false`, the user vouches for the episodes."""
-        found = sorted(self._state.doubts.items())
-        return {side: doubt if self.section.check else replace(doubt, spoils=Spoils.NOTHING) for side, doubt in found}
-
-    def member(self, group: str) -> str:
-        return f"{self.name}/{group}" if group else self.name
+    @property
+    def publication(self) -> Publication:
+        return Publication(self.name, self.section, self.recipe, self.tags)
 
     def previous(self) -> list[Manifest]:
-        """This recipe's last publication: one manifest, or all its agents'. None unless it is complete."""
-        store = self.session.store
-        if not self.plan.end:
-            return []
-        if (whole := latest_manifest(store, self.name)) and whole.recipe.get("key") == self.recipe.key:
-            return [whole]
-        newest = [load_manifest(store, name) for name in members(dataset_versions(store), self.name)]
-        for recipe in (manifest.recipe for manifest in newest if manifest.recipe.get("key") == self.recipe.key):
-            team = [manifest for manifest in newest if manifest.recipe == recipe]
-            if {manifest.name for manifest in team} == set(map(self.member, recipe.get("agents", ()))):
-                return team
-        return []
+        """What this recipe last published."""
+        return self.publication.last(self.session.store) if self._shards.plan.end else []
 
     def _recall(self) -> None:
-        """Take the descriptions of shards from the last manifests, which spares reading them."""
-        store, count = self.session.store, self.section.count
-        if self._is_recalled:
-            return
-        self._is_recalled = True
-        if not (previous := self.previous()):
-            return
-        # Of a shard that the earlier `episodes` cut short, the manifests know only that part.
-        earlier, set_aside = previous[0].recipe["episodes"], set_aside_keys(store)
-        ranges = {self.shard_key(episodes): episodes for episodes in self.plan.ranges(count)}
-        listed = [e for manifest in previous for e in manifest.entries if e.key in ranges and e.key not in set_aside]
-        check_shards(store, listed)
-        known: dict[str, dict[str, Entry]] = {}
-        for entry in listed:
-            if (earlier == count and not self._may_grow) or ranges[entry.key].stop <= earlier:
-                known.setdefault(entry.key, {})[entry.group] = entry
-        self._made |= {key: Produced(entries) for key, entries in known.items()}
+        if not self._shards.is_recalled:
+            self._shards.recall(self.previous(), self.section.count, may_grow=self._may_grow)
 
     def _extend_plan(self) -> Plan[None]:
-        count, native = self.count, self.recipe.native
+        plan, count, native = self._shards.plan, self.count, self.recipe.native
         if self.section.episodes_per_shard:
-            self.plan.extend(count, self.section.episodes_per_shard)
-        if self.plan.end == 0:
+            plan.extend(count, self.section.episodes_per_shard)
+        if plan.end == 0:
             if largest := shard_plan.largest_without_pilot(self.section.count, self._costs):
-                self.plan.extend_by(
-                    count, self._sizes(count, largest), largest=largest if self._costs.is_costly else None
-                )
+                plan.extend_by(count, self._sizes(count, largest), largest=largest if self._costs.is_costly else None)
             else:
                 size = min(shard_plan.pilot_size(self.section.count, self._costs), count)
-                self.plan.extend(size, size)
-        if self.plan.end < count:
-            if (largest := self.plan.largest) is None:
-                [first] = self.plan.ranges(1)
-                [pilot] = yield from self._shards([first])
+                plan.extend(size, size)
+        if plan.end < count:
+            if (largest := plan.largest) is None:
+                [first] = plan.ranges(1)
+                [pilot] = yield from self._described([first])
                 largest = shard_plan.largest_shard(pilot, len(first), self._costs, timed=not native)
-            self.plan.extend_by(count, self._sizes(max(count - self.plan.end, 1), largest), largest=largest)
+            plan.extend_by(count, self._sizes(max(count - plan.end, 1), largest), largest=largest)
 
     def _sizes(self, episodes: int, largest: int) -> list[int]:
         """Shards for this many more episodes, to suit the processes that will make them."""
@@ -419,22 +336,20 @@ class Simulation:
 
     def _latest_cost(self) -> ShardCost | None:
         """From the last of the planned shards that this run has made."""
-        for episodes in reversed(self.plan.ranges(self.count)):
-            if (made := self._made.get(self.shard_key(episodes))) and made.run_seconds:
-                return ShardCost.of(made, len(episodes), self._costs)
-        return None
+        timed = list(self._shards.timed(self.count).items())
+        return ShardCost.of(timed[-1][1], len(timed[-1][0]), self._costs) if timed else None
 
-    def _shards(self, ranges: Sequence[range]) -> Plan[list[Produced]]:
+    def _described(self, ranges: Sequence[range]) -> Plan[list[Produced]]:
         """Describe each shard from what is known already, or by reading it, or by making it."""
         store = self.session.store
-        sizes, keys = shard_sizes(store), {episodes: self.shard_key(episodes) for episodes in ranges}
+        sizes, keys = shard_sizes(store), {episodes: self._shards.shard_key(episodes) for episodes in ranges}
         self.session.count("rollout", sizes.keys() & keys.values())
-        unknown = {episodes: key for episodes, key in keys.items() if key not in self._made}
+        unknown = {episodes: key for episodes, key in keys.items() if key not in self._shards.known}
         stored = [key for key in unknown.values() if key in sizes]
         missing = [episodes for episodes, key in unknown.items() if key not in sizes]
         if len(missing) > 1 and self._needs_timing():
-            yield from self._shards(missing[:1])
-            return (yield from self._shards(ranges))
+            yield from self._described(missing[:1])
+            return (yield from self._described(ranges))
         adoptions = [
             Work(content_key("adopt", key), partial(adopt_shard, store, key), only_reads=True) for key in stored
         ]
@@ -442,16 +357,16 @@ class Simulation:
             values = yield [*adoptions, *self._rollouts(missing)]
         except portability.NotPortableError as error:
             self._keep_in_driver(str(error))
-            return (yield from self._shards(ranges))
-        self._made |= zip(stored, values, strict=False)
+            return (yield from self._described(ranges))
+        self._shards.known |= zip(stored, values, strict=False)
         made = {episodes: shard for task in values[len(stored) :] for episodes, shard in task.items()}
-        self._made |= {keys[episodes]: shard for episodes, shard in made.items()}
+        self._shards.known |= {keys[episodes]: shard for episodes, shard in made.items()}
         self._costs = shard_plan.as_measured(self._costs, made)
-        return [self._made[key] for key in keys.values()]
+        return [self._shards.known[key] for key in keys.values()]
 
     def _needs_timing(self) -> bool:
         """Whether one shard should run first, to show what processes the others are worth."""
-        if not self._is_tried or any(made.run_seconds for made in self._made.values()):
+        if not self._is_tried or self._shards.timed(self.count):
             return False
         if self.recipe.records_errors:
             return True
@@ -475,7 +390,7 @@ class Simulation:
                 f"shards are made in worker processes. Each imports {own[0]} anew, and runs its top level."
             )
         for task in self._tasks(shards, self._simulators(episodes)):
-            keys = {episodes: self.shard_key(episodes) for episodes in task}
+            keys = {episodes: self._shards.shard_key(episodes) for episodes in task}
             call = partial(produce_shards, self.session.store, self.recipe, keys, self._costs, {})
             if is_portable:
                 call = partial(portability.if_alike, self.recipe, packages, constants, self._repeating(), call)
@@ -488,20 +403,3 @@ class Simulation:
         if self._costs.is_plain and simulators == 1 and isinstance(self.session.scheduler, Threads):
             return [shards]
         return shard_plan.tasks_of(shards, self._costs, simulators, self.recipe.num_envs)
-
-
-def _as_published(
-    layout: Layout, agent: str, doubts: Mapping[str, Doubt], added: Notes, accepted: Sequence[str]
-) -> Layout:
-    """The shards' layout with the doubts and the added notes, less the columns that are untrue or say nothing."""
-    judged = as_accepted(doubts_in(layout.notes), agent, accepted)
-    notes, dropped = merged(layout.notes, noted(judged) if judged else {}, added, noted(doubts.values())), set()
-    if agent in notes.get("acting", {}):
-        notes["acting"] = {"summary": notes["acting"][agent]}
-    if POLICY in doubts:
-        dropped |= {"log_prob", "action_probs"}
-    # Every shard of a wrapped environment has raw_reward, since it cannot know whether another will need it.
-    if REWARDS not in notes.get("warnings", {}) or "has.raw_reward" in layout.columns:
-        dropped.add("raw_reward")
-    columns = {name: column for name, column in layout.columns.items() if name.removeprefix("has.") not in dropped}
-    return Layout(columns, layout.spaces, notes)

@@ -93,3 +93,12 @@ def test_only_full_garbage_collections_are_timed():
     assert len(seconds) == 1
     assert seconds[0] > 0
     assert gc.callbacks == callbacks
+
+
+@pytest.mark.parametrize(("count", "workers", "num_envs"), [(1, 4, None), (6, 4, 1000), (64, 2, 10), (7, 3, None)])
+def test_every_shard_is_in_one_task_and_every_worker_gets_a_task(count, workers, num_envs):
+    planned = [range(10 * place, 10 * place + 10) for place in range(count)]
+    tasks = shard_plan.tasks_of(planned, costs.Costs(is_plain=True), workers, num_envs)
+    assert [shard for task in tasks for shard in task] == planned
+    assert len(tasks) >= min(workers, count)
+    assert max(map(len, tasks)) - min(map(len, tasks)) <= 1
