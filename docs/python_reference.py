@@ -11,6 +11,7 @@ HEADING = """# Python reference
 
 Every public name, as `import rollbook as rb` gives it. This page is generated from the docstrings by `make docs`.
 """
+IMPORTS = ("from_dataframe", "from_episodes")
 
 
 class Shown(str):
@@ -18,6 +19,10 @@ class Shown(str):
 
     def __repr__(self):
         return str(self)
+
+
+def keywords(value):
+    return {p.name: p.default for p in inspect.signature(value).parameters.values() if p.kind == p.KEYWORD_ONLY}
 
 
 def signature(name, value):
@@ -29,9 +34,8 @@ def signature(name, value):
             default = Shown(default.__name__)
         if parameter.name not in ("self", "unknown") and not parameter.name.startswith("_"):
             parameters.append(str(parameter.replace(annotation=parameter.empty, default=default)))
-    keywords = [p for p in inspect.signature(value).parameters.values() if p.kind == p.KEYWORD_ONLY]
-    if keywords and not any(text.startswith("*") and text[1] != "*" for text in parameters):
-        parameters.insert([text.partition("=")[0] for text in parameters].index(keywords[0].name), "*")
+    if keywords(value) and not any(text.startswith("*") and text[1] != "*" for text in parameters):
+        parameters.insert([text.partition("=")[0] for text in parameters].index(next(iter(keywords(value)))), "*")
     line = f"{name}({', '.join(parameters)})"
     return line if len(line) <= 100 else f"{name}(\n" + "".join(f"    {text},\n" for text in parameters) + ")"
 
@@ -39,7 +43,8 @@ def signature(name, value):
 def prose(value):
     """The docstring, with the entries under `Args:` and the like as a list."""
     text = inspect.cleandoc(value.__doc__ or "")
-    text = re.sub(r"(?m)^(Args|Attributes|Raises|Returns):$", r"\1:\n", text)
+    text = re.sub(r"(?m)^(Args|Attributes):\n", "", text)
+    text = re.sub(r"(?m)^(Raises|Returns):$", r"\1:\n", text)
     text = re.sub(r"(?m)^    (\w[\w, ]*): ", r"- `\1`: ", text)
     return re.sub(r"(?m)^ {4,}", "  ", text)
 
@@ -55,27 +60,37 @@ def members(kind):
             yield f"`{shown}`", " ".join((getattr(kind, name).__doc__ or "").partition("\n\n")[0].split())
 
 
-def section(name, value):
+def section(name, value, described):
+    """`described` has the class under which each member was first shown, so that none is described twice."""
     yield f"### {name}"
     is_plain_class = inspect.isclass(value) and (issubclass(value, BaseException) or hasattr(value, "__members__"))
-    if callable(value) and not is_plain_class:
+    is_like_import = name in IMPORTS and keywords(value) == keywords(rb.import_logs)
+    if is_like_import:
+        yield f"```text\n{name}({next(iter(inspect.signature(value).parameters))}, **keywords)\n```"
+    elif callable(value) and not is_plain_class:
         yield f"```text\n{signature(name, value)}\n```"
     yield prose(value)
+    if is_like_import:
+        yield "The keywords are those of [`import_logs`](#import_logs)."
     if inspect.isclass(value) and not is_plain_class:
         found = dict(members(value))
-        yield "\n".join(f"- {shown}: {summary}" for shown, summary in found.items() if summary)
+        owners = {shown: described.setdefault((shown, summary), name) for shown, summary in found.items() if summary}
+        yield "\n".join(f"- {shown}: {found[shown]}" for shown, owner in owners.items() if owner == name)
+        for owner in dict.fromkeys(owner for owner in owners.values() if owner != name):
+            shared = " and ".join(re.sub(r"\(.*\)", "", shown) for shown in owners if owners[shown] == owner)
+            yield f"It has {shared}, as [`{owner}`](#{owner.lower()}) does."
         if others := [shown for shown, summary in found.items() if not summary]:
             yield f"It has {', '.join(others)}."
 
 
 def page():
-    parts = [HEADING.strip()]
+    parts, described = [HEADING.strip()], {}
     for module in (rb, rb.connectors, rb.testing):
         parts.append(f"## {module.__name__}")
         values = {name: getattr(module, name) for name in module.__all__}
         for name in sorted(values, key=lambda name: (name[0].isupper(), name)):
             if not inspect.ismodule(values[name]):
-                parts += filter(None, section(name, values[name]))
+                parts += filter(None, section(name, values[name], described))
     return "\n\n".join(parts) + "\n"
 
 
