@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest, load_manifest
-from ...storage.names import family, members
+from ...storage.names import belongs, family, members, owners
 from ...tasks.batches.segments import By
 from ...tasks.reducers import multi_episode
-from ...tasks.statistics.intervals import anytime_alpha
+from ...tasks.statistics.comparison_across_tasks import MEAN
+from ...tasks.statistics.intervals import TIGHTEST_AT, anytime_alpha
 from ...tasks.statistics.passes import Pass
 from ...tasks.statistics.scale import Interval
 from ..job.metric_names import find_name, no_such_metric
@@ -17,13 +18,13 @@ from ..results.origins import environment, is_simulated
 from ..results.outcomes import GateResult, StopResult
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
-from .candidates import Candidate, Roles, have_unlike_opponents
+from .candidates import Roles, have_unlike_opponents
 from .comparison import Comparer, Criterion
 from .estimate_gates import on_estimates
 from .evidence import missing_outcomes, objections
 from .looks import FirstLooks
 from .overall import on_overall
-from .result_tables import divide_tables, final_rows
+from .result_tables import as_methods, divide_tables, final_rows, split_by_method
 from .verdicts import NUMBER_ALONE, Measurement, beyond_reach
 from .versions import last_passed
 
@@ -57,22 +58,38 @@ class Judge:
             is_answered = any(outcome.estimate or not outcome.passed for outcome in found)
             yield from found if is_answered else [self._no_result(wanted, list(self.sources.estimates))]
             return
-        datasets = list(self.sources.summaries)
+        if isinstance(gate.gain_over, Version):
+            yield from self._over_versions(gate.dataset, gate.gain_over.version, gate)
+            return
+        judge = self._by_method(gate.dataset, gate.gain_over)
+        datasets = list(judge.sources.summaries)
         if not (names := [name for name in members(datasets, gate.dataset) if name != gate.gain_over]):
             yield self._no_result(gate.dataset, datasets)
         elif gate.overall:
-            divided = replace(self.sources, summaries=dict(self.sources.summaries), runs={}, warnings=[], _samples={})
-            divide_tables(divided, list(divided.manifests.values()), Roles())
+            divide_tables(divided := self.sources.copy(), list(divided.manifests.values()), Roles())
             yield from (_upheld(*found) for found in on_overall(divided, self.stops, gate, self._alpha))
             return
         for name in names:
             if gate.gain_over is None:
-                yield self._on_metric(name, gate)
-            elif isinstance(gate.gain_over, Version):
-                yield self._over_version(name, gate.gain_over.version, gate)
-            else:  # Between two sweeps, each member is set against the one with the same captures.
-                over = gate.gain_over + ("" if gate.gain_over in datasets else name.removeprefix(gate.dataset))
-                yield self._on_gain(name, over, gate) if over in datasets else self._no_result(over, datasets)
+                outcome = judge._on_metric(name, gate)
+            else:
+                outcome = judge._on_gain(name, gate.dataset, gate.gain_over, gate)
+            yield outcome.replace(dataset=outcome.dataset and self._stored_name(name))
+
+    def _by_method(self, *names: str | None) -> "Judge":
+        """A judge for whom a table of several methods among these is a sweep of them. Their mean is no policy's."""
+        manifests, summaries = dict(self.sources.manifests), dict(self.sources.summaries)
+        for table in list(summaries):
+            is_named = any(belongs(table, name) or belongs(name, table) for name in filter(None, names))
+            if is_named and (methods := split_by_method(self.sources, manifests[table])):
+                del summaries[table]
+                manifests |= {each.name: each for each in methods}
+                summaries |= {each.name: self.summarize(each) for each in methods}
+        is_split = len(manifests) > len(self.sources.manifests)
+        return replace(self, sources=Sources(self.sources.store, manifests, summaries)) if is_split else self
+
+    def _stored_name(self, name: str) -> str:
+        return next(owner for owner in reversed(owners(name)) if owner in self.sources.summaries)
 
     def _at_the_end(self, *names: str) -> tuple["Judge", str]:
         """A judge that has only the end of each training log among these, and words that say so."""
@@ -89,11 +106,18 @@ class Judge:
             raise InputError(f"there is no result for {name!r}. {suggest(name, known)}")
         return GateResult(check=f"{name} has a result", passed=False, found="its files may still be being written")
 
-    def _alpha(self, question: str, manifests: Sequence[Manifest], count: int) -> float:
-        """For a later look at `count` episodes it is smaller, unless a race has already seen to that."""
+    def _alpha(self, question: str, manifests: Sequence[Manifest], count: int | None = None) -> float:
+        """For a later look at `count` episodes it is smaller, unless a race has already seen to that.
+
+        An interval over a few tasks or runs has no `count`. The strictness of a small sample would leave it endless.
+        """
         is_allowed_for = all(each.layout.notes.get("stopped", {}).get("anytime") for each in manifests)
         is_later = self.looks.has_grown(question, manifests)
-        return anytime_alpha(_ALPHA, count) if is_later and not is_allowed_for else _ALPHA
+        if is_allowed_for or not is_later:
+            return _ALPHA
+        if count is None or any("tasks" in each.layout.notes for each in manifests):
+            count = max(TIGHTEST_AT, *(each.episodes for each in manifests))
+        return anytime_alpha(_ALPHA, count)
 
     def _on_metric(self, name: str, gate: Requirement) -> GateResult:
         judge, remark = self._at_the_end(name)
@@ -142,24 +166,34 @@ class Judge:
         finding = Measurement(interval, shown, missing=sample.missing, is_anytime=alpha != _ALPHA)
         return finding.verdict(bounds, by_value=by_value, advice=advice)
 
-    def _over_version(self, name: str, version: int | str, gate: Requirement) -> GateResult:
+    def _over_versions(self, wanted: str, version: int | str, gate: Requirement) -> Iterator[GateResult]:
+        if not (names := members(self.sources.summaries, wanted)):
+            yield self._no_result(wanted, list(self.sources.summaries))
+        for name in names:
+            yield from self._over_version(name, version, gate)
+
+    def _over_version(self, name: str, version: int | str, gate: Requirement) -> list[GateResult]:
         store, current, summary = self.sources.store, self.sources.manifests[name], self.sources.summaries[name]
         is_previous = version == PREVIOUS
         earlier = last_passed(store, current, summary) if is_previous else load_manifest(store, name, int(version))
         if earlier is None or earlier.version == current.version:
-            return self._as_standard(current, gate, is_first=earlier is None)
+            return [self._as_standard(current, gate, is_first=earlier is None)]
         # As a member of the dataset, it gets the same metrics.
         earlier = replace(earlier, name=f"{name}/version={earlier.version}")
         both = Sources(
             store, {name: current, earlier.name: earlier}, {name: summary, earlier.name: self.summarize(earlier)}
         )
-        outcome = replace(self, sources=both)._on_gain(name, earlier.name, gate).replace(held_to=earlier.version)
+        judge = replace(self, sources=both)._by_method(name)
+        own = [each for each in judge.sources.summaries if not belongs(each, earlier.name)]
+        outcomes = [judge._on_gain(each, name, earlier.name, gate) for each in own]
+        outcomes = [outcome.replace(dataset=name, held_to=earlier.version) for outcome in outcomes]
         is_elsewhere = is_simulated(current) and environment(current) != environment(earlier)
         if not (is_elsewhere or have_unlike_opponents(current, replace(earlier, name=name))):
-            return outcome
+            return outcomes
         changed = "the environment" if is_elsewhere else "another agent's policy"
         advice = f"To make this version the standard, run once with `gain_over: {{version: {current.version}}}`."
-        return _upheld(outcome, [f"{changed} has changed since, so the gain may not be the policy's. {advice}"])
+        reason = f"{changed} has changed since, so the gain may not be the policy's. {advice}"
+        return [_upheld(outcome, [reason]) for outcome in outcomes]
 
     def _as_standard(self, current: Manifest, gate: Requirement, *, is_first: bool) -> GateResult:
         """A version that has nothing to be measured against. Later ones are held to it, so it must bear that."""
@@ -179,7 +213,11 @@ class Judge:
         )
         return _upheld(outcome, objections(self.sources, [current]))
 
-    def _on_gain(self, name: str, over: str, gate: Requirement) -> GateResult:
+    def _on_gain(self, name: str, sweep: str, over: str, gate: Requirement) -> GateResult:
+        """If `over` is a sweep too, `name` is set against its member with the same captures."""
+        over += "" if over in self.sources.summaries else name.removeprefix(sweep)
+        if over not in self.sources.summaries:
+            return self._no_result(over, list(self.sources.summaries))
         judge, remark = self._at_the_end(over, name)
         outcome = judge._on_difference(name, over, gate)
         return outcome.replace(found=outcome.found + remark)
@@ -191,11 +229,13 @@ class Judge:
         check = f"{name}: the gain in {metric} over {over} is {gate.bounds}"
         if empty := [each.name for each, own in zip(manifests, series, strict=True) if own.mean is None]:
             return GateResult(check=check, passed=False, found=f"{empty[0]} has no mean of it", dataset=name)
-        old, new = (Candidate(each.name, {"": (each,)}) for each in manifests)
-        comparer = Comparer(sources, [old, new], Criterion(metric))
-        alpha = _ALPHA if by_value else self._alpha(metric, manifests, min(own.count for own in series))
-        gain = comparer.gain(old, new, metric, alpha)
+        comparer = Comparer(*as_methods(sources, manifests), Criterion(metric))
+        (old, new), tasks = comparer.candidates, comparer.across
+        count = None if old.is_method or new.is_method else min(own.count for own in series)
+        alpha = _ALPHA if by_value else self._alpha(metric, manifests, count)
+        gain = tasks.gain(old.name, new.name, alpha, MEAN) if tasks else comparer.gain(old, new, metric, alpha)
         shown, missing = f"{gain.value:+.6g} on {gain.means[0]:.6g}", gain.missing
+        shown += f" over {len(tasks.tasks):,} tasks" if tasks else ""
         finding = Measurement(gain, shown, gain.means[0], missing, is_anytime=alpha != _ALPHA)
         passed, found = finding.verdict(gate.bounds, by_value=by_value)
         outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=name)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...storage.batch import Array, Floats, Ints, root_of
+from ...storage.design_names import TASK
 from ...storage.doubts import NOTABLE_BIAS, Doubt, Spoils
 from ...storage.manifest import Manifest
 from ...storage.store import Store
@@ -83,7 +84,8 @@ def unlike_mix(store: Store, manifests: Sequence[Manifest], samples: Sequence[Sa
 
 
 def _is_circumstance(column: str) -> bool:
-    return root_of(column) == "obs" or _CIRCUMSTANCE.search(words_in(column)) is not None
+    is_task = TASK.fullmatch(column.partition(".")[2]) is not None
+    return is_task or root_of(column) == "obs" or _CIRCUMSTANCE.search(words_in(column)) is not None
 
 
 def _columns(manifests: Sequence[Manifest]) -> list[str]:

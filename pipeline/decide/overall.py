@@ -49,7 +49,7 @@ def on_overall(
     sources: Sources,
     stops: Sequence[StopResult],
     gate: Requirement,
-    alpha_for: Callable[[str, Sequence[Manifest], int], float],
+    alpha_for: Callable[[str, Sequence[Manifest]], float],
 ) -> Iterator[tuple[GateResult, list[str]]]:
     """For each method that the gate names, its outcome and the objections to it. Bounds are on the mean over tasks."""
     references = _named(sources, gate.gain_over) if isinstance(gate.gain_over, str) else []
@@ -66,7 +66,7 @@ def on_overall(
         if (tasks := comparer.across) is None:
             raise InputError(f"`overall` needs two or more tasks that {sides[0].name} and {method.name} both have.")
         by_value = gate.judge == "value"
-        alpha = _ALPHA if by_value else alpha_for(metric, manifests, len(tasks.tasks))
+        alpha = _ALPHA if by_value else alpha_for(metric, manifests)
         is_fixed = all(tasks.scores(side.name).is_fixed for side in sides)
         where = f"over {'these ' * is_fixed}{len(tasks.tasks)} tasks"
         missing, is_anytime = comparer.missing(*comparer.candidates), alpha != _ALPHA

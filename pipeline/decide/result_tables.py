@@ -20,8 +20,8 @@ from ...tasks.statistics.sample import Sample
 from ..results.comparisons import Pivot
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
-from .candidates import DECLINED, Roles, agent_of, in_name, sweep_tags
-from .table_design import Member, design_of, is_table
+from .candidates import DECLINED, Candidate, Roles, agent_of, candidate_of, in_name, sweep_tags
+from .table_design import Member, design_of, is_table, methods_in
 
 
 def divide_tables(
@@ -39,15 +39,17 @@ def divide_tables(
     taken: set[str] = set()
     placed: dict[str, Sequence[Manifest]] = {}
     for manifest in manifests:
-        members = [Member({}, np.arange(manifest.episodes))]
+        members, settings = [Member({}, np.arange(manifest.episodes))], []
         if _is_divisible(sources, manifest):
             design = design_of(manifest, sources.store, roles)
-            members, taken = design.members, taken | set(design.taken.values())
+            members, settings, taken = design.members, design.settings, taken | set(design.taken.values())
             for remark in design.remarks:
                 remarks.setdefault(remark, []).append(manifest.name)
         is_whole = not members[0].tags and len(members[0].rows) == manifest.episodes
         if not is_whole or (by_method and roles.of(manifest.tags).method):
-            placed[manifest.name] = list(member_datasets(sources, manifest, members, roles, by_method=by_method))
+            placed[manifest.name] = list(
+                member_datasets(sources, manifest, members, roles, settings if by_method else None)
+            )
     kept = (own for name, manifest in sources.manifests.items() for own in placed.get(name, [manifest]))
     sources.manifests = {manifest.name: manifest for manifest in kept}
     tags = {tag for manifest in manifests for own in placed.get(manifest.name, [manifest]) for tag in own.tags}
@@ -67,6 +69,41 @@ def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
         if len(rows) < manifest.episodes
         else None
     )
+
+
+def split_by_method(sources: Sources, table: Manifest) -> list[Manifest]:
+    """A dataset for each of its methods and their settings. Empty if it has only one."""
+    members = methods_in(table, sources.store) if _is_divisible(sources, table) else []
+    if len(members) < 2:
+        return []
+    lengths = _lengths(sources, table)
+    return [
+        replace(
+            table,
+            name=f"{table.name}/{_captures(member.tags)}",
+            entries=_entries(table, lengths, member.rows),
+            tags={**table.tags, **member.tags},
+            origins=(),
+        )
+        for member in members
+    ]
+
+
+def as_methods(sources: Sources, manifests: Sequence[Manifest]) -> tuple[Sources, list[Candidate]]:
+    """Two datasets as `compare` takes them: a table by its tasks and runs, if the other has most of those tasks."""
+    divided, roles, candidates = sources.copy(), Roles(step=DECLINED), []
+    for manifest in manifests:
+        members = design_of(manifest, sources.store, roles).members if _is_divisible(sources, manifest) else []
+        own = list(member_datasets(divided, manifest, members, roles)) if members[1:] else [manifest]
+        candidates.append(candidate_of(manifest.name, own, Roles()))
+    one, other = (candidate.tasks.keys() for candidate in candidates)
+    if any(each.is_method for each in candidates) and 2 * len(one & other) >= min(len(one), len(other)):
+        return divided, candidates
+    return sources, [Candidate(manifest.name, {"": (manifest,)}) for manifest in manifests]
+
+
+def _captures(tags: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={in_name(value)}" for key, value in tags.items())
 
 
 def with_own_names(table: Pivot, manifests: Sequence[Manifest]) -> Pivot:
@@ -96,9 +133,13 @@ def _refuse_unknown(roles: Roles, known: set[str], manifests: Sequence[Manifest]
 
 
 def member_datasets(
-    sources: Sources, table: Manifest, members: Sequence[Member], roles: Roles, *, by_method: bool
+    sources: Sources, table: Manifest, members: Sequence[Member], roles: Roles, settings: Sequence[str] | None = None
 ) -> Iterator[Manifest]:
-    """Each with its samples and summary. A doubt that spoils nothing is said once, and not for each member."""
+    """Each with its samples and summary. A doubt that spoils nothing is said once, and not for each member.
+
+    Args:
+        settings: If given, members are named after their method with these tags, and not after their table.
+    """
     doubts = [doubt for doubt in sources.doubts(table) if doubt.code != "clustered" or not members[0].tags]
     sources.warnings += [f"{table.name}: {doubt.text}" for doubt in doubts if doubt.spoils == Spoils.NOTHING]
     notes = table.layout.notes | noted(doubt for doubt in doubts if doubt.spoils != Spoils.NOTHING)
@@ -106,12 +147,11 @@ def member_datasets(
     samples, summary, run = sources.samples(table), sources.summary(table), sources.runs.get(table.name)
     for member in members:
         swept, root = {**sweep_tags(table), **member.tags}, family(table.name)
-        if by_method and (method := roles.of(swept).method):
-            root = in_name(swept.pop(method))
-        captures = ",".join(f"{key}={in_name(value)}" for key, value in swept.items())
+        if settings is not None and (method := roles.of(swept).method):
+            root = in_name(" ".join([swept.pop(method), *(f"{name}={swept.pop(name)}" for name in settings)]))
         manifest = replace(
             table,
-            name="/".join(filter(None, [root, captures, agent_of(table)])),
+            name="/".join(filter(None, [root, _captures(swept), agent_of(table)])),
             entries=_entries(table, lengths, member.rows),
             layout=layout,
             tags={**table.tags, **member.tags},

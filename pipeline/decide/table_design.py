@@ -3,20 +3,21 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...storage.batch import Array, Floats, Ints, root_of
+from ...storage.batch import Array, Floats, Ints
 from ...storage.design_names import METHOD, RUN, STEP, TASK
 from ...storage.errors import InputError
 from ...storage.logs.ingest.roles import MEANS, fold
 from ...storage.manifest import Manifest
 from ...storage.store import Store
-from ...tasks.batches.columns import decoded, episode_values, find_column, resolve_column
 from ...tasks.statistics.drift import drifts
 from ..words import counted
 from .candidates import DECLINED, Roles, parse_step
+from .table_columns import TableColumns, label_of, row_groups
+from .table_settings import settings_of
 
 _MOST_METHODS, _MOST_TASKS, _MOST_CHECKPOINTS = 64, 1000, 40
 _LONG_LOG = 20  # Rows of one run, from which its last tenth has an interval.
@@ -44,12 +45,14 @@ class Design:
         final: The rows that count for each run: those of its last checkpoint, or its last tenth.
         taken: By option, the column that has its role.
         remarks: What the user is told of all that.
+        settings: The columns, such as a learning rate, whose values make variants of a method.
     """
 
     members: list[Member]
     final: Ints
     taken: Mapping[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    settings: list[str] = field(default_factory=list)
 
 
 def is_table(manifest: Manifest) -> bool:
@@ -61,66 +64,15 @@ def curve_of(manifest: Manifest) -> str | None:
     return manifest.layout.notes.get("import", {}).get("columns", {}).get("curve")
 
 
-class _Columns:
-    """A table's columns of one value a row, by their own names."""
-
-    def __init__(self, manifest: Manifest, store: Store) -> None:
-        self.manifest, self._parts = manifest, manifest.parts(store)
-        self.stored = {
-            fold(name.partition(".")[2]): name
-            for name, column in manifest.layout.columns.items()
-            if root_of(name) in ("info", "episode") and not column.shape and name != "episode.id"
-        }
-
-    def given(self, name: str, option: str) -> str | None:
-        """None if it is absent, since another dataset may have it."""
-        try:
-            resolve_column(self.manifest.layout, name, option)
-        except InputError:
-            return None
-        self.stored[name] = find_column(self.manifest.layout, name, option)
-        return name
-
-    def named(self, usual: re.Pattern[str]) -> list[str]:
-        return [name for name in self.stored if usual.fullmatch(name)]
-
-    def read(self, column: str) -> Array | None:
-        """None if it is empty in some rows."""
-        found = []
-        for part in self._parts:
-            values, present = episode_values(batch := part.read([column]), column)
-            if not present.all():
-                return None
-            found.append(decoded(batch, column, values))
-        return np.concatenate(found)
-
-    def numbers(self, column: str) -> Floats | None:
-        known = self.manifest.layout.columns.get(column)
-        values = None if known is None or known.is_text else self.read(column)
-        return None if values is None else values.astype(np.float64)
-
-    def returns(self) -> Floats:
-        batches = (part.read(["reward"]) for part in self._parts)
-        return np.concatenate([np.add.reduceat(batch["reward"], batch.first_row) for batch in batches])
-
-    def labels(self, name: str, option: str) -> Array:
-        if (values := self.read(self.stored[name])) is None:
-            raise InputError(
-                f"{self.manifest.name}: {name!r} is empty in some rows. Fill it in, or decline it with {option} false."
-            )
-        distinct, codes = np.unique(values, return_inverse=True)
-        return np.array([_label(value) for value in distinct.tolist()], dtype=object)[codes]
-
-
 class _Search:
     """Finds a column for each role. One that a capture or tag of the dataset has is not looked for.
 
     Attributes:
         named, taken: By option, the columns that the user named, and those that have their role.
-        labels: By name, the values of the columns for method, task and run.
+        labels: By name, the values of the columns for method, task, run and settings.
     """
 
-    def __init__(self, columns: _Columns, roles: Roles) -> None:
+    def __init__(self, columns: TableColumns, roles: Roles) -> None:
         self.columns, tags = columns, columns.manifest.tags
         self._given, self.tagged = _by_option(roles), _by_option(roles.of(tags))
         given = {option: name for option, name in self._given.items() if name not in (None, DECLINED, *tags)}
@@ -131,6 +83,8 @@ class _Search:
         methods = list(self.labels.values())
         self._find_task()
         self._find_run(methods)
+        self.settings = self._find_settings()
+        self.labels |= self.settings
 
     def choices(self, option: str, usual: re.Pattern[str]) -> list[str]:
         if option in self.named:
@@ -167,23 +121,51 @@ class _Search:
             if _START.fullmatch(name) or (name == "trial" and has_tasks):
                 continue
             values = self.columns.labels(name, "--unit")
-            repeats = 2 * len(values) >= 3 * len(_groups([*methods, values], len(values)))
+            repeats = 2 * len(values) >= 3 * len(row_groups([*methods, values], len(values)))
             if len(set(values)) > 1 and (repeats or _TRAINING_SEED.fullmatch(name)):
                 self._take("--unit", name, values)
                 return
+
+    def _find_settings(self) -> dict[str, Array]:
+        columns = self.columns
+        method, task, run = (self.labels.get(self.taken.get(option, "")) for option in _KINDS)
+        has_role = {columns.stored[name] for name in (*self.named.values(), *self.taken.values())}
+        free = [name for name, column in columns.stored.items() if column not in has_role]
+
+        def clock() -> Array | None:
+            steps = (columns.read(columns.stored[name]) for name in columns.named(STEP) if not _LENGTH.fullmatch(name))
+            return next((step for step in steps if step is not None), _order_of_episodes(columns, self.taken))
+
+        return settings_of(columns, free, method, task, run, clock)
 
 
 def _by_option(roles: Roles) -> dict[str, str | None]:
     return {"--method": roles.method, "--task": roles.task, "--unit": roles.unit, "--step": roles.step}
 
 
+def methods_in(manifest: Manifest, store: Store) -> list[Member]:
+    """The rows of each method, and of each of its settings."""
+    search = _Search(TableColumns(manifest, store), Roles())
+    names = [*filter(None, [search.taken.get("--method")]), *search.settings]
+    return _members({name: search.labels[name] for name in names}, manifest.episodes)
+
+
 def design_of(manifest: Manifest, store: Store, roles: Roles) -> Design:
-    search = _Search(columns := _Columns(manifest, store), roles)
-    labels, taken = search.labels, search.taken
-    runs = [
-        Member({name: values[rows[0]] for name, values in labels.items()}, rows)
-        for rows in _groups(list(labels.values()), manifest.episodes)
-    ]
+    search = _Search(TableColumns(manifest, store), roles)
+    design = _design(search, roles)
+    remarks = [f"{name!r} is a setting, so its values are not pooled." for name in search.settings]
+    return replace(design, remarks=[*design.remarks, *remarks], settings=list(search.settings))
+
+
+def _members(labels: Mapping[str, Array], count: int) -> list[Member]:
+    groups = row_groups(list(labels.values()), count)
+    return [Member({name: values[rows[0]] for name, values in labels.items()}, rows) for rows in groups]
+
+
+def _design(search: _Search, roles: Roles) -> Design:
+    columns, labels, taken = search.columns, search.labels, search.taken
+    manifest = columns.manifest
+    runs = _members(labels, manifest.episodes)
     remarks = [
         f"{name!r} names {counted(len(set(labels[name])), _KINDS[option])}; {option} false declines that."
         for option, name in taken.items()
@@ -207,20 +189,8 @@ def design_of(manifest: Manifest, store: Store, roles: Roles) -> Design:
     return Design(members, np.sort(np.concatenate([own.rows for own in members])), taken, remarks)
 
 
-def _label(value: object) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _groups(columns: list[Array], count: int) -> list[Ints]:
-    """The rows of each combination of values, in the order of their first rows."""
-    found: dict[tuple[object, ...], list[int]] = {}
-    for row, key in enumerate(zip(*columns, strict=True)):
-        found.setdefault(key, []).append(row)
-    return [np.array(rows) for rows in found.values()] or [np.arange(count)]
-
-
 def _training_steps(
-    columns: _Columns, names: list[str], runs: list[Member], *, is_given: bool
+    columns: TableColumns, names: list[str], runs: list[Member], *, is_given: bool
 ) -> tuple[str, Floats | None]:
     """An episode's own length has a like name. But it neither grows from row to row, nor takes each value as often."""
     for name in (name for name in names if is_given or not _LENGTH.fullmatch(name)):
@@ -263,10 +233,10 @@ def _checkpoints(runs: list[Member], name: str, step: Floats) -> Iterator[Member
     for run in runs:
         own = step[run.rows]
         for at in sorted(drawn.intersection(own.tolist()) | {float(own.max())}):
-            yield Member({**run.tags, name: _label(at)}, run.rows[own == at])
+            yield Member({**run.tags, name: label_of(at)}, run.rows[own == at])
 
 
-def _order_of_episodes(columns: _Columns, taken: Mapping[str, str]) -> Floats | None:
+def _order_of_episodes(columns: TableColumns, taken: Mapping[str, str]) -> Floats | None:
     """Only a clock or a count shows an order. The rows' own may be that of their returns."""
     starts = {*columns.named(TASK), *columns.named(_START), *columns.named(RUN)} - {*taken.values()}
     if any((own := columns.read(columns.stored[name])) is not None and (own != own[0]).any() for name in starts):
@@ -283,7 +253,7 @@ def _mostly_grows(values: Floats) -> bool:
     return len(values) > 1 and bool((np.diff(values) >= 0).mean() >= 0.9 and np.ptp(values) > 0)
 
 
-def _settled(columns: _Columns, runs: list[Member], order: Floats | None) -> list[Member]:
+def _settled(columns: TableColumns, runs: list[Member], order: Floats | None) -> list[Member]:
     if order is None or "reward" not in columns.manifest.layout.columns:
         return runs
     returns = columns.returns()

@@ -75,4 +75,4 @@ def _by_task(sources: Sources, manifest: Manifest, roles: Roles) -> list[Manifes
     if len(names) > _MOST_TASKS:
         raise InputError(f"{manifest.name} has {len(names):,} tasks, and a table takes at most {_MOST_TASKS:,}.")
     members = [Member({TASK: str(name)}, np.flatnonzero(codes == code)) for code, name in enumerate(names.tolist())]
-    return list(member_datasets(sources, manifest, members, roles, by_method=False))
+    return list(member_datasets(sources, manifest, members, roles))

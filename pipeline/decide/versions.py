@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from ...storage.errors import InputError
 from ...storage.manifest import Manifest, dataset_versions, load_manifest
 from ...storage.store import Store
-from ..results.outcomes import GateResult
+from ..results.origins import is_simulated
 from ..results.runs import Run, newest_runs
 from ..results.summaries import Summary
 
@@ -13,10 +13,11 @@ from ..results.summaries import Summary
 def last_passed(store: Store, current: Manifest, summary: Summary) -> Manifest | None:
     """None if it has no such version. It is `current` itself once `{version: N}` has accepted that.
 
-    A version that shares episodes with this one is the same policy, run for longer or for less long.
+    A version that shares episodes with this one is the same policy, run for longer or for less long. It is
+    passed over, unless it was accepted.
     """
     stored, own = dataset_versions(store)[current.name], {entry.key for entry in current.entries}
-    for found in _standards(newest_runs(store), current.name, current.version):
+    for found, is_accepted in _standards(newest_runs(store), current.name, current.version):
         if found.version == current.version:
             return current
         if "env" not in current.recipe and found.metrics == summary.metrics:  # The same log, read once more.
@@ -29,14 +30,16 @@ def last_passed(store: Store, current: Manifest, summary: Summary) -> Manifest |
         manifest = load_manifest(store, current.name, found.version)
         if own.isdisjoint(entry.key for entry in manifest.entries):
             return manifest
+        if is_accepted and is_simulated(current):
+            return current
     return None
 
 
-def _standards(runs: Iterable[Run], name: str, current: int) -> Iterator[Summary]:
-    """Versions that may serve, the fittest first. Each is judged by its newest record.
+def _standards(runs: Iterable[Run], name: str, current: int) -> Iterator[tuple[Summary, bool]]:
+    """Versions that may serve, the fittest first, and whether `{version: N}` accepted each.
 
-    Those that passed every gate on the dataset come first. Then come those that a whole run made, and that no gate on
-    a version failed.
+    Each is judged by its newest record. Those that passed every gate on the dataset come first. Then come those that
+    a whole run made, and that no gate on a version failed.
     """
     judged, fallbacks = set[int](), dict[int, Summary]()
     for run in runs:
@@ -46,19 +49,16 @@ def _standards(runs: Iterable[Run], name: str, current: int) -> Iterator[Summary
         gates = [gate for gate in run.result.require if gate.dataset == name]
         on_versions = [gate for gate in gates if gate.held_to is not None]
         judged |= {summary.version} if gates else set()
+        is_accepted = any(gate.passed and gate.held_to == summary.version for gate in on_versions)
         if summary.version == current:
-            yield from [summary] if any(_accepts(gate, current) for gate in on_versions) else []
+            yield from [(summary, True)] if is_accepted else []
         elif gates and all(gate.passed for gate in gates):
-            yield summary
+            yield summary, is_accepted
         elif not all(gate.passed for gate in on_versions):
             fallbacks.pop(summary.version, None)
         elif not run.result.errors:
             fallbacks.setdefault(summary.version, summary)
-    yield from (fallbacks[version] for version in sorted(fallbacks, reverse=True))
-
-
-def _accepts(gate: GateResult, version: int) -> bool:
-    return gate.passed and gate.held_to == version
+    yield from ((fallbacks[version], False) for version in sorted(fallbacks, reverse=True))
 
 
 def versions_in_use(store: Store) -> set[tuple[str, int]]:
@@ -71,5 +71,5 @@ def versions_in_use(store: Store) -> set[tuple[str, int]]:
         seen |= {gate.dataset for gate in gates if gate.dataset}
     for name in seen & newest.keys():
         if standard := next(_standards(runs, name, newest[name] + 1), None):
-            kept.add((name, standard.version))
+            kept.add((name, standard[0].version))
     return kept

@@ -88,6 +88,10 @@ class Sources:
         summaries = {name: run.result.datasets[name] for name, run in runs.items()}
         return Sources(store, manifests, summaries, _estimates_on(runs), runs, newest)
 
+    def copy(self) -> "Sources":
+        """One to which datasets can be added apart."""
+        return replace(self, summaries=dict(self.summaries), runs={}, warnings=[], _samples=dict(self._samples))
+
     def add(self, manifest: Manifest, summary: Summary, samples: dict[str, Sample], run: Run | None) -> None:
         """The results of a dataset that is only in memory, as a member of a table of results is."""
         self.summaries[manifest.name], self._samples[manifest.name] = summary, samples

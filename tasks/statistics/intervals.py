@@ -16,7 +16,7 @@ Reach: TypeAlias = tuple[Any, Any]  # Below the estimate, and above it.
 SKEW_FACTOR = 3.0
 POWER = 0.8
 ROUNDING = 1e-12  # Values that differ by less than this share of their size are equal.
-_TIGHTEST_AT = 800  # The number of episodes at which an anytime interval is least wider than a fixed one.
+TIGHTEST_AT = 800  # The number of episodes at which an anytime interval is least wider than a fixed one.
 
 
 def critical(alpha: float, freedom: float = math.inf) -> float:
@@ -99,7 +99,7 @@ def anytime_alpha(alpha: float, episodes: int) -> float:
     """
     from scipy.special import ndtr
 
-    time = 8 * max(episodes, 1) / _TIGHTEST_AT
+    time = 8 * max(episodes, 1) / TIGHTEST_AT
     boundary = math.sqrt((1 + 1 / time) * math.log((1 + time) / alpha**2))
     return max(2 * float(ndtr(-boundary)), 1e-300)
 

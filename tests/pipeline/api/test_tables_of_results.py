@@ -220,3 +220,65 @@ def test_a_sweep_of_files_says_how_they_were_read_in_a_few_lines(folder, write, 
     write("job.yaml", 'store: runs\ndatasets: {all: {source: "seed_{seed}.csv"}}')
     notes = cli("run", "job.yaml").stderr
     assert (notes.count("reward = return"), notes.count("reward = score"), notes.count("unfinished")) == (3, 1, 3)
+
+
+def gated(require, store="gated", **sources):
+    datasets = {name: {"source": path} for name, path in sources.items()}
+    return rb.run({"store": store, "datasets": datasets, "require": [require]}).to_dict()["require"]
+
+
+def write_tasks(path, easy, hard):
+    """Ten easy tasks and ten hard ones, each kind as its successes and its rows."""
+    kinds = [easy] * 10 + [hard] * 10
+    rows = [
+        (f"t{task}", int(row < wins + task % 2)) for task, (wins, count) in enumerate(kinds) for row in range(count)
+    ]
+    frame = pd.DataFrame(rows, columns=["task", "success"])
+    frame.to_csv(path, index=False)
+    return frame.groupby("task").success.mean().mean()
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_more_rows_on_easy_tasks_pass_no_gate_for_a_policy_that_is_worse_on_each():
+    gain = write_tasks("new.csv", (120, 150), (15, 50)) - write_tasks("old.csv", (45, 50), (60, 150))
+    gate = {"dataset": "new", "gain_over": "old", "metric": "success", "at_least": 0}
+    [outcome] = gated(gate, old="old.csv", new="new.csv")
+    low, high = rb.compare("gated", "old", "new", metric="success").to_pandas().iloc[0][["low", "high"]]
+    assert not outcome["passed"]
+    assert all(f"{number:.6g}" in outcome["found"] for number in (gain, low, high))
+    gate["gain_over"] = {"version": "previous"}
+    assert [gated(gate, "versions", new=path)[0]["passed"] for path in ("old.csv", "new.csv")] == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_a_gate_judges_each_method_of_a_table():
+    def write(path, **wins):
+        rows = [(method, int(row < count)) for method, count in wins.items() for row in range(500)]
+        pd.DataFrame(rows, columns=["method", "success"]).to_csv(path, index=False)
+
+    def verdicts(store="gated", path="one.csv", **gate):
+        return [each["passed"] for each in gated({"dataset": "all", "metric": "success"} | gate, store, all=path)]
+
+    write("one.csv", base=480, ours=300)
+    assert verdicts(at_least=0.7) == [True, False]
+    assert verdicts(dataset="all/method=base", at_least=0.7) == [True]
+    assert verdicts(gain_over="all/method=base", at_most=0) == [True]
+    write("two.csv", base=400, ours=400)
+    regression = {"gain_over": {"version": "previous"}, "at_least": -0.05}
+    assert [verdicts("versions", path, **regression) for path in ("one.csv", "two.csv")] == [[True], [False, True]]
+
+
+@pytest.mark.parametrize(("column", "of_base"), [("lr", 0.1), ("lr", None), ("kappa", 0.1)])
+def test_a_methods_settings_are_not_pooled(column, of_base):
+    means = {("base", of_base): 5, ("ours", 0.1): 7, ("ours", 0.01): 0}
+    rows = [(*own, seed, mean + seed / 10) for own, mean in means.items() for seed in range(3) for _ in range(4)]
+    pd.DataFrame(rows, columns=["method", column, "seed", "return"]).to_csv("all.csv", index=False)
+    values = {name: side["value"] for name, side in rb.compare("all.csv")["sides"].items()}
+    expected = {f"{method} {column}={value or 'none'}": mean + 0.1 for (method, value), mean in means.items()}
+    assert values == pytest.approx(expected)
+
+
+def test_a_schedule_a_shared_circumstance_and_a_count_of_tries_are_no_settings():
+    frame = benchmark().query("method == 'a' or episode < 2").rename(columns={"episode": "repeat"})
+    frame.assign(lr=1 / frame.step, road=np.where(frame.repeat % 2, "wet", "dry")).to_csv("all.csv", index=False)
+    assert list(rb.compare("all.csv")["sides"]) == ["a", "b"]

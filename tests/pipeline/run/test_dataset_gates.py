@@ -66,6 +66,13 @@ def test_naming_a_version_accepts_its_loss(folder):
     assert version_gate(folder, -2.5) == (True, 2)
 
 
+def test_an_accepted_loss_stays_accepted_when_its_episodes_are_raised(folder):
+    version_gate(folder, 0)
+    assert version_gate(folder, -3, version=2) == (True, 2)
+    assert version_gate(folder, -3, episodes=60) == (True, 3)
+    assert version_gate(folder, -6, episodes=60) == (False, 3)
+
+
 def test_a_version_that_no_gate_judged_is_no_standard(folder):
     version_gate(folder, 0)
     rb.run({"store": "runs", "datasets": {"main": racer(-3, 40)}})
