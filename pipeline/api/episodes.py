@@ -9,7 +9,7 @@ from ...storage.errors import InputError, RollbookWarning
 from ...storage.manifest import Manifest
 from ...tasks.support.strict_json import strict_json
 from ..data.transcripts import columns_to_read, ending, text_at, transcript, transcript_columns
-from ..decide.candidates import select
+from ..decide.candidates import select, without_left
 from ..decide.extremes import Choice
 from ..results.inspection import open_version
 from ..results.sources import Sources
@@ -78,11 +78,11 @@ def transcripts(store: str | Path, dataset: str, choice: Choice, version: int | 
     return {"episodes": episodes, "remarks": remarks}
 
 
-def _open(store: str | Path, dataset: str, version: int | None) -> tuple[Sources, list[Manifest]]:
+def _open(store: str | Path, dataset: str, version: int | None) -> tuple[Sources, Sequence[Manifest]]:
     sources = Sources.open(store)
     manifests = select(dataset, sources.manifests)
     if version is None:
-        return sources, [each for each in manifests if not sources.has_left(each)] or manifests
+        return sources, without_left(sources, manifests)
     if manifests[1:]:
         raise InputError(
             f"--version needs one dataset, and {dataset} stands for {len(manifests)}. Name one, such as "

@@ -11,7 +11,7 @@ from ...storage.logs.ingest.roles import fold
 from ...storage.manifest import Manifest
 from ...storage.names import family
 from ...tasks.reducers import metric as standard
-from ..decide.candidates import DECLINED, Roles, contender, resolve_candidate, select, without_confirmations
+from ..decide.candidates import DECLINED, Roles, candidate_of, contender, select, without_confirmations, without_left
 from ..decide.comparison import Comparer, Criterion, full_metric_name
 from ..decide.pivot import default_columns, pivot
 from ..decide.race_winners import RaceWinners
@@ -67,7 +67,8 @@ def compare(
         advice = " If a column or capture names the methods, say which with --method." * (len(datasets) == 1)
         raise InputError(f"a comparison needs two or more different datasets, but was given {list(datasets)}.{advice}")
     roles.check(named := _named(datasets, sources))
-    candidates = [resolve_candidate(name, sources.manifests, roles) for name in datasets]
+    current = {name: without_left(sources, select(name, sources.manifests)) for name in datasets}
+    candidates = [candidate_of(name, members, roles) for name, members in current.items()]
     manifests = [manifest for candidate in candidates for manifest in candidate.manifests]
     name, column = full_metric_name(metric, sources, manifests), _unit_column(unit, named)
     criterion = Criterion(name, better, confidence, task_bounds(bounds), column, sources.directions, fixed_tasks)
@@ -78,7 +79,7 @@ def compare(
     answer = Comparer(sources, candidates, replace(criterion, adjust=adjust)).compare_all()
     _refuse_unused(criterion, [answer], (side.unit for side in answer.sides.values()))
     sources.warnings += filter(None, [unlike_checkpoints(candidates)])
-    sources.warnings += older_results(sources, manifests)
+    sources.warnings += older_results(sources, named)
     return Comparison(answer.replace(warnings=_warned(answer.warnings, sources), roles=sources.roles))
 
 

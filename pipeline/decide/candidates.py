@@ -227,6 +227,11 @@ def training_runs(members: Iterable[Manifest], roles: Roles) -> dict[str, list[M
     return {name: [manifest for _, manifest in sorted(run, key=lambda pair: pair[0])] for name, run in runs.items()}
 
 
+def without_left(sources: Sources, members: Sequence[Manifest]) -> Sequence[Manifest]:
+    """Those that their job still has, if it has any. The others may be of an earlier policy."""
+    return [each for each in members if not sources.has_left(each)] or members
+
+
 def resolve_candidate(name: str, manifests: Mapping[str, Manifest], roles: Roles) -> Candidate:
     return candidate_of(name, select(name, manifests), roles)
 

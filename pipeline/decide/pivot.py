@@ -14,7 +14,7 @@ from ..results.history import failed_members
 from ..results.origins import environment, is_simulated, origin
 from ..results.sources import Sources
 from .across_tasks import listed
-from .candidates import Candidate, Roles, candidate_of, contender, opponents, sweep_tags
+from .candidates import Candidate, Roles, candidate_of, contender, opponents, sweep_tags, without_left
 from .comparison import Criterion
 from .race_winners import RaceWinners
 from .sentences import unlike_checkpoints
@@ -69,7 +69,8 @@ def pivot(
     """
     layout = _Layout(rows, column, criterion.metric, roles)
     members, warnings = _members(sources, manifests, layout)
-    at_last = {place: _candidate(place, own, [*rows, column or ""], roles) for place, own in members.items()}
+    current = {place: without_left(sources, own) for place, own in members.items()}
+    at_last = {place: _candidate(place, own, [*rows, column or ""], roles) for place, own in current.items()}
     winners = RaceWinners(sources, criterion.metric)
     candidates = {place: winners.in_place_of_last(own) for place, own in at_last.items()}
     failed = [
@@ -80,7 +81,7 @@ def pivot(
     warnings += [*winners.warnings, *_causes(failed)]
     rivals = {place: own for place, own in candidates.items() if rank_logs or is_simulated(own.manifests[0])}
     within, groups = _rival_groups(rivals) if mark_best and criterion.direction(criterion.metric) else (None, [])
-    groups = [current for group in groups if (current := [at for at in group if not _has_left(sources, rivals[at])])]
+    groups = [kept for group in groups if (kept := [at for at in group if not _has_left(sources, rivals[at])])]
     competing = {place for group in groups for place in group}
     cells = []
     for group in [*groups, *([place] for place in candidates if place not in competing)]:
@@ -125,9 +126,10 @@ def _with_overall(
     """With a last row or column for all tasks. `axis` is 0 where the tasks are the rows."""
     lines: dict[str, list[Candidate]] = {}
     for place, own in candidates.items():
-        lines.setdefault(place[1 - axis], []).append(own)
+        if not _has_left(sources, own):
+            lines.setdefault(place[1 - axis], []).append(own)
     methods = [_joined(label, own) for label, own in lines.items()]
-    methods = [each for each in methods if len(each.tasks) > 1 and not _has_left(sources, each)]
+    methods = [each for each in methods if len(each.tasks) > 1]
     shared = [task for each in methods[:1] for task in each.tasks if all(task in other.tasks for other in methods)]
     if len(shared) < 2:
         warnings = ["There is no overall value, since fewer than two tasks are common to all."] if methods else []

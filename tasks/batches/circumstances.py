@@ -97,9 +97,11 @@ def _elements(column: str, values: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _features_of(layout: Layout, element: str, values: Array, present: Bools) -> Iterator[Feature]:
-    """A number is one feature. Text, a flag or an id has one for each of its commonest labels."""
+    """A number is one feature. Text, a flag or an id has one for each of its commonest labels. So has a gap."""
     name, labels = short_name(layout, element), layout.labels.get(element.partition("[")[0])
     name = element if element == f"obs.{name}" and name[0].isdigit() else name  # A tuple's parts have no names.
+    if not present.all():
+        yield Feature(name, (~present).astype(np.float64), "missing")
     if labels is None and values.dtype.kind not in "Tb" and element not in ("episode.task", *id_columns(layout)):
         yield Feature(name, np.where(present, values, np.nan).astype(np.float64))
         return

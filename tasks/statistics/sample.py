@@ -11,7 +11,7 @@ from ...storage.batch import Array, Bools, Floats, Ints
 from ...storage.notes import StopNote
 from . import differences
 from .groups import Grouping, GroupSums, hashed_keys
-from .intervals import ROUNDING, reach_without_spread, units_needed
+from .intervals import ROUNDING, critical, reach_without_spread, units_needed
 from .jackknife import Replicates
 from .looks import allowing_for_looks
 from .moments import Moments
@@ -60,7 +60,10 @@ class Gain(Interval):
         if _sign(self.ends) or self.ends is None or not self.value:
             return None
         fewest = min(self.counts)
-        return max(units_needed(self.unit_variance or self.stderr**2 * fewest, self.value, self.alpha) - fewest, 1)
+        # Units that all agree show no spread, and the interval then reaches further than `stderr` tells.
+        reach = abs(self.ends[self.value < 0] - self.value) / critical(self.alpha, max(fewest - 1, 1))
+        variance = max(self.unit_variance or self.stderr**2 * fewest, reach**2 * fewest)
+        return max(units_needed(variance, self.value, self.alpha) - fewest, 1)
 
 
 def _sign(ends: Pair | None) -> int:

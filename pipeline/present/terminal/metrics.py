@@ -1,5 +1,6 @@
 """One dataset's metrics as a table."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -120,7 +121,7 @@ def _shown(value: Any, digits: int = 4) -> str:
     if not isinstance(value, dict):
         return number(value, digits)
     if value.keys() == {"counts", "edges"} and value["counts"]:
-        tallest = max(*value["counts"], 1)
-        bars = "".join(_BARS[-(-count * (len(_BARS) - 1) // tallest)] for count in value["counts"])
+        tallest = max(value["counts"]) or 1
+        bars = "".join(_BARS[math.ceil(count / tallest * (len(_BARS) - 1))] for count in value["counts"])
         return f"{number(value['edges'][0])} |{bars}| {number(value['edges'][-1])}"
     return "{" + ", ".join(f"{key}: {_shown(item)}" for key, item in value.items()) + "}"

@@ -109,3 +109,10 @@ def test_bad_requests_name_their_cause(folder):
         rb.explain("runs", "trials", metric="lap")
     with pytest.raises(rb.InputError, match=r"--over: the dataset has no column 'fricton'.*friction"):
         rb.explain("runs", "trials", metric="success", over="fricton")
+
+
+def test_a_missing_value_can_be_the_cause():
+    mass = pd.Series(np.random.default_rng(0).random(1000))
+    imported({"mass": mass.where(mass < 0.8), "success": 1 * (mass < 0.8)})
+    [rule] = rb.explain("runs", "trials")["rules"]
+    assert (rule["conditions"], rule["failure_share"]) == ([{"feature": "mass", "equal": "missing"}], 1)

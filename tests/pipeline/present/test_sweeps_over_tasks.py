@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -185,3 +186,43 @@ def test_an_overall_row_and_its_gate_take_each_races_winner_once_it_is_confirmed
         [outcome] = result["require"]
         assert f"{mean:.6g}" in outcome["found"]
         assert outcome["passed"] == bool(confirm) == ("`confirm`" not in outcome["found"])
+
+
+def over_tasks(p, tasks, **keys):
+    sweep = lottery(p, grid={"task": list(range(tasks))}, **keys)
+    sweep["env"]["kwargs"] = {"drift": "{task}"}
+    return sweep
+
+
+def test_members_that_left_the_job_do_not_stand_for_its_new_policy(folder, cli):
+    for p, tasks in ((1.0, 3), (0.0, 1)):
+        datasets = {"old": over_tasks(0.5, 3, episodes=20), "new": over_tasks(p, tasks, episodes=20)}
+        (folder / "job.yaml").write_text(json.dumps({"store": "runs", "datasets": datasets}))
+        rb.run("job.yaml")
+    answer = rb.compare("runs", "old", "new")
+    assert (answer["comparisons"][0]["verdict"], list(answer["sides"]["new"]["datasets"])) == ("worse", ["new/task=0"])
+    assert "no longer has new/task=1, new/task=2" in str(answer["warnings"])
+    cells = json.loads(cli("table", "runs", "--json").stdout)["cells"]
+    assert [cell["row"] for cell in cells if cell["column"] == "overall"] == ["old"]
+
+
+@pytest.mark.parametrize("is_sweep", [True, False], ids=["a sweep", "a list of tasks"])
+def test_a_second_look_at_few_tasks_is_at_most_four_times_as_wide(folder, is_sweep):
+    gate, widths = {"dataset": "a", "metric": "return", "overall": is_sweep, "at_least": -1000}, []
+    for tries in (10, 11):
+        own = over_tasks(0.5, 4, episodes=tries)
+        if not is_sweep:
+            own = {
+                "env": own["env"],
+                "policy": "random",
+                "tasks": [{"task": task} for task in range(4)],
+                "tries": tries,
+            }
+        result = rb.run({"store": "runs", "datasets": {"a": own}, "require": [gate]})
+        found = result["require"][0]["found"]
+        low, high = map(float, re.search(r"interval is (\S+) to ([^;]+)", found).groups())
+        summary = result["overall"]["a"]["PERFORMANCE/return"] if is_sweep else None
+        plain = summary["interval"] if summary else result["datasets"]["a"]["intervals"]["PERFORMANCE/return_mean"]
+        widths.append((high - low) / (plain[1] - plain[0]))
+    assert widths[0] == pytest.approx(1, abs=0.001)
+    assert 1.3 < widths[1] < 4

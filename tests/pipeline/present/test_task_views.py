@@ -1,5 +1,6 @@
 """Tasks by policies, a proxy's worth, and where failures lie, in a browser at 390 px and in print."""
 
+import json
 import shlex
 import sys
 from contextlib import contextmanager
@@ -144,3 +145,12 @@ def test_a_histogram_heeds_the_weights_of_episodes(folder):
     own = rb.report("runs")["distributions"]["rare"]
     assert (own["counts"], own["mean"]) == ([2, 2], pytest.approx(0.1))
     assert own["weights"][0] == pytest.approx(9 * own["weights"][1])
+
+
+def test_the_terminal_draws_a_histogram_of_weighted_episodes(folder, cli, write):
+    write("log.csv", "return,sampling_weight\n" + "1,0.5\n2,1.25\n" * 20)
+    metrics = {"spread": {"of": "reward", "single_episode": "sum", "multi_episode": ["histogram"]}}
+    source = {"path": "log.csv", "columns": {"weight": "sampling_weight"}}
+    write("job.yaml", json.dumps({"store": "runs", "datasets": {"log": {"source": source}}, "metrics": metrics}))
+    done = cli("run", "job.yaml")
+    assert (done.returncode, "█" in done.stdout) == (0, True)

@@ -76,6 +76,16 @@ def test_the_episodes_asked_for_settle_it_four_times_in_five():
     assert settled.mean() == pytest.approx(0.8, abs=0.04)
 
 
+def test_the_tasks_asked_for_settle_it_where_all_differ_alike():
+    def gain(tasks):
+        units = np.repeat(np.arange(tasks), 10)
+        old, new = (Sample(np.tile(np.arange(10) < wins, tasks) * 1.0, units=units, tasks="sampled") for wins in (6, 5))
+        return new.minus(old)
+
+    assert gain(3).sign == 0
+    assert gain(3 + gain(3).more_needed).sign == -1
+
+
 def test_the_runs_asked_for_are_not_inflated_by_a_tiny_sample():
     a = np.array([-1.0, 0, 1])
     needed = 3 + independent_difference(a, a + 1.5, alpha=0.05).more_needed
