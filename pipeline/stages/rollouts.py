@@ -230,7 +230,9 @@ class Simulation:
         episodes = sum(map(len, timed))
         steps = sum(entry.steps for made in timed.values() for entry in made.entries.values())
         share = max(_CHECK_SHARE, _CHECK_SECONDS / len(self.sweep) / seconds)
-        return Budget.within(share * episodes, share * steps)
+        # Replaying is slower than a batch's steps, so a short job is not replayed whole.
+        most_steps = max(steps / 2, 2 * steps / episodes, Budget.steps)
+        return Budget.within(share * episodes, min(share * steps, most_steps))
 
     def produce(self) -> Plan[list[Manifest]]:
         """The dataset, or with several agents one for each, named `name/agent`."""

@@ -242,7 +242,7 @@ class LocalStepper:
         if simulators[0].watcher is not None:
             rewards["raw_reward"] = self._look_inside(places, terminated | truncated, answer)
         self._time[places] += 1
-        if (at_limit := self._time[places] >= self._limit).any():
+        if np.count_nonzero(at_limit := self._time[places] >= self._limit):  # Quicker than `any`, for few slots.
             truncated = truncated | at_limit
             if not simulators[0].has_own_limit:
                 answer.doubts += [(self.slots[place], NO_TIME_LIMIT) for place in places[at_limit].tolist()]
@@ -303,7 +303,7 @@ class LocalStepper:
     def _unpack_steps(self, results: Sequence[Any]) -> tuple[Any, ...]:
         given, reward, terminated, truncated, infos = _transpose(results, "obs, reward, terminated, truncated, info")
         rewards = _scalars(reward, np.float64)
-        if np.isnan(rewards).any() and any(value is None for value in reward):
+        if np.count_nonzero(np.isnan(rewards)) and any(value is None for value in reward):
             raise ValueError("the reward is None")
         obs = stack(self._space, "obs", given)
         return given, obs, rewards, _scalars(terminated, bool), _scalars(truncated, bool), infos
