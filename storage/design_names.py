@@ -2,12 +2,12 @@
 
 import re
 
-STEP = re.compile(r"(\w+_)?((time)?steps?|checkpoint|ckpt|epochs?|iter(ations?)?|updates?|frames?)", re.IGNORECASE)
+STEP = re.compile(r"(\w*_)?((time)?steps?|checkpoint|ckpt|epochs?|iter(ations?)?|updates?|frames?)", re.IGNORECASE)
 RUN = re.compile(r"\w*seed\w*|run(_id)?|trial|replicate", re.IGNORECASE)
 TASK = re.compile(r"task(_id|_name)?|env(_id|_name|ironment)?|game", re.IGNORECASE)
 METHOD = re.compile(r"method|algo(rithm)?|agent|policy|model", re.IGNORECASE)
 SETTING = re.compile(
     r"(\w+_)?(lr|learning_rate|batch_size|weight_decay|dropout|coef|gamma|hidden_size|num_layers|optimizer)"
-    r"|split|config|variant|ablation",
+    r"|clip_range|split|phase|config|variant|ablation",
     re.IGNORECASE,
 )

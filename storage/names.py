@@ -25,6 +25,11 @@ def family(name: str) -> str:
     return name.partition("/")[0]
 
 
+def parts_of(name: str) -> set[str]:
+    """Its family, its captures and its agent, in no order."""
+    return set(re.split("[/,]", name))
+
+
 def labels_in(member: str) -> dict[str, str]:
     """The grid values and captures of a sweep's member, for one that failed and so left no tags."""
     parts = (part.partition("=") for part in re.split("[/,]", member)[1:])

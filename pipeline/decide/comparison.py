@@ -176,29 +176,30 @@ class Comparer:
         paired_by = self.sample(b).shared_id(self.sample(a))
         return [*remarks, f"Episodes are paired by {paired_by}."] if paired_by else remarks
 
-    def objections(self, *candidates: Candidate) -> list[str]:
+    def objections(self, *candidates: Candidate, metric: str | None = None) -> list[str]:
         manifests = [run for each in candidates for run in each.manifests]
         found = objections(self.sources, manifests, self.criterion.unit)
         if not self.across:
             found += unlike_lists(self.sources, manifests, are_runs=any(each.is_method for each in candidates))
             found += self._adjustment.objections([each.name for each in manifests]) if self._adjustment else []
-            found += [doubt.text for doubt in self._unlike_mixes(candidates) if doubt.spoils == Spoils.DECISIONS]
+            mixes = self._unlike_mixes(candidates, metric or self.criterion.metric)
+            found += [doubt.text for doubt in mixes if doubt.spoils == Spoils.DECISIONS]
         own = self.sources.summary(manifests[0]).series.get(self.criterion.metric)
         by_task = [[run for each in candidates for run in each.tasks.get(task, ())] for task in candidates[0].tasks]
         groups = by_task if self.across else [manifests]
         is_unlike = own is not None and any(own.metric in self.sources.unlike_metrics(runs) for runs in groups)
         return [*found, _UNLIKE.format(self.criterion.metric)] if is_unlike else found
 
-    def _unlike_mixes(self, candidates: Sequence[Candidate]) -> list[Doubt]:
+    def _unlike_mixes(self, candidates: Sequence[Candidate], metric: str) -> list[Doubt]:
         """Of the first against each other one."""
         first, *others = candidates
         if self.across or self._adjustment or any(own.is_method or own.roles.task == DECLINED for own in candidates):
             return []
         for other in others:
-            if (pair := (first.name, other.name)) not in self._mixes:
-                manifests, samples = [*first.manifests, *other.manifests], [self.sample(first), self.sample(other)]
-                self._mixes[pair] = unlike_mix(self.sources.store, manifests, samples)
-        return [doubt for other in others if (doubt := self._mixes[first.name, other.name])]
+            if (pair := (first.name, other.name, metric)) not in self._mixes:
+                samples = [self.sample(first, metric), self.sample(other, metric)]
+                self._mixes[pair] = unlike_mix(self.sources.store, [*first.manifests, *other.manifests], samples)
+        return [doubt for other in others if (doubt := self._mixes[first.name, other.name, metric])]
 
     def missing(self, *candidates: Candidate) -> int:
         """How many outcomes of the deciding metric they lack."""
@@ -258,7 +259,7 @@ class Comparer:
             paired=gain.paired,
             units=gain.counts,
             verdict=WITHHELD
-            if gain.hangs_on_missing or self.objections(a, b)
+            if gain.hangs_on_missing or self.objections(a, b) or (gain.sign and self.objections(a, b, metric=metric))
             else (below, TOO_CLOSE, above)[gain.sign + 1],
             more_needed=gain.more_needed,
             **about,
@@ -318,7 +319,8 @@ class Comparer:
         found += left_out(self.sources, [each.manifests[0] for each in self.candidates if not each.is_method])
         manifests = (run for candidate in self.candidates for run in candidate.manifests)
         found += (doubt.text for doubt in named_doubts(self.sources, manifests, self.criterion.unit))
-        found += (doubt.text for doubt in self._unlike_mixes(self.candidates) if doubt.spoils == Spoils.NOTHING)
+        mixes = self._unlike_mixes(self.candidates, self.criterion.metric)
+        found += (doubt.text for doubt in mixes if doubt.spoils == Spoils.NOTHING)
         found += (
             f"a race stopped runs of {candidate.name} early, which biases their means. These intervals ignore that."
             for candidate in self.candidates

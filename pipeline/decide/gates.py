@@ -5,28 +5,28 @@ from dataclasses import dataclass, replace
 
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest, load_manifest
-from ...storage.names import belongs, family, members, owners
+from ...storage.names import belongs, family, members, owners, parts_of
 from ...tasks.batches.segments import By
 from ...tasks.reducers import multi_episode
-from ...tasks.statistics.comparison_across_tasks import MEAN
 from ...tasks.statistics.intervals import TIGHTEST_AT, anytime_alpha
 from ...tasks.statistics.passes import Pass
 from ...tasks.statistics.scale import Interval
 from ..job.metric_names import find_name, no_such_metric
 from ..job.requirements import PREVIOUS, Requirement, Version, split_name
-from ..results.origins import environment, is_simulated
 from ..results.outcomes import GateResult, StopResult
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
-from .candidates import Roles, have_unlike_opponents
+from .candidates import Roles
 from .comparison import Comparer, Criterion
 from .estimate_gates import on_estimates
 from .evidence import missing_outcomes, objections
 from .looks import FirstLooks
+from .method_gates import on_mean, pooled_objections, scale_objections
 from .overall import on_overall
 from .result_tables import as_methods, divide_tables, final_rows, split_by_method
+from .table_design import is_table
 from .verdicts import NUMBER_ALONE, Measurement, beyond_reach
-from .versions import last_passed
+from .versions import changed_circumstance, last_passed, new_episodes
 
 _ALPHA = 0.05
 
@@ -63,7 +63,7 @@ class Judge:
             return
         judge = self._by_method(gate.dataset, gate.gain_over)
         datasets = list(judge.sources.summaries)
-        if not (names := [name for name in members(datasets, gate.dataset) if name != gate.gain_over]):
+        if not (names := [name for name in _named(datasets, gate.dataset) if name not in _others(datasets, gate)]):
             yield self._no_result(gate.dataset, datasets)
         elif gate.overall:
             divide_tables(divided := self.sources.copy(), list(divided.manifests.values()), Roles())
@@ -132,11 +132,28 @@ class Judge:
             passed, found = False, "it is not a single number"
         else:  # What a callback added may rest on any episode.
             series, how = summary.keyed.get(key) or (Series(metric=key, missing=summary.missing), "")
-            passed, found = self._on_number(manifest, series, how, value, gate)
+            by_runs = self._on_runs(manifest, series, gate) if how == "mean" else None
+            passed, found = by_runs or self._on_number(manifest, series, how, value, gate)
         warnings = [doubt.text for doubt in self.sources.doubts(manifest)]
         check = f"{name}: {key} is {gate.bounds}"
         outcome = GateResult(check=check, passed=passed, found=found, warnings=warnings, dataset=name)
         return _upheld(outcome, objections(self.sources, [manifest]))
+
+    def _on_runs(self, manifest: Manifest, series: Series, gate: Requirement) -> tuple[bool, str] | None:
+        """A table's mean, with each of its runs and tasks counted once. None if it has no such mean."""
+        if not is_table(manifest) or (sample := self.sources.one_sample(manifest, series)) is None:
+            return None
+        sources = self.sources.copy()
+        sources.add(manifest, sources.summary(manifest), {series.name: sample.with_lacking_lost()}, None)
+        sources, [own] = as_methods(sources, [manifest])
+        if not own.is_method:
+            return None
+        comparer = Comparer(sources, [own], Criterion(series.name))
+        alpha = _ALPHA if gate.judge == "value" else self._alpha(series.name, [manifest])
+        passed, found = on_mean(comparer, gate, alpha, is_anytime=alpha != _ALPHA)
+        if passed and (reasons := pooled_objections(comparer, gate, sample.value)):
+            return False, f"{found}; but {reasons[0]}"
+        return passed, found
 
     def _on_number(
         self, manifest: Manifest, series: Series, how: str, value: float, gate: Requirement
@@ -151,7 +168,8 @@ class Judge:
         alpha = _ALPHA if by_value else self._alpha(series.name, [manifest], series.count)
         recorded = series.intervals.get(how)
         as_summarized = Measurement(Interval(value, recorded if recorded and None not in recorded else None), shown)
-        is_enough = alpha == _ALPHA and not series.missing
+        has_gaps = _is_imported(manifest) and series.is_whole and series.count < manifest.episodes - manifest.unfinished
+        is_enough = alpha == _ALPHA and not (series.missing or has_gaps)
         if is_enough and (verdict := as_summarized.verdict(bounds, by_value=by_value))[0]:
             return verdict  # No episode's value need be read.
 
@@ -161,6 +179,7 @@ class Judge:
             if series.missing:
                 return False, f"it is {shown}; but {missing_outcomes(series.missing)}"
             return Measurement(Interval(value), shown).verdict(bounds, by_value=by_value, advice=NUMBER_ALONE)
+        sample = sample.with_lacking_lost() if has_gaps else sample  # An empty cell may hide any outcome.
         interval = sample.at_worst(lambda own: statistic(own, alpha))
         advice = None if by_value or Pass.named(how) else beyond_reach(sample, statistic, alpha, bounds)
         finding = Measurement(interval, shown, missing=sample.missing, is_anytime=alpha != _ALPHA)
@@ -178,6 +197,11 @@ class Judge:
         earlier = last_passed(store, current, summary) if is_previous else load_manifest(store, name, int(version))
         if earlier is None or earlier.version == current.version:
             return [self._as_standard(current, gate, is_first=earlier is None)]
+        remark = ""
+        if newer := new_episodes(store, current, earlier):
+            current, summary = newer, self.summarize(newer)
+            remark = f"; only the {newer.episodes:,} episodes that the log has gained since then count"
+        changed = changed_circumstance(current, earlier)
         # As a member of the dataset, it gets the same metrics.
         earlier = replace(earlier, name=f"{name}/version={earlier.version}")
         both = Sources(
@@ -185,15 +209,16 @@ class Judge:
         )
         judge = replace(self, sources=both)._by_method(name)
         own = [each for each in judge.sources.summaries if not belongs(each, earlier.name)]
-        outcomes = [judge._on_gain(each, name, earlier.name, gate) for each in own]
-        outcomes = [outcome.replace(dataset=name, held_to=earlier.version) for outcome in outcomes]
-        is_elsewhere = is_simulated(current) and environment(current) != environment(earlier)
-        if not (is_elsewhere or have_unlike_opponents(current, replace(earlier, name=name))):
-            return outcomes
-        changed = "the environment" if is_elsewhere else "another agent's policy"
         advice = f"To make this version the standard, run once with `gain_over: {{version: {current.version}}}`."
-        reason = f"{changed} has changed since, so the gain may not be the policy's. {advice}"
-        return [_upheld(outcome, [reason]) for outcome in outcomes]
+        if not all(judge._counterpart(each, name, earlier.name) for each in own):
+            found = f"its methods are not those of version {earlier.version}. {advice}"
+            check = _against_last_passed(name, gate)
+            return [GateResult(check=check, passed=False, found=found, dataset=name, held_to=earlier.version)]
+        reasons = [f"{changed} has changed since, so the gain may not be the policy's. {advice}"] if changed else []
+        return [
+            _upheld(outcome.replace(found=outcome.found + remark, dataset=name, held_to=earlier.version), reasons)
+            for outcome in (judge._on_gain(each, name, earlier.name, gate) for each in own)
+        ]
 
     def _as_standard(self, current: Manifest, gate: Requirement, *, is_first: bool) -> GateResult:
         """A version that has nothing to be measured against. Later ones are held to it, so it must bear that."""
@@ -204,7 +229,7 @@ class Judge:
         )
         unmeasured += " Each member of a sweep is held only to its own versions." if "/" in name else ""
         outcome = GateResult(
-            check=f"{name}: the gain in {gate.metric} over its last version that passed is {gate.bounds}",
+            check=_against_last_passed(name, gate),
             passed=True,
             found="this is its first version" if is_first else f"version {current.version} is accepted as the standard",
             warnings=[unmeasured] if is_first else [],
@@ -213,11 +238,16 @@ class Judge:
         )
         return _upheld(outcome, objections(self.sources, [current]))
 
-    def _on_gain(self, name: str, sweep: str, over: str, gate: Requirement) -> GateResult:
+    def _counterpart(self, name: str, sweep: str, over: str) -> str | None:
         """If `over` is a sweep too, `name` is set against its member with the same captures."""
-        over += "" if over in self.sources.summaries else name.removeprefix(sweep)
-        if over not in self.sources.summaries:
-            return self._no_result(over, list(self.sources.summaries))
+        if over in self.sources.summaries:
+            return over
+        wanted = parts_of(over) | (parts_of(name) - parts_of(sweep))
+        return next((each for each in members(self.sources.summaries, family(over)) if parts_of(each) == wanted), None)
+
+    def _on_gain(self, name: str, sweep: str, reference: str, gate: Requirement) -> GateResult:
+        if (over := self._counterpart(name, sweep, reference)) is None:
+            return self._no_result(reference + name.removeprefix(sweep), list(self.sources.summaries))
         judge, remark = self._at_the_end(over, name)
         outcome = judge._on_difference(name, over, gate)
         return outcome.replace(found=outcome.found + remark)
@@ -230,16 +260,36 @@ class Judge:
         if empty := [each.name for each, own in zip(manifests, series, strict=True) if own.mean is None]:
             return GateResult(check=check, passed=False, found=f"{empty[0]} has no mean of it", dataset=name)
         comparer = Comparer(*as_methods(sources, manifests), Criterion(metric))
-        (old, new), tasks = comparer.candidates, comparer.across
+        old, new = comparer.candidates
         count = None if old.is_method or new.is_method else min(own.count for own in series)
         alpha = _ALPHA if by_value else self._alpha(metric, manifests, count)
-        gain = tasks.gain(old.name, new.name, alpha, MEAN) if tasks else comparer.gain(old, new, metric, alpha)
-        shown, missing = f"{gain.value:+.6g} on {gain.means[0]:.6g}", gain.missing
-        shown += f" over {len(tasks.tasks):,} tasks" if tasks else ""
-        finding = Measurement(gain, shown, gain.means[0], missing, is_anytime=alpha != _ALPHA)
-        passed, found = finding.verdict(gate.bounds, by_value=by_value)
+        passed, found = on_mean(comparer, gate, alpha, is_anytime=alpha != _ALPHA)
         outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=name)
-        return _upheld(outcome, comparer.objections(old, new))
+        reasons = [*comparer.objections(old, new), *scale_objections(comparer)]
+        if comparer.across:
+            before, after = (sources.sample(each, metric).value for each in manifests)
+            reasons += pooled_objections(comparer, gate, after - before, before)
+        return _upheld(outcome, reasons)
+
+
+def _named(datasets: Sequence[str], name: str) -> list[str]:
+    """Its members, or else those that have all its captures, as `ppo/step=100` stands for each seed's."""
+    fellows = members(datasets, family(name))
+    return members(datasets, name) or [each for each in fellows if parts_of(name) <= parts_of(each)]
+
+
+def _others(datasets: Sequence[str], gate: Requirement) -> list[str]:
+    """What a gain is over, where that is a part of the gated sweep."""
+    is_part = isinstance(gate.gain_over, str) and not parts_of(gate.gain_over) <= parts_of(str(gate.dataset))
+    return _named(datasets, str(gate.gain_over)) if is_part else []
+
+
+def _against_last_passed(name: str, gate: Requirement) -> str:
+    return f"{name}: the gain in {gate.metric} over its last version that passed is {gate.bounds}"
+
+
+def _is_imported(manifest: Manifest) -> bool:
+    return "import" in manifest.layout.notes
 
 
 def _mean_named(sources: Sources, dataset: str, metric: str) -> Series:

@@ -11,11 +11,11 @@ from ..job.requirements import Requirement
 from ..results.comparisons import Overall
 from ..results.outcomes import GateResult, StopResult
 from ..results.sources import Sources
-from .across_tasks import AcrossTasks
+from .across_tasks import AcrossTasks, listed
 from .candidates import Candidate, Roles, candidate_of, contender, scores_by_task, without_confirmations
 from .comparison import Comparer, Criterion, full_metric_name
+from .method_gates import on_mean, scale_objections
 from .race_winners import RaceWinners
-from .verdicts import NUMBER_ALONE, Measurement
 
 _ALPHA = 0.05
 
@@ -63,28 +63,23 @@ def on_overall(
         sides = list(map(winners.in_place_of_last, sides))
         manifests = [run for side in sides for run in side.manifests]
         comparer = Comparer(sources, sides, Criterion(metric))
-        if (tasks := comparer.across) is None:
+        if comparer.across is None:
             raise InputError(f"`overall` needs two or more tasks that {sides[0].name} and {method.name} both have.")
-        by_value = gate.judge == "value"
-        alpha = _ALPHA if by_value else alpha_for(metric, manifests)
-        is_fixed = all(tasks.scores(side.name).is_fixed for side in sides)
-        where = f"over {'these ' * is_fixed}{len(tasks.tasks)} tasks"
-        missing, is_anytime = comparer.missing(*comparer.candidates), alpha != _ALPHA
-        if references:
-            gain = tasks.gain(sides[0].name, method.name, alpha, MEAN)
-            shown = f"{gain.value:+.6g} on {gain.means[0]:.6g} {where}"
-            finding = Measurement(gain, shown, gain.means[0], missing, is_anytime)
-            what = f"the overall gain in {metric} over {sides[0].name}"
-        else:
-            mean = tasks.scores(method.name).estimate(MEAN, alpha)
-            finding = Measurement(mean, f"{mean.value:.6g} {where}", 0.0, missing, is_anytime)
-            what = f"the overall mean of {metric}"
-        advice = f"more {'training runs' if is_fixed else 'tasks'} may show that it holds, or {NUMBER_ALONE}"
-        passed, found = finding.verdict(gate.bounds, by_value=by_value, advice=advice)
+        alpha = _ALPHA if gate.judge == "value" else alpha_for(metric, manifests)
+        passed, found = on_mean(comparer, gate, alpha, is_anytime=alpha != _ALPHA)
+        what = f"the overall gain in {metric} over {sides[0].name}" if references else f"the overall mean of {metric}"
         check = f"{method.name}: {what} is {gate.bounds}"
         warnings = [*winners.warnings, *comparer.warnings()]
         outcome = GateResult(check=check, passed=passed, found=found, warnings=warnings, dataset=method.name)
-        yield outcome, [*comparer.objections(*comparer.candidates), *winners.objections(sides[-1])]
+        reasons = [*comparer.objections(*comparer.candidates), *winners.objections(sides[-1])]
+        yield outcome, [*reasons, *(scale_objections(comparer) if references else _lacking_tasks(method, methods))]
+
+
+def _lacking_tasks(method: Candidate, fellows: Sequence[Candidate]) -> list[str]:
+    """A method must not pass for want of the hard tasks that others under the same gate were given."""
+    lacking = list(dict.fromkeys(task for each in fellows for task in each.tasks if task not in method.tasks))
+    advice = "To judge it on its own tasks, name it in a gate of its own."
+    return [f"{method.name} lacks {listed(lacking)}. {advice}"] if lacking else []
 
 
 def _named(sources: Sources, name: str) -> list[Candidate]:

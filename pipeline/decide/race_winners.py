@@ -34,7 +34,9 @@ class RaceWinners:
             names = {each.name for each in run}
             if not (race := next((own for own in self._races if own.best in names), None)) or not run[1:]:
                 continue
-            rivals = set(race.finished) & {each.name for each in candidate.members}
+            task = candidate.roles.of(run[0].tags).task or ""
+            on_task = {each.name for each in candidate.members if each.tags.get(task) == run[0].tags.get(task)}
+            rivals = set(race.finished) & on_task
             if not rivals <= names:
                 self.warnings.append(
                     f"{race.best} led a race over several training runs. Each run still counts with its last "

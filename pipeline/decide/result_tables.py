@@ -21,6 +21,7 @@ from ..results.comparisons import Pivot
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
 from .candidates import DECLINED, Candidate, Roles, agent_of, candidate_of, in_name, sweep_tags
+from .table_columns import TableColumns
 from .table_design import Member, design_of, is_table, methods_in
 
 
@@ -65,7 +66,9 @@ def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
         return None
     rows = design_of(manifest, sources.store, Roles()).final
     return (
-        replace(manifest, entries=_entries(manifest, _lengths(sources, manifest), rows), origins=())
+        replace(
+            manifest, entries=entries_of(manifest, TableColumns(manifest, sources.store).lengths(), rows), origins=()
+        )
         if len(rows) < manifest.episodes
         else None
     )
@@ -76,12 +79,12 @@ def split_by_method(sources: Sources, table: Manifest) -> list[Manifest]:
     members = methods_in(table, sources.store) if _is_divisible(sources, table) else []
     if len(members) < 2:
         return []
-    lengths = _lengths(sources, table)
+    lengths = TableColumns(table, sources.store).lengths()
     return [
         replace(
             table,
             name=f"{table.name}/{_captures(member.tags)}",
-            entries=_entries(table, lengths, member.rows),
+            entries=entries_of(table, lengths, member.rows),
             tags={**table.tags, **member.tags},
             origins=(),
         )
@@ -90,13 +93,13 @@ def split_by_method(sources: Sources, table: Manifest) -> list[Manifest]:
 
 
 def as_methods(sources: Sources, manifests: Sequence[Manifest]) -> tuple[Sources, list[Candidate]]:
-    """Two datasets as `compare` takes them: a table by its tasks and runs, if the other has most of those tasks."""
+    """One or two datasets as `compare` takes them: a table by its tasks and runs, if both have most of those tasks."""
     divided, roles, candidates = sources.copy(), Roles(step=DECLINED), []
     for manifest in manifests:
         members = design_of(manifest, sources.store, roles).members if _is_divisible(sources, manifest) else []
         own = list(member_datasets(divided, manifest, members, roles)) if members[1:] else [manifest]
         candidates.append(candidate_of(manifest.name, own, Roles()))
-    one, other = (candidate.tasks.keys() for candidate in candidates)
+    one, other = candidates[0].tasks.keys(), candidates[-1].tasks.keys()
     if any(each.is_method for each in candidates) and 2 * len(one & other) >= min(len(one), len(other)):
         return divided, candidates
     return sources, [Candidate(manifest.name, {"": (manifest,)}) for manifest in manifests]
@@ -143,7 +146,7 @@ def member_datasets(
     doubts = [doubt for doubt in sources.doubts(table) if doubt.code != "clustered" or not members[0].tags]
     sources.warnings += [f"{table.name}: {doubt.text}" for doubt in doubts if doubt.spoils == Spoils.NOTHING]
     notes = table.layout.notes | noted(doubt for doubt in doubts if doubt.spoils != Spoils.NOTHING)
-    layout, lengths = replace(table.layout, notes=notes), _lengths(sources, table)
+    layout, lengths = replace(table.layout, notes=notes), TableColumns(table, sources.store).lengths()
     samples, summary, run = sources.samples(table), sources.summary(table), sources.runs.get(table.name)
     for member in members:
         swept, root = {**sweep_tags(table), **member.tags}, family(table.name)
@@ -152,7 +155,7 @@ def member_datasets(
         manifest = replace(
             table,
             name="/".join(filter(None, [root, _captures(swept), agent_of(table)])),
-            entries=_entries(table, lengths, member.rows),
+            entries=entries_of(table, lengths, member.rows),
             layout=layout,
             tags={**table.tags, **member.tags},
             origins=(),
@@ -163,11 +166,7 @@ def member_datasets(
         yield manifest
 
 
-def _lengths(sources: Sources, table: Manifest) -> Ints:
-    return np.concatenate([part.read(["length"]).length for part in table.parts(sources.store)])
-
-
-def _entries(table: Manifest, lengths: Ints, rows: Ints) -> tuple[Entry, ...]:
+def entries_of(table: Manifest, lengths: Ints, rows: Ints) -> tuple[Entry, ...]:
     entries, first = [], 0
     for entry in table.entries:
         own = rows[(rows >= first) & (rows < first + entry.episodes)]
@@ -180,7 +179,7 @@ def _entries(table: Manifest, lengths: Ints, rows: Ints) -> tuple[Entry, ...]:
 
 def _selected(sample: Sample, rows: Ints) -> Sample:
     """A unit that all its episodes share is the run or the task itself, and one that none share is the episode."""
-    own = sample.select(rows)
+    own = replace(sample.select(rows), ids=lambda: {name: keys[rows] for name, keys in sample.ids().items()})
     if sample.is_rate:  # Even where these rows have only zeros.
         own = replace(own, scale=replace(own.scale, zeros_are_rate=True))
     is_no_unit = own.units is not None and len(np.unique(own.units)) in (1, len(own))

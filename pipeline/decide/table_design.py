@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...storage.batch import Array, Floats, Ints
-from ...storage.design_names import METHOD, RUN, STEP, TASK
+from ...storage.design_names import METHOD, RUN, SETTING, STEP, TASK
 from ...storage.errors import InputError
 from ...storage.logs.ingest.roles import MEANS, fold
 from ...storage.manifest import Manifest
 from ...storage.store import Store
+from ...tasks.batches.circumstances import is_circumstance, usual_columns
 from ...tasks.statistics.drift import drifts
 from ..words import counted
 from .candidates import DECLINED, Roles, parse_step
@@ -25,6 +26,8 @@ _LENGTH = re.compile(r"((n|num|ep|episode|max)_)?(steps|frames)|(n|num|max)_\w+"
 _START = re.compile(r"(env|eval|reset|episode|ep|start|test)_seed")
 _TRAINING_SEED = re.compile(r"(train|training|model|policy)_seed")
 _KINDS = {"--method": "method", "--task": "task", "--unit": "training run"}
+_DECLINABLE = (("--method", METHOD), ("--step", STEP))
+_FIRST_DATE = 3e8  # Seconds since 1970. No training takes so long.
 _CLOCKS = ("t", "time", "wall_time", "walltime")
 
 
@@ -130,7 +133,9 @@ class _Search:
         columns = self.columns
         method, task, run = (self.labels.get(self.taken.get(option, "")) for option in _KINDS)
         has_role = {columns.stored[name] for name in (*self.named.values(), *self.taken.values())}
+        declined = [usual for option, usual in _DECLINABLE if self._given[option] == DECLINED]
         free = [name for name, column in columns.stored.items() if column not in has_role]
+        free = [name for name in free if not any(usual.fullmatch(name) for usual in declined)]
 
         def clock() -> Array | None:
             steps = (columns.read(columns.stored[name]) for name in columns.named(STEP) if not _LENGTH.fullmatch(name))
@@ -193,8 +198,11 @@ def _training_steps(
     columns: TableColumns, names: list[str], runs: list[Member], *, is_given: bool
 ) -> tuple[str, Floats | None]:
     """An episode's own length has a like name. But it neither grows from row to row, nor takes each value as often."""
-    for name in (name for name in names if is_given or not _LENGTH.fullmatch(name)):
+    for name in sorted(names, key=lambda own: bool(_LENGTH.fullmatch(own))):
+        is_like_length = not is_given and _LENGTH.fullmatch(name)
         if (step := columns.numbers(columns.stored[name])) is None:
+            if is_like_length:
+                continue
             labels = columns.labels(name, "--step")
             if None not in (numbers := [parse_step(label) for label in labels]):
                 step = np.array(numbers, dtype=np.float64)
@@ -205,6 +213,8 @@ def _training_steps(
         counts = np.unique(step, return_counts=True)[1]
         grows = all((np.diff(step[run.rows]) >= 0).all() for run in runs)
         is_balanced = 2 * counts.min() >= counts.max() and (counts.min() > 1 or _is_regular(step))
+        if is_like_length and not (grows and counts.min() == counts.max() > 1):
+            continue
         is_plain = not name.endswith("s") and "_" not in name  # As `step` or `checkpoint`.
         if is_given or (len(counts) > 1 and (grows or is_balanced or is_plain)):
             return name, step
@@ -237,15 +247,37 @@ def _checkpoints(runs: list[Member], name: str, step: Floats) -> Iterator[Member
 
 
 def _order_of_episodes(columns: TableColumns, taken: Mapping[str, str]) -> Floats | None:
-    """Only a clock or a count shows an order. The rows' own may be that of their returns."""
-    starts = {*columns.named(TASK), *columns.named(_START), *columns.named(RUN)} - {*taken.values()}
-    if any((own := columns.read(columns.stored[name])) is not None and (own != own[0]).any() for name in starts):
-        return None  # An evaluation that goes through its tasks or seeds in turn drifts with those.
-    clocks = [columns.stored[name] for name in _CLOCKS if name in columns.stored]
-    for clock in (*clocks, *filter(None, [columns.manifest.layout.time]), "episode.id"):
-        if (order := columns.numbers(clock)) is not None and (clock not in clocks or _mostly_grows(order)):
+    """Only a trainer's clock or a count shows an order of training. The rows' own may be that of their returns.
+
+    A log with dates drifts with the season, and an evaluation that goes through its cases in turn drifts with those.
+    """
+    layout, others = columns.manifest.layout, columns.stored.keys() - taken.values()
+    cases = (name for name in others if _names_cases(columns, name))
+    if any(columns.few_labels(name, columns.manifest.episodes) is not None for name in cases):
+        return None
+    for clock in (columns.stored[name] for name in _CLOCKS if name in columns.stored):
+        if (order := columns.numbers(clock)) is not None and _mostly_grows(order) and not _are_dates(columns, clock):
             return order
-    return None
+    is_dated = layout.time is not None and _are_dates(columns, layout.time)
+    if is_dated or "subset" in columns.manifest.recipe:
+        return None
+    order = columns.numbers(layout.time) if layout.time else None
+    return columns.numbers("episode.id") if order is None else order
+
+
+def _names_cases(columns: TableColumns, name: str) -> bool:
+    column = columns.stored[name]
+    if any(role.fullmatch(name) for role in (TASK, _START, RUN, SETTING)):
+        return columns.manifest.layout.columns[column].is_text or not SETTING.fullmatch(name)
+    is_label = columns.manifest.layout.columns[column].is_text and column != columns.manifest.layout.time
+    is_case = is_label or name == "level" or is_circumstance(column)
+    return is_case and column in usual_columns(columns.manifest.layout, ())
+
+
+def _are_dates(columns: TableColumns, column: str) -> bool:
+    """A trainer's `wall_time` has dates too, but its name says whose they are."""
+    values = columns.numbers(column)
+    return "wall" not in column and (values is None or bool(np.median(values) > _FIRST_DATE))
 
 
 def _mostly_grows(values: Floats) -> bool:

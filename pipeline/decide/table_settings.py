@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...storage.batch import Array
-from ...storage.design_names import RUN, SETTING, STEP, TASK
+from ...storage.design_names import METHOD, RUN, SETTING, STEP, TASK
 from ...tasks.batches.circumstances import usual_columns
+from .candidates import parse_step
 from .table_columns import TableColumns, row_groups
 
 _MOST_VALUES = 64
@@ -28,18 +29,29 @@ def settings_of(
     """Those of `names` that are settings, with their labels. The other arguments give each row's, if it has any."""
     found, circumstances = dict[str, Array](), usual_columns(columns.manifest.layout, ())
     for name in (name for name in names if name not in columns.manifest.tags):
-        is_named = SETTING.fullmatch(name) is not None
+        is_named = _is_named_as_setting(columns, name)
         is_other = any(role.fullmatch(name) for role in (RUN, STEP, TASK)) or columns.stored[name] not in circumstances
         if not is_named and (is_other or method is None):
             continue
         if (labels := columns.few_labels(name, _MOST_VALUES)) is None or not _varies(labels, method, task):
             continue
-        if is_named:  # One that changes in the course of each run, as on a schedule, is part of the method.
+        if is_named and columns.manifest.layout.columns[columns.stored[name]].is_text:
+            is_setting = True
+        elif is_named:  # One that changes in the course of each run, as on a schedule, is part of the method.
             is_setting = not _varies(labels, method, task, run) or _varies(labels, method, task, run, clock())
         else:
             is_setting = _is_swept(labels, method, task, run)
         found |= {name: labels} if is_setting else {}
     return found
+
+
+def _is_named_as_setting(columns: TableColumns, name: str) -> bool:
+    """So is a second column of methods, and one of checkpoints whose names give them no order."""
+    if not columns.manifest.layout.columns[columns.stored[name]].is_text:
+        return SETTING.fullmatch(name) is not None
+    if STEP.fullmatch(name) and (labels := columns.few_labels(name, _MOST_VALUES)) is not None:
+        return any(parse_step(label) is None for label in set(labels))
+    return bool(SETTING.fullmatch(name) or METHOD.fullmatch(name))
 
 
 def _rows(count: int, *columns: Array | None) -> list[Array]:

@@ -1,27 +1,37 @@
 """The version that `gain_over: {version: previous}` holds a dataset to: the last one that passed."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+import numpy as np
+
+from ...storage.batch import Floats, Ints
 from ...storage.errors import InputError
 from ...storage.manifest import Manifest, dataset_versions, load_manifest
 from ...storage.store import Store
-from ..results.origins import is_simulated
+from ..results.origins import environment, is_simulated
 from ..results.runs import Run, newest_runs
 from ..results.summaries import Summary
+from .candidates import have_unlike_opponents
+from .result_tables import entries_of
+from .table_columns import TableColumns
 
 
 def last_passed(store: Store, current: Manifest, summary: Summary) -> Manifest | None:
     """None if it has no such version. It is `current` itself once `{version: N}` has accepted that.
 
     A version that shares episodes with this one is the same policy, run for longer or for less long. It is
-    passed over, unless it was accepted.
+    passed over, unless it was accepted. But one of a log serves where no other does, for the episodes that it lacks.
     """
     stored, own = dataset_versions(store)[current.name], {entry.key for entry in current.entries}
+    overlapping = None
     for found, is_accepted in _standards(newest_runs(store), current.name, current.version):
         if found.version == current.version:
             return current
         if "env" not in current.recipe and found.metrics == summary.metrics:  # The same log, read once more.
             continue
+        if found.version not in stored and overlapping:
+            break
         if found.version not in stored:
             raise InputError(
                 f"version {found.version} of {current.name} was the last to pass, and has been pruned. To make this "
@@ -32,7 +42,45 @@ def last_passed(store: Store, current: Manifest, summary: Summary) -> Manifest |
             return manifest
         if is_accepted and is_simulated(current):
             return current
-    return None
+        if not is_simulated(current) and _without_shards_of(current, manifest).entries:
+            overlapping = overlapping or manifest
+    return overlapping
+
+
+def new_episodes(store: Store, current: Manifest, earlier: Manifest) -> Manifest | None:
+    """Of a log that has grown, or whose window has moved on. Beside all its old episodes, a loss would not show."""
+    if is_simulated(current):
+        return None
+    newer = _without_shards_of(current, earlier)
+    if len(newer.entries) < len(current.entries):
+        return newer if newer.entries else None
+    if not (current.layout.time and earlier.layout.time):
+        return None
+    (times, returns, lengths), (old_times, old_returns, _) = (_dated(store, each) for each in (current, earlier))
+    end = old_times.max(initial=-np.inf)  # The earlier export may have only a part of this day or second.
+    is_still_there = (old_times >= times.min(initial=np.inf)) & (old_times < end)
+    now, then = np.sort(returns[times < end]), np.sort(old_returns[is_still_there])
+    rows = np.flatnonzero(times > end)
+    has_grown = len(rows) and len(now) and np.array_equal(now, then, equal_nan=True)
+    return replace(current, entries=entries_of(current, lengths, rows), origins=()) if has_grown else None
+
+
+def _dated(store: Store, log: Manifest) -> tuple[Floats, Floats, Ints]:
+    """Each episode's time, return and length."""
+    columns = TableColumns(log, store)
+    return columns.first_values(str(log.layout.time)), columns.returns(), columns.lengths()
+
+
+def _without_shards_of(current: Manifest, earlier: Manifest) -> Manifest:
+    shared = {entry.key for entry in earlier.entries}
+    return replace(current, entries=tuple(entry for entry in current.entries if entry.key not in shared), origins=())
+
+
+def changed_circumstance(current: Manifest, earlier: Manifest) -> str | None:
+    """What else than the policy differs between two versions."""
+    if is_simulated(current) and environment(current) != environment(earlier):
+        return "the environment"
+    return "another agent's policy" if have_unlike_opponents(current, earlier) else None
 
 
 def _standards(runs: Iterable[Run], name: str, current: int) -> Iterator[tuple[Summary, bool]]:

@@ -11,7 +11,7 @@ from .copies import Copies
 from .cut_episodes import CutEpisodes
 from .repeated_decisions import RepeatedDecisions
 from .shares import Shares
-from .weights import UnusedWeights
+from .weights import ChancesAsWeights, UnusedWeights
 
 # A subset is audited anew by these, since a window may leave the fault out. It has its parent's copies.
 _OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights, RepeatedDecisions, MissingCodes)
@@ -21,7 +21,7 @@ SUBSET_CODES = tuple(code for kind in _OF_SUBSETS for code in kind.codes)
 def audits_of(manifest: Manifest) -> list[Audit]:
     if "import" not in manifest.layout.notes:
         return []
-    kinds = _OF_SUBSETS if "subset" in manifest.recipe else (*_OF_SUBSETS, Copies)
+    kinds = _OF_SUBSETS if "subset" in manifest.recipe else (*_OF_SUBSETS, Copies, ChancesAsWeights)
     return [audit for kind in kinds if (audit := kind.of(manifest)) is not None]
 
 

@@ -1,4 +1,4 @@
-"""Columns that are named like sampling weights and have no role."""
+"""Columns that are named like sampling weights and have no role, or that have it and hold chances."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from ...storage.batch import Batch, Floats
 from ...storage.doubts import NOTABLE_BIAS, Doubt, Spoils
+from ...storage.layout import SAMPLING_WEIGHT
 from ...storage.logs.ingest.roles import words_of
 from ...storage.manifest import Manifest, Part
 from ...storage.notes import Notes, noted
@@ -79,6 +80,32 @@ class UnusedWeights:
                     Spoils.DECISIONS,
                 )
                 return
+
+
+@dataclass(frozen=True)
+class ChancesAsWeights:
+    codes: ClassVar = ("chances as weights",)
+    columns: ClassVar = [SAMPLING_WEIGHT]
+
+    name: str
+
+    @staticmethod
+    def of(manifest: Manifest) -> "ChancesAsWeights | None":
+        name = manifest.layout.notes["import"]["columns"].get("weight")
+        return ChancesAsWeights(name) if name and _meaning(name) in (_KEPT, _DROPPED) else None
+
+    def tally(self, batch: Batch) -> Tally:
+        return {
+            "weights": np.array([batch[SAMPLING_WEIGHT].min(initial=np.inf), batch[SAMPLING_WEIGHT].max(initial=0)])
+        }
+
+    def judge(self, tallies: Sequence[Tally], parts: Sequence[Part]) -> Notes:
+        least, greatest = (end(tally["weights"][place] for tally in tallies) for place, end in enumerate((min, max)))
+        text = (
+            f"the weight {self.name!r} is named like a {_meaning(self.name)}, and is never above 1. A weight is how "
+            "many rows one stands for: name a column of 1 / (chance of being kept). If it is that, rename it."
+        )
+        return noted([Doubt(self.codes[0], text, Spoils.DECISIONS)] if least < greatest <= 1 else [])
 
 
 def _weights(batch: Batch, name: str) -> Floats | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...storage.batch import Array, Batch, Bools, Floats, dimension, root_of
+from ...storage.design_names import TASK
 from ...storage.errors import InputError
 from ...storage.layout import SAMPLING_WEIGHT, Layout
 from ...storage.manifest import Part
@@ -18,6 +19,10 @@ from .units import id_columns, words_in
 MOST_ELEMENTS = 512  # A column with more is an image or the like, where a rule on one element tells nothing.
 _MOST_LABELS = 32
 _NO_CIRCUMSTANCE = ("episode.id", "episode.simulator_failed", "episode.simulator_error", SAMPLING_WEIGHT)
+_CIRCUMSTANCE = re.compile(
+    r"\b(country|region|city|market|locale|language|device|platform|os|browser|segment|cohort|tier|queue|difficulty"
+    r"|site|age|gender|weather|terrain|scene|scenario|weekday|day of week|(user|customer) type|(traffic|utm) source)\b"
+)
 _OUTCOME = re.compile(
     r"\b(step|duration|elapsed|runtime|second|latency|return|reward|score|success|solved|passed|result|outcome|status"
     r"|fail|error|crash|collision|timeout|done|final|cost|token)(s|es|ed|ures?)?\b|^(ep|episode) len|^time to"
@@ -37,6 +42,12 @@ class Feature:
     name: str
     values: Floats
     label: str | None = None
+
+
+def is_circumstance(column: str) -> bool:
+    """Whether its name shows that no policy can have caused it."""
+    is_task = TASK.fullmatch(column.partition(".")[2]) is not None
+    return is_task or root_of(column) == "obs" or _CIRCUMSTANCE.search(words_in(column)) is not None
 
 
 def usual_columns(layout: Layout, outcomes: Collection[str]) -> list[str]:

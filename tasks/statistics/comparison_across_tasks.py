@@ -17,7 +17,7 @@ from ...storage.batch import Floats, Ints
 from . import quantiles
 from .differences import around, reach_without_spreads, size_of, welch_half_width
 from .intervals import ROUNDING, critical
-from .sample import Gain, Sample, worst_outcomes
+from .sample import Gain, Sample, lack_unequally, worst_outcomes
 from .scale import RATE, UNBOUNDED, Interval, Pair, Scale, cut, hull
 from .shared_starts import Term, allowing_for_starts
 
@@ -80,12 +80,18 @@ class TaskScores:
     def minus(self, other: "TaskScores", statistic: str, alpha: float) -> Gain:
         """Paired by task. For `IMPROVEMENT` it is how far that probability lies above a half."""
         gain = self._minus(other, statistic, alpha)
-        if not (self.missing or other.missing):
+        own, theirs = self, other
+        if lack_unequally(list(own.by_task.values()), list(theirs.by_task.values())):
+            own, theirs = own._with_lacking_lost(), theirs._with_lacking_lost()
+        if not (own.missing or theirs.missing):
             return gain
         lowest, highest = (
-            self._filled(end, other)._minus(other._filled(1 - end, self), statistic, alpha) for end in (0, 1)
+            own._filled(end, theirs)._minus(theirs._filled(1 - end, own), statistic, alpha) for end in (0, 1)
         )
-        return replace(gain, extremes=(lowest, highest), missing=self.missing + other.missing)
+        return replace(gain, extremes=(lowest, highest), missing=own.missing + theirs.missing)
+
+    def _with_lacking_lost(self) -> "TaskScores":
+        return replace(self, by_task={task: runs.with_lacking_lost() for task, runs in self.by_task.items()})
 
     def profile(self, thresholds: Floats, alpha: float) -> tuple[Floats, Floats | None]:
         """The [threshold] share of runs that score above each threshold, and its [2, threshold] band."""

@@ -262,7 +262,8 @@ class Sample:
         """Episodes that began alike are paired, and so are the tasks, units or ids that both have."""
         own, theirs, _ = self.on_tasks_of(other)._sharing_id(other.on_tasks_of(self))
         gain = own._minus(theirs, alpha)
-        own, theirs = own._beside(theirs), theirs._beside(own)
+        if lack_unequally([own], [theirs]):
+            own, theirs = own.with_lacking_lost(), theirs.with_lacking_lost()
         if not (missing := own.missing + theirs.missing):
             return gain
         least, greatest = worst_outcomes([own, theirs])
@@ -270,11 +271,10 @@ class Sample:
         highest = own.filled(greatest)._minus(theirs.filled(least), alpha)
         return replace(gain, extremes=(lowest, highest), missing=missing)
 
-    def _beside(self, other: "Sample") -> "Sample":
-        """If one side lacks the column clearly more often, the means are of unlike episodes. Those count as lost."""
-        if self.lacking is None or other.lacking is None or not self.lacking.any():
-            return self
-        if not Sample(self.lacking.astype(float))._minus(Sample(other.lacking.astype(float)), _UNLIKE_SHARES).sign:
+    def with_lacking_lost(self) -> "Sample":
+        if self.runs:
+            return replace(self, runs=tuple(run.with_lacking_lost() for run in self.runs))
+        if self.lacking is None:
             return self
         return replace(self, lost=self.lacking if self.lost is None else self.lost | self.lacking)
 
@@ -405,6 +405,17 @@ class Sample:
             return mean
         largest = 1.0 if kept.weights is None else float(kept.weights.max())
         return mean.within(limits, largest / (groups["sums"][:, 1].sum() + largest))
+
+
+def lack_unequally(one: Sequence[Sample], other: Sequence[Sample]) -> bool:
+    """Whether one side lacks the metric's column clearly more often. Their means are then of unlike episodes."""
+    sides = []
+    for side in (one, other):
+        flags = [run.lacking for sample in side for run in sample.runs or [sample] if run.lacking is not None]
+        sides += [Sample(np.concatenate(flags).astype(float))] if flags else []
+    if len(sides) < 2 or not any(side.values.any() for side in sides):
+        return False
+    return bool(sides[0]._minus(sides[1], _UNLIKE_SHARES).sign)
 
 
 def worst_outcomes(samples: Sequence[Sample]) -> Pair:

@@ -23,6 +23,7 @@ from .times import row_seconds
 
 _DAY = 86_400
 _LONGEST_LULL = 30 * _DAY
+_SURELY_SOME = 20  # A day that should have so many rewards does not lack them all by chance.
 _MOST_OF_THE_LOG = 0.75  # Delays that reach this share of a log's time may well go on beyond it.
 
 
@@ -34,7 +35,8 @@ class Timing(IntEnum):
     JUST_LATE = 2
     JUST_EARLY = 3
     OUTSIDE = 4
-    NO_DECISION = 5
+    MISSPELT = 5  # The decision's key differs in its case, or in spaces at its ends.
+    NO_DECISION = 6
 
 
 class Claims(NamedTuple):
@@ -48,7 +50,10 @@ class Claims(NamedTuple):
     def summary(self, fingerprints: Ints | None) -> dict[str, Any]:
         """What `check_join` needs. `fingerprints` are the decisions', if their copies are to be dropped."""
         decided = np.full(1, np.nan) if self.decided is None else self.decided
+        days, counts = np.unique(decided[~np.isnan(decided)] // _DAY, return_counts=True)
         return {
+            "days": days,
+            "decisions": counts,
             "rows": self.rows,
             "timing": self.timing,
             "decided": decided[self.decisions] if self.decided is not None else np.full(len(self.rows), np.nan),
@@ -143,12 +148,18 @@ class RewardTable:
         return pa.array(self.keys.tolist(), pa.string())
 
     @cached_property
+    def _folded_keys(self) -> Cells:
+        return _folded(self._key_cells)
+
+    @cached_property
     def _has_only_dates(self) -> bool:
         return bool((self.time % _DAY == 0).all() and (self.time > _DAY).all())
 
     def join(self, keys: Cells, time: Floats | None, late: LateRewards) -> tuple[Floats, Claims]:
         """Each decision's reward, and the rows of this table that have its key."""
         code = to_numpy(pc.index_in(keys.cast(pa.string()), self._key_cells), -1)
+        is_exact = code >= 0
+        code = np.where(is_exact, code, to_numpy(pc.index_in(_folded(keys), self._folded_keys), -1))
         found = np.flatnonzero(code >= 0)
         sizes = self.counts[code[found]]
         rows = ragged_rows((np.cumsum(self.counts) - self.counts)[code[found]], sizes)
@@ -156,6 +167,7 @@ class RewardTable:
         timing = np.full(len(rows), Timing.COUNTS)
         if late.within is not None and time is not None and len(rows):
             timing = self._timing(rows, time[decision], late.within)
+        timing = np.where(is_exact[decision], timing, Timing.MISSPELT)
         counts = timing == Timing.COUNTS
         total = np.bincount(decision[counts], self.value[rows[counts]], len(code))
         is_rewarded = np.bincount(decision[counts], minlength=len(code)) > 0
@@ -195,6 +207,8 @@ class RewardTable:
             if wait and wait > _MOST_OF_THE_LOG * (max(log_newest, reach) - first):
                 doubts.append(_still_arriving(wait))
                 wait = None
+        if np.isfinite(reach):
+            doubts += _days_without_rewards(claims, decided[timings == Timing.COUNTS], reach - (wait or 0))
         return Joined(doubts, reach, wait, first)
 
     def _join_doubts(self, rows: Ints, timings: Ints, settings: Settings) -> Iterator[Doubt]:
@@ -202,7 +216,7 @@ class RewardTable:
         counted = np.bincount(rows[timings == Timing.COUNTS], minlength=len(self.value))
         timing = np.full(len(self.value), Timing.NO_DECISION)
         np.minimum.at(timing, rows, timings)
-        has_key = timing != Timing.NO_DECISION
+        has_key = timing < Timing.MISSPELT
         key_of = np.repeat(np.arange(len(self.keys)), self.counts)
         if len(self.value) and not has_key.any():
             raise InputError(f"no {late.key!r} among the rewards, such as {self.keys[0]!r}, is in the log.")
@@ -222,6 +236,13 @@ class RewardTable:
             example = self.keys[key_of[has_key.argmin()]]
             text = f"{strays:,} {total} have a {late.key!r} that the log lacks, such as {example!r}."
             yield Doubt("stray rewards", text, Spoils.NOTHING)
+        if (is_misspelt := timing == Timing.MISSPELT).any():
+            text = (
+                f"{is_misspelt.sum():,} {total} do not count, since their {late.key!r} differs from the log's in its "
+                f"case or its spaces, as {self.keys[key_of[is_misspelt.argmax()]]!r} does. Spell both tables' alike."
+            )
+            is_notable = is_notable_loss(int(is_misspelt.sum()), len(self.value))
+            yield Doubt("misspelt keys", text, Spoils.DECISIONS if is_notable else Spoils.NOTHING)
         if self.copies and settings.duplicates is None:
             text = (
                 f"{self.copies:,} {total} are exact copies of others, and each counts. If they were logged twice, "
@@ -301,6 +322,29 @@ class RewardTable:
         return spans | lost, list(lost)
 
 
+def _folded(keys: Cells) -> Cells:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(keys.cast(pa.string())))
+
+
+def _days_without_rewards(claims: Sequence[Mapping[str, Array]], rewarded: Floats, until: float) -> Iterator[Doubt]:
+    """A part of the table may be missing. `rewarded` has the time of each reward's decision."""
+    days, place = np.unique(np.concatenate([each["days"] for each in claims]), return_inverse=True)
+    decisions = np.bincount(place, np.concatenate([each["decisions"] for each in claims]), len(days))
+    is_over, has_reward = (days + 1) * _DAY <= until, np.isin(days, rewarded // _DAY)
+    if not has_reward.any():
+        return
+    expected = decisions * len(rewarded) / decisions[has_reward].sum()
+    if (is_empty_day := is_over & ~has_reward & (expected >= _SURELY_SOME)).any():
+        first = np.datetime64(int(days[is_empty_day][0]), "D")
+        yield Doubt(
+            "days without rewards",
+            f"no decision has a reward on {is_empty_day.sum():,} of the log's days, such as {first}, where about "
+            f"{expected[is_empty_day].sum():,.0f} would be usual. Their table may lack a part. If there really were "
+            "none, `rewards: {time: false}` says so, and then every reward counts however late it came.",
+            Spoils.DECISIONS,
+        )
+
+
 def _longest_usual_delay(delays: Floats) -> float:
     """So few rewards came later that losing them all would move their count by a quarter of its standard error."""
     return max(float(np.sort(delays)[-1 - int(np.sqrt(len(delays)) / 4)]), 0)
@@ -319,7 +363,7 @@ def _still_arriving(delay: float) -> Doubt:
 def _timing_doubts(timing: Ints) -> Iterator[Doubt]:
     """`timing` is that of each reward, beside the decision that it fits best."""
     total, count = f"of {len(timing):,} rewards", np.bincount(timing, minlength=len(Timing))
-    if (untimely := count[Timing.PERHAPS_LATE : Timing.NO_DECISION].sum()) > 0.5 * len(timing):
+    if (untimely := count[Timing.PERHAPS_LATE : Timing.MISSPELT].sum()) > 0.5 * len(timing):
         yield Doubt(
             "untimely rewards",
             f"{untimely:,} {total} came before their decision or after `within`, and do not count. "

@@ -282,3 +282,21 @@ def test_a_schedule_a_shared_circumstance_and_a_count_of_tries_are_no_settings()
     frame = benchmark().query("method == 'a' or episode < 2").rename(columns={"episode": "repeat"})
     frame.assign(lr=1 / frame.step, road=np.where(frame.repeat % 2, "wet", "dry")).to_csv("all.csv", index=False)
     assert list(rb.compare("all.csv")["sides"]) == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["_step", "num_frames", "global_step"])
+def test_checkpoints_are_known_by_the_names_that_trainers_give_them(name):
+    frame = benchmark()
+    frame.rename(columns={"step": name}).to_csv("all.csv", index=False)
+    values = {method: side["value"] for method, side in rb.compare("all.csv")["sides"].items()}
+    assert values == pytest.approx(frame[frame.step == 20].groupby("method")["return"].mean().to_dict())
+
+
+@pytest.mark.parametrize(("column", "labels"), [("checkpoint", ["best", "last"]), ("phase", ["train", "eval"])])
+def test_checkpoints_without_an_order_and_phases_are_not_pooled(column, labels):
+    frame = benchmark()
+    frame[column] = frame.pop("step").map(dict(zip((10, 20), labels, strict=True)))
+    frame.to_csv("all.csv", index=False)
+    values = {name: side["value"] for name, side in rb.compare("all.csv")["sides"].items()}
+    means = frame.groupby(["method", column])["return"].mean()
+    assert values == pytest.approx({f"{method} {column}={label}": mean for (method, label), mean in means.items()})

@@ -11,7 +11,7 @@ from workshop import bench
 import rollbook as rb
 
 pytest.importorskip("sklearn")
-pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
 
 
 def imported(table, name="trials", metrics=None, **source):
@@ -59,7 +59,7 @@ def test_a_table_is_explained_by_numbers_and_labels(cli):
     assert "Nothing that" in cli("explain", "runs", "trials", "--metric", "success", "--over", "mass").stdout
 
 
-def test_shares_heed_the_weights(folder):
+def test_shares_heed_the_weights():
     friction = np.random.default_rng(4).random(4000)
     failed, kept = friction < 0.05, (friction < 0.05) | (np.arange(4000) % 10 == 0)
     table = {"friction": friction, "success": ~failed, "stands_for": np.where(failed, 1, 10)}
@@ -69,7 +69,7 @@ def test_shares_heed_the_weights(folder):
     assert answer["rules"][0]["episode_share"] == pytest.approx(0.05, abs=0.015)
 
 
-def test_the_worst_returns_of_a_simulation_are_explained_by_its_start(folder):
+def test_the_worst_returns_of_a_simulation_are_explained_by_its_start():
     rb.rollout("Pendulum-v1", "random", episodes=400, max_steps=3, store="runs", name="swing")
     answer = rb.explain("runs", "swing")
     assert (answer["failures"], answer["failure"]["side"]) == (40, "at most")
@@ -78,7 +78,7 @@ def test_the_worst_returns_of_a_simulation_are_explained_by_its_start(folder):
     assert rb.replay("runs", "swing", episode=answer["rules"][0]["episodes"])["matches"]
 
 
-def test_a_rule_names_a_task_only_if_the_tasks_are_fixed(folder):
+def test_a_rule_names_a_task_only_if_the_tasks_are_fixed():
     tasks = [{"task": f"t{k}", "chance": 0.1 if k == 2 else 0.95} for k in range(5)]
     datasets = {name: bench(tasks=tasks, tries=40, fixed_tasks=name == "fixed") for name in ("fixed", "sampled")}
     rb.run({"store": "runs", "datasets": datasets})
@@ -95,14 +95,14 @@ def test_a_rule_names_a_task_only_if_the_tasks_are_fixed(folder):
         (20, np.ones(50), "no features", "`vary` or `tasks`"),
     ],
 )
-def test_it_says_why_there_is_no_rule(folder, failures, friction, outcome, said):
+def test_it_says_why_there_is_no_rule(failures, friction, outcome, said):
     imported({"friction": friction, "success": np.arange(50) >= failures})
     answer = rb.explain("runs", "trials", metric="success")
     assert (answer["outcome"], answer["rules"]) == (outcome, [])
     assert said in repr(answer)
 
 
-def test_bad_requests_name_their_cause(folder):
+def test_bad_requests_name_their_cause():
     table = {"friction": np.arange(50.0), "time": np.arange(50.0) % 7, "success": np.arange(50) > 9}
     imported(table, metrics={"lap": {"of": "friction"}})
     with pytest.raises(rb.InputError, match="--better higher or lower"):

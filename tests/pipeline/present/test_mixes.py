@@ -50,3 +50,21 @@ def test_sides_with_one_mix_stay_quiet():
     tickets("queue", easy=(0.5, 0.5), gain=0.1)
     answer = rb.compare("tickets.csv")
     assert (answer["comparisons"][0]["verdict"], answer["warnings"]) == ("better", [])
+
+
+def test_a_launch_that_ramps_up_on_better_days_gets_no_verdict():
+    random = np.random.default_rng(0)
+    day = np.sort(random.uniform(0, 20, 6000))
+    rows = {"time": (pd.Timestamp("2026-03-01") + pd.to_timedelta(day, "D")).round("s")}
+    rows["policy"] = np.where(random.random(6000) < np.where(day < 10, 0.1, 0.5), "new", "old")
+    pd.DataFrame(rows | {"success": random.binomial(1, np.where(day < 10, 0.2, 0.5))}).to_csv("ramp.csv", index=False)
+    assert rb.compare("ramp.csv")["comparisons"][0]["verdict"] == "withheld"
+
+
+@pytest.mark.parametrize(("column", "cases"), [("split", ["test", "train"]), ("task", ["lift", "reach"])])
+def test_sides_that_met_no_case_in_common_get_no_verdict(column, cases):
+    for name, case, mean in zip(("old", "new"), cases, (0, 3), strict=True):
+        returns = np.random.default_rng(mean).normal(mean, size=50)
+        pd.DataFrame({column: case, "return": returns}).to_csv(f"{name}.csv", index=False)
+    assert rb.compare("old.csv", "new.csv")["comparisons"][0]["verdict"] == "withheld"
+    assert rb.compare("old.csv", "new.csv", task=False)["comparisons"][0]["verdict"] == "better"

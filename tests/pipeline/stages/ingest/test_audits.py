@@ -129,12 +129,36 @@ def test_an_unused_weight_spoils_only_if_it_would_move_the_result(log, name, rar
     assert doubts(rb.from_dataframe(log.assign(**{name: usual}, weight_kg=log.reward + 1))) == {}
 
 
+def test_a_chance_of_being_kept_is_not_taken_for_a_weight(log):
+    thinned = log.assign(sample_rate=np.where(log.reward, 1, 0.1), stands_for=np.where(log.reward, 1, 10))
+    assert doubts(rb.from_dataframe(thinned, columns={"weight": "sample_rate"})) == {"chances as weights": "decisions"}
+    assert doubts(rb.from_dataframe(thinned, columns={"weight": "stands_for"})) == {}
+
+
+def with_orders(log, orders, **keys):
+    orders.to_csv("orders.csv", index=False)
+    late = {"path": "orders.csv", "key": "request_id"} | keys
+    return rb.from_dataframe(log.drop(columns="reward"), rewards=late)
+
+
+def test_a_day_that_the_table_of_rewards_lacks_is_noticed(log):
+    orders = log[log.reward == 1]
+    assert doubts(with_orders(log, orders)) == {}
+    assert doubts(with_orders(log, orders[orders.time.dt.day != 5])) == {"days without rewards": "decisions"}
+    assert doubts(with_orders(log, orders[orders.time.dt.day != 5], time=False)) == {}
+
+
+def test_rewards_whose_keys_differ_in_case_are_not_lost_in_silence(log):
+    log["request_id"] = [f"r{number:x}" for number in log.request_id]
+    orders = log[log.reward == 1]
+    shouted = orders.assign(request_id=orders.request_id.where(orders.action == 0, orders.request_id.str.upper()))
+    assert doubts(with_orders(log, shouted))["misspelt keys"] == "decisions"
+
+
 def test_decisions_wait_as_long_as_the_delays_seen_demand(log, random):
     def imported(longest, **keys):
         paid = log.time + pd.to_timedelta(random.uniform(0, longest, len(log)), "D")
-        log.assign(time=paid)[(log.reward == 1) & (paid < day(14))].to_csv("orders.csv", index=False)
-        late = {"path": "orders.csv", "key": "request_id"} | keys
-        return rb.from_dataframe(log.drop(columns="reward"), rewards=late)
+        return with_orders(log, log.assign(time=paid)[(log.reward == 1) & (paid < day(14))], **keys)
 
     data = imported(5)
     mature = len(returns(data))
