@@ -65,13 +65,10 @@ def final_rows(sources: Sources, manifest: Manifest) -> Manifest | None:
     if not _is_divisible(sources, manifest):
         return None
     rows = design_of(manifest, sources.store, Roles()).final
-    return (
-        replace(
-            manifest, entries=entries_of(manifest, TableColumns(manifest, sources.store).lengths(), rows), origins=()
-        )
-        if len(rows) < manifest.episodes
-        else None
-    )
+    if len(rows) == manifest.episodes:
+        return None
+    lengths = TableColumns(manifest, sources.store).lengths()
+    return replace(manifest, entries=entries_of(manifest, lengths, rows), origins=())
 
 
 def split_by_method(sources: Sources, table: Manifest) -> list[Manifest]:

@@ -218,6 +218,7 @@ class SourceSection(Section):
     rewards: RewardsSection | None = None
     sheet: str | None = Field(None, description="The sheet of an Excel workbook, if several could be the log.")
     duplicates: Literal["drop", "keep"] | None = Field(None, description="What to do with exact copies of a row.")
+    pooled: bool = Field(False, description="Files that are named like runs or checkpoints are one sample.")
 
     @model_validator(mode="after")
     def _one_behavior(self) -> Self:
@@ -253,6 +254,7 @@ class SourceSection(Section):
             rewards=LateRewards(**self.rewards.model_dump(exclude={"path"})) if self.rewards else None,
             sheet=self.sheet,
             duplicates=self.duplicates,
+            pooled=self.pooled or None,
         )
 
 

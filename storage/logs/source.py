@@ -23,6 +23,7 @@ MAX_EXPANSION = 2000  # Deflate reaches 1,032, so only a file that lacks its dat
 MAX_CHOICES = 100_000
 EXCEL_DAYS, SECONDS = "excel", "seconds"  # The values of `time_format` that are for numbers.
 METADATA_KEY = b"rollbook"  # Where an exported table says what its columns are.
+_ONLY_IF_SET = ("behavior", "missing_reward", "missing_code", "missing_obs", "rewards", "sheet", "duplicates", "pooled")
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,10 @@ class Settings:
     rewards: LateRewards | None = None
     sheet: str | None = None
     duplicates: str | None = None
+    pooled: bool | None = None
 
     def for_key(self) -> dict[str, Any]:
-        later = ("behavior", "missing_reward", "missing_code", "missing_obs", "rewards", "sheet", "duplicates")
-        return {name: value for name, value in asdict(self).items() if value is not None or name not in later}
+        return {name: value for name, value in asdict(self).items() if value is not None or name not in _ONLY_IF_SET}
 
     @property
     def named(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from ....storage.design_names import RUN, STEP
 from ....storage.doubts import Doubt, Spoils, is_notable_loss
 from ....storage.layout import Layout, unify, with_varied_as_text
 from ....storage.logs.ingest.inferred_spaces import join_spaces
@@ -17,6 +18,8 @@ from ....storage.spaces import show
 from ....tasks.audits.cut_episodes import unfinished_doubts
 from ...words import counted
 from .ledger import Ledger
+
+_NUMBERED = re.compile(r"([A-Za-z]+)[_=-]?(\d+)")
 
 
 def joined_layout(entries: Sequence[Entry], schema: LogSchema, settings: Settings, previous: Manifest | None) -> Layout:
@@ -109,6 +112,7 @@ def dataset_manifest(
         *_incomplete(manifest, schema, ledger, agent),
         *_miscounted(manifest, schema, ledger, agent),
         *(() if settings.duplicates == "keep" or ledger.count(agent, "dropped") else _copied_files(ledger)),
+        *(_pooled_runs(manifest, ledger) if schema.holds_results and not settings.pooled else ()),
         *dataset_doubts(layout, schema, settings),
         *ledger.doubts,
     ]
@@ -206,3 +210,24 @@ def _copied_files(ledger: Ledger) -> Iterator[Doubt]:
             text = f"{name} is a copy of {seen[digest]}, so its episodes count twice. Remove one of them."
             yield Doubt("copies", text, Spoils.DECISIONS)
             break
+
+
+def _pooled_runs(manifest: Manifest, ledger: Ledger) -> Iterator[Doubt]:
+    """Rows do not know their file. So training runs or checkpoints that only the paths tell apart are lost."""
+    if manifest.episodes <= len(ledger.files):
+        return
+    columns = {name.partition(".")[2].lower() for name in manifest.layout.columns}
+    first: dict[tuple[str, int], re.Match[str]] = {}
+    for part in (part for name in ledger.files for part in _NUMBERED.finditer(name)):
+        word, depth = part[1].lower(), part.string.count("/", part.end())
+        if word in columns or not (RUN.fullmatch(word) or STEP.fullmatch(word)):
+            continue
+        other = first.setdefault((word, depth), part)
+        if other[2] != part[2] and other.string != part.string:
+            text = (
+                f"{other.string} and {part.string} are named like two training runs or checkpoints, and their rows are "
+                f"pooled. Give `path` a capture for each part that differs, as in {part[0].removesuffix(part[2])}"
+                f"{{{word}}}. If they are one sample of one policy, say `pooled: true`."
+            )
+            yield Doubt("pooled runs", text, Spoils.DECISIONS)
+            return

@@ -40,6 +40,21 @@ def test_a_bound_counts_each_training_run_once(run):
     assert verdicts({"at_least": low - 1}, d="runs.csv") == [True]
 
 
+@pytest.mark.parametrize("path", ["ppo/seed_{}.csv", "ppo/run{}/monitor.csv", "ppo/eval_step={}.csv"])
+def test_files_of_several_runs_are_not_one_sample_unless_the_job_says_so(write, path):
+    for run in range(3):
+        write(path.format(run), "return\n" + "".join(f"{5 * run + own}\n" for own in noise(100, run)))
+    assert verdicts({"at_least": 4}, d="ppo") == [False]
+    assert verdicts({"at_least": 4}, d={"path": "ppo", "pooled": True}) == [True]
+    assert verdicts({"at_least": 4}, d=path.format("{seed}")) == [False, True, True]
+
+
+def test_files_of_one_run_are_one_sample(write):
+    for part in range(3):
+        write(f"run_7/run_0/part_{part}.csv", "return\n" + "".join(f"{own}\n" for own in noise(100, part)))
+    assert verdicts({"at_least": -1}, d="run_7") == [True]
+
+
 def test_a_bound_on_tasks_holds_for_their_rows_too():
     rows = pd.concat([crossed(task=[f"t{task}"], episode=range(400 if task == 0 else 20)) for task in range(12)])
     rows["return"] = np.where(rows.task == "t0", 8, 10) + noise(len(rows)) / 10
