@@ -96,7 +96,7 @@ def _failures(sample: Sample, criterion: Criterion) -> tuple[Failure, Bools]:
     sign = -1 if better == "lower" else 1
     edge = float(np.quantile(sign * sample.present, WORST_SHARE, weights=sample.present_weights, method="inverted_cdf"))
     # Where most episodes share the value at the edge, as at a time limit, they are not the worst.
-    worst = replace(sample, values=np.where(np.isnan(values), np.nan, sign * values <= edge))
+    worst = replace(sample, values=np.where(np.isnan(values), np.nan, sign * values <= edge), ratio=None)
     if worst.value > 0.5 and (sign * values < edge).any():
         return Failure(side="below" if sign > 0 else "above", value=sign * edge), sign * values < edge
     return Failure(side="at most" if sign > 0 else "at least", value=sign * edge), worst.values == 1

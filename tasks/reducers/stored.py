@@ -15,7 +15,6 @@ from ...storage.manifest import Manifest, Part
 from ...storage.store import Store
 from ..batches.columns import short_name, stored_column, unit_keys
 from ..batches.units import Unit, UnitSearch, id_columns
-from ..statistics.ratios import ratio_terms
 from ..statistics.sample import Sample
 from ..statistics.scale import Scale
 from .episodes import reduce_shard
@@ -166,8 +165,5 @@ def samples_of(
             if wanted is None or series_name(name, group, text) in wanted:
                 series = np.full(len(values), np.nan)
                 series[places] = values[places] if text is None else values[places] == text
-                series = ratio_terms(series, found["per"], found.get("size")) if metric.per else series
-                yield (
-                    series_name(name, group, text),
-                    Sample(series, scale, units, found.get("size"), lost=own, lacking=lacking, tasks=metric.tasks),
-                )
+                sample = Sample(series, scale, units, found.get("size"), lost=own, lacking=lacking, tasks=metric.tasks)
+                yield series_name(name, group, text), sample.per(found["per"]) if metric.per else sample

@@ -16,10 +16,12 @@ from .jackknife import Replicates
 from .looks import allowing_for_looks
 from .moments import Moments
 from .proxies import Adjusted, Proxy, adjusted
+from .ratios import ratio_terms
 from .scale import RATE, Interval, Pair, Scale, cut, hull
 from .shared_starts import Term, allowing_for_starts
 from .tries import Tries
 
+_ARRAYS = ("values", "units", "weights", "starts", "lost", "lacking", "ratio")
 _OTHER_SIDE = 1 << 40  # Added to the numbers of one side's episodes, so that they share no key with the other's.
 _UNLIKE_SHARES = 0.01  # The chance that equal shares of episodes with no value are taken to differ.
 _SOUGHT_SKEW_SHARE = 0.5  # A search sees hundreds of failures, which understate their skew less than a few would.
@@ -87,6 +89,7 @@ class Sample:
         runs: If each value is a training run's mean, the runs' own samples.
         tasks: If its units are tasks: whether its intervals are for tasks like them, or for these very tasks.
         proxy: Adjusts its mean, where that helps.
+        ratio: If its values are `ratio_terms`, the [episode, 2] numerators and denominators.
     """
 
     values: Floats
@@ -102,6 +105,7 @@ class Sample:
     ids: Callable[[], Mapping[str, Ints]] = dict
     tasks: Literal["sampled", "fixed"] | None = None
     proxy: Proxy | None = None
+    ratio: Floats | None = None
 
     @staticmethod
     def of_runs(runs: Sequence["Sample"]) -> "Sample":
@@ -113,10 +117,16 @@ class Sample:
         return len(self.values)
 
     def select(self, episodes: Any) -> "Sample":
-        arrays = {name: getattr(self, name) for name in ("values", "units", "weights", "starts", "lost", "lacking")}
-        chosen = {name: rows[episodes] for name, rows in arrays.items() if rows is not None}
+        chosen = {name: rows[episodes] for name in _ARRAYS if (rows := getattr(self, name)) is not None}
+        if self.ratio is not None:  # These episodes have a ratio of their own.
+            chosen["values"] = ratio_terms(chosen["ratio"][:, 0], chosen["ratio"][:, 1], chosen.get("weights"))
         proxy = self.proxy and replace(self.proxy, values=self.proxy.values[episodes])
         return replace(self, ids=dict, proxy=proxy, **chosen)
+
+    def per(self, denominators: Floats) -> "Sample":
+        """Its mean is the sum of these values over the sum of the denominators."""
+        terms = ratio_terms(self.values, denominators, self.weights)
+        return replace(self, values=terms, ratio=np.column_stack([self.values, denominators]))
 
     @property
     def unadjusted(self) -> "Sample":
@@ -174,7 +184,7 @@ class Sample:
             return Sample.of_runs([run.filled(value) for run in self.runs])
         values = self.values if self.lost is None else np.where(self.lost, value, self.values)
         if not (more := self.unstored):
-            return replace(self, values=values, lost=None)
+            return replace(self, values=values, lost=None, ratio=None)
         units = None if self.units is None else np.append(self.units, hashed_keys(-_OTHER_SIDE + np.arange(more)))
         weights = None if self.weights is None else np.pad(self.weights, (0, more), "maximum")
         return Sample(np.append(values, np.full(more, value)), self.scale, units, weights, stopped=self.stopped)

@@ -300,3 +300,16 @@ def test_checkpoints_without_an_order_and_phases_are_not_pooled(column, labels):
     values = {name: side["value"] for name, side in rb.compare("all.csv")["sides"].items()}
     means = frame.groupby(["method", column])["return"].mean()
     assert values == pytest.approx({f"{method} {column}={label}": mean for (method, label), mean in means.items()})
+
+
+def test_each_method_has_its_own_ratio():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"method": np.repeat(["a", "b"], 200), "return": random.normal(size=400)})
+    frame["shown"] = random.poisson(np.repeat([5, 50], 200)) + 1
+    frame["clicks"] = random.binomial(frame.shown, np.repeat([0.3, 0.1], 200))
+    frame.to_csv("all.csv", index=False)
+    metrics = {"rate": {"of": "info.clicks", "per": "info.shown"}}
+    rb.run({"store": "runs", "datasets": {"all": {"source": "all.csv"}}, "metrics": metrics})
+    sums = frame.groupby("method").sum()
+    values = [side["value"] for side in rb.compare("runs", "all", metric="rate")["sides"].values()]
+    assert values == pytest.approx((sums.clicks / sums.shown).tolist())
