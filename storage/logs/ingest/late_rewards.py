@@ -12,14 +12,13 @@ import pyarrow.compute as pc
 
 from ...batch import Array, Floats, Ints, ragged_rows
 from ...doubts import Doubt, Spoils, is_notable_loss
-from ...errors import InputError, suggest
-from ..arrow.convert import is_empty, is_text, shown, to_numpy
-from ..source import Cells, LateRewards, Settings, units_per_second
+from ...errors import InputError
+from ..arrow.convert import to_numpy
+from ..source import Cells, LateRewards, Settings
 from .coerce import Values
 from .fingerprints import are_copies, fingerprints
-from .roles import USUAL, Match, find_column, is_id_name
+from .reward_rows import reward_rows
 from .schema import check_one_currency
-from .times import row_seconds
 
 _DAY = 86_400
 _LONGEST_LULL = 30 * _DAY
@@ -86,16 +85,6 @@ class Span(NamedTuple):
     all_rows: int
 
 
-class _Rows(NamedTuple):
-    """`rest` is a hash of the other columns, and `has_id` says whether one of those is an id."""
-
-    keys: Cells
-    value: Floats
-    time: Floats
-    rest: Ints
-    has_id: bool
-
-
 @dataclass(frozen=True)
 class RewardTable:
     """The rows of all files of rewards, in order of key.
@@ -107,6 +96,7 @@ class RewardTable:
         time: [row] in seconds, or NaN if the table has no times.
         file: [row] the place of its file among `files`.
         copies: How many rows are exact copies, and share an id or a time of day.
+        restated: How many rows repeat the key and the reward of another, under a new status.
     """
 
     keys: Array
@@ -116,12 +106,13 @@ class RewardTable:
     file: Ints
     files: list[str]
     copies: int
+    restated: int
 
     @staticmethod
     def of(chunks: Iterable[tuple[str, Values]], settings: Settings) -> "RewardTable":
         """`chunks` are the files' columns, each with its file's name."""
         currencies: dict[str, str] = {}
-        named = [(file, _reward_rows(values, settings, file, currencies)) for file, values in chunks]
+        named = [(file, reward_rows(values, settings, file, currencies)) for file, values in chunks]
         check_one_currency(currencies)
         files, parts = list(dict.fromkeys(file for file, _ in named)), [part for _, part in named]
         places = {file: place for place, file in enumerate(files)}
@@ -137,11 +128,13 @@ class RewardTable:
         is_copy = is_copy & (
             (time % _DAY > 0) | any(part.has_id for part in parts)
         )  # A date cannot tell two events apart.
+        status = np.concatenate([np.zeros(0, np.int64), *(part.status for part in parts)])
+        restated = _restated(codes[value != 0], value[value != 0], status[value != 0])
         order = np.argsort(codes, kind="stable")
         order = order[~is_copy[order]] if settings.duplicates == "drop" else order
         texts = np.array(coded.dictionary.to_pylist(), np.dtypes.StringDType())
         counts = np.bincount(codes[order], minlength=len(texts))
-        return RewardTable(texts, counts, value[order], time[order], file[order], files, int(is_copy.sum()))
+        return RewardTable(texts, counts, value[order], time[order], file[order], files, int(is_copy.sum()), restated)
 
     @cached_property
     def _key_cells(self) -> Cells:
@@ -249,6 +242,13 @@ class RewardTable:
                 "set `duplicates: drop` under `source`. If each is real, set `duplicates: keep`."
             )
             yield Doubt("repeated rewards", text, Spoils.DECISIONS)
+        if self.restated and settings.duplicates != "keep":
+            text = (
+                f"{self.restated:,} {total} repeat another's {late.key!r} and amount under a new status. Each counts. "
+                "Keep one row for each in the table or, if each is a reward, set `duplicates: keep` under `source`."
+            )
+            is_notable = is_notable_loss(self.restated, len(self.value))
+            yield Doubt("restated rewards", text, Spoils.DECISIONS if is_notable else Spoils.NOTHING)
         yield from _timing_doubts(timing)
 
     def _reach(self, log_newest: float | None, within: float | None) -> float:
@@ -322,6 +322,15 @@ class RewardTable:
         return spans | lost, list(lost)
 
 
+def _restated(keys: Ints, value: Floats, status: Ints) -> int:
+    """As an order is that has one row for being paid, and one for being shipped."""
+    if not (status != status[:1]).any():
+        return 0
+    reward = {"key": pa.array(keys), "value": pa.array(value)}
+    with_status = fingerprints(reward | {"status": pa.array(status)}, len(keys))
+    return len(np.unique(with_status)) - len(np.unique(fingerprints(reward, len(keys))))
+
+
 def _folded(keys: Cells) -> Cells:
     return pc.utf8_lower(pc.utf8_trim_whitespace(keys.cast(pa.string())))
 
@@ -386,60 +395,3 @@ def _timing_doubts(timing: Ints) -> Iterator[Doubt]:
             "To count them, add a day to `within`.",
             Spoils.NOTHING,
         )
-
-
-def _reward_rows(values: Values, settings: Settings, file: str, currencies: dict[str, str]) -> _Rows:
-    """`currencies` gains the file's name under each sign that it uses."""
-    late, names = settings.late_rewards, list(values.columns)
-    key = key_column(names, late, file)
-    time = find_column([late.time] if late.time else [settings.named.get("time", ""), *USUAL["time"].split()], names)
-    time = time or (None if late.time else next((n for n in names if n != key and values.holds_times(n)), None))
-    if late.time and time is None:
-        raise InputError(f"{file}: there is no column {late.time!r} for `rewards.time`. {suggest(late.time, names)}")
-    seconds = np.full(len(values.chunk.rows), np.nan)
-    if time is not None and late.time is not False and late.within is None:
-        found = row_seconds(values, {"time": Match({"": time})})
-        seconds = seconds if found is None else found
-    elif time is not None and late.time is not False:
-        seconds = to_numpy(values.order(time, counts=False), np.nan)
-        values.faults.add(np.isnan(seconds), time, lambda _: "it is empty, and `within` needs a time.", fatal=True)
-        seconds = seconds / units_per_second(float(np.median(seconds)))
-    others = [name for name in names if name not in (key, time)]
-    value, signs = _reward_values(values, settings, others, file)
-    currencies |= dict.fromkeys(signs, file)
-    rest = {name: cells for name, cells in values.columns.items() if name != key and not is_empty(cells)}
-    if not np.isnan(seconds).all():
-        del rest[str(time)]
-    hashes = fingerprints(rest, len(value))
-    return _Rows(values.ids(key).cast(pa.string()), value, seconds, hashes, any(map(is_id_name, rest)))
-
-
-def _reward_values(values: Values, settings: Settings, names: list[str], file: str) -> tuple[Floats, list[str]]:
-    """The rewards and their currencies. A table of keys and times alone lists events, of which each counts 1."""
-    named = settings.named.get(joined_role(settings))
-    name = find_column([named] if named else USUAL["reward"].split(), names)
-    if name is None and not named and all(is_text(values.extra(other)) for other in names):
-        return np.ones(len(values.chunk.rows)), []
-    if name is None:
-        raise InputError(
-            f"{file}: there is no column {named or 'reward'!r}. Name the one that holds the rewards with "
-            f"`columns.{joined_role(settings)}`. {suggest(named or 'reward', names)}"
-        )
-    fill = np.nan if settings.missing_reward is None else settings.missing_reward
-    value = to_numpy(values.floats(name, advise_skip=False), fill)
-    cells = values.columns[name]
-    values.faults.add(
-        ~np.isfinite(value), name, lambda row: f"found {shown(cells, row)}, but expected a finite reward.", fatal=True
-    )
-    return value, values.currencies(name)
-
-
-def joined_role(settings: Settings) -> str:
-    """The role that the table of rewards fills."""
-    return next((role for role in ("reward", "outcome", "cost") if role in settings.named), "reward")
-
-
-def key_column(names: list[str], late: LateRewards, file: str) -> str:
-    if (key := find_column([late.key], names)) is None:
-        raise InputError(f"{file}: there is no column {late.key!r} for `rewards.key`. {suggest(late.key, names)}")
-    return key

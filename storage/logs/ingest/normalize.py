@@ -50,10 +50,11 @@ from .behavior import count_actions, needs_action_counts, prob_of_action
 from .coerce import Values, as_integers
 from .episode_keys import EpisodeKeys
 from .fingerprints import fingerprints
-from .late_rewards import Claims, RewardTable, joined_role, key_column
+from .late_rewards import Claims, RewardTable
 from .missing import feature_sums, with_room_for_nan
 from .odd_rows import check_odd_rows, check_summary_rows
 from .result_rows import as_results, has_row_per_episode
+from .reward_rows import joined_role, key_column
 from .rewards import earnings, sampling_weight, step_reward
 from .roles import EARNINGS, Match, find_column, fold, match_roles
 from .schema import LogSchema, Tally

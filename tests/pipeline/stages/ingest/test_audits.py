@@ -148,6 +148,14 @@ def test_a_day_that_the_table_of_rewards_lacks_is_noticed(log):
     assert doubts(with_orders(log, orders[orders.time.dt.day != 5], time=False)) == {}
 
 
+def test_an_order_with_a_row_for_each_status_is_not_counted_twice_in_silence(log):
+    paid = log[log.reward == 1].assign(status="paid")
+    shipped = paid[paid.action == 1].assign(status="shipped")
+    assert doubts(with_orders(log, pd.concat([paid, shipped]))) == {"restated rewards": "decisions"}
+    assert doubts(with_orders(log, pd.concat([paid[paid.action == 0], shipped]))) == {}
+    assert doubts(with_orders(log, pd.concat([paid, shipped.assign(status="refunded", reward=-1)]))) == {}
+
+
 def test_rewards_whose_keys_differ_in_case_are_not_lost_in_silence(log):
     log["request_id"] = [f"r{number:x}" for number in log.request_id]
     orders = log[log.reward == 1]
