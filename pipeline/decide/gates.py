@@ -26,7 +26,7 @@ from .overall import on_overall
 from .result_tables import as_methods, divide_tables, final_rows, split_by_method
 from .table_design import is_table
 from .verdicts import NUMBER_ALONE, Measurement, beyond_reach
-from .versions import changed_circumstance, last_passed, new_episodes
+from .versions import changed_circumstance, last_passed, latest_episodes, new_episodes
 
 _ALPHA = 0.05
 
@@ -38,6 +38,7 @@ class Judge:
     Attributes:
         sources: Its datasets and estimates.
         summarize: Gives another version of a dataset this run's metrics.
+        replay: Says how a dataset's environment now differs from that of an earlier version, if it does.
         splits: By estimate, its `by`.
         stops: How its stopping rules ended.
         is_waiting: Whether some files were left for a later round, so that a result may be absent.
@@ -45,6 +46,7 @@ class Judge:
 
     sources: Sources
     summarize: Callable[[Manifest], Summary]
+    replay: Callable[[Manifest], str | None]
     looks: FirstLooks
     splits: Mapping[str, Sequence[By]]
     stops: Sequence[StopResult] = ()
@@ -199,9 +201,10 @@ class Judge:
             return [self._as_standard(current, gate, is_first=earlier is None)]
         remark = ""
         if newer := new_episodes(store, current, earlier):
-            current, summary = newer, self.summarize(newer)
-            remark = f"; only the {newer.episodes:,} episodes that the log has gained since then count"
-        changed = changed_circumstance(current, earlier)
+            current, summary, earlier = newer, self.summarize(newer), latest_episodes(store, earlier, newer.episodes)
+            remark = f"; the log's {newer.episodes:,} new episodes are set against the last {earlier.episodes:,} before"
+        if not (changed := changed_circumstance(current, earlier)) and (difference := self.replay(earlier)):
+            changed = f"the environment ({difference})"
         # As a member of the dataset, it gets the same metrics.
         earlier = replace(earlier, name=f"{name}/version={earlier.version}")
         both = Sources(

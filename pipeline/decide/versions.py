@@ -51,11 +51,25 @@ def new_episodes(store: Store, current: Manifest, earlier: Manifest) -> Manifest
     """Of a log that has grown, or whose window has moved on. Beside all its old episodes, a loss would not show."""
     if is_simulated(current):
         return None
+    if current.layout.time and earlier.layout.time and (newer := _after_the_end(store, current, earlier)):
+        return newer
     newer = _without_shards_of(current, earlier)
-    if len(newer.entries) < len(current.entries):
-        return newer if newer.entries else None
-    if not (current.layout.time and earlier.layout.time):
-        return None
+    return newer if 0 < len(newer.entries) < len(current.entries) else None
+
+
+def latest_episodes(store: Store, log: Manifest, fewest: int) -> Manifest:
+    """Whole times, or else whole shards. Beside all of a log's past, the loss of a recent gain would not show."""
+    if log.layout.time and fewest < log.episodes:
+        times, _, lengths = _dated(store, log)
+        entries = entries_of(log, lengths, np.flatnonzero(times >= np.sort(times)[-fewest]))
+    else:
+        counts = np.cumsum([entry.episodes for entry in reversed(log.entries)])
+        entries = log.entries[-1 - int(np.searchsorted(counts, fewest)) :]
+    return replace(log, entries=entries, origins=())
+
+
+def _after_the_end(store: Store, current: Manifest, earlier: Manifest) -> Manifest | None:
+    """None unless the episodes up to then are the same in both."""
     (times, returns, lengths), (old_times, old_returns, _) = (_dated(store, each) for each in (current, earlier))
     end = old_times.max(initial=-np.inf)  # The earlier export may have only a part of this day or second.
     is_still_there = (old_times >= times.min(initial=np.inf)) & (old_times < end)

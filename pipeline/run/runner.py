@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -76,6 +77,7 @@ class _Made:
     recipes: dict[str, "Recipe | None"] = field(default_factory=dict)
     errors: dict[str, RollbookError] = field(default_factory=dict)
     stops: dict[str, StopResult] = field(default_factory=dict)
+    producers: Mapping[str, Producer] = field(default_factory=dict)
 
 
 def open_session(job: Job, folder: Path, options: Options, store: str | Path | None = None) -> Session:
@@ -196,7 +198,8 @@ def _run_job(job: Job, session: Session) -> RunResult:
     gates: list[GateResult] = []
     splits = {name: resolve_by(section.by) for name, section in job.estimates.items()}
     ended, is_waiting = list(stops.values()), bool(session.waiting)
-    judge = Judge(sources, lambda own: session.finish(metrics.summarize(own)), looks, splits, ended, is_waiting)
+    summarize, replay = lambda own: session.finish(metrics.summarize(own)), partial(_change_since, made, session)
+    judge = Judge(sources, summarize, replay, looks, splits, ended, is_waiting)
     for number, gate in enumerate(() if errors else job.require):
         try:
             gates += judge.outcomes(gate)
@@ -302,7 +305,7 @@ def _produce(job: Job, estimates: Mapping[str, Estimate], metrics: Metrics, sess
         session.store.create()
         record_start(job, session)
     repairs = Repairs(session.store)
-    made = _Made(recipes={name: producer.recipe for name, producer in producers.items()})
+    made = _Made(recipes={name: producer.recipe for name, producer in producers.items()}, producers=producers)
     studied = {simulation.name for study in studies for simulation in study.candidates.values()}
     produced, failures = session.drive({name: each.produce() for name, each in sound.items() if name not in studied})
     for study in studies:
@@ -323,6 +326,14 @@ def _produce(job: Job, estimates: Mapping[str, Estimate], metrics: Metrics, sess
             session.warn(f"{name}: {doubt.text}")
     made.errors = {f"datasets.{n}": _as_member(n, error, made.manifests) for n, error in (errors | failures).items()}
     return made
+
+
+def _change_since(made: _Made, session: Session, earlier: Manifest) -> str | None:
+    if (producer := made.producers.get(earlier.name)) is None or producer.recipe is None:
+        return None
+    from ..stages.rollouts import Simulation
+
+    return session.finish(producer.change_since(earlier)) if isinstance(producer, Simulation) else None
 
 
 def _as_member(name: str, error: RollbookError, made: Mapping[str, Manifest]) -> RollbookError:

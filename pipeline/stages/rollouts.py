@@ -38,6 +38,7 @@ from ..engine.graph import Plan, Work
 from ..engine.schedulers.threads import Threads
 from ..engine.session import Session
 from ..job.datasets import DatasetSection
+from ..job.describing import describe
 from . import portability, shard_plan
 from .check_history import CheckHistory
 from .disk_space import check_space
@@ -216,9 +217,30 @@ class Simulation:
     def _check_new(self) -> Plan[None]:
         """Record the doubts about episodes that have just been made."""
         budget = self._budget()
-        if (discrepancies := (yield from self._discrepancies(self._spot_check(self._stored(), budget)))) is not None:
+        discrepancies = yield from self._discrepancies(self._spot_check(self._stored(), budget))
+        if POLICY in (discrepancies or ()) and budget.depth > Budget.depth:  # Rounding may have grown within a state.
+            budget = replace(budget, depth=Budget.depth)
+            discrepancies = yield from self._discrepancies(self._spot_check(self._stored(), budget))
+        if discrepancies is not None:
             doubts = {side: Doubt(f"{side} repeats", own.text, own.spoils) for side, own in discrepancies.items()}
             self._state = self._history.record_check(doubts, budget, self.peers[0]._sound_cohort)
+
+    def change_since(self, earlier: Manifest) -> Plan[str | None]:
+        """How the environment now answers an earlier version's seeds and actions differently, if that can be told."""
+        now, then = describe(self.section), earlier.recipe
+        settings = ("omit", "vectorization", *(("seed",) if self.recipe.scenarios else ()))
+        is_like = "agents" not in then and all(now.get(key) == then.get(key) for key in settings)
+        repeats = self.section.check and ENVIRONMENT not in self._state.doubts
+        repeated = all(doubt.code != f"{ENVIRONMENT} repeats" for doubt in earlier.layout.doubts)
+        if self.recipe.native or not (is_like and repeats and repeated):
+            return None
+        self.claim_processes()
+        entry = earlier.entries[0]
+        shards = [StoredShard(entry.key, range(entry.episodes), range(entry.episodes), {"": entry})]
+        key = content_key("earlier environment", self.session.run_id, self.recipe.key, entry.key)
+        check = partial(spot_check, self.session.store, self.recipe, shards, self._state.budget, [POLICY])
+        found = yield from self._discrepancies(Work(key, check))
+        return found[ENVIRONMENT].difference if found else None
 
     def _budget(self) -> Budget:
         """From the speed of the shards that this run has simulated."""
@@ -232,7 +254,11 @@ class Simulation:
         share = max(_CHECK_SHARE, _CHECK_SECONDS / len(self.sweep) / seconds)
         # Replaying is slower than a batch's steps, so a short job is not replayed whole.
         most_steps = max(steps / 2, 2 * steps / episodes, Budget.steps)
-        return Budget.within(share * episodes, min(share * steps, most_steps))
+        # State that an instance carries may show only after several resets, and those are often cheap.
+        spare, costs = _CHECK_SECONDS / len(self.sweep) / 2, self._costs
+        resets = min(spare / max(costs.reset_seconds, 1e-6), Budget.episodes)
+        depth = spare * costs.chunk / max(costs.call_seconds + costs.row_seconds, 1e-6)
+        return Budget.within(max(share * episodes, resets), min(share * steps, most_steps), depth)
 
     def produce(self) -> Plan[list[Manifest]]:
         """The dataset, or with several agents one for each, named `name/agent`."""

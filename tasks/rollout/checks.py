@@ -1,7 +1,6 @@
 """Tries a recipe on its first observation, so that a wrong job fails before any work."""
 
 import copy
-import math
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 
 from ...storage.batch import Array
 from ...storage.errors import InputError, RunError, suggest
-from ...storage.spaces import Space, leaves, shape_of
+from ...storage.spaces import Space
 from ..batches.spaces import stack, unstack
 from ..environments.native import NativeSimulator
 from ..environments.reporters import MetricRegistry, direct_reports
@@ -24,7 +23,7 @@ from ..policies.policy import Policy, PolicySpec
 from ..policies.scoring import check_target
 from ..support.heartbeat import heartbeat
 from ..usercode.code import user_traceback
-from .costs import FULLEST_BATCH, Costs, time_policy
+from .costs import FULLEST_BATCH, Costs, observed_bytes, time_policy
 from .frames import FRAME_BYTES
 from .omission import check_omit, stored_spaces
 from .recipe import Recipe, is_named
@@ -83,9 +82,9 @@ def _try_episode(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int, e
     opening, costs = openings[0], openings[0].costs
     costs = replace(
         costs,
-        step_bytes=costs.step_bytes + sum(_observed_bytes(each.spaces) for each in openings),
+        step_bytes=costs.step_bytes + sum(observed_bytes(each.spaces) for each in openings),
         stored_bytes=costs.step_bytes
-        + sum(_observed_bytes(stored_spaces(each.spaces, recipe.omit)) for each in openings),
+        + sum(observed_bytes(stored_spaces(each.spaces, recipe.omit)) for each in openings),
     )
     if costs.stored_bytes >= FRAME_BYTES:
         seen = b"".join(
@@ -106,11 +105,6 @@ def _try_episode(recipe: Recipe, targets: Sequence[PolicySpec], episodes: int, e
         policy_cpu_share=timed.policy_cpu_share,
         chunk=timed.chunk,
     )
-
-
-def _observed_bytes(spaces: Mapping[str, Space]) -> int:
-    seen = leaves(spaces["obs"], "obs").values() if "obs" in spaces else ()
-    return sum(math.prod(shape_of(leaf)) * np.dtype(leaf["dtype"]).itemsize for leaf in seen)
 
 
 def _info_bytes(info: Any) -> int:
@@ -169,9 +163,9 @@ def _openings(recipe: Recipe, episode: int, *, may_have_several: bool) -> list[_
             )
         spaces, seed = simulator.spaces, seed if recipe.seeds else simulator.reset_seed(episode, seed)
         with _first_reset(seed, episode) as where:
-            began = time.thread_time()
+            began, cpu_began = time.perf_counter(), time.thread_time()
             answer = recipe.reset(simulator.env, seed, values)
-            reset_seconds = time.thread_time() - began
+            reset_seconds, cpu_seconds = time.perf_counter() - began, time.thread_time() - cpu_began
             if not (isinstance(answer, tuple | list) and len(answer) == 2 and isinstance(answer[1], Mapping | None)):
                 raise InputError(
                     f"{recipe.environment.code.label}: Gymnasium's reset returns (obs, info), and this one does not. "
@@ -180,9 +174,11 @@ def _openings(recipe: Recipe, episode: int, *, may_have_several: bool) -> list[_
             first, info = answer
             obs, infos = stack(spaces["obs"], "obs", [first]), [copy.copy(info)]
         # Untimed, a reset stands in for a step. But a long one loads a game or a map, which a step does not.
-        seconds = min(reset_seconds, _LONGEST_USUAL_STEP_SECONDS)
+        seconds = min(cpu_seconds, _LONGEST_USUAL_STEP_SECONDS)
         costs = Costs(longest_episode=simulator.longest_episode, is_plain=True, is_alone=simulator.alone)
         costs = replace(costs, step_seconds=seconds, step_cpu_seconds=seconds, is_only_one=is_only_one)
+        if not (recipe.environment.fresh or recipe.environment.varied):
+            costs = replace(costs, reset_seconds=reset_seconds)
         if may_have_several and not (is_only_one or recipe.records_errors):  # Those may crash in any step.
             costs = _with_trial(recipe, simulators, seed, values, costs)
         return [_Opening(recipe.policy, spaces, obs, infos, where, costs)]

@@ -1,15 +1,19 @@
 """What a rollout's calls and rows cost, as measured before its first shard and during each."""
 
 import gc
+import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ...storage.batch import Array
+from ...storage.spaces import Space, leaves, shape_of
 from ..policies.acting import Actor, TimeStep
 
 if TYPE_CHECKING:
@@ -38,6 +42,7 @@ class Costs:
         chunk: The steps that one call serves.
         step_seconds, step_cpu_seconds: What one environment takes for one step.
         build_seconds: And for being built, once its modules are loaded.
+        reset_seconds: And for its first reset, if that was timed and an instance serves several episodes.
         is_plain: Whether the environment has one agent and Gymnasium's interface.
         is_alone: Whether a process can hold only one.
         is_only_one: Whether its factory hands out one instance every time, which may stand for one robot.
@@ -57,6 +62,7 @@ class Costs:
     step_seconds: float = 0.0
     step_cpu_seconds: float = 0.0
     build_seconds: float = 0.0
+    reset_seconds: float = math.inf
     is_plain: bool = False
     is_alone: bool = False
     is_only_one: bool = False
@@ -147,3 +153,8 @@ def timing_full_collections() -> Iterator[list[float]]:
         yield seconds
     finally:
         gc.callbacks.remove(on_collection)
+
+
+def observed_bytes(spaces: Mapping[str, Space]) -> int:
+    seen = leaves(spaces["obs"], "obs").values() if "obs" in spaces else ()
+    return sum(math.prod(shape_of(leaf)) * np.dtype(leaf["dtype"]).itemsize for leaf in seen)

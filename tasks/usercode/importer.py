@@ -22,6 +22,12 @@ from types import ModuleType
 
 import psutil
 
+from ...storage.errors import RollbookWarning
+
+_IMPORTED_AGAIN = (
+    "the module {} is imported again, since it or a file that counts with it was written after this Python started. "
+    "What your program has set in it does not count. Pass such values under `kwargs`."
+)
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 _REGISTERED_TWICE = re.compile("already|duplicate|multiple times", re.IGNORECASE)
 
@@ -180,6 +186,8 @@ def _forget(stale: set[str], rewritten: set[str]) -> None:
     """Unload the stale modules, and any that may hold a name from one or something read from a rewritten file."""
     tied = [names for names, paths in _families.items() if names & stale or paths & rewritten]
     for name in stale.union(*tied):
+        if imported_by_caller(name) and getattr(sys.modules[name], "__file__", None):
+            warnings.warn(_IMPORTED_AGAIN.format(name), RollbookWarning, stacklevel=1)
         sys.modules.pop(name, None)
         FINDER.awaited.add(name)
 
@@ -193,8 +201,15 @@ def _imported(module: Module) -> float:
     if getattr(loaded, "__file__", None) is None:
         return math.inf if os.path.dirname(module.path) in getattr(loaded, "__path__", ()) else -math.inf
     # The user imported it. That copy is good if the file is older than this process.
-    started: float = psutil.Process().create_time()
+    started = _process_start()
     return started if loaded.__file__ == module.path and _written(module.path) < started else -math.inf
+
+
+def _process_start() -> float:
+    started: float = psutil.Process().create_time()
+    if sys.platform == "linux":  # There it counts from the whole second in which the machine booted.
+        started += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
+    return started
 
 
 def _written(path: str) -> float:

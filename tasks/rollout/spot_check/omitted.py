@@ -13,6 +13,7 @@ from ...environments.native import NativeSimulator
 from ...environments.reporters import unheard_reports
 from ...support.heartbeat import heartbeat
 from ..buffer import RolloutBuffer
+from ..costs import observed_bytes
 from ..recipe import Recipe
 from ..replay import ABSOLUTE, RELATIVE, answers, applied_actions, compare
 from ..stepper import LocalStepper
@@ -22,24 +23,33 @@ from .environment import WANDERS, native_opening
 from .sample import Excerpt, Excerpts, beginnings
 
 _STEPS = 8
+_MOST_BYTES = 128 << 20  # Of observations beyond the openings.
 
 
 def with_omitted(recipe: Recipe, sample: Excerpts) -> Excerpts | Discrepancy:
-    """The episodes' openings with all their columns, unless two replays give different observations."""
+    """The episodes' beginnings with all their columns, unless two replays give different observations."""
     first, second = (list(_native(recipe, sample) if recipe.native else _plain(recipe, sample)) for _ in range(2))
     for one, other in zip(first, second, strict=True):
         for name in (name for name in one.columns if name.startswith("obs")):
             if compare(0, name, one[name], other[name], ABSOLUTE, RELATIVE):
                 return Discrepancy(f"{name} is not as it was, so the policy cannot be checked", *WANDERS)
     notes = sample.excerpts[0].notes
-    return replace(sample, excerpts=[Excerpt({"": b}, dict.fromkeys(b.index.tolist(), _STEPS), notes) for b in first])
+    excerpts = [
+        Excerpt({"": own}, dict(zip(own.index.tolist(), own.length.tolist(), strict=True)), notes) for own in first
+    ]
+    return replace(sample, excerpts=excerpts)
 
 
 def _plain(recipe: Recipe, sample: Excerpts) -> Iterator[Batch]:
     with recipe.environment.opened() as simulators:
         stepper, slots = LocalStepper(recipe.environment, recipe.options, simulators), np.zeros(1, np.int64)
+        spare = _MOST_BYTES // max(observed_bytes(simulators[0].spaces), 1)
         for excerpt in sample.excerpts:
-            batch, buffer = beginnings(excerpt.groups[""], np.full(len(excerpt.groups[""]), _STEPS)), RolloutBuffer()
+            whole, steps = excerpt.groups[""], []
+            for number, length in zip(whole.index.tolist(), whole.length.tolist(), strict=True):
+                steps.append(max(min(excerpt.steps[number], length, sample.budget.depth, spare), _STEPS))
+                spare -= steps[-1] - _STEPS
+            batch, buffer = beginnings(whole, np.array(steps)), RolloutBuffer()
             for place, number in enumerate(batch.index.tolist()):
                 episode, own = batch.select(slice(place, place + 1)), slots + place
                 reset, *stepped = answers(stepper, episode, recipe.values_of(number))

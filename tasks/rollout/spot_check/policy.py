@@ -14,9 +14,8 @@ from ..recipe import Recipe
 from ..seeding import agent_seed
 from .discrepancy import Discrepancy
 from .probe import MOST_ROWS, Answers, Probe, first_difference
-from .sample import Excerpts, beginnings
+from .sample import Budget, Excerpts, beginnings
 
-_STEPS_IN_ORDER = 16  # Each takes a call of its own, and rounding can grow within a state.
 _FEWEST_ROWS = 3
 
 _NO_LOG_PROB = "The dataset has no log_prob, as that would not be true."
@@ -81,8 +80,9 @@ def _probes(spec: PolicySpec, model: Model, recipe: Recipe, sample: Excerpts) ->
             policy = Policy(spec, batch.spaces, model=model)
             is_scored = policy.why_not_scorable is None and not (has_memory and spec.batch_size)
             steps = np.array([excerpt.steps[number] for number in batch.index.tolist()])
-            if has_memory or not is_scored:
-                steps = np.full(len(batch), max(_STEPS_IN_ORDER, (policy.chunk or 0) + 1))
+            if has_memory or not is_scored:  # Each step takes a call of its own, and rounding can grow within a state.
+                fewest = max(Budget.depth, (policy.chunk or 0) + 1)
+                steps = np.maximum(np.minimum(steps, sample.budget.depth), fewest)
             seed = agent_seed(recipe.seed, agent) if agent else recipe.seed
             found.append(Probe(beginnings(batch, steps), spec, model, seed, recipe.action_transform, is_scored))
     return found

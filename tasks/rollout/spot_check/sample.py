@@ -12,22 +12,34 @@ from ....storage.store import Store
 
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 16
 _FEWEST_STEPS, _MOST_STEPS = 100, 4000
-_OPENING_STEPS = 8
+_OPENING_STEPS, _MOST_DEPTH = 8, 256
 
 
 @dataclass(frozen=True)
 class Budget:
-    """How much a check may replay. The defaults are for episodes whose speed is not known."""
+    """How much a check may replay. The defaults are for episodes whose speed is not known.
+
+    Attributes:
+        depth: How far into an episode a policy is followed where that is costly: step by step, or on omitted columns.
+    """
 
     episodes: int = 12
     steps: int = 1000
+    depth: int = 16
 
     @staticmethod
-    def within(episodes: float, steps: float) -> "Budget":
+    def within(episodes: float, steps: float, depth: float) -> "Budget":
         """The nearest to these numbers that is worth a check, and no more than one needs."""
         return Budget(
-            int(min(max(episodes, _FEWEST_EPISODES), _MOST_EPISODES)), int(min(max(steps, _FEWEST_STEPS), _MOST_STEPS))
+            int(min(max(episodes, _FEWEST_EPISODES), _MOST_EPISODES)),
+            int(min(max(steps, _FEWEST_STEPS), _MOST_STEPS)),
+            int(min(max(depth, Budget.depth), _MOST_DEPTH)),
         )
+
+    @property
+    def opening(self) -> int:
+        """The steps that are checked of every episode. At least half of all are left for whole episodes."""
+        return min(max(self.steps // (2 * self.episodes), 1), _OPENING_STEPS)
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,7 @@ class Excerpts:
         early = range(first.taken.start, min(first.taken.stop, late.start))[: budget.episodes - len(late)]
         if last.key != first.key:  # A small first shard leaves more to the last.
             late = last.taken[-(budget.episodes - len(early)) :]
-        excerpts, spare = [], budget.steps - _OPENING_STEPS * (len(late) + len(early))
+        excerpts, spare = [], budget.steps - budget.opening * (len(late) + len(early))
         for shard, episodes in ((last, late), (first, early)):
             groups, steps = _without_failed(read_episodes(store, shard, episodes)), {}
             if not groups:
@@ -88,8 +100,8 @@ class Excerpts:
                 # Each has its opening checked. What is spare goes to whole episodes.
                 lengths = [batch.length[batch.index == episode].sum() for batch in groups.values()]
                 agents = max(int(np.count_nonzero(lengths)), 1)
-                steps[episode] = _OPENING_STEPS + max(spare, 0) // agents
-                spare -= max(int(sum(lengths)) - _OPENING_STEPS, 0)
+                steps[episode] = budget.opening + max(spare, 0) // agents
+                spare -= max(int(sum(lengths)) - budget.opening, 0)
             excerpts.append(Excerpt(groups, steps, next(iter(_entries(shard).values())).layout.notes))
         return Excerpts(store, first, last, excerpts, budget)
 

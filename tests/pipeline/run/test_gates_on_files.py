@@ -133,7 +133,15 @@ def test_a_log_that_has_grown_is_judged_by_its_new_episodes(folder, is_window, i
             os.utime(f"{name}.csv", (last * is_one_file,) * 2)
         found += gated({"gain_over": {"version": "previous"}, "at_least": -0.5}, d="*.csv")
     assert [outcome["passed"] for outcome in found] == [True, True, True, False]
-    assert "episodes that the log has gained" in found[-1]["found"]
+    assert "500 new episodes" in found[-1]["found"]
+
+
+def test_a_log_is_held_to_its_recent_past():
+    days, found = [day_of_log(number, mean) for number, mean in enumerate([8] * 10 + [10, 9])], []
+    for last in (10, 11, 12):
+        pd.concat(days[:last]).to_csv("log.csv", index=False)
+        found += verdicts({"gain_over": {"version": "previous"}, "at_least": -0.5}, d="log.csv")
+    assert found == [True, True, False]
 
 
 def test_a_backtest_that_is_scored_anew_counts_whole():

@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -266,3 +269,76 @@ def test_a_checkpoint_vouches_only_for_those_made_with_it(write):
     write("action.txt", "2")
     assert returns("1.ckpt") == [2]
     assert returns("{step}.ckpt") == [2, 2, 2]
+
+
+ROAD = """
+import os, time
+import gymnasium, numpy as np
+
+class Road(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 99, (1,)), gymnasium.spaces.Discrete(2)
+    def __init__(self, wait=0, cycles=False):
+        self.wait, self.cycles, self.resets = wait, cycles, 0
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.resets = 0, self.resets + self.cycles
+        return np.zeros(1, np.float32), dict()
+    def step(self, action):
+        time.sleep(self.wait)
+        self.time += 1
+        reward = float(os.environ.get("RATE", 1)) * action + self.np_random.random() - (self.resets % 10 > 6)
+        return np.full(1, self.time, np.float32), reward, self.time == 40, False, dict()
+
+def plain(at=None):
+    return lambda obs: (obs[:, 0] >= (at or int(os.environ["BRAKE"]))).astype(int)
+
+class Remembers:
+    def initial_state(self, rows):
+        return np.zeros(rows)
+    def __call__(self, obs, state):
+        return plain()(obs), state + 1
+"""
+
+
+@pytest.mark.parametrize("keys", [{"policy": "road:Remembers"}, {"policy": "road:plain", "omit": ["obs"]}])
+def test_a_change_late_in_an_episode_shows_with_memory_and_with_omitted_observations(write, monkeypatch, keys):
+    write("road.py", ROAD)
+    means = []
+    for brake in ("25", "35"):
+        monkeypatch.setenv("BRAKE", brake)
+        means.append(outcome(rb.run(job(env={"factory": "road:Road"}, **keys)))[0])
+    assert means[0] - means[1] == pytest.approx(10)
+
+
+def test_a_slow_simulator_that_goes_through_its_scenarios_in_turn_is_found_out(write, monkeypatch):
+    write("road.py", ROAD)
+    monkeypatch.setattr(rollouts, "_CHECK_SECONDS", 0.1)  # Less than two episodes take.
+    env = {"factory": "road:Road", "kwargs": {"wait": 0.002, "cycles": True}}
+    result = rb.run(job(env=env, policy="random", episodes=16, num_envs=16))
+    assert [doubt["code"] for doubt in result["datasets"]["a"]["doubts"]] == ["environment repeats"]
+
+
+def test_a_gain_over_a_version_is_withheld_if_the_environment_now_answers_differently(write, monkeypatch):
+    def gate(at):
+        policy = {"factory": "road:plain", "kwargs": {"at": at}}
+        require = [{"dataset": "a", "gain_over": {"version": "previous"}, "metric": "return", "at_least": 0}]
+        return rb.run(job(env={"factory": "road:Road"}, policy=policy, episodes=30) | {"require": require})["require"][
+            0
+        ]
+
+    write("road.py", ROAD)
+    assert [gate(at)["passed"] for at in (20, 10)] == [True, True]
+    monkeypatch.setenv("RATE", "3")
+    assert "the environment (in episode" in gate(20)["found"]
+
+
+def test_what_a_script_sets_in_a_module_that_it_has_just_written_counts(write):
+    write("road.py", ROAD + "\nLATE = 10\ndef late():\n    return plain(LATE)\n")
+    script = """
+        import road, rollbook as rb
+        road.LATE = 41
+        print(rb.evaluate({"factory": "road:Road"}, "road:late", episodes=4).mean < 30)
+    """
+    write("script.py", script)
+    time.sleep(0.05)  # A process's start is known to a hundredth of a second.
+    assert subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout == "True\n"
