@@ -1,6 +1,6 @@
 """Compares stored policies or methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 from ...storage.batch import Floats, Ints
-from ...storage.doubts import Doubt, Spoils
 from ...storage.errors import InputError, suggest
 from ...storage.manifest import Manifest
 from ...tasks.reducers.metric import RETURN
@@ -17,6 +16,7 @@ from ...tasks.statistics import comparison_across_tasks as across
 from ...tasks.statistics.sample import Gain, Sample
 from ...tasks.support.strict_json import strict_json
 from ..job.metric_names import find_name
+from ..job.requirements import Bounds
 from ..results.comparisons import TOO_CLOSE, WITHHELD, ComparisonResult, Pair, Row, Side
 from ..results.origins import environment
 from ..results.sources import Sources
@@ -25,8 +25,9 @@ from .across_tasks import AcrossTasks, check_bounds, listed
 from .adjusting import Adjustment
 from .candidates import DECLINED, Candidate, have_unlike_opponents, scores_by_task
 from .evidence import missing_outcomes, named_doubts, objections
-from .mixes import unlike_mix
+from .mixes import Imbalance, imbalances
 from .sentences import sentence
+from .switchbacks import turns_of
 from .task_lists import left_out, unlike_lists
 
 MAX_CANDIDATES = 64
@@ -103,7 +104,8 @@ class Comparer:
         self.across: AcrossTasks | None = None
         self._adjustment = self._adjusted_for(criterion.adjust) if criterion.adjust else None
         self._left_out: list[str] = []
-        self._mixes: dict[tuple[str, ...], Doubt | None] = {}
+        self._imbalances: dict[tuple[str, str, str], list[Imbalance]] = {}
+        self._turns: dict[tuple[str, str], Sequence[Ints] | None] = {}
         if all(len(candidate.tasks) == 1 for candidate in candidates):
             return
         if not self.tasks:
@@ -173,33 +175,54 @@ class Comparer:
             return []
         found = (self.sources.summary(candidate.manifests[0]).found_unit for candidate in (a, b))
         remarks = list(dict.fromkeys(unit.remark for unit in found if unit and unit.reason not in ("task", "fixed")))
+        if self._in_turns(a, b, self.criterion.metric):
+            return [*remarks, "The two took turns over time, and the interval allows for that."]
         paired_by = self.sample(b).shared_id(self.sample(a))
         return [*remarks, f"Episodes are paired by {paired_by}."] if paired_by else remarks
 
-    def objections(self, *candidates: Candidate, metric: str | None = None) -> list[str]:
+    def objections(self, *candidates: Candidate, metric: str | None = None, bounds: Bounds | None = None) -> list[str]:
+        """To a verdict on them, or to a gate that holds the gain over the first to `bounds`."""
         manifests = [run for each in candidates for run in each.manifests]
         found = objections(self.sources, manifests, self.criterion.unit)
         if not self.across:
             found += unlike_lists(self.sources, manifests, are_runs=any(each.is_method for each in candidates))
             found += self._adjustment.objections([each.name for each in manifests]) if self._adjustment else []
-            mixes = self._unlike_mixes(candidates, metric or self.criterion.metric)
-            found += [doubt.text for doubt in mixes if doubt.spoils == Spoils.DECISIONS]
+            for other in candidates[1:]:
+                found += self._unlike_cases(candidates[0], other, metric or self.criterion.metric, bounds)
         own = self.sources.summary(manifests[0]).series.get(self.criterion.metric)
         by_task = [[run for each in candidates for run in each.tasks.get(task, ())] for task in candidates[0].tasks]
         groups = by_task if self.across else [manifests]
         is_unlike = own is not None and any(own.metric in self.sources.unlike_metrics(runs) for runs in groups)
         return [*found, _UNLIKE.format(self.criterion.metric)] if is_unlike else found
 
-    def _unlike_mixes(self, candidates: Sequence[Candidate], metric: str) -> list[Doubt]:
-        """Of the first against each other one."""
-        first, *others = candidates
-        if self.across or self._adjustment or any(own.is_method or own.roles.task == DECLINED for own in candidates):
+    def _unlike_cases(self, a: Candidate, b: Candidate, metric: str, bounds: Bounds | None = None) -> list[str]:
+        if not (found := self._imbalances_of(a, b, metric)):
             return []
-        for other in others:
-            if (pair := (first.name, other.name, metric)) not in self._mixes:
-                samples = [self.sample(first, metric), self.sample(other, metric)]
-                self._mixes[pair] = unlike_mix(self.sources.store, [*first.manifests, *other.manifests], samples)
-        return [doubt for other in others if (doubt := self._mixes[first.name, other.name, metric])]
+        gain = self.gain(a, b, metric, self.alpha)
+
+        def holds(low: float, high: float) -> bool:
+            if bounds is not None:
+                return bounds.hold(low, high, gain.means[0])
+            return {1: low > 0, -1: high < 0, 0: low <= 0 <= high or low > high}[gain.sign]
+
+        return [each.text for each in found if each.withholds(holds) and not (bounds and each.is_references)]
+
+    def _harmless_imbalances(self) -> Iterator[str]:
+        (first, *others), metric = self.candidates, self.criterion.metric
+        for other in (other for other in others if not self._unlike_cases(first, other, metric)):
+            yield from [each.text for each in self._imbalances_of(first, other, metric) if each.is_told][:1]
+
+    def _imbalances_of(self, a: Candidate, b: Candidate, metric: str) -> list[Imbalance]:
+        if self._adjustment or not self._are_plain_logs(a, b):
+            return []
+        if (pair := (a.name, b.name, metric)) not in self._imbalances:
+            samples = [self.sample(a, metric), self.sample(b, metric)]
+            self._imbalances[pair] = imbalances(self.sources.store, [*a.manifests, *b.manifests], samples, metric)
+        return self._imbalances[pair]
+
+    def _are_plain_logs(self, a: Candidate, b: Candidate) -> bool:
+        """Whether each is one sample, and the user has not vouched for their cases."""
+        return not (self.across or any(own.is_method or own.roles.task == DECLINED for own in (a, b)))
 
     def missing(self, *candidates: Candidate) -> int:
         """How many outcomes of the deciding metric they lack."""
@@ -232,7 +255,23 @@ class Comparer:
     def gain(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Gain:
         if self.across:
             return self.across.gain(a.name, b.name, alpha)
-        return self.sample(b, metric).minus(self.sample(a, metric), alpha)
+        gain = self.sample(b, metric).minus(self.sample(a, metric), alpha)
+        if (in_turns := self._in_turns(a, b, metric)) is None:
+            return gain
+        return max(gain, in_turns[1].minus(in_turns[0], alpha), key=lambda own: own.stderr)
+
+    def _in_turns(self, a: Candidate, b: Candidate, metric: str) -> list[Sample] | None:
+        """Their samples with each turn as a unit, if they took turns and are not paired episode by episode."""
+        if self.criterion.unit is not None or not self._are_plain_logs(a, b):
+            return None
+        if (a.name, b.name) not in self._turns:
+            self._turns[a.name, b.name] = turns_of(self.sources.store, a.manifests[0], b.manifests[0])
+        if (turns := self._turns[a.name, b.name]) is None:
+            return None
+        old, new = self.sample(a, metric), self.sample(b, metric)
+        if old.tasks or new.tasks or (len(old) == len(new) and new.shared_id(old)):
+            return None
+        return [replace(old, units=turns[0], ids=dict), replace(new, units=turns[1], ids=dict)]
 
     def _row(self, a: Candidate, b: Candidate, metric: str, alpha: float) -> Row:
         gain, better = self.gain(a, b, metric, alpha), self.criterion.direction(metric)
@@ -319,8 +358,7 @@ class Comparer:
         found += left_out(self.sources, [each.manifests[0] for each in self.candidates if not each.is_method])
         manifests = (run for candidate in self.candidates for run in candidate.manifests)
         found += (doubt.text for doubt in named_doubts(self.sources, manifests, self.criterion.unit))
-        mixes = self._unlike_mixes(self.candidates, self.criterion.metric)
-        found += (doubt.text for doubt in mixes if doubt.spoils == Spoils.NOTHING)
+        found += self._harmless_imbalances()
         found += (
             f"a race stopped runs of {candidate.name} early, which biases their means. These intervals ignore that."
             for candidate in self.candidates

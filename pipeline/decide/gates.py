@@ -16,7 +16,7 @@ from ..job.requirements import PREVIOUS, Requirement, Version, split_name
 from ..results.outcomes import GateResult, StopResult
 from ..results.sources import Sources
 from ..results.summaries import Series, Summary
-from .candidates import Roles
+from .candidates import DECLINED, Roles
 from .comparison import Comparer, Criterion
 from .estimate_gates import on_estimates
 from .evidence import missing_outcomes, objections
@@ -147,7 +147,7 @@ class Judge:
             return None
         sources = self.sources.copy()
         sources.add(manifest, sources.summary(manifest), {series.name: sample.with_lacking_lost()}, None)
-        sources, [own] = as_methods(sources, [manifest])
+        sources, [own] = as_methods(sources, [manifest], series.name, Roles())
         if not own.is_method:
             return None
         comparer = Comparer(sources, [own], Criterion(series.name))
@@ -262,13 +262,14 @@ class Judge:
         check = f"{name}: the gain in {metric} over {over} is {gate.bounds}"
         if empty := [each.name for each, own in zip(manifests, series, strict=True) if own.mean is None]:
             return GateResult(check=check, passed=False, found=f"{empty[0]} has no mean of it", dataset=name)
-        comparer = Comparer(*as_methods(sources, manifests), Criterion(metric))
+        roles = Roles(task=DECLINED if gate.assume else None)
+        comparer = Comparer(*as_methods(sources, manifests, metric, roles), Criterion(metric))
         old, new = comparer.candidates
         count = None if old.is_method or new.is_method else min(own.count for own in series)
         alpha = _ALPHA if by_value else self._alpha(metric, manifests, count)
         passed, found = on_mean(comparer, gate, alpha, is_anytime=alpha != _ALPHA)
         outcome = GateResult(check=check, passed=passed, found=found, warnings=comparer.warnings(), dataset=name)
-        reasons = [*comparer.objections(old, new), *scale_objections(comparer)]
+        reasons = [*comparer.objections(old, new, bounds=gate.bounds), *scale_objections(comparer)]
         if comparer.across:
             before, after = (sources.sample(each, metric).value for each in manifests)
             reasons += pooled_objections(comparer, gate, after - before, before)

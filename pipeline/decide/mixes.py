@@ -1,26 +1,32 @@
 """Two logs whose difference is due, in part, to meeting different cases: more easy tickets, say, or more phones.
 
-No data shows whether a column was settled before the policy acted. So a decision is withheld only for an observation,
-a time, or a column that is named as a circumstance. For any other the user is told, if the verdict hangs on it.
+No data shows whether a column was settled before the policy acted. So a decision must hold among like cases only for
+an observation, a time, or a column that is named as a circumstance. For any other it is withheld if they contradict it.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...storage.batch import Array, Floats, Ints
 from ...storage.design_names import TASK
-from ...storage.doubts import NOTABLE_BIAS, Doubt, Spoils
+from ...storage.doubts import NOTABLE_BIAS, is_notable_loss
 from ...storage.manifest import Manifest
 from ...storage.store import Store
 from ...tasks.batches.circumstances import is_circumstance, usual_columns
 from ...tasks.batches.columns import short_name
+from ...tasks.batches.units import names_people
+from ...tasks.reducers.metric import RETURN
 from ...tasks.statistics.comparison_across_tasks import FEWEST_SAMPLED
-from ...tasks.statistics.sample import Sample
+from ...tasks.statistics.sample import Gain, Sample
+from ...tasks.statistics.scale import Pair
 from ..words import number
 from .table_columns import TableColumns
 
+_DECLINE = "`--task false` says so, or `assume: [like_cases]` on a gate."
+_YARDSTICK = re.compile(r"split|(judge|grader|rubric|scorer)(_model|_name|_version|_id)?|(eval|benchmark)_version")
 _MOST_COLUMNS, _MOST_VALUES, _BINS = 24, 50, 5
 _MOST_ROWS = 200_000  # Of each side.
 _FEWEST_ROWS = 30
@@ -44,50 +50,108 @@ class _Side:
         return TableColumns(self.manifest, store).first_values(column)[self.rows]
 
 
-def unlike_mix(store: Store, manifests: Sequence[Manifest], samples: Sequence[Sample]) -> Doubt | None:
-    """About the column that explains most of the second's gain over the first."""
-    if not all("import" in each.layout.notes for each in manifests) or any(own.tasks for own in samples):
-        return None
+@dataclass(frozen=True)
+class Imbalance:
+    """A way in which two sides' cases differ.
+
+    Attributes:
+        ends: Of the gain among like cases, if that can be told.
+        is_sure: Whether the policies cannot have caused it.
+        is_told: Whether the user hears of it even where it withholds nothing.
+        is_references: Whether it can only favor the first side.
+    """
+
+    text: str
+    ends: Pair | None = None
+    is_sure: bool = True
+    is_told: bool = True
+    is_references: bool = False
+
+    def withholds(self, holds: Callable[[float, float], bool]) -> bool:
+        """`holds` says whether a decision is right for any gain from the first number up, and the second down."""
+        if self.ends is None:
+            return True
+        return not (holds(*self.ends) if self.is_sure else holds(*self.ends[::-1]))
+
+
+def imbalances(store: Store, manifests: Sequence[Manifest], samples: Sequence[Sample], metric: str) -> list[Imbalance]:
+    """The weightiest comes first."""
+    if not all("import" in each.layout.notes for each in manifests):
+        return []
     sides = [_Side.of(*each) for each in zip(manifests, samples, strict=True)]
-    if doubt := _unlike_cases(store, sides, columns := _columns(manifests)):
-        return doubt
-    if min(len(side.rows) for side in sides) < _FEWEST_ROWS:
-        return None
-    gain = samples[1].minus(samples[0])
-    if gain.ends is None or gain.paired:
-        return None
-    found = []
-    for column, shift in _shifts(store, sides, columns):
-        is_sure = is_circumstance(column) or column == manifests[0].layout.time
-        sign = int(gain.ends[0] > shift) - int(gain.ends[1] < shift)
-        if abs(shift) > NOTABLE_BIAS * gain.stderr and (is_sure or sign != gain.sign):
-            found.append((is_sure, abs(shift), column, shift))
-    if not found:
-        return None
-    is_sure, _, column, shift = max(found)
-    name = short_name(manifests[0].layout, column)
-    text = (
-        f"{manifests[0].name} and {manifests[1].name} differ in their mix of {name!r} by more than chance. "
-        f"Among episodes that are alike in it, the difference is {number(gain.value - shift)}, and not "
-        f"{number(gain.value)}. Unless the policies caused that mix, compare subsets with one value of it, or "
-        f"for a table of results give `--task {name}`. If they did, `--task false` says so."
-    )
-    return Doubt("unlike mix", text, Spoils.DECISIONS if is_sure else Spoils.NOTHING)
-
-
-def _unlike_cases(store: Store, sides: Sequence[_Side], columns: Sequence[str]) -> Doubt | None:
-    """Many tasks may be a sample of one kind. A few that the other side never met are not."""
-    for column in columns:
-        if not (TASK.fullmatch(name := column.partition(".")[2]) or name == "split"):
-            continue
-        one, other = (set(side.read(store, column).tolist()) for side in sides)
-        if one.isdisjoint(other) and max(len(one), len(other)) < FEWEST_SAMPLED:
+    found = list(_unlike_cases(store, sides, columns := _columns(manifests)))
+    if any(own.tasks for own in samples):
+        return found
+    found += _lacking_cases(manifests, samples)
+    if min(len(side.rows) for side in sides) < _FEWEST_ROWS or (gain := samples[1].minus(samples[0])).ends is None:
+        return found
+    found += _unlike_visits(manifests, samples, gain) if metric == RETURN.name else ()
+    shifts = [] if gain.paired and len(samples[0]) == len(samples[1]) else list(_shifts(store, sides, columns))
+    for column, shift in sorted(shifts, key=lambda own: -abs(own[1])):
+        if abs(shift) > NOTABLE_BIAS * gain.stderr:
+            name, (low, high) = short_name(manifests[0].layout, column), (end - shift for end in gain.ends)
             text = (
-                f"{sides[0].manifest.name} and {sides[1].manifest.name} have no value of {name!r} in common, so a "
-                "difference may not be due to the policies. If it is what you compare, `--task false` says so."
+                f"{_both(manifests)} differ in their mix of {name!r} by more than chance. "
+                f"Among episodes that are alike in it, the difference is {number(gain.value - shift)}, and not "
+                f"{number(gain.value)}. Unless the policies caused that mix, compare subsets with one value of it, or "
+                f"for a table of results give `--task {name}`. If they did, {_DECLINE}"
             )
-            return Doubt("unlike cases", text, Spoils.DECISIONS)
-    return None
+            is_sure = is_circumstance(column) or column == manifests[0].layout.time
+            found.append(Imbalance(text, (low, high), is_sure, is_sure or int(low > 0) - int(high < 0) != gain.sign))
+    return found
+
+
+def _both(manifests: Sequence[Manifest]) -> str:
+    return f"{manifests[0].name} and {manifests[1].name}"
+
+
+def _unlike_cases(store: Store, sides: Sequence[_Side], columns: Sequence[str]) -> Iterator[Imbalance]:
+    """Many tasks may be a sample of one kind. A few that the other side never met are not, nor is another judge."""
+    for column in columns:
+        if TASK.fullmatch(name := column.partition(".")[2]) or _YARDSTICK.fullmatch(name):
+            one, other = (set(side.read(store, column).tolist()) for side in sides)
+            if one.isdisjoint(other) and max(len(one), len(other)) < FEWEST_SAMPLED:
+                yield Imbalance(
+                    f"{_both([side.manifest for side in sides])} have no value of {name!r} in common, so a "
+                    f"difference may not be due to the policies. If that is meant, {_DECLINE}"
+                )
+
+
+def _lacking_cases(manifests: Sequence[Manifest], samples: Sequence[Sample]) -> Iterator[Imbalance]:
+    """A policy that crashes may write no row. One that lacks only the last cases was run for less long."""
+    place = int(len(samples[1]) < len(samples[0]))
+    fewer, more = samples[place].ids(), samples[1 - place].ids()
+    for name in (name for name in more if name in fewer):
+        is_kept = np.isin(more[name], fewer[name])
+        is_part = len(np.unique(more[name])) == len(is_kept) and is_kept.sum() == len(fewer[name])
+        lacking = len(is_kept) - len(fewer[name])
+        if is_part and is_notable_loss(lacking, len(fewer[name])) and is_kept[-lacking:].any():
+            text = (
+                f"{manifests[place].name} has no row for {lacking:,} of the {len(is_kept):,} values of {name} that "
+                f"{manifests[1 - place].name} has. If it failed on those, give them rows. If they were left out by "
+                f"chance, {_DECLINE}"
+            )
+            yield Imbalance(text, is_references=place == 0)
+
+
+def _unlike_visits(manifests: Sequence[Manifest], samples: Sequence[Sample], gain: Gain) -> Iterator[Imbalance]:
+    """A policy that drives people away may earn more from each visit, and less from each of them."""
+    ids = [sample.ids() for sample in samples]
+    for name in (name for name in ids[0] if name in ids[1] and names_people(name)):
+        if np.isin(ids[0][name], ids[1][name]).any() or any(own.weights is not None for own in samples):
+            continue
+        old, new = map(_totals, samples, (own[name] for own in ids))
+        if (totals := new.minus(old)).sign * gain.value < 0:
+            yield Imbalance(
+                f"{_both(manifests)} have unlike numbers of episodes for each {name}. By its total the difference is "
+                f"{number(totals.value)}, and not {number(gain.value)}. To compare totals, name it as "
+                f"`columns.episode`. If each episode is what counts, {_DECLINE}"
+            )
+
+
+def _totals(sample: Sample, keys: Ints) -> Sample:
+    place = np.unique(keys, return_inverse=True)[1]
+    return Sample(np.bincount(place, np.nan_to_num(sample.values)).astype(np.float64))
 
 
 def _columns(manifests: Sequence[Manifest]) -> list[str]:

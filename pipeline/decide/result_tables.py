@@ -89,17 +89,23 @@ def split_by_method(sources: Sources, table: Manifest) -> list[Manifest]:
     ]
 
 
-def as_methods(sources: Sources, manifests: Sequence[Manifest]) -> tuple[Sources, list[Candidate]]:
-    """One or two datasets as `compare` takes them: a table by its tasks and runs, if both have most of those tasks."""
-    divided, roles, candidates = sources.copy(), Roles(step=DECLINED), []
+def as_methods(
+    sources: Sources, manifests: Sequence[Manifest], metric: str, roles: Roles
+) -> tuple[Sources, list[Candidate]]:
+    """One or two datasets as `compare` takes them: a table by its tasks and runs, if both have most of those tasks.
+
+    A table stays whole if the metric is empty for a whole task or run, so that those episodes count as missing.
+    """
+    divided, roles, candidates = sources.copy(), replace(roles, step=DECLINED), []
     for manifest in manifests:
         members = design_of(manifest, sources.store, roles).members if _is_divisible(sources, manifest) else []
         own = list(member_datasets(divided, manifest, members, roles)) if members[1:] else [manifest]
         candidates.append(candidate_of(manifest.name, own, Roles()))
     one, other = candidates[0].tasks.keys(), candidates[-1].tasks.keys()
-    if any(each.is_method for each in candidates) and 2 * len(one & other) >= min(len(one), len(other)):
+    is_divided = any(each.is_method for each in candidates) and 2 * len(one & other) >= min(len(one), len(other))
+    if is_divided and all(metric in divided.samples(run) for each in candidates for run in each.manifests):
         return divided, candidates
-    return sources, [Candidate(manifest.name, {"": (manifest,)}) for manifest in manifests]
+    return sources, [Candidate(manifest.name, {"": (manifest,)}, roles=roles) for manifest in manifests]
 
 
 def _captures(tags: Mapping[str, str]) -> str:

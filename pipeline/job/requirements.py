@@ -104,6 +104,9 @@ class Requirement(Section):
     judge: Literal["interval", "value"] = Field(
         "interval", description="The whole interval must be within the bounds, or with `value` the number alone."
     )
+    assume: list[Literal["like_cases"]] = Field(
+        [], description="For a gain between two logs: whatever differs between their cases is due to the policies."
+    )
     at_least: BoundField | None = Field(None, description="The lowest value that passes.")
     at_most: BoundField | None = Field(None, description="The highest value that passes.")
 
@@ -116,6 +119,8 @@ class Requirement(Section):
             raise ValueError("a gain over a `version` goes with `dataset`.")
         if self.overall and (self.estimate or isinstance(self.gain_over, Version)):
             raise ValueError("`overall` goes with `dataset`, and its `gain_over` names another sweep.")
+        if self.assume and (self.overall or not (self.dataset and self.gain_over)):
+            raise ValueError("`assume` goes with `dataset` and `gain_over`, and without `overall`.")
         if self.dataset and self.gain_over == self.dataset:
             raise ValueError("`gain_over` names the dataset itself. For its last version, write {version: previous}.")
         low, high = self.bounds.at_least, self.bounds.at_most

@@ -8,13 +8,15 @@ from ...storage.notes import Notes, merged
 from .audit import Audit, Tally
 from .codes import MissingCodes
 from .copies import Copies
+from .currencies import Currencies
 from .cut_episodes import CutEpisodes
 from .repeated_decisions import RepeatedDecisions
+from .retries import Retries
 from .shares import Shares
 from .weights import ChancesAsWeights, UnusedWeights
 
 # A subset is audited anew by these, since a window may leave the fault out. It has its parent's copies.
-_OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights, RepeatedDecisions, MissingCodes)
+_OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights, RepeatedDecisions, MissingCodes, Currencies, Retries)
 SUBSET_CODES = tuple(code for kind in _OF_SUBSETS for code in kind.codes)
 
 

@@ -21,7 +21,8 @@ _MOST_LABELS = 32
 _NO_CIRCUMSTANCE = ("episode.id", "episode.simulator_failed", "episode.simulator_error", SAMPLING_WEIGHT)
 _CIRCUMSTANCE = re.compile(
     r"\b(country|region|city|market|locale|language|device|platform|os|browser|segment|cohort|tier|queue|difficulty"
-    r"|site|age|gender|weather|terrain|scene|scenario|weekday|day of week|(user|customer) type|(traffic|utm) source)\b"
+    r"|site|age|gender|weather|terrain|scene|scenario|weekday|day of week|(user|customer) type|(traffic|utm) source"
+    r"|suite|intent|topic|domain)\b"
 )
 _OUTCOME = re.compile(
     r"\b(step|duration|elapsed|runtime|second|latency|return|reward|score|success|solved|passed|result|outcome|status"

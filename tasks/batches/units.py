@@ -97,6 +97,10 @@ def id_columns(layout: Layout) -> list[str]:
     return [column for name, column in columns.items() if _NAME.fullmatch(words_in(name))]
 
 
+def names_people(column: str) -> bool:
+    return re.search(rf"\b({_PEOPLE})", words_in(column)) is not None
+
+
 def _before_action(layout: Layout) -> dict[str, str]:
     """By their names, the columns of one value a row that are not known to follow the action or to name the episode."""
     return {

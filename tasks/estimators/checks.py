@@ -54,7 +54,8 @@ def enough_weighted_units(facts: Facts) -> Iterator[str]:
 def _too_few_units(unit: Unit, subject: str, found: float, needed: int) -> str:
     what = "runs of one action" if unit.reason == "runs" else f"values of {unit.column}"
     way_out = "" if unit.reason == "declared" else " If the episodes are in fact independent, set `unit: false`."
-    return f"{subject} come from too few {what}: in effect {found:.2g}, and {needed} are needed.{way_out}"
+    found = math.floor(10 * found) / 10  # 9.99 must not read as enough.
+    return f"{subject} come from too few {what}: in effect {found:g}, and {needed} are needed.{way_out}"
 
 
 def _sound_import(facts: Facts) -> Iterator[str]:

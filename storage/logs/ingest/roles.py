@@ -43,7 +43,7 @@ _PROPENSITIES = ("prob", "log_prob", "probs", "prob_treated")
 MEANS = ("mean_return", "mean_reward")  # Each is a point of a learning curve.
 RETURNS = ("return", "episode_return", "episodic_return", "episode_reward", "total_reward", "r", *MEANS)
 _LENGTHS = ("length", "episode_length", "steps", "l")
-RESULTS = ("success", "is_success", "score")
+RESULTS = ("success", "is_success", "score", "correct", "is_correct", "passed", "resolved", "solved")
 _LEROBOT = {"episode_index", "frame_index"}
 
 

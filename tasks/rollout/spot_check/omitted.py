@@ -34,9 +34,7 @@ def with_omitted(recipe: Recipe, sample: Excerpts) -> Excerpts | Discrepancy:
             if compare(0, name, one[name], other[name], ABSOLUTE, RELATIVE):
                 return Discrepancy(f"{name} is not as it was, so the policy cannot be checked", *WANDERS)
     notes = sample.excerpts[0].notes
-    excerpts = [
-        Excerpt({"": own}, dict(zip(own.index.tolist(), own.length.tolist(), strict=True)), notes) for own in first
-    ]
+    excerpts = [Excerpt({"": own}, dict.fromkeys(own.index.tolist(), int(own.length.max())), notes) for own in first]
     return replace(sample, excerpts=excerpts)
 
 

@@ -86,6 +86,19 @@ def test_outcomes_that_one_method_lacks_more_often_win_it_nothing(tasks):
     assert verdicts(gate, d="all.csv") == [False]
 
 
+def test_a_task_whose_only_cell_is_empty_counts_as_missing():
+    rows = pd.DataFrame({"task_id": range(200), "return": noise(200), "cost": 5 + noise(200, 1)})
+    rows.to_csv("old.csv", index=False)
+    rows.assign(cost=(rows.cost - 1).mask(rows.task_id == 7)).to_csv("new.csv", index=False)
+    gates = [{"gain_over": "old", "at_most": 0}, {"at_most": 4.5}, {"at_most": 4}]
+    job = {"store": "runs", "datasets": {name: {"source": f"{name}.csv"} for name in ("old", "new")}}
+    job |= {
+        "metrics": {"cost": {"of": "cost"}},
+        "require": [{"dataset": "new", "metric": "cost"} | own for own in gates],
+    }
+    assert [outcome["passed"] for outcome in rb.run(job)["require"]] == [True, True, False]
+
+
 def test_a_method_that_lacks_the_hard_tasks_passes_no_overall_gate():
     rows = crossed(method=["a", "b"], task=range(6), seed=range(4))
     rows["return"] = np.where(rows.task < 3, 10, 2) + noise(len(rows)) / 10

@@ -135,6 +135,22 @@ def test_a_chance_of_being_kept_is_not_taken_for_a_weight(log):
     assert doubts(rb.from_dataframe(thinned, columns={"weight": "stands_for"})) == {}
 
 
+def test_amounts_in_several_currencies_are_not_added_up(log, random):
+    log["currency"] = log.country.map({"NO": "NOK", "IT": "EUR", "JP": "JPY"})
+    amounts = log.pop("reward") * random.uniform(5, 50, len(log))
+    mixed = rb.from_dataframe(log.assign(revenue=amounts), columns={"reward": "revenue"})
+    assert (doubts(mixed), doubts(mixed.subset(where={"currency": "EUR"}))) == ({"currencies": "decisions"}, {})
+    assert doubts(rb.from_dataframe(log.assign(revenue_usd=amounts), columns={"reward": "revenue_usd"})) == {}
+
+
+def test_trying_only_the_failures_again_is_noticed(random):
+    first, second = (pd.DataFrame({"task_id": range(200), "correct": random.integers(2, size=200)}) for _ in range(2))
+    assert doubts(rb.from_dataframe(pd.concat([first, second[first.correct == 0]]))) == {
+        "retried failures": "decisions"
+    }
+    assert doubts(rb.from_dataframe(pd.concat([first, second[:80]]))) == {}
+
+
 def with_orders(log, orders, **keys):
     orders.to_csv("orders.csv", index=False)
     late = {"path": "orders.csv", "key": "request_id"} | keys
