@@ -4,19 +4,29 @@ from collections.abc import Iterable
 
 from ...storage.doubts import Doubt, Spoils
 from ...storage.manifest import Manifest
+from ...storage.names import family
 from ...tasks.statistics.stopping import UNDECIDED
 from ..results.outcomes import StopResult
 from ..results.sources import Sources
 from ..words import counted
 
+_MOST_NAMED = 3
+
 
 def named_doubts(sources: Sources, manifests: Iterable[Manifest], unit: str | bool | None = None) -> list[Doubt]:
-    """Each after its dataset's name. A decision with a `unit` of its own does allow for episodes that are alike."""
+    """Each after its dataset's name, or once after that of a table or sweep whose members share it.
+
+    A decision with a `unit` of its own does allow for episodes that are alike.
+    """
+    names: dict[tuple[str, Doubt], list[str]] = {}
+    for manifest in manifests:
+        for doubt in sources.doubts(manifest):
+            names.setdefault((family(manifest.name), doubt), []).append(manifest.name)
     return [
-        Doubt(doubt.code, f"{manifest.name}: {doubt.text}", doubt.spoils)
-        for manifest in manifests
-        for doubt in sources.doubts(manifest)
+        Doubt(doubt.code, f"{name}: {doubt.text}", doubt.spoils)
+        for (whole, doubt), own in names.items()
         if not (unit is not None and doubt.code == "clustered")
+        for name in (own if len(own) <= _MOST_NAMED else [whole])
     ]
 
 

@@ -118,14 +118,16 @@ def _unlike_cases(store: Store, sides: Sequence[_Side], columns: Sequence[str]) 
 
 
 def _lacking_cases(manifests: Sequence[Manifest], samples: Sequence[Sample]) -> Iterator[Imbalance]:
-    """A policy that crashes may write no row. One that lacks only the last cases was run for less long."""
+    """A policy that crashes may write no row. One that lacks only the last numbers was run for less long."""
     place = int(len(samples[1]) < len(samples[0]))
     fewer, more = samples[place].ids(), samples[1 - place].ids()
     for name in (name for name in more if name in fewer):
         is_kept = np.isin(more[name], fewer[name])
         is_part = len(np.unique(more[name])) == len(is_kept) and is_kept.sum() == len(fewer[name])
         lacking = len(is_kept) - len(fewer[name])
-        if is_part and is_notable_loss(lacking, len(fewer[name])) and is_kept[-lacking:].any():
+        column = manifests[place].layout.columns.get(name)
+        is_shorter = not (is_kept[-lacking:].any() or (column and column.is_text))
+        if is_part and is_notable_loss(lacking, len(fewer[name])) and not is_shorter:
             text = (
                 f"{manifests[place].name} has no row for {lacking:,} of the {len(is_kept):,} values of {name} that "
                 f"{manifests[1 - place].name} has. If it failed on those, give them rows. If they were left out by "

@@ -101,7 +101,9 @@ def test_a_side_with_no_rows_for_some_cases_wins_nothing():
     old = pd.DataFrame({"instance_id": [f"i{case}" for case in range(600)], "success": random.binomial(1, 0.5, 600)})
     new = old.assign(success=random.binomial(1, 0.7, 600))
     assert verdict_and_gate(old, new[random.random(600) < 0.7]) == ("withheld", False)
-    assert verdict_and_gate(old, new[:400]) == ("better", True)
+    assert verdict_and_gate(old, new[:400]) == ("withheld", False)
+    numbered = (own.assign(instance_id=range(len(own))) for own in (old, new[:400]))
+    assert verdict_and_gate(*numbered) == ("better", True)
     assert verdict_and_gate(old[random.random(600) < 0.7], new)[1]
 
 
