@@ -45,6 +45,7 @@ def import_(
     ] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of an Excel workbook.")] = None,
     duplicates: Annotated[str | None, typer.Option(help="drop or keep, for exact copies of a row.")] = None,
+    pooled: Annotated[bool, typer.Option("--pooled", help="Files named like training runs are one sample.")] = False,
     cluster: ClusterOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -73,6 +74,7 @@ def import_(
         "missing": _pairs("--missing", missing) if missing else None,
         "sheet": sheet,
         "duplicates": duplicates,
+        "pooled": pooled or None,
     }
     execute({"datasets": {name: {"source": source}}}, cli_options(cluster, threads), store, as_json)
 

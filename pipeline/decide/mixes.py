@@ -121,12 +121,13 @@ def _lacking_cases(manifests: Sequence[Manifest], samples: Sequence[Sample]) -> 
     """A policy that crashes may write no row. One that lacks only the last numbers was run for less long."""
     place = int(len(samples[1]) < len(samples[0]))
     fewer, more = samples[place].ids(), samples[1 - place].ids()
+    layout = manifests[place].layout
+    texts = {short_name(layout, name) for name, column in layout.columns.items() if column.is_text}
     for name in (name for name in more if name in fewer):
         is_kept = np.isin(more[name], fewer[name])
         is_part = len(np.unique(more[name])) == len(is_kept) and is_kept.sum() == len(fewer[name])
         lacking = len(is_kept) - len(fewer[name])
-        column = manifests[place].layout.columns.get(name)
-        is_shorter = not (is_kept[-lacking:].any() or (column and column.is_text))
+        is_shorter = name not in texts and not is_kept[-lacking:].any()
         if is_part and is_notable_loss(lacking, len(fewer[name])) and not is_shorter:
             text = (
                 f"{manifests[place].name} has no row for {lacking:,} of the {len(is_kept):,} values of {name} that "

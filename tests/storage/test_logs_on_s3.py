@@ -9,6 +9,8 @@ from s3_server import moto_server, point_at
 import rollbook as rb
 from rollbook.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def url(monkeypatch):

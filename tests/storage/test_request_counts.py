@@ -17,6 +17,8 @@ from rollbook.storage.remembering import Remembering
 from rollbook.storage.run_store import RunStore
 from rollbook.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 CARTPOLE = {"env": "CartPole-v1", "policy": "random", "max_steps": 3, "episodes": 2, "episodes_per_shard": 2}
 
 

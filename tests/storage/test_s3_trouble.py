@@ -21,6 +21,8 @@ from troubled import write_job
 import rollbook as rb
 from rollbook.storage import retrying, s3, s3_client
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def clock(monkeypatch):

@@ -9,7 +9,7 @@ from scipy import stats
 
 import rollbook as rb
 
-pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
 
 WINS = {"a": [16, 14, 18, 17, 15, 19, 13, 16, 17, 16], "b": [18, 19, 18, 20, 16, 18, 17, 18, 19, 17], "c": [2] * 10}
 SCORES = np.random.default_rng(2).uniform(0, 0.3, (2, 3, 3)) + np.array([0, 0.5])[:, None, None]

@@ -9,7 +9,11 @@ from scipy import stats
 
 import rollbook as rb
 
-pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("folder"),
+    pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning"),
+]
 
 
 def gated(gate, **sources):

@@ -9,7 +9,7 @@ import pytest
 
 import rollbook as rb
 
-pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")]
 
 ARMS = ["email", "none", "sms"]
 
