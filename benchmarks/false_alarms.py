@@ -97,7 +97,7 @@ def alarms(name, seed):
             rb.rollout(env, {"factory": factory}, seed=seed, store=store, key="same", **{"episodes": 12} | options)
     messages = [str(each.message) for each in caught if each.category is rb.RollbookWarning]
     # These are about the statistics and the infos, and are true.
-    unrelated = ("exact repeats", "has no width", "is not stored")
+    unrelated = ("exact repeats", "return is 0", "is not stored")
     return [text for text in messages if not any(words in text for words in unrelated)]
 
 
