@@ -48,6 +48,7 @@ from .shard_plan import ShardCost, check_shard_count, even_sizes
 
 # New episodes are checked for this share of the time that they took. A short job may spend the seconds instead.
 _CHECK_SHARE, _CHECK_SECONDS = 0.01, 0.8
+_READ_BYTES_A_SECOND = 1e8  # An episode is read whole, however little of it is checked.
 
 
 class Simulation:
@@ -256,7 +257,8 @@ class Simulation:
         most_steps = max(steps / 2, 2 * steps / episodes, Budget.steps)
         # State that an instance carries may show only after several resets, and those are often cheap.
         spare, costs = _CHECK_SECONDS / len(self.sweep) / 2, self._costs
-        resets = min(spare / max(costs.reset_seconds, 1e-6), Budget.episodes)
+        reading_seconds = costs.stored_bytes * steps / episodes / _READ_BYTES_A_SECOND
+        resets = min(spare / max(costs.reset_seconds + reading_seconds, 1e-6), Budget.episodes)
         depth = spare * costs.chunk / max(costs.call_seconds + costs.row_seconds, 1e-6)
         return Budget.within(max(share * episodes, resets), min(share * steps, most_steps), depth)
 
