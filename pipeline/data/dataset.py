@@ -117,7 +117,7 @@ class Dataset:
         Args:
             name: Keeps the subset in the store under this name, so that `compare` and `report` can find it.
         """
-        from ...tasks.batches.subsets import own_doubts, select_subset
+        from ...tasks.subsets import own_doubts, select_subset
         from ..job.base import validate
         from ..job.subsets import NamedSubset
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ...tasks.batches.subsets import Condition, Subset, Window, seconds_of
+from ...tasks.subsets import Condition, Subset, Window, seconds_of
 from .base import Name, Seconds, Section, listed
 
 

@@ -9,7 +9,7 @@ from ...storage.keys import derived_key
 from ...storage.layout import format_time
 from ...storage.manifest import Manifest, Part, publish_manifest
 from ...storage.names import family, members
-from ...tasks.batches.subsets import (
+from ...tasks.subsets import (
     Condition,
     Subset,
     Window,

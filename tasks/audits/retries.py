@@ -9,14 +9,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...storage.batch import Batch, root_of
+from ...storage.batch import Batch
 from ...storage.design_names import METHOD, TASK
 from ...storage.doubts import Doubt, Spoils
 from ...storage.manifest import Manifest, Part
 from ...storage.notes import Notes, noted
 from ..batches.columns import unit_keys
 from ..statistics.groups import hashed_keys
-from .audit import Tally
+from .audit import Tally, extra_columns, own_name
 
 _CASE = re.compile(rf"{TASK.pattern}|(instance|problem|example|question|prompt|case)_id", re.IGNORECASE)
 _FALSE_ALARM = 1e-4
@@ -33,9 +33,8 @@ class Retries:
     @staticmethod
     def of(manifest: Manifest) -> "Retries | None":
         layout = manifest.layout
-        plain = (name for name, column in layout.columns.items() if not column.shape)
-        names = {name: name.partition(".")[2] for name in plain if root_of(name) in ("info", "episode")}
-        tasks, methods = ([name for name in names if usual.fullmatch(names[name])] for usual in (_CASE, METHOD))
+        names = extra_columns(layout)
+        tasks, methods = ([name for name in names if usual.fullmatch(own_name(name))] for usual in (_CASE, METHOD))
         has_results = layout.notes["import"].get("results") and "reward" in layout.columns
         return Retries((*tasks, *methods)) if has_results and tasks else None
 

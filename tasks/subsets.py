@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.batch import Array, Batch, Bools, root_of
-from ...storage.doubts import Doubt, Spoils, is_notable_loss
-from ...storage.errors import InputError, suggest
-from ...storage.keys import content_key
-from ...storage.layout import Layout, format_time
-from ...storage.logs.ingest.roles import fold
-from ...storage.manifest import Manifest, Part
-from ...storage.notes import ImportNote, Notes, doubts_in, merged, noted
-from ...storage.shard import Entry, as_ranges, expand_ranges
-from ..audits.cut_episodes import unfinished_doubts
-from ..audits.table import SUBSET_CODES, audits_of, tally_shard, with_findings
-from .columns import decoded, episode_values, find_column, follows_action, stored_column
-from .segments import NO_TIME, label
+from ..storage.batch import Array, Batch, Bools, root_of
+from ..storage.doubts import Doubt, Spoils, is_notable_loss
+from ..storage.errors import InputError, suggest
+from ..storage.keys import content_key
+from ..storage.layout import Layout, format_time
+from ..storage.logs.ingest.roles import fold
+from ..storage.manifest import Manifest, Part
+from ..storage.notes import ImportNote, Notes, doubts_in, merged, noted
+from ..storage.shard import Entry, as_ranges, expand_ranges
+from .audits.cut_episodes import unfinished_doubts
+from .audits.table import SUBSET_CODES, audits_of, tally_shard, with_findings
+from .batches.columns import decoded, episode_values, find_column, follows_action, stored_column
+from .batches.segments import NO_TIME, label
 
 _DAY = 86_400
 # What a recipe says of how the parent's own shards are found, which is not true of a subset.
