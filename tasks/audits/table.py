@@ -13,10 +13,11 @@ from .cut_episodes import CutEpisodes
 from .repeated_decisions import RepeatedDecisions
 from .retries import Retries
 from .shares import Shares
+from .untracked import Untracked
 from .weights import ChancesAsWeights, UnusedWeights
 
 # A subset is audited anew by these, since a window may leave the fault out. It has its parent's copies.
-_OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights, RepeatedDecisions, MissingCodes, Currencies, Retries)
+_OF_SUBSETS = (Shares, CutEpisodes, UnusedWeights, RepeatedDecisions, MissingCodes, Currencies, Retries, Untracked)
 SUBSET_CODES = tuple(code for kind in _OF_SUBSETS for code in kind.codes)
 
 

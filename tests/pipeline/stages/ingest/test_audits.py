@@ -164,6 +164,13 @@ def test_a_day_that_the_table_of_rewards_lacks_is_noticed(log):
     assert doubts(with_orders(log, orders[orders.time.dt.day != 5], time=False)) == {}
 
 
+def test_a_country_that_the_table_of_rewards_lacks_is_noticed(log):
+    data = with_orders(log, log[(log.reward == 1) & (log.country != "JP")])
+    assert doubts(data) == {"untracked rewards": "decisions"}
+    assert doubts(data.subset(where={"country": {"not": "JP"}})) == {}
+    assert doubts(data.subset(where={"country": {"not": "NO"}})) == {"untracked rewards": "decisions"}
+
+
 def test_an_order_with_a_row_for_each_status_is_not_counted_twice_in_silence(log):
     paid = log[log.reward == 1].assign(status="paid")
     shipped = paid[paid.action == 1].assign(status="shipped")
