@@ -65,9 +65,13 @@ class Walk(gymnasium.Env):
 
 
 def walk(episodes=12, **kwargs):
-    """A dataset of shards of four episodes. Episode i has seed i, so the second shard is the cursed one."""
+    """A dataset of shards of four episodes. Episode i has seed i, so the second shard is the cursed one.
+
+    With one environment at a time no host pays, however slow a busy machine makes the first steps seem. So a fault
+    always strikes the process that runs the task.
+    """
     env = {"factory": "walks:Walk", "kwargs": kwargs}
-    return {"env": env, "policy": "random", "seeds": list(range(episodes)), "episodes_per_shard": 4}
+    return {"env": env, "policy": "random", "seeds": list(range(episodes)), "episodes_per_shard": 4, "num_envs": 1}
 
 
 def write_job(folder, datasets=None, *, name="job.yaml", **keys):

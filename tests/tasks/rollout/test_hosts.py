@@ -101,6 +101,10 @@ class Remembering:
         return rb.Categorical(logits=np.stack([np.sin(state), 0 * state], 1)), state
 
 
+def hosted_walk(*args, **kwargs):
+    return walk(*args, **kwargs) | {"num_envs": None}
+
+
 def test_hosts_make_the_episodes_of_one_process_and_then_end(notes):
     children = psutil.Process().children()
     made = stroll("report", Remembering())
@@ -173,19 +177,19 @@ def test_given_threads_or_a_single_instance_start_no_host(notes, monkeypatch, fa
 
 @pytest.mark.parametrize("fault", ["crash", "segfault", "raise"])
 def test_a_fault_costs_one_attempt_at_one_episode_and_leaves_no_child(notes, folder, fault):
-    result = rb.run(write_job(folder, {"a": walk(fault=fault, times=1, child=True)}))
+    result = rb.run(write_job(folder, {"a": hosted_walk(fault=fault, times=1, child=True)}))
     assert (result["retries"], attempts(folder)) == (1, 2)
     assert "episode 7 (seed 7), step 0" in result["warnings"][0]
     for pid in map(int, (folder / "children").read_text().split()):
         with suppress(psutil.NoSuchProcess):
             until(lambda pid=pid: is_gone(psutil.Process(pid)), 30)
-    rb.run(write_job(folder, {"b": walk()}), threads=1)
+    rb.run(write_job(folder, {"b": hosted_walk()}), threads=1)
     assert_same(*(rb.open_dataset("store", name).load() for name in "ab"))
 
 
 def test_a_lasting_crash_is_named_and_keeps_the_finished_shards(notes, folder):
     with pytest.raises(rb.RunError, match=r"(?s)episode 7 \(seed 7\).*in misbehave.*died of signal 11.*tried 2 times"):
-        rb.run(write_job(folder, {"a": walk(fault="segfault")}, retries=1))
+        rb.run(write_job(folder, {"a": hosted_walk(fault="segfault")}, retries=1))
     assert attempts(folder) == 2
 
 
@@ -201,7 +205,7 @@ rb.run("job.yaml")
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_no_host_or_child_of_one_outlives_the_driver(write, folder, stop):
-    write_job(folder, {"a": walk(fault="hold the GIL", child=True)})
+    write_job(folder, {"a": hosted_walk(fault="hold the GIL", child=True)})
     driver = subprocess.Popen([sys.executable, write("script.py", SCRIPT)], stderr=subprocess.PIPE)
     left = []
     try:
