@@ -61,12 +61,8 @@ class TableColumns:
 
     def first_values(self, column: str) -> Array:
         """Each episode's: text, or a float. Where it has none, that is "" or infinity."""
-        found, gap = [], "" if self.manifest.layout.columns[column].is_text else np.inf
-        for part in self._parts:
-            batch = part.read([column])
-            first = slice(None) if root_of(column) == "episode" else batch.first_row
-            found.append(np.where(batch.present(column)[first], decoded(batch, column, batch[column][first]), gap))
-        return np.concatenate(found)
+        values, present = self._with_gaps(column)
+        return np.where(present, values, "" if self.manifest.layout.columns[column].is_text else np.inf)
 
     def labels(self, name: str, option: str) -> Array:
         if (values := self.read(self.stored[name])) is None:

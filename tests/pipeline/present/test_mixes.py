@@ -135,3 +135,10 @@ def test_the_turns_of_a_switchback_test_are_its_units():
     means = table.groupby(["policy", "turn"]).reward.mean()
     low, high = rb.compare("turns.csv").to_pandas().iloc[0][["low", "high"]]
     assert high - low == pytest.approx(np.ptp(stats.ttest_ind(means["new"], means["old"]).confidence_interval()), 0.1)
+
+
+def test_a_column_of_numbers_with_empty_cells_is_tested_too():
+    table, random = tickets("queue"), np.random.default_rng(1)
+    age = np.where(table.pop("queue") == "easy", 20, 50) + random.uniform(0, 30, len(table))
+    old, new = sides(table.assign(age=np.where(random.random(len(table)) < 0.02, np.nan, age)))
+    assert verdict_and_gate(old, new) == ("withheld", False)
