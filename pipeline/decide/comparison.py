@@ -290,6 +290,9 @@ class Comparer:
             above_a = self.sample(b, metric).chance_above(self.sample(a, metric))
             about = {"probability_of_improvement": 1 - above_a if better == "lower" else above_a}
             about |= _on_tasks(self.sample(a, metric), self.sample(b, metric))
+        is_withheld = gain.hangs_on_missing or self.objections(a, b)
+        if not is_withheld and gain.sign and metric != self.criterion.metric:
+            is_withheld = self.objections(a, b, metric=metric)
         return Row(
             a=gain.means[0],
             b=gain.means[1],
@@ -297,9 +300,7 @@ class Comparer:
             interval=gain.ends,
             paired=gain.paired,
             units=gain.counts,
-            verdict=WITHHELD
-            if gain.hangs_on_missing or self.objections(a, b) or (gain.sign and self.objections(a, b, metric=metric))
-            else (below, TOO_CLOSE, above)[gain.sign + 1],
+            verdict=WITHHELD if is_withheld else (below, TOO_CLOSE, above)[gain.sign + 1],
             more_needed=gain.more_needed,
             **about,
         )

@@ -65,7 +65,8 @@ class Judge:
             return
         judge = self._by_method(gate.dataset, gate.gain_over)
         datasets = list(judge.sources.summaries)
-        if not (names := [name for name in _named(datasets, gate.dataset) if name not in _others(datasets, gate)]):
+        references = set(_others(datasets, gate))
+        if not (names := [name for name in _named(datasets, gate.dataset) if name not in references]):
             yield self._no_result(gate.dataset, datasets)
         elif gate.overall:
             divide_tables(divided := self.sources.copy(), list(divided.manifests.values()), Roles())
@@ -245,6 +246,8 @@ class Judge:
         """If `over` is a sweep too, `name` is set against its member with the same captures."""
         if over in self.sources.summaries:
             return over
+        if (same := over + name.removeprefix(sweep)) in self.sources.summaries:  # Spares a search for each member.
+            return same
         wanted = parts_of(over) | (parts_of(name) - parts_of(sweep))
         return next((each for each in members(self.sources.summaries, family(over)) if parts_of(each) == wanted), None)
 
@@ -278,8 +281,10 @@ class Judge:
 
 def _named(datasets: Sequence[str], name: str) -> list[str]:
     """Its members, or else those that have all its captures, as `ppo/step=100` stands for each seed's."""
-    fellows = members(datasets, family(name))
-    return members(datasets, name) or [each for each in fellows if parts_of(name) <= parts_of(each)]
+    if own := members(datasets, name):
+        return own
+    wanted = parts_of(name)
+    return [each for each in members(datasets, family(name)) if wanted <= parts_of(each)]
 
 
 def _others(datasets: Sequence[str], gate: Requirement) -> list[str]:

@@ -30,7 +30,7 @@ def on_mean(comparer: Comparer, gate: Requirement, alpha: float, *, is_anytime: 
 
 def scale_objections(comparer: Comparer) -> list[str]:
     """The task with the largest scores may decide a mean alone, against most of the others."""
-    if (tasks := comparer.across) is None or len(comparer.candidates) < 2:
+    if (tasks := comparer.across) is None:
         return []
     old, new = (each.name for each in comparer.candidates)
     if tasks.gain(old, new, comparer.alpha).sign * tasks.gain(old, new, comparer.alpha, MEAN).value >= 0:

@@ -20,7 +20,7 @@ from ...tasks.batches.columns import short_name
 from ...tasks.batches.units import names_people
 from ...tasks.reducers.metric import RETURN
 from ...tasks.statistics.comparison_across_tasks import FEWEST_SAMPLED
-from ...tasks.statistics.sample import Gain, Sample
+from ...tasks.statistics.sample import Gain, Sample, sign_of
 from ...tasks.statistics.scale import Pair
 from ..words import number
 from .table_columns import TableColumns
@@ -97,7 +97,8 @@ def imbalances(store: Store, manifests: Sequence[Manifest], samples: Sequence[Sa
                 f"for a table of results give `--task {name}`. If they did, {_DECLINE}"
             )
             is_sure = is_circumstance(column) or column == manifests[0].layout.time
-            found.append(Imbalance(text, (low, high), is_sure, is_sure or int(low > 0) - int(high < 0) != gain.sign))
+            changes_verdict = sign_of((low, high)) != gain.sign
+            found.append(Imbalance(text, (low, high), is_sure, is_told=is_sure or changes_verdict))
     return found
 
 

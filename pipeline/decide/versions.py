@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...storage.batch import Floats, Ints
 from ...storage.errors import InputError
 from ...storage.manifest import Manifest, dataset_versions, load_manifest
 from ...storage.store import Store
@@ -60,8 +59,9 @@ def new_episodes(store: Store, current: Manifest, earlier: Manifest) -> Manifest
 def latest_episodes(store: Store, log: Manifest, fewest: int) -> Manifest:
     """Whole times, or else whole shards. Beside all of a log's past, the loss of a recent gain would not show."""
     if log.layout.time and fewest < log.episodes:
-        times, _, lengths = _dated(store, log)
-        entries = entries_of(log, lengths, np.flatnonzero(times >= np.sort(times)[-fewest]))
+        columns = TableColumns(log, store)
+        times = columns.first_values(log.layout.time)
+        entries = entries_of(log, columns.lengths(), np.flatnonzero(times >= np.sort(times)[-fewest]))
     else:
         counts = np.cumsum([entry.episodes for entry in reversed(log.entries)])
         entries = log.entries[-1 - int(np.searchsorted(counts, fewest)) :]
@@ -70,19 +70,14 @@ def latest_episodes(store: Store, log: Manifest, fewest: int) -> Manifest:
 
 def _after_the_end(store: Store, current: Manifest, earlier: Manifest) -> Manifest | None:
     """None unless the episodes up to then are the same in both."""
-    (times, returns, lengths), (old_times, old_returns, _) = (_dated(store, each) for each in (current, earlier))
+    own, old = TableColumns(current, store), TableColumns(earlier, store)
+    times, old_times = own.first_values(str(current.layout.time)), old.first_values(str(earlier.layout.time))
     end = old_times.max(initial=-np.inf)  # The earlier export may have only a part of this day or second.
     is_still_there = (old_times >= times.min(initial=np.inf)) & (old_times < end)
-    now, then = np.sort(returns[times < end]), np.sort(old_returns[is_still_there])
+    now, then = np.sort(own.returns()[times < end]), np.sort(old.returns()[is_still_there])
     rows = np.flatnonzero(times > end)
     has_grown = len(rows) and len(now) and np.array_equal(now, then, equal_nan=True)
-    return replace(current, entries=entries_of(current, lengths, rows), origins=()) if has_grown else None
-
-
-def _dated(store: Store, log: Manifest) -> tuple[Floats, Floats, Ints]:
-    """Each episode's time, return and length."""
-    columns = TableColumns(log, store)
-    return columns.first_values(str(log.layout.time)), columns.returns(), columns.lengths()
+    return replace(current, entries=entries_of(current, own.lengths(), rows), origins=()) if has_grown else None
 
 
 def _without_shards_of(current: Manifest, earlier: Manifest) -> Manifest:

@@ -49,17 +49,17 @@ class Gain(Interval):
     @property
     def sign(self) -> int:
         """1 or -1 if the whole interval is on that side of zero, whatever the missing outcomes were, or else 0."""
-        return _sign(self.safe_ends)
+        return sign_of(self.safe_ends)
 
     @property
     def hangs_on_missing(self) -> bool:
         """Whether only the missing outcomes keep it from having a sign."""
-        return _sign(self.ends) != self.sign
+        return sign_of(self.ends) != self.sign
 
     @property
     def more_needed(self) -> int | None:
         """How many more units on each side would detect a gain of the size seen."""
-        if _sign(self.ends) or self.ends is None or not self.value:
+        if sign_of(self.ends) or self.ends is None or not self.value:
             return None
         fewest = min(self.counts)
         # Units that all agree show no spread, and the interval then reaches further than `stderr` tells.
@@ -68,7 +68,7 @@ class Gain(Interval):
         return max(units_needed(variance, self.value, self.alpha) - fewest, 1)
 
 
-def _sign(ends: Pair | None) -> int:
+def sign_of(ends: Pair | None) -> int:
     return 0 if ends is None else int(ends[0] > 0) - int(ends[1] < 0)
 
 
